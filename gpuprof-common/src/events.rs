@@ -1,0 +1,191 @@
+//! The records in the ring buffer. Each starts with a [`Header`], whose `kind` selects the type.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::python::{CodeFields, RawFrame};
+
+/// The values of [`Header::kind`].
+pub mod kind {
+    /// A [`Point`](super::Point): the CPU timer found the thread running.
+    pub const SAMPLE: u32 = 1;
+    /// A [`Point`](super::Point): the thread left the CPU because it has to wait.
+    pub const BLOCKED: u32 = 2;
+    /// A [`Point`](super::Point): the thread lost the CPU while it could still run.
+    pub const PREEMPTED: u32 = 3;
+    /// A bare [`Header`](super::Header): the thread is on a CPU again.
+    pub const RESUMED: u32 = 4;
+    /// A [`Point`](super::Point): the thread entered a probed driver function.
+    pub const CALL: u32 = 5;
+    /// A [`Point`](super::Point) without a stack: a probed driver function returned.
+    pub const RETURN: u32 = 6;
+    /// An [`Ioctl`](super::Ioctl).
+    pub const IOCTL: u32 = 7;
+    /// A bare [`Header`](super::Header): the ioctl returned.
+    pub const IOCTL_DONE: u32 = 8;
+    /// A [`Task`](super::Task): a new process or thread.
+    pub const FORK: u32 = 9;
+    /// A [`Task`](super::Task): the process runs a new program.
+    pub const EXEC: u32 = 10;
+    /// A [`Task`](super::Task): a thread ended, and others live on.
+    pub const THREAD_EXIT: u32 = 11;
+    /// A [`Task`](super::Task): the last thread ended.
+    pub const PROCESS_EXIT: u32 = 12;
+    /// A [`Mapped`](super::Mapped).
+    pub const MAPPED: u32 = 13;
+    /// A [`NewStack`](super::NewStack), cut after its last frame.
+    pub const NEW_STACK: u32 = 14;
+    /// A [`NewCode`](super::NewCode).
+    pub const NEW_CODE: u32 = 15;
+}
+
+/// The stack id of a thread that is running no Python code.
+pub const NO_STACK: u64 = 0;
+/// The stack id of an event whose stack could not be sent.
+pub const LOST_STACK: u64 = 1;
+/// Deeper stacks lose their outermost frames.
+pub const MAX_FRAMES: usize = 512;
+/// Bounds a walk. Every frame may come with a shim, and one more step finds the end.
+pub const MAX_STEPS: usize = 2 * MAX_FRAMES + 2;
+
+/// What happened, to whom, and when.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    /// One of [`kind`].
+    pub kind: u32,
+    /// The process, as numbered in the agent's PID namespace.
+    pub pid: u32,
+    /// The thread, numbered likewise.
+    pub tid: u32,
+    /// Always zero.
+    pub padding: u32,
+    /// `CLOCK_MONOTONIC` in nanoseconds.
+    pub time: u64,
+}
+
+/// Where a thread was at one instant.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Point {
+    /// The common part.
+    pub header: Header,
+    /// The id of an earlier [`NewStack`], or [`NO_STACK`] or [`LOST_STACK`].
+    pub stack: u64,
+    /// The instruction pointer, or zero where the hook has none.
+    pub ip: u64,
+    /// The stack pointer, likewise.
+    pub sp: u64,
+}
+
+/// The start of an ioctl on a file whose name begins with `nvidia`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Ioctl {
+    /// The common part.
+    pub header: Header,
+    /// As [`Point::stack`].
+    pub stack: u64,
+    /// The request word.
+    pub request: u64,
+    /// The file's name, NUL-terminated.
+    pub file: [u8; 24],
+}
+
+/// A step in the life of the thread that the header names.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Task {
+    /// The common part.
+    pub header: Header,
+    /// For [`kind::FORK`], the process that made the thread. Otherwise its own process.
+    pub creator: u64,
+    /// The kernel's name for the thread, NUL-terminated.
+    pub name: [u8; 16],
+}
+
+/// A file was mapped as executable.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Mapped {
+    /// The common part.
+    pub header: Header,
+    /// The first address.
+    pub start: u64,
+    /// The length in bytes.
+    pub length: u64,
+    /// The position of `start` in the file.
+    pub offset: u64,
+    /// The file's inode number.
+    pub inode: u64,
+    /// The file's name, NUL-terminated.
+    pub file: [u8; 64],
+}
+
+/// The values of [`StackHead::end`].
+pub mod stack_end {
+    /// The walk reached the outermost frame.
+    pub const COMPLETE: u32 = 0;
+    /// There were more than [`MAX_FRAMES`](super::MAX_FRAMES) frames.
+    pub const TRUNCATED: u32 = 1;
+    /// A frame could not be read, or made no sense.
+    pub const UNREADABLE: u32 = 2;
+}
+
+/// What precedes the frames of a [`NewStack`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct StackHead {
+    /// The common part.
+    pub header: Header,
+    /// What later events call this stack.
+    pub id: u64,
+    /// The number of frames that follow.
+    pub depth: u32,
+    /// One of [`stack_end`].
+    pub end: u32,
+}
+
+/// A Python stack that has not been sent lately.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct NewStack {
+    /// The fixed part.
+    pub head: StackHead,
+    /// The frames, innermost first.
+    pub frames: [RawFrame; MAX_FRAMES],
+}
+
+/// The first `N` bytes, or fewer, at some address in the target.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Excerpt<const N: usize> {
+    /// How many of `bytes` were copied.
+    pub length: u64,
+    /// The copy.
+    pub bytes: [u8; N],
+}
+
+/// A code object that has not been sent lately, with the objects that name it.
+///
+/// They are copied at once, since the object or its process may be gone before the agent looks.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct NewCode {
+    /// The common part.
+    pub header: Header,
+    /// The code object's address.
+    pub address: u64,
+    /// What the code object holds.
+    pub fields: CodeFields,
+    /// The string at `fields.name`.
+    pub name: Excerpt<256>,
+    /// The string at `fields.file`.
+    pub file: Excerpt<512>,
+    /// The bytes object at `fields.line_table`.
+    pub line_table: Excerpt<4096>,
+}
+
+// SAFETY: it holds only integers and arrays of them, so zero is valid.
+unsafe impl Zeroable for NewCode {}
+// SAFETY: every bit pattern is valid, and every field is a multiple of 8 bytes, so nothing pads.
+unsafe impl Pod for NewCode {}

@@ -1,0 +1,80 @@
+//! The values in the eBPF program's maps and globals.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The size of the ring buffer.
+pub const RING_BYTES: u32 = 16 << 20;
+
+/// Offsets in the running kernel's structures. Rust has no CO-RE, so the agent reads them from BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[expect(missing_docs, reason = "each field is named after its structure and member")]
+pub struct KernelLayout {
+    pub task_state: u32,
+    pub task_flags: u32,
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_comm: u32,
+    pub task_files: u32,
+    pub task_signal: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_thread_pointer: u32,
+    pub signal_live: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inode: u32,
+    pub files_table: u32,
+    pub table_length: u32,
+    pub table_files: u32,
+    pub file_dentry: u32,
+    pub file_inode: u32,
+    pub inode_number: u32,
+    pub dentry_name: u32,
+}
+
+/// Fixed before the program is loaded, so that the verifier can drop unused branches.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    /// Where the kernel keeps things.
+    pub kernel: KernelLayout,
+    /// The inode of the agent's PID namespace, or zero for the initial one.
+    pub pid_namespace: u32,
+}
+
+/// A process that is followed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Target {
+    /// Differs between any two programs that ever run under this PID, and so do their stack ids.
+    ///
+    /// Zero marks a launcher: it and its forks send nothing, until they `exec`.
+    pub generation: u64,
+}
+
+impl Target {
+    /// The agent itself, while it starts a command.
+    pub const LAUNCHER: Self = Self { generation: 0 };
+
+    /// Whether this process is only waiting to start the job.
+    #[inline(always)]
+    pub const fn is_launcher(self) -> bool {
+        self.generation == 0
+    }
+}
+
+/// Why the eBPF program dropped something. Indexes the array of counters.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dropped {
+    /// An event, because the agent had not emptied the ring buffer.
+    RingFull,
+    /// A new process, because the table of processes was full.
+    TooManyProcesses,
+}
+
+impl Dropped {
+    /// Every cause.
+    pub const ALL: [Self; 2] = [Self::RingFull, Self::TooManyProcesses];
+}

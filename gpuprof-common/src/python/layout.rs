@@ -1,0 +1,71 @@
+use bytemuck::{Pod, Zeroable};
+
+use super::Memory;
+
+/// The offset of a field that this version of CPython does not have.
+pub const ABSENT: u8 = u8::MAX;
+
+/// The offsets that a frame walk needs. A byte each, which lets the verifier bound them.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct FrameLayout {
+    /// `PyThreadState.thread_id`.
+    pub thread_id: u8,
+    /// The field of `PyThreadState` that leads to the innermost frame.
+    pub thread_frame: u8,
+    /// `_PyCFrame.current_frame`, where `thread_frame` points to such a structure.
+    pub cframe_frame: u8,
+    /// The frame's link to its caller.
+    pub frame_previous: u8,
+    /// The frame's code object.
+    pub frame_code: u8,
+    /// `f_lasti`, or the instruction pointer where `code_bytecode` is present.
+    pub frame_instruction: u8,
+    /// The bytes in one unit of `f_lasti`.
+    pub instruction_unit: u8,
+    /// `owner`, in versions that put shim frames on the chain.
+    pub frame_owner: u8,
+    /// How much of a frame holds the fields above.
+    pub frame_length: u8,
+    /// `ob_type` of any object. `ob_size` follows it.
+    pub object_type: u8,
+    /// `co_firstlineno`.
+    pub code_first_line: u8,
+    /// `co_filename`. `co_name` follows it.
+    pub code_file: u8,
+    /// `co_lnotab` or `co_linetable`.
+    pub code_line_table: u8,
+    /// `co_version`.
+    pub code_version: u8,
+    /// `co_code_adaptive`.
+    pub code_bytecode: u8,
+    /// The cached hash of a string.
+    pub string_hash: u8,
+}
+
+/// One process's interpreter, as a frame walk sees it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Interpreter {
+    /// The address of `PyCode_Type`.
+    pub code_type: u64,
+    /// How far from its thread pointer each thread keeps the address of its `PyThreadState`.
+    ///
+    /// This is the slot of the GIL-state key, which stays set while the GIL is released.
+    pub state_slot: i64,
+    /// The offsets for its version.
+    pub layout: FrameLayout,
+}
+
+impl Interpreter {
+    /// The `PyThreadState` of the thread with this thread pointer, if it has one.
+    #[inline(always)]
+    pub fn thread_state(&self, thread_pointer: u64, memory: &impl Memory) -> Option<u64> {
+        let state = memory.word(thread_pointer.wrapping_add_signed(self.state_slot))?;
+        if state == 0 {
+            return None;
+        }
+        let owner = memory.word(state.wrapping_add(self.layout.thread_id.into()))?;
+        (owner == thread_pointer).then_some(state)
+    }
+}

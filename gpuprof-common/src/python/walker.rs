@@ -1,0 +1,160 @@
+use bytemuck::{Pod, Zeroable};
+
+use super::{ABSENT, Interpreter, Memory};
+use crate::mix;
+
+/// Owners from this value up mark a shim, which runs no code of the user's.
+const FIRST_SHIM_OWNER: u8 = 3;
+
+/// A Python frame before it has names.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct RawFrame {
+    /// The address of the code object.
+    pub code: u64,
+    /// As [`CodeFields::identity`].
+    pub identity: u32,
+    /// The byte offset in the bytecode. Negative before the first instruction.
+    pub instruction: i32,
+}
+
+/// The parts of a code object that name it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CodeFields {
+    /// The address of `co_name`.
+    pub name: u64,
+    /// The address of `co_filename`.
+    pub file: u64,
+    /// The address of the line table.
+    pub line_table: u64,
+    /// `co_firstlineno`.
+    pub first_line: u32,
+    /// Tells this object from others that had its address, which CPython reuses at once.
+    pub identity: u32,
+}
+
+/// The result of one [`Walker::step`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// A frame to show.
+    Frame(RawFrame),
+    /// One of the interpreter's own frames.
+    Shim,
+    /// The outermost frame has been passed.
+    End,
+    /// The chain leads to something that is not a frame.
+    Unreadable,
+}
+
+/// A position in one thread's frame chain.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Walker {
+    frame: u64,
+    window: Window,
+}
+
+impl Walker {
+    /// Moves to the innermost frame of the thread with this `PyThreadState`.
+    #[inline(always)]
+    pub fn start(&mut self, python: &Interpreter, state: u64, memory: &impl Memory) -> Option<()> {
+        let layout = &python.layout;
+        self.frame = memory.word(state.wrapping_add(layout.thread_frame.into()))?;
+        if layout.cframe_frame != ABSENT && self.frame != 0 {
+            self.frame = memory.word(self.frame.wrapping_add(layout.cframe_frame.into()))?;
+        }
+        Some(())
+    }
+
+    /// Reads the current frame and moves to its caller. The caller of this bounds the steps.
+    #[inline(always)]
+    pub fn step(&mut self, python: &Interpreter, memory: &impl Memory) -> Step {
+        if self.frame == 0 {
+            return Step::End;
+        }
+        self.read_frame(python, memory).unwrap_or(Step::Unreadable)
+    }
+
+    #[inline(always)]
+    fn read_frame(&mut self, python: &Interpreter, memory: &impl Memory) -> Option<Step> {
+        let layout = &python.layout;
+        self.window.fill(self.frame, layout.frame_length, memory)?;
+        self.frame = self.window.word(layout.frame_previous);
+        if layout.frame_owner != ABSENT
+            && self.window.field(layout.frame_owner) as u8 >= FIRST_SHIM_OWNER
+        {
+            return Some(Step::Shim);
+        }
+        let code = self.window.word(layout.frame_code);
+        let position = self.window.field(layout.frame_instruction);
+        let identity = self.read_code(python, code, memory)?.identity;
+
+        let instruction = if layout.code_bytecode == ABSENT {
+            (position as i32).wrapping_mul(layout.instruction_unit.into())
+        } else {
+            let bytecode = code.wrapping_add(layout.code_bytecode.into());
+            let offset = position.wrapping_sub(bytecode) as i64;
+            let units = self.window.word(layout.object_type.wrapping_add(8)) as i64;
+            // An interrupt can find a frame half built, still pointing into its last occupant.
+            if offset < -2 || offset > units.wrapping_mul(2) {
+                return None;
+            }
+            offset as i32
+        };
+        Some(Step::Frame(RawFrame { code, identity, instruction }))
+    }
+
+    /// Reads the code object at `address`, if that is what lies there.
+    #[inline(always)]
+    pub fn read_code(
+        &mut self,
+        python: &Interpreter,
+        address: u64,
+        memory: &impl Memory,
+    ) -> Option<CodeFields> {
+        let layout = &python.layout;
+        let window = &mut self.window;
+        window.fill(address, layout.code_line_table.wrapping_add(8), memory)?;
+        if window.word(layout.object_type) != python.code_type {
+            return None;
+        }
+        let name = window.word(layout.code_file.wrapping_add(8));
+        let file = window.word(layout.code_file);
+        let line_table = window.word(layout.code_line_table);
+        let first_line = window.field(layout.code_first_line) as u32;
+        let version = if layout.code_version == ABSENT {
+            // The name's address is reused as readily as the code's, but its hash is its own.
+            memory.word(name.wrapping_add(layout.string_hash.into())).unwrap_or(0)
+        } else {
+            u64::from(window.field(layout.code_version) as u32)
+        };
+        let addresses = mix(mix(mix(0, name), file), line_table);
+        let identity = mix(mix(addresses, first_line.into()), version) as u32;
+        Some(CodeFields { name, file, line_table, first_line, identity })
+    }
+}
+
+/// A copy of the start of a structure. Words, since eBPF would load unaligned ones byte by byte.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Window([u64; 32]);
+
+impl Window {
+    #[inline(always)]
+    fn fill(&mut self, address: u64, length: u8, memory: &impl Memory) -> Option<()> {
+        let bytes: &mut [u8; 256] = bytemuck::must_cast_mut(&mut self.0);
+        memory.read(address, &mut bytes[..usize::from(length)])
+    }
+
+    #[inline(always)]
+    fn word(&self, offset: u8) -> u64 {
+        self.0[usize::from(offset / 8)]
+    }
+
+    /// The field at `offset` in the low bits, for the caller to cut to its width.
+    #[inline(always)]
+    fn field(&self, offset: u8) -> u64 {
+        self.word(offset) >> (offset % 8 * 8)
+    }
+}

@@ -1,0 +1,74 @@
+//! Follows the process tree. Doing it here leaves no moment in which a child goes unwatched.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_log_ebpf::debug;
+use gpuprof_common::{
+    events::{self, kind},
+    maps::{Dropped, Target},
+};
+
+use crate::{
+    kernel::{Ids, Task, now},
+    ring,
+    targets::{INTERPRETERS, TARGETS, header, target},
+};
+
+#[inline(always)]
+fn task_event(kind: u32, task: Task, ids: Ids, creator: u32) -> events::Task {
+    events::Task { header: header(kind, ids), creator: creator.into(), name: task.name() }
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+fn on_fork(context: RawTracePointContext) -> i32 {
+    let Some(parent) = Ids::current() else { return 0 };
+    let Some(inherited) = target(parent.pid) else { return 0 };
+    let task = Task(context.arg(1));
+    let Some(child) = task.ids() else { return 0 };
+
+    if child.pid != parent.pid {
+        let entry = if inherited.is_launcher() { inherited } else { Target { generation: now() } };
+        if TARGETS.insert(child.pid, entry, 0).is_err() {
+            ring::count(Dropped::TooManyProcesses);
+            return 0;
+        }
+        // SAFETY: as in `targets::target`.
+        if let Some(python) = unsafe { INTERPRETERS.get(parent.pid) } {
+            // If this fails, the agent's own write follows.
+            let _ = INTERPRETERS.insert(child.pid, python, 0);
+        }
+        debug!(&context, "following process {}, forked by {}", child.pid, parent.pid);
+    }
+    if !inherited.is_launcher() {
+        ring::send_urgent(&task_event(kind::FORK, task, child, parent.pid));
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn on_exec(context: RawTracePointContext) -> i32 {
+    let Some(ids) = Ids::current() else { return 0 };
+    let Some(entry) = TARGETS.get_ptr_mut(ids.pid) else { return 0 };
+    // SAFETY: the pointer is to a map value, and the process has no other thread now.
+    unsafe { (*entry).generation = now() };
+    let _ = INTERPRETERS.remove(ids.pid);
+    debug!(&context, "process {} runs a new program", ids.pid);
+    ring::send_urgent(&task_event(kind::EXEC, Task::current(), ids, ids.pid));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn on_exit(_: RawTracePointContext) -> i32 {
+    let Some(ids) = Ids::current() else { return 0 };
+    let Some(entry) = target(ids.pid) else { return 0 };
+    let task = Task::current();
+    let last = task.live_threads() == Some(0);
+    if last {
+        let _ = TARGETS.remove(ids.pid);
+        let _ = INTERPRETERS.remove(ids.pid);
+    }
+    if !entry.is_launcher() {
+        let kind = if last { kind::PROCESS_EXIT } else { kind::THREAD_EXIT };
+        ring::send_urgent(&task_event(kind, task, ids, ids.pid));
+    }
+    0
+}

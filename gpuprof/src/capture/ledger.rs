@@ -1,0 +1,76 @@
+//! Gathers what happened into records, summing what is frequent.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::recording::{LONG_WAIT, Loss, LossCause, Record, SUM_PERIOD, Site, Sum, Topic, Wait};
+
+/// Keeps a job with endless failing workers from filling the recording with notes.
+const MAX_NOTES: usize = 50;
+
+#[derive(Default)]
+pub struct Ledger {
+    records: Vec<Record>,
+    sums: FxHashMap<(u64, Site), Sum>,
+    losses: BTreeMap<LossCause, u64>,
+    notes: usize,
+}
+
+impl Ledger {
+    pub fn push(&mut self, record: Record) {
+        self.records.push(record);
+    }
+
+    pub fn note(&mut self, text: String) {
+        self.notes += 1;
+        if self.notes <= MAX_NOTES {
+            self.push(Record::note(Topic::General, text));
+        } else if self.notes == MAX_NOTES + 1 {
+            self.push(Record::note(Topic::General, "further notes were left out".into()));
+        }
+    }
+
+    pub fn lose(&mut self, cause: LossCause, count: u64) {
+        if count > 0 {
+            *self.losses.entry(cause).or_default() += count;
+        }
+    }
+
+    /// Counts one frequent event.
+    pub fn add(&mut self, site: Site, time: u64, duration: u64) {
+        let sum = self.sums.entry((time / SUM_PERIOD, site)).or_insert_with_key(|(_, site)| Sum {
+            site: site.clone(),
+            first: time,
+            last: time,
+            count: 0,
+            duration: 0,
+            weight: 1.0,
+        });
+        sum.first = sum.first.min(time);
+        sum.last = sum.last.max(time);
+        sum.count += 1;
+        sum.duration += duration;
+    }
+
+    /// Records a wait that has ended. One that was announced as open must be closed in kind.
+    pub fn wait(&mut self, site: Site, start: u64, end: u64, was_announced: bool) {
+        let end = end.max(start);
+        if was_announced || end - start > LONG_WAIT {
+            self.push(Record::Wait(Wait { site, start, end: Some(end) }));
+        } else {
+            self.add(site, start, end - start);
+        }
+    }
+
+    /// Everything since the last call. The sums come after the names that they use.
+    pub fn take(&mut self, time: u64) -> Vec<Record> {
+        let mut sums: Vec<_> = self.sums.drain().map(|(_, sum)| sum).collect();
+        sums.sort_unstable_by_key(|sum| sum.first);
+        self.records.extend(sums.into_iter().map(Record::Sum));
+        for (cause, count) in std::mem::take(&mut self.losses) {
+            self.push(Record::Loss(Loss { time, cause: cause.into(), count }));
+        }
+        std::mem::take(&mut self.records)
+    }
+}

@@ -1,0 +1,41 @@
+//! The signals that end a recording.
+
+use std::{future::poll_fn, io, task::Poll};
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+use tokio::signal::unix;
+
+pub struct StopSignals {
+    listeners: Vec<(Signal, unix::Signal)>,
+    /// Those that we were started with ignored, as a launched job must be too.
+    pub ignored: Vec<Signal>,
+}
+
+impl StopSignals {
+    pub fn listen() -> io::Result<Self> {
+        let (mut listeners, mut ignored) = (Vec::new(), Vec::new());
+        for each in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+            // SAFETY: no handler is installed, and none is replaced.
+            if let SigHandler::SigIgn = unsafe { signal(each, SigHandler::SigIgn) }? {
+                ignored.push(each);
+                // That is nohup. Scripts ignore SIGINT in all background jobs, yet expect it to work.
+                if each == Signal::SIGHUP {
+                    continue;
+                }
+            }
+            listeners.push((each, unix::signal(unix::SignalKind::from_raw(each as i32))?));
+        }
+        Ok(Self { listeners, ignored })
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        poll_fn(|context| {
+            let mut listeners = self.listeners.iter_mut();
+            let arrived = listeners.find_map(|(each, listener)| {
+                listener.poll_recv(context).is_ready().then_some(*each)
+            });
+            arrived.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+}

@@ -1,0 +1,107 @@
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    sync::Arc,
+};
+
+use crate::text;
+
+/// Tells files apart, whatever their paths, and a rewritten file from what it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId {
+    device: u64,
+    pub inode: u64,
+    modified: (i64, i64),
+}
+
+impl FileId {
+    pub fn of(file: &File) -> io::Result<Self> {
+        let about = file.metadata()?;
+        let modified = (about.mtime(), about.mtime_nsec());
+        Ok(Self { device: about.dev(), inode: about.ino(), modified })
+    }
+}
+
+/// A file's code in a process.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// The position of `start` in the file.
+    pub offset: u64,
+    pub inode: u64,
+    /// As the process sees it. Only the file's name, until `/proc` has been read.
+    pub path: Arc<str>,
+}
+
+impl Mapping {
+    pub fn name(&self) -> &str {
+        text::file_name(&self.path)
+    }
+
+    pub fn file_offset(&self, address: u64) -> u64 {
+        (address - self.start).wrapping_add(self.offset)
+    }
+
+    /// Opens the very file that is mapped, even if it is in a container or was deleted.
+    pub fn open(&self, pid: u32) -> io::Result<File> {
+        // The target chose this file, so opening it must not block.
+        let open = |path| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let file = open(format!("/proc/{pid}/map_files/{:x}-{:x}", self.start, self.end))
+            .or_else(|_| open(format!("/proc/{pid}/root{}", self.path)))?;
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        Ok(file)
+    }
+}
+
+/// The executable mappings of one process, by address.
+#[derive(Clone, Default)]
+pub struct Mappings(BTreeMap<u64, Mapping>);
+
+impl Mappings {
+    pub fn read(pid: u32) -> io::Result<Self> {
+        let listing = fs::read(format!("/proc/{pid}/maps"))?;
+        let mappings = listing.split(|&byte| byte == b'\n').filter_map(parse_line);
+        Ok(Self(mappings.map(|mapping| (mapping.start, mapping)).collect()))
+    }
+
+    /// Adds a mapping, in place of those that it overlaps.
+    pub fn insert(&mut self, mapping: Mapping) {
+        while let Some((&start, last)) = self.0.range(..mapping.end).next_back()
+            && last.end > mapping.start
+        {
+            self.0.remove(&start);
+        }
+        self.0.insert(mapping.start, mapping);
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.0.range(..=address).next_back()?;
+        (address < mapping.end).then_some(mapping)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.values()
+    }
+}
+
+/// Parses `start-end permissions offset device inode path`. The path may hold any bytes.
+fn parse_line(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut field = || str::from_utf8(fields.next()?).ok();
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+
+    let (start, end) = field()?.split_once('-')?;
+    if !field()?.contains('x') {
+        return None;
+    }
+    let (offset, _device, inode) = (hex(field()?)?, field()?, field()?.parse().ok()?);
+    let path = fields.next()?.trim_ascii_start();
+    let path = text::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path));
+    let (start, end) = (hex(start)?, hex(end)?);
+    (!path.is_empty()).then(|| Mapping { start, end, offset, inode, path: path.into() })
+}

@@ -1,0 +1,31 @@
+//! Errors that say what failed, why, and what to do about it.
+
+use std::fmt;
+
+/// A failure that the user can act on.
+#[derive(Debug)]
+pub struct Problem {
+    what: String,
+    cause: String,
+    fix: String,
+}
+
+impl Problem {
+    pub fn new(what: impl ToString, cause: impl ToString, fix: impl ToString) -> Self {
+        Self { what: what.to_string(), cause: cause.to_string(), fix: fix.to_string() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n  cause: {}\n  try:   {}", self.what, self.cause, self.fix)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+/// An operating system error in words, without its number.
+pub fn reason(error: &std::io::Error) -> String {
+    let text = error.to_string();
+    text.split(" (os error").next().unwrap_or_default().to_lowercase()
+}

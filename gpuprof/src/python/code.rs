@@ -1,0 +1,103 @@
+//! Turns a code object into a function name, a file and lines.
+
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use gpuprof_common::{
+    events::{Excerpt, NewCode},
+    python::{CodeFields, Memory, Walker},
+};
+
+use super::{Runtime, lines::Lines, objects, versions::Version};
+use crate::recording::{Frame, FrameKind};
+
+#[derive(Debug)]
+pub struct Code {
+    name: Arc<str>,
+    file: Arc<str>,
+    lines: Lines,
+}
+
+impl Code {
+    /// Reads the object at `address`, provided that it is still the one with this identity.
+    pub fn read(
+        runtime: &Runtime,
+        address: u64,
+        identity: u32,
+        memory: &impl Memory,
+    ) -> Option<Self> {
+        let fields = || {
+            let fields = Walker::zeroed().read_code(&runtime.interpreter, address, memory)?;
+            (fields.identity == identity).then_some(fields)
+        };
+        let code = Self::decode(runtime.version, &fields()?, memory, usize::MAX)?;
+        // It may have been freed under us.
+        fields().map(|_| code)
+    }
+
+    /// Uses what the probe copied, and reads `memory` only if that was too little.
+    pub fn from_event(runtime: &Runtime, event: &NewCode, memory: &impl Memory) -> Option<Self> {
+        let (version, fields) = (runtime.version, &event.fields);
+        let copy = Copied([
+            (fields.name, bytes_of(&event.name)),
+            (fields.file, bytes_of(&event.file)),
+            (fields.line_table, bytes_of(&event.line_table)),
+        ]);
+        Self::decode(version, fields, &copy, usize::MAX)
+            .or_else(|| Self::read(runtime, event.address, fields.identity, memory))
+            .or_else(|| {
+                let (start, _) = objects::locate_bytes(version, fields.line_table, &copy)?;
+                let header = start.wrapping_sub(fields.line_table) as usize;
+                let copied = bytes_of(&event.line_table).len().checked_sub(header)?;
+                Self::decode(version, fields, &copy, copied)
+            })
+    }
+
+    fn decode(
+        version: &Version,
+        fields: &CodeFields,
+        memory: &impl Memory,
+        table_limit: usize,
+    ) -> Option<Self> {
+        let (start, length) = objects::locate_bytes(version, fields.line_table, memory)?;
+        let mut table = vec![0; length.min(table_limit)];
+        memory.read(start, &mut table)?;
+        Some(Self {
+            name: objects::read_string(version, fields.name, memory)?.into(),
+            file: objects::read_string(version, fields.file, memory)?.into(),
+            lines: Lines::decode(version.lines, fields.first_line, &table, table.len() == length),
+        })
+    }
+
+    /// The frame at this instruction, or `None` if tracebacks leave it out too.
+    pub fn frame(&self, instruction: i32) -> Option<Frame> {
+        // From 3.13, a trampoline of this name and file checks what an `__init__` returns.
+        if &*self.file == "__init__" && self.name == self.file {
+            return None;
+        }
+        let line = self.lines.line_at(instruction).unwrap_or(0);
+        Some(Frame {
+            kind: FrameKind::Python,
+            name: self.name.clone(),
+            file: self.file.clone(),
+            line,
+        })
+    }
+}
+
+fn bytes_of<const N: usize>(excerpt: &Excerpt<N>) -> &[u8] {
+    &excerpt.bytes[..(excerpt.length as usize).min(N)]
+}
+
+/// Pieces of the target's memory, each with its address.
+struct Copied<'a>([(u64, &'a [u8]); 3]);
+
+impl Memory for Copied<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let bytes = self.0.iter().find_map(|&(start, bytes)| {
+            bytes.get(address.checked_sub(start)? as usize..)?.get(..into.len())
+        })?;
+        into.copy_from_slice(bytes);
+        Some(())
+    }
+}

@@ -1,0 +1,52 @@
+//! Reads strings and bytes objects. Every length comes from the target, so each is bounded.
+
+use gpuprof_common::python::Memory;
+
+use super::versions::Version;
+
+const MAX_CHARACTERS: u64 = 4096;
+const MAX_BYTES: u64 = 16 << 20;
+
+/// Where an object keeps its length: just after its type.
+fn length_field(version: &Version, object: u64) -> u64 {
+    object.wrapping_add(u64::from(version.frames.object_type) + 8)
+}
+
+/// Reads a `str`. A byte that Python could not decode in a path comes out as `\xNN`.
+pub fn read_string(version: &Version, address: u64, memory: &impl Memory) -> Option<String> {
+    let length_at = length_field(version, address);
+    let length = memory.word(length_at)?.min(MAX_CHARACTERS) as usize;
+    let state = memory.word(length_at.wrapping_add(16))? as u32 >> version.string_kind_bit;
+    let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
+    if !matches!(width, 1 | 2 | 4) {
+        return None;
+    }
+    let (ascii_header, header) = version.string_headers;
+    let start = match (is_compact, is_ascii) {
+        (true, true) => address.wrapping_add(ascii_header),
+        (true, false) => address.wrapping_add(header),
+        (false, _) => memory.word(address.wrapping_add(header))?,
+    };
+    let mut data = vec![0; length * width];
+    memory.read(start, &mut data)?;
+
+    let mut text = String::with_capacity(length);
+    for unit in data.chunks_exact(width) {
+        let point = unit.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte));
+        match char::from_u32(point) {
+            Some(character) => text.push(character),
+            None if (0xdc80..=0xdcff).contains(&point) => {
+                text.push_str(&format!("\\x{:02x}", point & 0xff));
+            }
+            None => text.push_str(&format!("\\u{point:04x}")),
+        }
+    }
+    Some(text)
+}
+
+/// The address and length of the contents of a `bytes`.
+pub fn locate_bytes(version: &Version, address: u64, memory: &impl Memory) -> Option<(u64, usize)> {
+    let length_at = length_field(version, address);
+    let length = memory.word(length_at).filter(|&length| length <= MAX_BYTES)?;
+    Some((length_at.wrapping_add(16), length as usize))
+}

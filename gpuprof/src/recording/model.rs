@@ -1,0 +1,294 @@
+//! The records. Times are nanoseconds since the recording began.
+//!
+//! Those that hold no stack are their own protobuf messages, so a tag here is part of the format.
+
+use prost::{Enumeration, Message};
+
+use super::Stack;
+
+pub const MILLISECOND: u64 = 1_000_000;
+pub const SECOND: u64 = 1_000 * MILLISECOND;
+/// Frequent events are summed over periods of this length.
+pub const SUM_PERIOD: u64 = 100 * MILLISECOND;
+/// Longer waits are timed events, and shorter ones are summed.
+pub const LONG_WAIT: u64 = MILLISECOND;
+/// A longer time between two launches of one thread is a [`Pause`].
+pub const LONG_PAUSE: u64 = 10 * MILLISECOND;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    // Names. A later one with the same key replaces the earlier.
+    Segment(Segment),
+    Process(Process),
+    Thread(Thread),
+    Device(Device),
+    Note(Note),
+
+    Sum(Sum),
+
+    // Timed events.
+    Wait(Wait),
+    Pause(Pause),
+
+    // Counters.
+    DeviceReading(DeviceReading),
+    ProcessReading(ProcessReading),
+    Loss(Loss),
+    Checkpoint(Checkpoint),
+}
+
+/// Starts a stretch of the file that can be read without the ones before it.
+#[derive(Clone, PartialEq, Message)]
+pub struct Segment {
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    /// The wall clock at time zero, in nanoseconds since the Unix epoch.
+    #[prost(uint64, tag = "2")]
+    pub unix_origin: u64,
+    #[prost(string, tag = "3")]
+    pub host: String,
+    /// The version of gpuprof that wrote it.
+    #[prost(string, tag = "4")]
+    pub recorder: String,
+    /// CPU samples a second.
+    #[prost(uint32, tag = "5")]
+    pub sample_rate: u32,
+}
+
+/// One program run under one PID: `exec` ends one and starts another.
+#[derive(Clone, PartialEq, Message)]
+pub struct Process {
+    /// Unique in the recording, as PIDs are not. Never zero.
+    #[prost(uint32, tag = "1")]
+    pub key: u32,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    /// The key of the process that forked or became this one, or zero.
+    #[prost(uint32, tag = "3")]
+    pub parent: u32,
+    /// With secrets masked.
+    #[prost(string, repeated, tag = "4")]
+    pub command: Vec<String>,
+    /// Such as `3.12`, or empty if no interpreter was found.
+    #[prost(string, tag = "5")]
+    pub python: String,
+    /// Whether it has libcuda mapped.
+    #[prost(bool, tag = "6")]
+    pub has_driver: bool,
+    #[prost(uint64, tag = "7")]
+    pub start: u64,
+    #[prost(uint64, optional, tag = "8")]
+    pub end: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Thread {
+    /// Unique in the recording. Never zero.
+    #[prost(uint32, tag = "1")]
+    pub key: u32,
+    /// A [`Process::key`].
+    #[prost(uint32, tag = "2")]
+    pub process: u32,
+    #[prost(uint32, tag = "3")]
+    pub tid: u32,
+    #[prost(string, tag = "4")]
+    pub name: String,
+    #[prost(uint64, tag = "5")]
+    pub start: u64,
+    #[prost(uint64, optional, tag = "6")]
+    pub end: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Device {
+    /// NVML's number for it, which need not be CUDA's.
+    #[prost(uint32, tag = "1")]
+    pub index: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub uuid: String,
+    #[prost(uint64, optional, tag = "4")]
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Topic {
+    General = 0,
+    /// Why there are no readings from any GPU.
+    NoDevices = 1,
+}
+
+/// Says what is missing from the recording, and why.
+#[derive(Clone, PartialEq, Message)]
+pub struct Note {
+    #[prost(enumeration = "Topic", tag = "1")]
+    pub topic: i32,
+    #[prost(string, tag = "2")]
+    pub text: String,
+}
+
+impl Record {
+    pub fn note(topic: Topic, text: String) -> Self {
+        Self::Note(Note { topic: topic.into(), text })
+    }
+}
+
+/// What a [`Sum`] or a [`Wait`] measures.
+///
+/// The states never overlap, and add up to a thread's time. The calls overlap the states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Enumeration)]
+pub enum Activity {
+    /// State: running, and not for a wait on the GPU. The count is of samples.
+    Running = 0,
+    /// State: ready to run, with no CPU to run on.
+    WaitingForCpu = 1,
+    /// State: asleep in the kernel.
+    Blocked = 2,
+    /// State: spinning or asleep in a driver call until the GPU gets further.
+    WaitingForGpu = 3,
+    /// Call: a launch of a kernel or a graph.
+    Launch = 16,
+    /// Call: a synchronisation.
+    Synchronize = 17,
+    /// Call: a copy.
+    Copy = 18,
+    /// Call: an ioctl.
+    Ioctl = 19,
+}
+
+impl Activity {
+    pub fn is_state(self) -> bool {
+        (self as i32) < Self::Launch as i32
+    }
+
+    /// Whether this is a call into libcuda.
+    pub fn is_driver_call(self) -> bool {
+        matches!(self, Self::Launch | Self::Synchronize | Self::Copy)
+    }
+}
+
+/// Who did what, and where. A call is the innermost frame of `stack`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
+    /// A [`Thread::key`].
+    pub thread: u32,
+    pub stack: Stack,
+    pub activity: Activity,
+}
+
+/// Like events that began in one [`SUM_PERIOD`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sum {
+    pub site: Site,
+    /// When the first of them began.
+    pub first: u64,
+    /// When the last of them began.
+    pub last: u64,
+    pub count: u64,
+    pub duration: u64,
+    /// How many real events each recorded one stands for. 1 unless they were thinned.
+    pub weight: f32,
+}
+
+impl Sum {
+    pub fn weighted_count(&self) -> u64 {
+        (self.count as f64 * f64::from(self.weight)).round() as u64
+    }
+
+    pub fn weighted_duration(&self) -> u64 {
+        (self.duration as f64 * f64::from(self.weight)).round() as u64
+    }
+}
+
+/// A wait longer than [`LONG_WAIT`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wait {
+    pub site: Site,
+    pub start: u64,
+    /// `None` while it lasts. The thread's next `Wait` replaces such a one.
+    pub end: Option<u64>,
+}
+
+/// A thread launched nothing for longer than [`LONG_PAUSE`], and then launched again.
+#[derive(Clone, PartialEq, Message)]
+pub struct Pause {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint64, tag = "2")]
+    pub start: u64,
+    #[prost(uint64, tag = "3")]
+    pub end: u64,
+}
+
+/// What NVML said of a whole GPU. What it could not say is `None`.
+#[derive(Clone, PartialEq, Message)]
+pub struct DeviceReading {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    #[prost(uint32, tag = "2")]
+    pub device: u32,
+    /// The share of NVML's last period in which any kernel ran.
+    #[prost(uint32, optional, tag = "3")]
+    pub busy_percent: Option<u32>,
+    #[prost(uint64, optional, tag = "4")]
+    pub used_bytes: Option<u64>,
+    #[prost(uint32, optional, tag = "5")]
+    pub milliwatts: Option<u32>,
+}
+
+/// What NVML said of one process on one GPU.
+#[derive(Clone, PartialEq, Message)]
+pub struct ProcessReading {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    #[prost(uint32, tag = "2")]
+    pub device: u32,
+    /// As NVML gave it. It need not belong to the job.
+    #[prost(uint32, tag = "3")]
+    pub pid: u32,
+    /// `None` in an entry from the list of processes that hold a context.
+    #[prost(uint32, optional, tag = "4")]
+    pub busy_percent: Option<u32>,
+    #[prost(uint64, optional, tag = "5")]
+    pub used_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Enumeration)]
+pub enum LossCause {
+    /// A cause that a later gpuprof added.
+    Other = 0,
+    RingFull = 1,
+    TooManyProcesses = 2,
+    StackLost = 3,
+    StackTruncated = 4,
+    StackUnreadable = 5,
+    CodeGone = 6,
+    UnknownFunction = 7,
+}
+
+/// Events lost or damaged since the last record of this cause.
+#[derive(Clone, PartialEq, Message)]
+pub struct Loss {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    #[prost(enumeration = "LossCause", tag = "2")]
+    pub cause: i32,
+    #[prost(uint64, tag = "3")]
+    pub count: u64,
+}
+
+/// Says that the recording is whole up to `time`, and what it has cost so far.
+#[derive(Clone, PartialEq, Message)]
+pub struct Checkpoint {
+    #[prost(uint64, tag = "1")]
+    pub time: u64,
+    /// Whether the recorder stopped here in good order.
+    #[prost(bool, tag = "2")]
+    pub is_last: bool,
+    /// The agent's CPU time. That of the probes is spent in the job, and is not in it.
+    #[prost(uint64, tag = "3")]
+    pub agent_cpu: u64,
+    #[prost(uint64, tag = "4")]
+    pub agent_peak_bytes: u64,
+}

@@ -1,0 +1,105 @@
+//! The protobuf messages that differ from the model: here, stacks and their names are numbers.
+
+use prost::{Message, Oneof};
+
+use super::model;
+
+/// The contents of one zstd frame.
+#[derive(Clone, PartialEq, Message)]
+pub struct Batch {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    /// `None` for a kind that a later gpuprof added.
+    #[prost(oneof = "Body", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    pub body: Option<Body>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Body {
+    #[prost(message, tag = "1")]
+    Segment(model::Segment),
+    /// Defines the segment's next text, counting from 1. Text 0 is empty.
+    #[prost(string, tag = "2")]
+    Text(String),
+    /// Defines the segment's next stack, counting from 1. Stack 0 is empty.
+    #[prost(message, tag = "3")]
+    Stack(Stack),
+    #[prost(message, tag = "4")]
+    Process(model::Process),
+    #[prost(message, tag = "5")]
+    Thread(model::Thread),
+    #[prost(message, tag = "6")]
+    Device(model::Device),
+    #[prost(message, tag = "7")]
+    Note(model::Note),
+    #[prost(message, tag = "8")]
+    Sum(Sum),
+    #[prost(message, tag = "9")]
+    Wait(Wait),
+    #[prost(message, tag = "10")]
+    Pause(model::Pause),
+    #[prost(message, tag = "11")]
+    DeviceReading(model::DeviceReading),
+    #[prost(message, tag = "12")]
+    ProcessReading(model::ProcessReading),
+    #[prost(message, tag = "13")]
+    Loss(model::Loss),
+    #[prost(message, tag = "14")]
+    Checkpoint(model::Checkpoint),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Stack {
+    #[prost(uint32, tag = "1")]
+    pub caller: u32,
+    #[prost(int32, tag = "2")]
+    pub kind: i32,
+    #[prost(uint32, tag = "3")]
+    pub name: u32,
+    #[prost(uint32, tag = "4")]
+    pub file: u32,
+    #[prost(uint32, tag = "5")]
+    pub line: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Site {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint32, tag = "2")]
+    pub stack: u32,
+    #[prost(int32, tag = "3")]
+    pub activity: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Sum {
+    #[prost(message, required, tag = "1")]
+    pub site: Site,
+    #[prost(uint64, tag = "2")]
+    pub first: u64,
+    /// From `first` to `last`.
+    #[prost(uint64, tag = "3")]
+    pub spread: u64,
+    #[prost(uint64, tag = "4")]
+    pub count: u64,
+    #[prost(uint64, tag = "5")]
+    pub duration: u64,
+    /// Left out when it is 1.
+    #[prost(float, optional, tag = "6")]
+    pub weight: Option<f32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Wait {
+    #[prost(message, required, tag = "1")]
+    pub site: Site,
+    #[prost(uint64, tag = "2")]
+    pub start: u64,
+    #[prost(uint64, optional, tag = "3")]
+    pub duration: Option<u64>,
+}
