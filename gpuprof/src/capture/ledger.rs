@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::recording::{LONG_WAIT, Loss, LossCause, Record, SUM_PERIOD, Site, Sum, Topic, Wait};
+use crate::recording::{Loss, LossCause, Record, SUM_PERIOD, Site, Sum, Topic};
 
 /// Keeps a job with endless failing workers from filling the recording with notes.
 const MAX_NOTES: usize = 50;
@@ -37,8 +37,8 @@ impl Ledger {
         }
     }
 
-    /// Counts one frequent event.
-    pub fn add(&mut self, site: Site, time: u64, duration: u64) {
+    /// Adds to a sum.
+    pub fn add(&mut self, site: Site, time: u64, count: u64, duration: u64) {
         let sum = self.sums.entry((time / SUM_PERIOD, site)).or_insert_with_key(|(_, site)| Sum {
             site: site.clone(),
             first: time,
@@ -49,18 +49,8 @@ impl Ledger {
         });
         sum.first = sum.first.min(time);
         sum.last = sum.last.max(time);
-        sum.count += 1;
+        sum.count += count;
         sum.duration += duration;
-    }
-
-    /// Records a wait that has ended. One that was announced as open must be closed in kind.
-    pub fn wait(&mut self, site: Site, start: u64, end: u64, was_announced: bool) {
-        let end = end.max(start);
-        if was_announced || end - start > LONG_WAIT {
-            self.push(Record::Wait(Wait { site, start, end: Some(end) }));
-        } else {
-            self.add(site, start, end - start);
-        }
     }
 
     /// Everything since the last call. The sums come after the names that they use.

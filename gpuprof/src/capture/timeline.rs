@@ -1,13 +1,16 @@
 //! Pairs one thread's instants into states and calls, so that no time is counted twice.
 //!
-//! A thread that waits for the GPU usually spins, so its samples look like work. What happens
-//! inside a driver call is therefore held back until it is clear whether the call is a wait.
+//! A thread that waits for the GPU usually spins, so its samples look like work. Time inside a
+//! driver call is therefore measured, not sampled, and booked once it is clear whether the call was
+//! a wait. Samples would also be biased there: the interrupt itself makes a call look slow.
 //! Any event can be lost, so each also ends whatever it proves to be over.
 
 use super::ledger::Ledger;
 use crate::{
     cuda::{Function, Waits},
-    recording::{Activity, Frame, FrameKind, LONG_PAUSE, Pause, Record, Site, Stack, Wait},
+    recording::{
+        Activity, Frame, FrameKind, LONG_PAUSE, LONG_WAIT, Pause, Record, Site, Stack, Wait,
+    },
 };
 
 /// This many samples inside libcuda, at one Python instruction, show a call begun before the attach.
@@ -38,12 +41,9 @@ struct Call {
     sp: u64,
     /// Time that made the call slow without the GPU's doing: ioctls, and lacking a CPU.
     excused: u64,
-    held: Vec<Held>,
-}
-
-enum Held {
-    Sample { site: Site, time: u64, period: u64 },
-    OffCpu { span: Span, end: u64 },
+    samples: u64,
+    /// The times that it was off the CPU, each with its end.
+    off_cpu: Vec<(Span, u64)>,
 }
 
 pub struct Timeline {
@@ -72,12 +72,14 @@ impl Timeline {
     ) {
         self.seen_running(&moment, ledger);
         self.look_for_early_call(&moment, in_driver);
+        if let Some(call) = &mut self.call {
+            return call.samples += 1;
+        }
         let mut site = self.site(&moment, Activity::Running);
         if site.stack.depth() == 0 {
             site.stack = site.stack.push(native);
         }
-        let time = moment.time;
-        self.hold_or_commit(Held::Sample { site, time, period }, time, ledger);
+        ledger.add(site, moment.time, 1, period);
     }
 
     pub fn left_cpu(&mut self, moment: Moment, why: Activity, ledger: &mut Ledger) {
@@ -92,7 +94,12 @@ impl Timeline {
         {
             call.excused += time.saturating_sub(span.start);
         }
-        self.hold_or_commit(Held::OffCpu { span, end: time }, time, ledger);
+        let waits_for_gpu = self.waits_for_gpu(time);
+        match &mut self.call {
+            Some(_) if waits_for_gpu => {}
+            Some(call) => call.off_cpu.push((span, time)),
+            None => span.end(time, ledger),
+        }
     }
 
     pub fn called(
@@ -136,7 +143,7 @@ impl Timeline {
     pub fn ioctl_done(&mut self, time: u64, ledger: &mut Ledger) {
         let Some(ioctl) = self.ioctl.take() else { return };
         let duration = time.saturating_sub(ioctl.start);
-        ledger.add(ioctl.site, ioctl.start, duration);
+        ledger.add(ioctl.site, ioctl.start, 1, duration);
         if let Some(call) = &mut self.call {
             call.excused += duration;
         }
@@ -176,7 +183,7 @@ impl Timeline {
     fn seen_running(&mut self, moment: &Moment, ledger: &mut Ledger) {
         // When it really woke is unknown, so the wait counts only if the recording shows it already.
         if let Some(span) = self.off_cpu.take().filter(|span| span.is_announced) {
-            ledger.wait(span.site, span.start, moment.time, true);
+            span.end(moment.time, ledger);
         }
         if !moment.is_whole {
             return;
@@ -211,21 +218,31 @@ impl Timeline {
         let stack = moment.python.push(Frame::named(FrameKind::Cuda, name));
         let site = Site { thread: self.thread, stack, activity: Activity::WaitingForGpu };
         let (span, python) = (Span::new(site, moment.time), moment.python.clone());
-        self.call = Some(Call { function, span, python, sp, excused: 0, held: Vec::new() });
+        self.call =
+            Some(Call { function, span, python, sp, excused: 0, samples: 0, off_cpu: Vec::new() });
     }
 
     fn end_call(&mut self, time: u64, ledger: &mut Ledger) {
         let waited = self.waits_for_gpu(time);
-        let Some(Call { function, span, held, .. }) = self.call.take() else { return };
+        let Some(Call { function, span, samples, off_cpu, .. }) = self.call.take() else { return };
+        let mut duration = time.saturating_sub(span.start);
         if let Some(function) = function {
             let site = Site { activity: function.activity, ..span.site.clone() };
-            ledger.add(site, span.start, time.saturating_sub(span.start));
+            ledger.add(site, span.start, 1, duration);
         }
         if waited {
-            ledger.wait(span.site, span.start, time, span.is_announced);
-        } else {
-            held.into_iter().for_each(|held| held.commit(ledger));
+            return span.end(time, ledger);
         }
+        for (away, end) in off_cpu {
+            duration = duration.saturating_sub(end.saturating_sub(away.start));
+            away.end(end, ledger);
+        }
+        ledger.add(
+            Site { activity: Activity::Running, ..span.site },
+            span.start,
+            samples,
+            duration,
+        );
     }
 
     /// Whether the thread is in a call that by `now` has proved to be a wait.
@@ -240,30 +257,20 @@ impl Timeline {
         call.span.is_announced
             || excused_since.saturating_sub(call.span.start) > call.excused + limit
     }
-
-    fn hold_or_commit(&mut self, held: Held, now: u64, ledger: &mut Ledger) {
-        let waits_for_gpu = self.waits_for_gpu(now);
-        match &mut self.call {
-            Some(_) if waits_for_gpu => {}
-            Some(call) => call.held.push(held),
-            None => held.commit(ledger),
-        }
-    }
 }
 
 impl Span {
     fn new(site: Site, start: u64) -> Self {
         Self { site, start, is_announced: false }
     }
-}
 
-impl Held {
-    fn commit(self, ledger: &mut Ledger) {
-        match self {
-            Self::Sample { site, time, period } => ledger.add(site, time, period),
-            Self::OffCpu { span, end } => {
-                ledger.wait(span.site, span.start, end, span.is_announced)
-            }
+    /// Records it as a wait. One that was announced must be closed by a timed event, however short.
+    fn end(self, end: u64, ledger: &mut Ledger) {
+        let (site, start, end) = (self.site, self.start, end.max(self.start));
+        if self.is_announced || end - start > LONG_WAIT {
+            ledger.push(Record::Wait(Wait { site, start, end: Some(end) }));
+        } else {
+            ledger.add(site, start, 1, end - start);
         }
     }
 }

@@ -184,7 +184,7 @@ struct Files {
 
 impl Files {
     fn create(stem: &Path) -> Result<Self> {
-        let is_folder = stem.is_dir() || stem.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let is_folder = stem.as_os_str().as_encoded_bytes().ends_with(b"/");
         let stem = match stem.extension() {
             _ if is_folder => stem.join("out"),
             Some(suffix) if suffix == "gpuprof" || suffix == "folded" => stem.with_extension(""),

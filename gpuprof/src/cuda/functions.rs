@@ -19,7 +19,7 @@ pub struct Function {
 }
 
 /// Queueing takes 3 to 16 µs. A launch blocks on a full queue, an Async copy on pageable memory.
-const QUEUEING: Waits = Waits::Beyond(100_000);
+const QUEUEING: Waits = Waits::Beyond(50_000);
 /// A graph of hundreds of nodes takes longer to submit.
 const GRAPH_QUEUEING: Waits = Waits::Beyond(2 * MILLISECOND);
 

@@ -1,12 +1,12 @@
 //! The flame graph.
 
-use std::{fmt::Write, hash::BuildHasher, io};
+use std::{collections::BTreeSet, fmt::Write, hash::BuildHasher, io};
 
 use inferno::flamegraph::{
     self, Options, TextTruncateDirection,
     color::{BackgroundColor, Color, PaletteMap},
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 use super::folded::Folded;
 use crate::{
@@ -38,7 +38,6 @@ impl Family {
             "[native" => Self::Native,
             "[cuda" | "[ioctl" => Self::Cuda,
             "[wait" => Self::Waiting,
-            "[kernel" => Self::Gpu,
             "[idle" => Self::Idle,
             tag if tag.starts_with('[') => Self::Other,
             _ if is_gpu_root(frame) => Self::Gpu,
@@ -55,8 +54,8 @@ impl Family {
             Self::Native => ("native", [226, 122, 108]),
             Self::Cuda => ("CUDA call", [184, 146, 224]),
             Self::Waiting => ("waiting", [122, 176, 230]),
-            Self::Gpu => ("GPU", [124, 196, 92]),
-            Self::Idle => ("GPU idle", [190, 214, 196]),
+            Self::Gpu => ("GPU busy", [124, 196, 92]),
+            Self::Idle => ("GPU idle", [176, 212, 204]),
             Self::Other => ("process, thread", [204, 204, 204]),
         }
     }
@@ -102,21 +101,35 @@ fn unit_name(folded: &Folded, view: Option<View>) -> &'static str {
 
 /// Draws `folded`, which must not be empty. `view` is what it shows, where that is known.
 pub fn draw(folded: &Folded, view: Option<View>, title: &str) -> io::Result<String> {
-    let mut families = FxHashMap::default();
-    for frame in folded.lines().flat_map(|(stack, _)| stack.split(';')) {
-        families.entry(frame).or_insert_with(|| Family::of(frame));
-    }
-    let mut palette = PaletteMap::default();
-    palette.insert("", Family::Other.shade(""));
-    for (frame, family) in &families {
-        palette.insert(frame, family.shade(frame));
-    }
-
     let total: f64 = folded.lines().map(|(_, weight)| weight).sum();
     let is_whole = folded.lines().all(|(_, weight)| weight.fract() == 0.0) && total < 1e18;
     let scale = if is_whole { 1.0 } else { SCALED_TOTAL / total };
-    let lines: Vec<_> =
-        folded.lines().map(|(stack, weight)| format!("{stack} {:.0}", weight * scale)).collect();
+
+    let mut palette = PaletteMap::default();
+    palette.insert("", Family::Other.shade(""));
+    let (mut families, mut lines) = (BTreeSet::new(), Vec::new());
+    for (stack, weight) in folded.lines() {
+        let mut tower = None;
+        let frames = stack.split(';').map(|frame| {
+            // Under a GPU, a line stands for the GPU's time and not for its own. inferno colours
+            // by name, but hides these two suffixes.
+            let name = match tower {
+                Some(Family::Gpu) => format!("{frame}_[j]"),
+                Some(_) => format!("{frame}_[i]"),
+                None => frame.to_owned(),
+            };
+            if is_gpu_root(frame) || frame == "[idle]" {
+                tower = Some(Family::of(frame));
+            }
+            if palette.get(&name).is_none() {
+                let family = tower.unwrap_or_else(|| Family::of(frame));
+                palette.insert(&name, family.shade(frame));
+                families.insert(family);
+            }
+            name
+        });
+        lines.push(format!("{} {:.0}", Vec::from_iter(frames).join(";"), weight * scale));
+    }
 
     let unit = unit_name(folded, view);
     let mut options = Options::default();
@@ -135,13 +148,11 @@ pub fn draw(folded: &Folded, view: Option<View>, title: &str) -> io::Result<Stri
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut picture)?;
     let mut picture = String::from_utf8(picture).map_err(io::Error::other)?;
     let end = picture.rfind("</svg>").unwrap_or(picture.len());
-    picture.insert_str(end, &legend(families.into_values().collect()));
+    picture.insert_str(end, &legend(families));
     Ok(picture)
 }
 
-fn legend(mut families: Vec<Family>) -> String {
-    families.sort();
-    families.dedup();
+fn legend(families: BTreeSet<Family>) -> String {
     let mut markup = String::new();
     let mut x = 10;
     for (name, [r, g, b]) in families.into_iter().map(Family::legend) {

@@ -84,6 +84,10 @@ fn a_flipped_byte_costs_its_frame_and_those_after_and_is_reported() {
         damaged[at] ^= 0xff;
         let (records, damage) = read_all(&damaged);
         assert_eq!(records, whole[..records.len()], "byte {at}");
+        // A few bytes of a zstd frame only advise the decoder.
+        if records == whole {
+            continue;
+        }
         assert_eq!(checkpoints_in(&records), ends.partition_point(|&end| end <= at), "byte {at}");
         assert!(damage.is_some(), "byte {at}");
     }

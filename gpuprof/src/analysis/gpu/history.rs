@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::recording::{Activity, Site, Stack, Sum, Wait};
+use crate::recording::{Activity, SUM_PERIOD, Site, Stack, Sum, Wait};
 
 /// The driver blocks a launch when about this many are queued, so older ones have run.
 const QUEUE_DEPTH: u64 = 1000;
@@ -102,7 +102,7 @@ pub struct Threads(BTreeMap<u32, Vec<Stint>>);
 
 impl Threads {
     pub fn add_sum(&mut self, sum: &Sum) {
-        let end = sum.last.saturating_add((sum.duration / sum.count.max(1)).max(1));
+        let end = sum.last.saturating_add((sum.duration / sum.count.max(1)).clamp(1, SUM_PERIOD));
         let density = sum.weighted_duration() as f64 / (end - sum.first).max(1) as f64;
         self.add(&sum.site, Period { start: sum.first, end }, density);
     }

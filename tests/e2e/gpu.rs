@@ -1,0 +1,249 @@
+//! CUDA calls, waits and GPU time, on the simulated GPU.
+
+use std::{thread::sleep, time::Duration};
+
+use crate::support::*;
+
+const GPU_0: &str = "GPU 0: Simulated GPU (estimated)";
+const GPU_1: &str = "GPU 1: Simulated GPU (estimated)";
+/// NVML lags by up to two periods of 1/6 s, so that much of a recording's end is never reported.
+const NVML_ERROR: f64 = 0.4 * SECOND;
+
+/// The number that stands before `after` in a summary.
+fn number_before(summary: &str, after: &str) -> f64 {
+    let (before, _) =
+        summary.split_once(after).unwrap_or_else(|| panic!("no {after:?} in {summary}"));
+    before.rsplit([' ', '\n']).next().unwrap().replace(',', "").parse().unwrap()
+}
+
+#[test]
+fn launches_and_ioctls_equal_the_drivers_log() {
+    for (index, python) in one_python_per_layout().into_iter().enumerate() {
+        let scene = need!(Scene::with_gpu());
+        let summary = match index % 2 {
+            0 => scene.record(&python, &["counts.py"], &[]).summary,
+            _ => scene.launch(&python, &["counts.py"]).summary,
+        };
+        let truth = scene.truth();
+        assert_eq!(truth.counts("launch").values().sum::<u64>(), 8016);
+        assert_eq!(scene.view("launches").counts(), truth.counts("launch"), "{python:?}");
+        assert_eq!(scene.view("ioctls").counts(), truth.counts("ioctl"), "{python:?}");
+        assert!(summary.contains("8,016 launches"), "{summary}");
+
+        // The driver times each ioctl from outside the kernel, so it can only find more.
+        let took = summary.split_once("ioctls took ").unwrap().1.split_once('.').unwrap().0;
+        let (amount, unit) = took.split_once(' ').unwrap();
+        let took = amount.parse::<f64>().unwrap() * if unit == "ms" { 1000.0 } else { 1.0 };
+        assert!(took > 0.0 && took <= truth.time("ioctl") + 1.0, "{summary}");
+    }
+}
+
+fn assert_waits_for_gpu(symbol: &str, manner: &str) {
+    let scene = need!(Scene::with_gpu());
+    let summary = scene.record(&Python::system(), &["waits.py", symbol, manner], &[]).summary;
+    let (time, waited) = (scene.folded(), scene.truth().time("wait"));
+    let line = |mark| frame_at("<module>", "waits.py", mark);
+    let call = format!("[cuda] {}", symbol.trim_end_matches("_v2"));
+
+    assert_near("the driver's wait", waited, 1.5 * SECOND, 0.1 * SECOND);
+    let found = time.weight(&["MainThread", &line("waits"), &call, "[wait] gpu"]);
+    assert_near("the wait", found, waited, 0.02 * waited);
+    assert_near(
+        "all of that line",
+        time.weight(&["MainThread", &line("waits")]),
+        found,
+        0.03 * waited,
+    );
+    assert!(scene.view("cpu").weight(&[&line("waits")]) < 0.02 * waited);
+
+    let gpu = scene.view("gpu");
+    assert_eq!(gpu.weight(&[&line("waits")]), 0.0, "{gpu}");
+    assert_near("busy", gpu.weight(&[GPU_0]), 1.5 * SECOND, 0.2 * SECOND);
+    let (many, few) = (gpu.weight(&[&line("many launches")]), gpu.weight(&[&line("few launches")]));
+    assert_near("all busy time is on the launching lines", many + few, gpu.weight(&[]), 1.0);
+    assert_near("their ratio", many / few, 3.0, 0.1);
+
+    let idle = time.weight(&[GPU_0, "[idle]", &line("starves")]);
+    assert!(idle > 0.6 * time.weight(&[GPU_0, "[idle]"]) && idle > 0.6 * SECOND, "{time}");
+    assert_eq!(time.weight(&[GPU_1]), 0.0);
+    assert!(
+        summary.contains("Peak memory 300 MiB of 16.0 GiB (this job 300 MiB), peak power 300 W")
+    );
+    let seconds = number_before(&summary, " s of 1 process");
+    assert_near("busy share", number_before(&summary, "% busy"), 150.0 / seconds, 8.0);
+}
+
+#[test]
+fn a_plain_copy_waits_for_the_gpu() {
+    assert_waits_for_gpu("cuMemcpyDtoH_v2", "spin");
+    assert_waits_for_gpu("cuMemcpyDtoH_v2", "sleep");
+}
+
+#[test]
+fn an_async_copy_to_pageable_memory_waits_for_the_gpu() {
+    assert_waits_for_gpu("cuMemcpyDtoHAsync_v2", "spin");
+    assert_waits_for_gpu("cuMemcpyDtoHAsync_v2", "sleep");
+}
+
+#[test]
+fn a_synchronisation_waits_for_the_gpu() {
+    assert_waits_for_gpu("cuStreamSynchronize", "spin");
+    assert_waits_for_gpu("cuEventSynchronize", "sleep");
+}
+
+#[test]
+fn a_launch_into_a_full_queue_waits_for_the_gpu() {
+    let scene = need!(Scene::with_gpu());
+    scene.record(&Python::system(), &["load.py", "1", "2", "1000"], &[]);
+    let time = scene.folded();
+
+    let in_launches = time.weight(&["MainThread", "[cuda] cuLaunchKernel", "[wait] gpu"]);
+    assert_near("the wait for room", in_launches, SECOND, 0.25 * SECOND);
+    let line = frame_at("<module>", "load.py", "launches");
+    assert_near(
+        "busy",
+        time.weight_where(|row| row.has(GPU_1) && row.has(&line) && !row.has("[idle]")),
+        2.0 * SECOND,
+        NVML_ERROR,
+    );
+    assert_eq!(time.weight(&[GPU_0]), 0.0);
+}
+
+#[test]
+fn a_wait_that_began_before_the_attach_is_a_wait() {
+    let scene = need!(Scene::with_gpu());
+    let mut job = scene.start(&Python::system(), &["load.py", "0", "30", "1000000"]);
+    job.go();
+    sleep(Duration::from_millis(300));
+    scene.attach(&job, &["-d", "1.5s"]).succeed();
+
+    let (time, line) = (scene.folded(), frame_at("<module>", "load.py", "waits"));
+    assert_near(
+        "the wait",
+        time.weight(&["MainThread", &line, "[wait] gpu"]),
+        1.5 * SECOND,
+        0.2 * SECOND,
+    );
+    assert_near(
+        "busy",
+        time.weight(&[GPU_0, "python", "[no launch seen]"]),
+        1.5 * SECOND,
+        NVML_ERROR,
+    );
+}
+
+/// Starts another process that keeps `device` busy, for longer than any test.
+fn neighbour(scene: &Scene, device: &str) -> Running {
+    let mut neighbour = scene.start(&Python::system(), &["load.py", device, "60", "1000"]);
+    neighbour.go();
+    neighbour
+}
+
+#[test]
+fn a_neighbours_load_is_not_charged_to_a_job_without_cuda() {
+    let scene = need!(Scene::with_gpu());
+    let _neighbour = neighbour(&scene, "0");
+    let summary = scene.record(&Python::system(), &["busy.py", "1.5"], &[]).summary;
+
+    assert_eq!(scene.folded().weight(&["GPU"]), 0.0);
+    assert_eq!(scene.view("launches").weight(&[]), 0.0);
+    assert!(summary.contains("No GPU data: the job has not loaded libcuda.so"), "{summary}");
+}
+
+#[test]
+fn a_neighbours_load_stays_apart_on_a_gpu_that_the_job_holds() {
+    let scene = need!(Scene::with_gpu());
+    let _neighbour = neighbour(&scene, "0");
+    let job = scene.start(&Python::system(), &["load.py", "0", "0", "1"]);
+    let summary = scene.attach(&job, &["-d", "2s"]).succeed().stderr;
+
+    let gpu = scene.view("gpu");
+    assert_near("theirs", gpu.weight(&[GPU_0, "[other processes]"]), 2.0 * SECOND, NVML_ERROR);
+    assert_eq!(gpu.0.len(), 1, "{gpu}");
+    assert!(summary.contains("this job 0%, other processes"), "{summary}");
+    assert!(summary.contains("800 MiB of 16.0 GiB (this job 400 MiB)"), "{summary}");
+}
+
+#[test]
+fn two_jobs_that_take_turns_each_get_their_own_time() {
+    let scene = need!(Scene::with_gpu());
+    let mut other = scene.start(&Python::system(), &["load.py", "0", "2", "100000"]);
+    let job = scene.start(&Python::system(), &["load.py", "0", "2", "100000"]);
+    let recorder = scene.attach(&job, &[]);
+    other.go();
+    sleep(Duration::from_millis(300));
+    job.succeed();
+    recorder.succeed();
+
+    let gpu = scene.view("gpu");
+    let line = frame_at("<module>", "load.py", "launches");
+    assert_near("theirs", gpu.weight(&["[other processes]"]), 2.0 * SECOND, NVML_ERROR);
+    assert_near("ours", gpu.weight(&[&line]), 1.8 * SECOND, NVML_ERROR);
+}
+
+#[test]
+fn drivers_loaded_late_from_odd_places_are_probed_and_the_gap_is_reported() {
+    let scene = need!(Scene::with_gpu());
+    let library =
+        |folder, flags| format!("{}/libcuda.so.1", scene.build_gpu(folder, flags).display());
+    let (first, second) = (library("an odd folder", &[]), library("another", &["-DPADDING=48"]));
+    let summary =
+        scene.record(&Python::system(), &["late_driver.py", &first, &second], &[]).summary;
+
+    assert_eq!(scene.view("launches").weight(&["[cuda] cuLaunchKernel"]), 201.0);
+    assert_eq!(scene.view("launches").counts(), scene.truth().counts("launch"));
+    for library in [first, second] {
+        let note = summary.lines().find(|line| line.contains(&library)).unwrap();
+        assert!(number_before(note, " ms later") <= 200.0, "{note}");
+    }
+}
+
+#[test]
+fn without_nvml_the_cpu_profile_is_whole_and_one_line_says_why() {
+    let mut scene = need!(Scene::with_gpu());
+    scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlInit_v2");
+    let summary =
+        scene.record(&Python::system(), &["waits.py", "cuMemcpyDtoH_v2", "spin"], &[]).summary;
+
+    assert_eq!(summary.matches("No GPU data: NVML cannot start").count(), 1, "{summary}");
+    assert_near("CPU time", scene.folded().weight(&["burn"]), SECOND, 0.2 * SECOND);
+    assert_eq!(scene.view("launches").weight(&[]), 100.0);
+    scene.run(&["flamegraph", "out.gpuprof", "--view", "gpu"]).assert_error(&["NVML cannot start"]);
+}
+
+#[test]
+fn a_metric_that_nvml_lacks_is_named_and_costs_no_other() {
+    let mut scene = need!(Scene::with_gpu());
+    scene.set(
+        "SIMULATED_NVML_UNSUPPORTED",
+        "nvmlDeviceGetProcessUtilization nvmlDeviceGetPowerUsage",
+    );
+    let summary = scene.record(&Python::system(), &["load.py", "0", "1.5", "10000"], &[]).summary;
+
+    assert!(summary.contains("GPU 0: NVML gives no utilisation by process"), "{summary}");
+    assert!(summary.contains("(this job 400 MiB), peak power unknown"), "{summary}");
+    let line = frame_at("<module>", "load.py", "launches");
+    assert_near("busy", scene.view("gpu").weight(&[GPU_0, &line]), 1.5 * SECOND, NVML_ERROR);
+}
+
+#[test]
+fn load_that_nvml_cannot_tie_to_the_job_is_marked_so() {
+    let mut scene = need!(Scene::with_gpu());
+    scene.set("SIMULATED_NVML_PID_SHIFT", "5000000");
+    scene.record(&Python::system(), &["load.py", "1", "1.5", "10000"], &[]);
+
+    let (gpu, line) = (scene.view("gpu"), frame_at("<module>", "load.py", "launches"));
+    let marked = gpu.weight(&[GPU_1, "[may include other processes]", &line]);
+    assert_near("busy", marked, 1.5 * SECOND, NVML_ERROR);
+    assert_eq!(marked, gpu.weight(&[]), "{gpu}");
+}
+
+#[test]
+fn the_simulated_collective_is_busy_while_it_waits_for_a_late_rank() {
+    let scene = need!(Scene::with_gpu());
+    scene.record(&Python::system(), &["collective.py"], &[]);
+
+    let gpu = scene.view("gpu");
+    assert_near("the early rank's GPU", gpu.weight(&[GPU_0]), 1.5 * SECOND, NVML_ERROR);
+    assert!(gpu.weight(&[GPU_1]) < 0.1 * SECOND, "{gpu}");
+}

@@ -1,0 +1,20 @@
+//! Runs the built binary on real processes, with real eBPF, and compares with what they report.
+
+/// The value of `$needed`, or else an early return from a test that cannot run here.
+macro_rules! need {
+    ($needed:expr) => {
+        match $needed {
+            Some(value) => value,
+            None => return,
+        }
+    };
+}
+
+mod files;
+mod gpu;
+mod old_kernel;
+mod processes;
+mod real_software;
+mod running;
+mod stacks;
+mod support;

@@ -1,0 +1,62 @@
+//! NVIDIA's own libcuda, and PyTorch.
+
+use crate::support::*;
+
+fn assert_every_call_is_seen_and_unchanged(driver: &str) {
+    let mut scene = need!(Scene::as_root());
+    let library = need!(tool(&format!("{driver}/cuda-compat/libcuda.so.1")));
+    scene.set("LD_LIBRARY_PATH", library.parent().unwrap());
+    let (python, workload) = (Python::system(), ["real_driver.py"]);
+    let alone = Running::start(python.run(&scene).args(workload_arguments(&workload))).succeed();
+    let outcome = scene.launch(&python, &workload);
+
+    assert!(alone.reports("result").contains(&vec!["cuLaunchKernel", "3", "20007"]));
+    assert_eq!(outcome.job.stdout, alone.stdout);
+    let launches = scene.view("launches");
+    let line = |mark| frame_at("<module>", "real_driver.py", mark);
+    assert_eq!(launches.weight(&[&line("often"), "[cuda] cuLaunchKernel"]), 20_000.0);
+    assert_eq!(launches.weight(&[&line("seldom"), "[cuda] cuLaunchKernel"]), 7.0);
+    assert_eq!(launches.weight(&[&line("other launches")]), 3.0);
+    assert_eq!(launches.0.len(), 5, "{launches}");
+    for call in ["cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemcpyDtoH"] {
+        assert!(
+            scene.folded().weight(&[&line("waits"), &format!("[cuda] {call}"), "[wait] gpu"]) > 0.0
+        );
+    }
+}
+
+#[test]
+fn driver_595_is_probed_from_its_first_call() {
+    assert_every_call_is_seen_and_unchanged("cuda-595");
+}
+
+#[test]
+fn driver_575_is_probed_from_its_first_call() {
+    assert_every_call_is_seen_and_unchanged("cuda-575");
+}
+
+#[test]
+fn pytorch_training_shows_its_model_and_its_data_loader_workers() {
+    let scene = need!(Scene::as_root());
+    let python = Python::at(need!(tool("pytorch/bin/python3")));
+    let outcome = scene.record(&python, &["torch_training.py"], &["-r", "499"]);
+
+    let cpu = scene.view("cpu");
+    let truth = outcome.job.reports("cpu")[0][0].parse::<f64>().unwrap() * SECOND;
+    assert_near("the training loop", cpu.weight(&["MainThread", "train ("]), truth, 0.15 * truth);
+    let forward = frame_at("forward", "torch_training.py", "features");
+    assert!(
+        cpu.weight(&[&forward, "_conv_forward (torch/nn/modules/conv.py:"]) > 0.03 * truth,
+        "{cpu}"
+    );
+    assert!(
+        cpu.weight(&[&frame_at("train", "torch_training.py", "backward")]) > 0.1 * truth,
+        "{cpu}"
+    );
+
+    let in_workers = cpu.0.iter().filter(|row| row.has("_worker_loop (") && row.has("augment ("));
+    let workers: std::collections::BTreeSet<_> = in_workers.map(|row| row.id("pid")).collect();
+    assert_eq!(workers.len(), 2);
+    assert!(cpu.weight(&["[un"]) < 0.01 * cpu.weight(&[]), "{}", outcome.summary);
+    assert!(scene.run(&["flamegraph", "out.folded"]).status.success());
+}

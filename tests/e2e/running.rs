@@ -1,0 +1,263 @@
+//! Starting, stopping, rights and errors.
+
+use std::{
+    fs,
+    os::unix::{
+        fs::{MetadataExt, chown},
+        process::CommandExt,
+    },
+    process::Command,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+const NOBODY: u32 = 65534;
+
+/// gpuprof as sudo would start it for an ordinary user.
+fn under_sudo(scene: &Scene, arguments: &[&str]) -> Finished {
+    let mut command = scene.gpuprof(arguments);
+    Running::start(command.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", NOBODY.to_string()))
+        .finish()
+}
+
+#[test]
+fn the_exit_status_is_the_commands_and_the_profile_is_written() {
+    let scene = need!(Scene::as_root());
+    fs::write(scene.path("data"), "").unwrap();
+    for (command, status) in [
+        (&["sh", "-c", "sleep 0.1"][..], 0),
+        (&["sh", "-c", "sleep 0.1; exit 3"], 3),
+        (&["sh", "-c", "sleep 0.1; kill -KILL $$"], 137),
+        (&["no-such-command"], 127),
+        (&["./data"], 126),
+    ] {
+        let stem = format!("status{status}");
+        let finished = scene.run(&[&["record", "-o", &stem, "--"], command].concat());
+        assert_eq!(finished.status.code(), Some(status), "{}", finished.stderr);
+
+        let export = scene.run(&["export", &format!("{stem}.gpuprof")]);
+        assert!(
+            export.status.success() && !export.stderr.contains("cut short"),
+            "{}",
+            export.stderr
+        );
+        assert_eq!(export.stdout, scene.read(&format!("{stem}.folded")));
+        if command[0] == "sh" {
+            assert!(
+                Folded::parse(&export.stdout).weight(&["sleep (pid", "[wait]"]) > 0.08 * SECOND
+            );
+        } else {
+            finished.assert_error(&["cannot run", command[0]]);
+        }
+    }
+}
+
+#[test]
+fn a_launched_command_keeps_its_streams_and_outlives_the_duration() {
+    let scene = need!(Scene::as_root());
+    let command = ["record", "-d", "0.3", "--", "sh", "-c", "read word; echo \"$word\"; exit 5"];
+    let mut recorder = Running::start(&mut scene.gpuprof(&command));
+    recorder.wait_for_stderr("Waiting for the command");
+    assert_near("its wait", scene.folded().weight(&["[wait]"]), 0.3 * SECOND, 0.15 * SECOND);
+
+    recorder.send(b"hello\n");
+    let finished = recorder.finish();
+    assert_eq!((finished.stdout.as_str(), finished.status.code()), ("hello\n", Some(5)));
+}
+
+#[test]
+fn a_signal_writes_everything_within_a_second_and_spares_the_job() {
+    let scene = need!(Scene::with_gpu());
+    let mut job = scene.start(&Python::system(), &["load.py", "0", "600", "100"]);
+    job.go();
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+        let recorder = scene.attach(&job, &[]);
+        sleep(Duration::from_millis(1400));
+        let sent = Instant::now();
+        recorder.signal(signal);
+        let summary = recorder.succeed().stderr;
+        assert!(sent.elapsed() < Duration::from_secs(1), "{signal} took {:?}", sent.elapsed());
+
+        assert!(summary.contains("Next: gpuprof flamegraph out.folded"), "{summary}");
+        assert_near(
+            "recorded time",
+            scene.folded().weight(&["MainThread"]),
+            1.4 * SECOND,
+            0.3 * SECOND,
+        );
+        assert_eq!(scene.run(&["export", "out.gpuprof"]).stdout, scene.read("out.folded"));
+        assert!(job.is_alive());
+    }
+}
+
+#[test]
+fn a_killed_recorder_leaves_all_but_its_last_second() {
+    let scene = need!(Scene::as_root());
+    let mut job = scene.start(&Python::system(), &["locked.py"]);
+    let recorder = scene.attach(&job, &[]);
+    sleep(Duration::from_millis(2500));
+    recorder.signal(Signal::SIGKILL);
+    recorder.finish();
+
+    let export = scene.run(&["export", "out.gpuprof"]);
+    assert!(export.stderr.contains("cut short"), "{}", export.stderr);
+    let waited = Folded::parse(&export.stdout).weight(&["wait_for_lock", "[wait] blocked"]);
+    assert_near("the open wait", waited, 2.0 * SECOND, 0.5 * SECOND);
+    scene.run(&["flamegraph", "out.folded"]).assert_error(&["it is empty", "out.gpuprof"]);
+    assert!(job.is_alive());
+}
+
+#[test]
+fn a_pid_that_cannot_be_recorded_is_refused_before_any_file_is_touched() {
+    let scene = Scene::new();
+    let mut zombie = Command::new("true").spawn().unwrap();
+    sleep(Duration::from_millis(200));
+
+    scene.run(&["record", "-p", "4194305"]).assert_error(&["pid 4194305", "no such process"]);
+    scene.run(&["record", "-p", &zombie.id().to_string()]).assert_error(&["has already exited"]);
+    assert_eq!(fs::read_dir(scene.path("")).unwrap().count(), 0);
+    zombie.wait().unwrap();
+}
+
+#[test]
+fn without_root_the_error_names_sudo_and_nothing_starts() {
+    let scene = need!(Scene::as_root());
+    // The build folder may be closed to other users.
+    fs::copy(GPUPROF, scene.path("gpuprof")).unwrap();
+    chown(scene.path(""), Some(NOBODY), None).unwrap();
+    let mut command = scene.command(scene.path("gpuprof"));
+    command.args(["record", "--", "touch", "started"]).uid(NOBODY).gid(NOBODY);
+
+    let fix = format!("sudo {}", scene.path("gpuprof").display());
+    Running::start(&mut command).finish().assert_error(&["no permission", &fix]);
+    assert!(!scene.path("started").exists() && !scene.path("out.gpuprof").exists());
+}
+
+#[test]
+fn an_unwritable_output_is_refused_before_the_command_starts() {
+    let scene = need!(Scene::as_root());
+    fs::write(scene.path("taken.gpuprof"), "earlier").unwrap();
+    fs::create_dir(scene.path("taken.folded")).unwrap();
+
+    let to = |stem| ["record", "-o", stem, "--", "echo", "started"];
+    for (finished, cause) in [
+        (scene.run(&to("missing/out")), "its folder does not exist"),
+        (scene.run(&to("taken")), "is a directory"),
+        (under_sudo(&scene, &to("roots")), "permission denied"),
+    ] {
+        finished.assert_error(&["cannot write", cause]);
+        assert_eq!(finished.stdout, "");
+    }
+    assert_eq!(scene.read("taken.gpuprof"), "earlier");
+    assert_eq!(fs::read_dir(scene.path("")).unwrap().count(), 2);
+}
+
+#[test]
+fn under_sudo_the_command_and_the_files_are_the_users() {
+    let scene = need!(Scene::as_root());
+    chown(scene.path(""), Some(NOBODY), None).unwrap();
+    fs::write(scene.path("roots"), "untouched").unwrap();
+    std::os::unix::fs::symlink("roots", scene.path("out.folded")).unwrap();
+
+    let job = under_sudo(&scene, &["record", "--", "sh", "-c", "sleep 0.1; id -u; id -ru; id -G"]);
+    assert_eq!(job.stdout, format!("{NOBODY}\n").repeat(3), "{}", job.stderr);
+    assert!(under_sudo(&scene, &["flamegraph", "out.folded"]).status.success());
+    for file in ["out.gpuprof", "out.folded", "out.svg"] {
+        let about = scene.path(file).symlink_metadata().unwrap();
+        assert_eq!((about.uid(), about.gid()), (NOBODY, NOBODY), "{file}");
+    }
+    assert_eq!(scene.read("roots"), "untouched");
+}
+
+#[test]
+fn an_earlier_recording_is_kept() {
+    let scene = need!(Scene::as_root());
+    scene.run(&["record", "--", "sleep", "0.05"]);
+    let earlier =
+        ["out.gpuprof", "out.folded"].map(|name| (name, fs::read(scene.path(name)).unwrap()));
+    scene.run(&["record", "--", "sleep", "0.05"]);
+    for (name, contents) in earlier {
+        assert_eq!(fs::read(scene.path(&format!("{name}.old"))).unwrap(), contents);
+        assert_ne!(fs::read(scene.path(name)).unwrap(), contents);
+    }
+}
+
+#[test]
+fn secrets_on_the_command_line_are_not_recorded() {
+    let scene = need!(Scene::as_root());
+    scene.launch(
+        &Python::system(),
+        &["busy.py", "0.1", "--api-key", "hunter2", "token=sesame", "plain"],
+    );
+
+    let (file, mut text) = (fs::read(scene.path("out.gpuprof")).unwrap(), Vec::new());
+    let mut frames = &file[12..];
+    while let Some((length, rest)) = frames.split_first_chunk() {
+        let (frame, rest) = rest.split_at(u32::from_le_bytes(*length) as usize);
+        text.extend(zstd::decode_all(frame).unwrap());
+        frames = rest;
+    }
+    let text = String::from_utf8_lossy(&text);
+    assert!(text.contains("--api-key") && text.contains("plain"));
+    assert!(!text.contains("hunter2") && !text.contains("sesame"));
+}
+
+#[test]
+fn a_terminal_shows_progress_and_ctrl_c_ends_with_a_summary() {
+    let scene = need!(Scene::with_gpu());
+    let mut job = scene.start(&Python::system(), &["load.py", "0", "600", "1000"]);
+    job.go();
+    let mut terminal = Python::system().run(&scene);
+    terminal.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])", GPUPROF, "record", "-p"]);
+    let mut terminal = Running::start(terminal.arg(job.pid().to_string()));
+    terminal.wait_for_stdout("Recording pid");
+    sleep(Duration::from_millis(2500));
+    terminal.send(b"\x03");
+    terminal.wait_for_stdout("Next: ");
+
+    let screen = terminal.succeed().stdout;
+    let progress =
+        screen.split('\r').find(|line| line.contains("[2 s, 1 process, ")).expect(&screen);
+    assert!(progress.contains(" samples, ") || progress.contains(" sample, "), "{progress}");
+    assert!(
+        progress.ends_with(" launches, GPU 100%]") || progress.ends_with("GPU 100%]^C"),
+        "{progress}"
+    );
+    assert!(screen.contains("GPU 0: Simulated GPU: "), "{screen}");
+}
+
+#[test]
+fn verbose_prints_the_ebpf_programs_diagnostics() {
+    let scene = need!(Scene::as_root());
+    let marker = "gpuprof_ebpf::hooks::lifecycle] following process";
+    assert!(scene.run(&["record", "-v", "--", "true"]).stderr.contains(marker));
+    assert!(!scene.run(&["record", "--", "true"]).stderr.contains(marker));
+}
+
+#[test]
+fn an_overflow_is_counted_and_the_recording_goes_on() {
+    let mut scene = need!(Scene::as_root());
+    scene.set("LD_LIBRARY_PATH", scene.build_gpu("driver", &[]));
+    let mut job = scene.start(&Python::system(), &["flood.py"]);
+    let recorder = scene.attach(&job, &[]);
+    recorder.signal(Signal::SIGSTOP);
+    job.go();
+    job.wait_for_stdout("ready");
+    recorder.signal(Signal::SIGCONT);
+    sleep(Duration::from_secs(1));
+    job.succeed();
+    let summary = recorder.succeed().stderr;
+
+    let launches = scene.view("launches");
+    let seen = launches.weight(&[&frame_at("<module>", "flood.py", "flood")]);
+    let lost = summary.split_once("Lost: ").unwrap().1.split_once(" events came faster").unwrap().0;
+    let lost: f64 = lost.replace(',', "").parse().unwrap();
+    // Each call is two events, and the scheduler adds a few.
+    assert!(seen < 400_000.0);
+    assert_near("calls seen or counted as lost", seen + lost / 2.0, 400_000.0, 5_000.0);
+    assert_eq!(launches.weight(&[&frame_at("<module>", "flood.py", "afterwards")]), 10.0);
+}

@@ -1,0 +1,188 @@
+//! A folder to work in, and ways to run gpuprof and its targets there.
+
+mod folded;
+mod process;
+mod pythons;
+mod truth;
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs,
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+pub use folded::Folded;
+pub use process::{Finished, Running};
+pub use pythons::{Python, all_pythons, one_python_per_layout};
+use tempfile::TempDir;
+pub use truth::Truth;
+
+pub const GPUPROF: &str = env!("CARGO_BIN_EXE_gpuprof");
+pub const SECOND: f64 = 1e6;
+
+/// A path in the repository.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// Says that something cannot be tested here. In CI, that is a failure.
+pub fn skip(why: &str) {
+    assert!(env::var("CI").as_deref() != Ok("true"), "cannot run: {why}");
+    // Straight to stderr, since the test harness hides what a passing test prints.
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let _ = writeln!(std::io::stderr(), "SKIPPED in {test}: {why}");
+}
+
+/// A file that `cargo xtask setup` fetches.
+pub fn tool(path: &str) -> Option<PathBuf> {
+    let default = || env::home_dir().unwrap().join(".cache/gpuprof");
+    let full = env::var_os("GPUPROF_TOOLS").map_or_else(default, PathBuf::from).join(path);
+    if !full.exists() {
+        skip(&format!("{path} is missing; run `cargo xtask setup`"));
+    }
+    full.exists().then_some(full)
+}
+
+/// How gpuprof writes the frame of `function` on the line of a workload that ends in `# mark`.
+pub fn frame_at(function: &str, workload: &str, mark: &str) -> String {
+    let text = fs::read_to_string(source("tests/workloads").join(workload)).unwrap();
+    let index = text.lines().position(|line| line.ends_with(&format!("# {mark}"))).unwrap();
+    format!("{function} ({workload}:{})", index + 1)
+}
+
+#[track_caller]
+pub fn assert_near(what: &str, found: f64, truth: f64, tolerance: f64) {
+    assert!((found - truth).abs() <= tolerance, "{what}: {found}, not {truth} ± {tolerance}");
+}
+
+pub struct Scene {
+    folder: TempDir,
+    environment: Vec<(&'static str, PathBuf)>,
+    /// Tests take turns: they measure time, and there may be few CPUs.
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Scene {
+    /// For tests that record.
+    pub fn as_root() -> Option<Self> {
+        let is_root = nix::unistd::geteuid().is_root();
+        if !is_root {
+            skip("recording needs root; run `cargo xtask test`");
+        }
+        is_root.then(Self::new)
+    }
+
+    pub fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let folder = TempDir::new().unwrap();
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+        Self { folder, environment: Vec::new(), _turn: turn }
+    }
+
+    /// For tests that record, with the simulated GPU installed and keeping its log.
+    pub fn with_gpu() -> Option<Self> {
+        let mut scene = Self::as_root()?;
+        scene.set("LD_LIBRARY_PATH", scene.build_gpu("driver", &[]));
+        scene.set("SIMULATED_GPU_DIR", scene.path(""));
+        scene.set("SIMULATED_GPU_LOG", "1");
+        Some(scene)
+    }
+
+    pub fn build_gpu(&self, folder: &str, flags: &[&str]) -> PathBuf {
+        let mut build = self.command("sh");
+        build.arg(source("tests/simulated_gpu/build.sh")).arg(folder).arg("-O1").args(flags);
+        Running::start(&mut build).succeed();
+        self.path(folder)
+    }
+
+    pub fn set(&mut self, variable: &'static str, value: impl Into<PathBuf>) {
+        self.environment.push((variable, value.into()));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.folder).envs(self.environment.iter().cloned());
+        command.env_remove("SUDO_UID").env("PYTHONDONTWRITEBYTECODE", "1");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn gpuprof(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(GPUPROF);
+        command.args(arguments);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Finished {
+        Running::start(&mut self.gpuprof(arguments)).finish()
+    }
+
+    /// Starts a workload, given with its arguments, and returns once it is ready.
+    pub fn start(&self, python: &Python, workload: &[&str]) -> Running {
+        let mut job = Running::start(python.run(self).args(workload_arguments(workload)));
+        job.wait_for_stdout("ready");
+        job
+    }
+
+    /// Starts recording `job`, and returns once that is under way.
+    pub fn attach(&self, job: &Running, flags: &[&str]) -> Running {
+        let mut recorder =
+            Running::start(self.gpuprof(&["record", "-p", &job.pid().to_string()]).args(flags));
+        recorder.wait_for_stderr("Recording pid");
+        recorder
+    }
+
+    /// Attaches to a workload that is ready, and lets it run to its end.
+    pub fn record(&self, python: &Python, workload: &[&str], flags: &[&str]) -> Outcome {
+        let job = self.start(python, workload);
+        let recorder = self.attach(&job, flags);
+        Outcome { job: job.succeed(), summary: recorder.succeed().stderr }
+    }
+
+    /// Has gpuprof launch a workload, and run it to its end.
+    pub fn launch(&self, python: &Python, workload: &[&str]) -> Outcome {
+        let mut command = self.gpuprof(&["record", "--"]);
+        command.arg(&python.program).args(workload_arguments(workload));
+        let job = Running::start(&mut command).succeed();
+        Outcome { summary: job.stderr.clone(), job }
+    }
+
+    /// One view of `out.gpuprof`.
+    pub fn view(&self, view: &str) -> Folded {
+        let arguments = ["export", "out.gpuprof", "--format", "folded", "--view", view];
+        Folded::parse(&Running::start(&mut self.gpuprof(&arguments)).succeed().stdout)
+    }
+
+    /// The `out.folded` that `record` wrote.
+    pub fn folded(&self) -> Folded {
+        Folded::parse(&self.read("out.folded"))
+    }
+
+    pub fn truth(&self) -> Truth {
+        Truth::parse(&self.read("truth.log"))
+    }
+}
+
+pub struct Outcome {
+    pub job: Finished,
+    pub summary: String,
+}
+
+pub fn workload_arguments(workload: &[&str]) -> Vec<PathBuf> {
+    let script = source("tests/workloads").join(workload[0]);
+    [script].into_iter().chain(workload[1..].iter().map(PathBuf::from)).collect()
+}

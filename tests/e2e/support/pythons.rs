@@ -1,0 +1,71 @@
+//! The interpreters to test against.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use super::{Running, Scene, skip, tool};
+
+const VERSIONS: [&str; 7] = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t"];
+
+#[derive(Debug)]
+pub struct Python {
+    pub program: PathBuf,
+    home: Option<PathBuf>,
+}
+
+impl Python {
+    pub fn at(program: PathBuf) -> Self {
+        Self { program, home: None }
+    }
+
+    /// The `python3` on the path, past any wrapper script.
+    pub fn system() -> Self {
+        let found =
+            Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
+        Self::at(String::from_utf8(found.unwrap().stdout).unwrap().trim().into())
+    }
+
+    /// conda-forge's build, which has the interpreter linked into the executable.
+    pub fn conda(version: &str) -> Option<Self> {
+        tool(&format!("python{version}/bin/python3")).map(Self::at)
+    }
+
+    /// The same interpreter as a shared library, under a small executable.
+    fn shared(scene: &Scene, version: &str) -> Option<Self> {
+        let library = tool(&format!("python{version}/lib/libpython{version}.so"))?;
+        let folder = library.parent().unwrap();
+        let program = scene.path(&format!("shared{version}"));
+        let main = "int Py_BytesMain(int, char **);
+                    int main(int count, char **words) { return Py_BytesMain(count, words); }";
+        fs::write(scene.path("main.c"), main).unwrap();
+        let mut build = scene.command("cc");
+        build.args(["main.c", "-o"]).arg(&program).arg(&library);
+        Running::start(build.arg(format!("-Wl,-rpath,{}", folder.display()))).succeed();
+        Some(Self { program, home: folder.parent().map(Path::to_owned) })
+    }
+
+    pub fn run(&self, scene: &Scene) -> Command {
+        let mut command = scene.command(&self.program);
+        command.envs(self.home.iter().map(|home| ("PYTHONHOME", home)));
+        command
+    }
+}
+
+/// The system's Python, and each supported version that is installed.
+pub fn one_python_per_layout() -> Vec<Python> {
+    [Python::system()].into_iter().chain(VERSIONS.into_iter().filter_map(Python::conda)).collect()
+}
+
+/// Those, their shared builds, and the distribution's stripped one.
+pub fn all_pythons(scene: &Scene) -> Vec<Python> {
+    let mut pythons = one_python_per_layout();
+    pythons.extend(VERSIONS.into_iter().filter_map(|version| Python::shared(scene, version)));
+    match Path::new("/usr/bin/python3") {
+        distribution if distribution.exists() => pythons.push(Python::at(distribution.into())),
+        _ => skip("there is no /usr/bin/python3"),
+    }
+    pythons
+}

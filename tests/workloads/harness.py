@@ -1,0 +1,23 @@
+"""What the workloads share. They talk to their test through stdin and stdout."""
+
+import os
+import sys
+import time
+
+sys.path.append(os.path.join(os.path.dirname(os.path.abspath(__file__)), "..", "..", "examples"))
+
+
+def say(*fields):
+    # One write, so that the lines of several threads or processes never mix.
+    os.write(1, ("\t".join(map(str, fields)) + "\n").encode("utf-8", "backslashreplace"))
+
+
+def wait_for_test():
+    say("ready")
+    sys.stdin.readline()
+
+
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(500))
