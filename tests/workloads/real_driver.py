@@ -7,6 +7,7 @@ from harness import say
 
 driver = ctypes.CDLL("libcuda.so.1")
 NOTHING = (None,) * 11
+WAITS = ["cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemcpyDtoH_v2"]
 results = collections.Counter()
 
 for _ in range(20_000):
@@ -15,12 +16,7 @@ for _ in range(7):
     results["cuLaunchKernel", driver.cuLaunchKernel_ptsz(*NOTHING)] += 1  # seldom
 for name in ["cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuGraphLaunch"]:
     results[name, getattr(driver, name)(*NOTHING)] += 1  # other launches
-for name in [
-    "cuCtxSynchronize",
-    "cuStreamSynchronize",
-    "cuEventSynchronize",
-    "cuMemcpyDtoH_v2",
-] * 9:
+for name in WAITS * 9:
     results[name, getattr(driver, name)(*NOTHING)] += 1  # waits
 for name in ["cuMemcpyAsync", "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoDAsync_v2_ptsz"]:
     results[name, getattr(driver, name)(*NOTHING)] += 1
