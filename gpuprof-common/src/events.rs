@@ -16,7 +16,7 @@ pub mod kind {
     pub const RESUMED: u32 = 4;
     /// A [`Point`](super::Point): the thread entered a probed driver function.
     pub const CALL: u32 = 5;
-    /// A [`Point`](super::Point) without a stack: a probed driver function returned.
+    /// A [`Return`](super::Return).
     pub const RETURN: u32 = 6;
     /// An [`Ioctl`](super::Ioctl).
     pub const IOCTL: u32 = 7;
@@ -36,6 +36,12 @@ pub mod kind {
     pub const NEW_STACK: u32 = 14;
     /// A [`NewCode`](super::NewCode).
     pub const NEW_CODE: u32 = 15;
+    /// A bare [`Header`](super::Header): the thread's wait is over, and it wants a CPU.
+    pub const WOKEN: u32 = 16;
+    /// A [`StackPage`](super::StackPage).
+    pub const STACK_PAGE: u32 = 17;
+    /// A [`KernelStack`](super::KernelStack).
+    pub const KERNEL_STACK: u32 = 18;
 }
 
 /// The stack id of a thread that is running no Python code.
@@ -44,8 +50,12 @@ pub const NO_STACK: u64 = 0;
 pub const LOST_STACK: u64 = 1;
 /// Deeper stacks lose their outermost frames.
 pub const MAX_FRAMES: usize = 512;
-/// Bounds a walk. Every frame may come with a shim, and one more step finds the end.
-pub const MAX_STEPS: usize = 2 * MAX_FRAMES + 2;
+/// Bounds a walk. Every frame may come with an entry mark, and one more step finds the end.
+pub const MAX_STEPS: usize = 2 * MAX_FRAMES + 4;
+/// The size of a page of memory.
+pub const PAGE: usize = 4096;
+/// At most this much of a native stack is copied.
+pub const MAX_STACK_PAGES: usize = 32;
 
 /// What happened, to whom, and when.
 #[repr(C)]
@@ -57,10 +67,34 @@ pub struct Header {
     pub pid: u32,
     /// The thread, numbered likewise.
     pub tid: u32,
-    /// Always zero.
-    pub padding: u32,
+    /// How many events of this thread have been dropped. See [`drop_slot`](crate::maps::drop_slot).
+    pub drops: u32,
     /// `CLOCK_MONOTONIC` in nanoseconds.
     pub time: u64,
+}
+
+/// Where a thread's own code is, and what it has asked of the kernel.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Registers {
+    /// The instruction pointer.
+    pub ip: u64,
+    /// The stack pointer.
+    pub sp: u64,
+    /// The frame pointer, in code that keeps one.
+    pub bp: u64,
+    /// The number of the system call that it is in. Negative if none.
+    pub syscall: i64,
+    /// The first arguments of that call, or of a probed function.
+    pub arguments: [u64; 2],
+}
+
+/// The bits of [`Point::flags`].
+pub mod flag {
+    /// The parts of its native stack were sent just before it.
+    pub const HAS_NATIVE_STACK: u64 = 1;
+    /// The thread's wait cannot be interrupted.
+    pub const UNINTERRUPTIBLE: u64 = 2;
 }
 
 /// Where a thread was at one instant.
@@ -71,9 +105,21 @@ pub struct Point {
     pub header: Header,
     /// The id of an earlier [`NewStack`], or [`NO_STACK`] or [`LOST_STACK`].
     pub stack: u64,
-    /// The instruction pointer, or zero where the hook has none.
-    pub ip: u64,
-    /// The stack pointer, likewise.
+    /// Shared by points that have one native stack, which only the first sends. Zero for a one-off.
+    pub place: u64,
+    /// Some of [`flag`].
+    pub flags: u64,
+    /// The thread's registers.
+    pub registers: Registers,
+}
+
+/// A probed driver function returned.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Return {
+    /// The common part.
+    pub header: Header,
+    /// The stack pointer afterwards.
     pub sp: u64,
 }
 
@@ -81,14 +127,36 @@ pub struct Point {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Ioctl {
-    /// The common part.
-    pub header: Header,
-    /// As [`Point::stack`].
-    pub stack: u64,
-    /// The request word.
-    pub request: u64,
+    /// Its second argument is the request.
+    pub point: Point,
     /// The file's name, NUL-terminated.
     pub file: [u8; 24],
+}
+
+/// A copy of one page of a thread's stack.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct StackPage {
+    /// The common part.
+    pub header: Header,
+    /// The kind of the [`Point`] that it comes before. A timer's may interrupt another's parts.
+    pub part_of: u64,
+    /// Where the page starts.
+    pub address: u64,
+    /// The copy.
+    pub bytes: [u8; PAGE],
+}
+
+/// The kernel's frames under a thread.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct KernelStack {
+    /// The common part.
+    pub header: Header,
+    /// As [`StackPage::part_of`].
+    pub part_of: u64,
+    /// Return addresses, innermost first, then zeros.
+    pub addresses: [u64; 48],
 }
 
 /// A step in the life of the thread that the header names.
@@ -139,7 +207,7 @@ pub struct StackHead {
     pub header: Header,
     /// What later events call this stack.
     pub id: u64,
-    /// The number of frames that follow.
+    /// The number of frames and entry marks that follow.
     pub depth: u32,
     /// One of [`stack_end`].
     pub end: u32,
@@ -151,8 +219,8 @@ pub struct StackHead {
 pub struct NewStack {
     /// The fixed part.
     pub head: StackHead,
-    /// The frames, innermost first.
-    pub frames: [RawFrame; MAX_FRAMES],
+    /// The frames and entry marks, innermost first.
+    pub frames: [RawFrame; MAX_STEPS],
 }
 
 /// The first `N` bytes, or fewer, at some address in the target.

@@ -4,6 +4,14 @@ use bytemuck::{Pod, Zeroable};
 
 /// The size of the ring buffer.
 pub const RING_BYTES: u32 = 16 << 20;
+/// The size of the array that counts dropped events by thread.
+pub const DROP_SLOTS: u32 = 1 << 14;
+
+/// Where a thread's dropped events are counted. Sharing a slot only makes the agent too careful.
+#[inline(always)]
+pub const fn drop_slot(tid: u32) -> u32 {
+    tid % DROP_SLOTS
+}
 
 /// Offsets in the running kernel's structures. Rust has no CO-RE, so the agent reads them from BTF.
 #[repr(C)]
@@ -20,6 +28,9 @@ pub struct KernelLayout {
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
     pub task_thread_pointer: u32,
+    pub task_stack: u32,
+    pub task_memory: u32,
+    pub memory_stack_start: u32,
     pub signal_live: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,

@@ -88,9 +88,21 @@ impl Task {
         read(self.0, setting!(kernel.task_thread_pointer))
     }
 
+    /// Zero while it can run.
     #[inline(always)]
-    pub fn is_runnable(self) -> bool {
-        read(self.0, setting!(kernel.task_state)) == Some(0u32)
+    pub fn state(self) -> u32 {
+        read(self.0, setting!(kernel.task_state)).unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub fn kernel_stack(self) -> Option<u64> {
+        read(self.0, setting!(kernel.task_stack))
+    }
+
+    /// The top of the main thread's stack.
+    #[inline(always)]
+    pub fn first_stack_top(self) -> Option<u64> {
+        read(read(self.0, setting!(kernel.task_memory))?, setting!(kernel.memory_stack_start))
     }
 
     #[inline(always)]

@@ -9,8 +9,10 @@
 
 mod hooks;
 mod kernel;
+mod native;
 mod ring;
 mod scratch;
+mod sent;
 mod stack;
 mod targets;
 

@@ -15,6 +15,8 @@ pub struct Scratch {
     claims: u64,
     /// Makes ids differ between processes, and between the agent's cache epochs.
     pub salt: u64,
+    /// How many of the stack's frames are real ones.
+    pub real_frames: u64,
     pub python: Interpreter,
     pub walker: Walker,
     pub stack: NewStack,

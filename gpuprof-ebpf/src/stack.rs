@@ -4,11 +4,12 @@
 //! every call, which is what lets a loop of a thousand steps load on Linux 5.10. They can take only
 //! integers there, hence the slot numbers.
 
-use aya_ebpf::{helpers::bpf_probe_read_user_buf, macros::map, maps::Array};
+use aya_ebpf::helpers::bpf_probe_read_user_buf;
 use aya_log_ebpf::debug;
 use gpuprof_common::{
     events::{
-        Excerpt, LOST_STACK, MAX_FRAMES, MAX_STEPS, NO_STACK, NewCode, StackHead, kind, stack_end,
+        Excerpt, LOST_STACK, MAX_FRAMES, MAX_STEPS, NO_STACK, NewCode, PAGE, StackHead, kind,
+        stack_end,
     },
     mix,
     python::{Memory, RawFrame, Step},
@@ -18,22 +19,11 @@ use crate::{
     kernel::{Ids, Task},
     ring::{self, EVENTS},
     scratch::{Claim, scratch},
+    sent,
     targets::{INTERPRETERS, Watched, header},
 };
 
-const PAGE: u64 = 4096;
-const SENT_SLOTS: u32 = 1 << 17;
-
-/// The ids of stacks and code objects sent lately. A collision only sends something again, so a
-/// plain array will do, and that needs no lock.
-#[map]
-static SENT: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);
-
-/// Raised by the agent when it starts to forget. That changes every id, so all is sent anew.
-#[map]
-static EPOCH: Array<u64> = Array::with_max_entries(1, 0);
-
-struct UserMemory;
+pub struct UserMemory;
 
 impl Memory for UserMemory {
     #[inline(always)]
@@ -41,12 +31,6 @@ impl Memory for UserMemory {
         // SAFETY: the helper survives bad addresses.
         unsafe { bpf_probe_read_user_buf(address as *const u8, into) }.ok()
     }
-}
-
-#[inline(always)]
-fn sent_entry(id: u64) -> Option<&'static mut u64> {
-    // SAFETY: the map outlives the program, and a racing write of one word is harmless.
-    SENT.get_ptr_mut(id as u32 % SENT_SLOTS).map(|entry| unsafe { &mut *entry })
 }
 
 /// The id of the Python stack of `thread`, which must be the running one.
@@ -58,17 +42,17 @@ pub fn current(thread: Watched) -> u64 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn take_stack(pid: u32, tid: u32, generation: u64) -> u64 {
+    let state = find_thread_state(pid);
     // SAFETY: as in `targets::target`.
-    let Some(python) = (unsafe { INTERPRETERS.get(pid) }) else { return NO_STACK };
-    let pointer = Task::current().thread_pointer();
-    let Some(state) = pointer.and_then(|pointer| python.thread_state(pointer, &UserMemory)) else {
+    let Some(python) = (unsafe { INTERPRETERS.get(pid) }).filter(|_| state != 0) else {
         return NO_STACK;
     };
     let Some(claim) = Claim::any() else { return LOST_STACK };
     let Some(scratch) = scratch(claim.slot) else { return LOST_STACK };
 
     scratch.python = *python;
-    scratch.salt = mix(mix(generation, pid.into()), EPOCH.get(0).copied().unwrap_or(0));
+    scratch.salt = sent::salt(pid, generation);
+    scratch.real_frames = 0;
     scratch.stack.head = StackHead {
         header: header(kind::NEW_STACK, Ids { pid, tid }),
         id: scratch.salt,
@@ -93,20 +77,38 @@ extern "C" fn take_stack(pid: u32, tid: u32, generation: u64) -> u64 {
 extern "C" fn take_frame(slot: u32) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
     let head = &mut scratch.stack.head;
-    match scratch.walker.step(&scratch.python, &UserMemory) {
+    let frame = match scratch.walker.step(&scratch.python, &UserMemory) {
+        Step::Frame(_) if scratch.real_frames == MAX_FRAMES as u64 => return 0,
         Step::Frame(frame) => {
-            let Some(place) = scratch.stack.frames.get_mut(head.depth as usize) else { return 0 };
-            *place = frame;
-            head.depth += 1;
-            let [code, rest]: [u64; 2] = bytemuck::must_cast(frame);
-            head.id = mix(mix(head.id, code), rest);
-            return 1;
+            scratch.real_frames += 1;
+            frame
         }
-        Step::Shim => return 1,
-        Step::End => head.end = stack_end::COMPLETE,
-        Step::Unreadable => head.end = stack_end::UNREADABLE,
-    }
-    0
+        Step::Entry(address) => RawFrame::entry_mark(address),
+        Step::End => {
+            head.end = stack_end::COMPLETE;
+            return 0;
+        }
+        Step::Unreadable => {
+            head.end = stack_end::UNREADABLE;
+            return 0;
+        }
+    };
+    let Some(place) = scratch.stack.frames.get_mut(head.depth as usize) else { return 0 };
+    *place = frame;
+    head.depth += 1;
+    let [code, rest]: [u64; 2] = bytemuck::must_cast(frame);
+    head.id = mix(mix(head.id, code), rest);
+    1
+}
+
+/// The running thread's `PyThreadState`, or zero.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn find_thread_state(pid: u32) -> u64 {
+    // SAFETY: as in `targets::target`.
+    let Some(python) = (unsafe { INTERPRETERS.get(pid) }) else { return 0 };
+    let pointer = Task::current().thread_pointer();
+    pointer.and_then(|pointer| python.thread_state(pointer, &UserMemory)).unwrap_or(0)
 }
 
 /// Makes sure that the agent knows the stack in `slot`, and returns its id.
@@ -115,12 +117,12 @@ extern "C" fn take_frame(slot: u32) -> u32 {
 extern "C" fn announce_stack(slot: u32) -> u64 {
     let Some(scratch) = scratch(slot) else { return LOST_STACK };
     let StackHead { id, depth, end, header } = scratch.stack.head;
-    if depth == 0 && end == stack_end::COMPLETE {
+    if scratch.real_frames == 0 && end == stack_end::COMPLETE {
         return NO_STACK;
     }
     // The top bit keeps it clear of the reserved ids.
     let id = mix(id, end.into()) | 1 << 63;
-    let Some(sent) = sent_entry(id) else { return LOST_STACK };
+    let Some(sent) = sent::entry(id) else { return LOST_STACK };
     if *sent == id {
         return id;
     }
@@ -128,7 +130,7 @@ extern "C" fn announce_stack(slot: u32) -> u64 {
         debug!(&(), "thread {}: frame {} of its Python stack is unreadable", header.tid, depth);
     }
 
-    for index in 0..MAX_FRAMES as u32 {
+    for index in 0..MAX_STEPS as u32 {
         if announce_code(slot, index) == 0 {
             break;
         }
@@ -136,7 +138,7 @@ extern "C" fn announce_stack(slot: u32) -> u64 {
     scratch.stack.head.id = id;
     // SAFETY: a field of a live map value. Reading it afresh keeps the bound next to its use.
     let depth = unsafe { (&raw const scratch.stack.head.depth).read_volatile() } as usize;
-    let length = size_of::<StackHead>() + depth.min(MAX_FRAMES) * size_of::<RawFrame>();
+    let length = size_of::<StackHead>() + depth.min(MAX_STEPS) * size_of::<RawFrame>();
     if bytemuck::bytes_of(&scratch.stack).get(..length).and_then(ring::try_send).is_none() {
         return LOST_STACK;
     }
@@ -156,8 +158,11 @@ extern "C" fn announce_code(slot: u32, index: u32) -> u32 {
         return 0;
     }
     let mut announce = || {
+        if frame.entry_address().is_some() {
+            return None;
+        }
         let id = mix(mix(scratch.salt, frame.code), frame.identity.into());
-        let sent = sent_entry(id).filter(|sent| **sent != id)?;
+        let sent = sent::entry(id).filter(|sent| **sent != id)?;
         let fields = scratch.walker.read_code(&scratch.python, frame.code, &UserMemory)?;
         let flags = ring::routine_flags()?;
         let mut entry = EVENTS.reserve::<NewCode>(0)?;
@@ -185,7 +190,7 @@ fn copy_excerpt<const N: usize>(address: u64, into: &mut Excerpt<N>) {
         return;
     }
     // The object may be short, and the next page missing.
-    let length = (PAGE - address % PAGE) as usize;
+    let length = PAGE - address as usize % PAGE;
     let copied = into.bytes.get_mut(..length).and_then(|bytes| UserMemory.read(address, bytes));
     into.length = copied.map_or(0, |()| length as u64);
 }

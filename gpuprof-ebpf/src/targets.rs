@@ -3,7 +3,10 @@
 use aya_ebpf::{macros::map, maps::HashMap};
 use gpuprof_common::{events::Header, maps::Target, python::Interpreter};
 
-use crate::kernel::{Ids, now};
+use crate::{
+    kernel::{Ids, now},
+    ring,
+};
 
 const MAX_PROCESSES: u32 = 16_384;
 
@@ -44,5 +47,5 @@ impl Watched {
 /// The header of something that happens to a thread now.
 #[inline(always)]
 pub fn header(kind: u32, ids: Ids) -> Header {
-    Header { kind, pid: ids.pid, tid: ids.tid, padding: 0, time: now() }
+    Header { kind, pid: ids.pid, tid: ids.tid, drops: ring::drops_of(ids.tid), time: now() }
 }

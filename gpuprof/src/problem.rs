@@ -6,8 +6,8 @@ use std::fmt;
 #[derive(Debug)]
 pub struct Problem {
     what: String,
-    cause: String,
-    fix: String,
+    pub cause: String,
+    pub fix: String,
 }
 
 impl Problem {
@@ -28,4 +28,9 @@ impl std::error::Error for Problem {}
 pub fn reason(error: &std::io::Error) -> String {
     let text = error.to_string();
     text.split(" (os error").next().unwrap_or_default().to_lowercase()
+}
+
+/// How to run the present command as root. sudo may not find gpuprof by its name.
+pub fn through_sudo() -> String {
+    format!("sudo {} ...", std::env::current_exe().unwrap_or("gpuprof".into()).display())
 }

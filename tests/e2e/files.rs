@@ -87,6 +87,14 @@ fn folded_files_give_one_picture_however_they_were_saved() {
 }
 
 #[test]
+fn an_import_is_drawn_as_one_frame() {
+    let machinery = "a (<frozen importlib._bootstrap>:1);b (<frozen importlib._bootstrap>:2)";
+    let frames = draw(&Scene::new(), format!("main;{machinery};x (x.py:1) 10\n").as_bytes());
+    let names = Vec::from_iter(frames.keys().filter_map(|tooltip| tooltip.split(' ').next()));
+    assert_eq!(names, ["a", "all", "main", "x"]);
+}
+
+#[test]
 fn hostile_names_stay_text() {
     let frames = draw(&Scene::new(), b"<script>&\"x\"</script>;esc\x1b[2J\0\xff;rank 3 10\n");
     assert!(frames.contains_key("<script>&\"x\"</script> (10 samples, 100.00%)"), "{frames:?}");
@@ -111,7 +119,11 @@ fn a_bad_file_gets_a_message_that_names_the_cause() {
     scene
         .run(&["flamegraph", "in.folded", "--view", "gpu"])
         .assert_error(&["in.gpuprof --view gpu"]);
-    scene.run(&["flamegraph", "in.folded", "-o", "./in.folded"]).assert_error(&["overwrite"]);
+    scene.run(&["flamegraph", "partly", "-o", "./partly"]).assert_error(&["overwrite"]);
+    scene.run(&["flamegraph", "in.folded", "--native"]).assert_error(&["in.gpuprof", "--native"]);
+    scene.run(&["flamegraph", "in.folded", "-o", "other.folded"]).assert_error(&["ends in .svg"]);
+    fs::write(scene.path("samples"), "main;work 3\n").unwrap();
+    scene.run(&["flamegraph", "in.folded", "samples"]).assert_error(&["in samples", "in µs"]);
     scene.run(&["export", "in.folded"]).assert_error(&["not a recording"]);
     assert_eq!(scene.read("in.folded"), FOLDED);
 

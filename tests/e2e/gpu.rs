@@ -18,7 +18,11 @@ fn number_before(summary: &str, after: &str) -> f64 {
 
 #[test]
 fn launches_and_ioctls_equal_the_drivers_log() {
-    for (index, python) in one_python_per_layout().into_iter().enumerate() {
+    // The workload's driver bindings need 3.7.
+    let pythons = one_python_per_layout()
+        .into_iter()
+        .filter(|python| !python.program.ends_with("python3.6/bin/python3"));
+    for (index, python) in pythons.enumerate() {
         let scene = need!(Scene::with_gpu());
         let summary = match index % 2 {
             0 => scene.record(&python, &["counts.py"], &[]).summary,
@@ -246,4 +250,28 @@ fn the_simulated_collective_is_busy_while_it_waits_for_a_late_rank() {
     let gpu = scene.view("gpu");
     assert_near("the early rank's GPU", gpu.weight(&[GPU_0]), 1.5 * SECOND, NVML_ERROR);
     assert!(gpu.weight(&[GPU_1]) < 0.1 * SECOND, "{gpu}");
+}
+
+#[test]
+fn idle_time_goes_to_the_thread_that_feeds_the_gpu() {
+    let scene = need!(Scene::with_gpu());
+    scene.record(&Python::system(), &["feeders.py"], &[]);
+    let (time, line) = (scene.folded(), frame_at("<module>", "feeders.py", "starves"));
+    assert!(
+        time.weight(&[GPU_0, "[idle]", &line]) > 0.85 * time.weight(&[GPU_0, "[idle]"]),
+        "{time}"
+    );
+}
+
+#[test]
+fn a_sleep_in_the_driver_that_began_before_the_attach_is_a_wait() {
+    let scene = need!(Scene::with_gpu());
+    let mut job = scene.start(&Python::system(), &["waits.py", "cuStreamSynchronize", "sleep"]);
+    job.go();
+    sleep(Duration::from_millis(100));
+    scene.attach(&job, &["-d", "0.3s"]).succeed();
+    let time = scene.folded();
+    let waited =
+        time.weight(&["MainThread", &frame_at("<module>", "waits.py", "waits"), "[wait] gpu"]);
+    assert!(waited > 0.8 * time.weight(&["MainThread"]), "{time}");
 }

@@ -10,11 +10,17 @@ macro_rules! need {
     };
 }
 
+mod dump;
 mod files;
 mod gpu;
+mod interpreters;
+mod native;
+mod no_ebpf;
 mod old_kernel;
 mod processes;
 mod real_software;
 mod running;
 mod stacks;
 mod support;
+mod targets;
+mod waits;

@@ -47,13 +47,16 @@ fn linux_5_10_runs_the_whole_program() {
         export LD_LIBRARY_PATH={driver} SIMULATED_GPU_DIR=/tmp SIMULATED_GPU_LOG=1
         section() {{ echo \"=== $1\"; shift; \"$@\" 2>&1; }}
         section kernel uname -r
+        section verifier sh -c '{GPUPROF} record -v -- true 2>&1 | tail -n 60'
         section summary {GPUPROF} record -- {python} {workloads}/counts.py < /dev/null
         section truth sh -c 'cut -f 1-4,6 truth.log | sort | uniq -c'
         for view in launches ioctls; do section $view {GPUPROF} export out.gpuprof --view $view; done
         section cpu sh -c '{GPUPROF} export out.gpuprof --view cpu | grep variants'
+        cp out.gpuprof native.gpuprof
         mkfifo ready; {python} {workloads}/locked.py > ready & read line < ready; sleep 1
         section attach {GPUPROF} record -p $! -d 1
         section blocked cat out.folded
+        section native sh -c '{GPUPROF} export native.gpuprof --view launches --native | grep variants'
         section end poweroff -f
         ",
         driver = driver.display(),
@@ -98,6 +101,7 @@ fn linux_5_10_runs_the_whole_program() {
     };
 
     assert!(section("kernel").starts_with("5.10."), "{console}");
+    assert!(!section("verifier").contains("no eBPF"), "{}", section("verifier"));
     assert!(section("summary").contains("8,016 launches"), "{console}");
     assert!(section("summary").contains("GPU 1: Simulated GPU"), "{console}");
     let repeated = section("truth").lines().map(|line| {
@@ -108,7 +112,9 @@ fn linux_5_10_runs_the_whole_program() {
     let truth = Truth::parse(&repeated.collect::<String>());
     assert_eq!(view("launches").counts(), truth.counts("launch"));
     assert_eq!(view("ioctls").counts(), truth.counts("ioctl"));
+    let native = view("native");
+    assert_eq!(native.weight(&["[native] ffi_call"]), 8016.0, "{console}");
     assert!(view("cpu").weight(&["variants ("]) > 0.0);
     let waiting = frame_at("wait_for_lock", "locked.py", "waits here");
-    assert!(view("blocked").weight(&[&waiting, "[wait] blocked"]) > 0.9 * SECOND, "{console}");
+    assert!(view("blocked").weight(&[&waiting, "[wait] lock"]) > 0.9 * SECOND, "{console}");
 }

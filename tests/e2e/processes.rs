@@ -4,7 +4,7 @@ use std::{thread::sleep, time::Duration};
 
 use crate::support::*;
 
-fn assert_workers_were_seen(scene: &Scene, outcome: &Outcome, method: &str) {
+pub fn assert_workers_were_seen(scene: &Scene, outcome: &Outcome, method: &str) {
     let cpu = scene.view("cpu");
     let workers = outcome.job.reports("worker");
     assert_eq!(workers.len(), 2);
@@ -40,7 +40,7 @@ fn a_process_that_was_already_blocked_shows_where_it_waits() {
     let folded = scene.folded();
     let line = frame_at("wait_for_lock", "locked.py", "waits here");
     assert_eq!(folded.0.len(), 1, "{folded}");
-    assert_near("the wait", folded.weight(&[&line, "[wait] blocked"]), 1.5 * SECOND, 0.2 * SECOND);
+    assert_near("the wait", folded.weight(&[&line, "[wait] lock"]), 1.5 * SECOND, 0.2 * SECOND);
 }
 
 #[test]
@@ -79,4 +79,147 @@ fn inside_a_pid_namespace_the_ids_are_its_own() {
     command.arg(Python::system().program).args(workload_arguments(&["workers.py", "fork"]));
     let job = Running::start(&mut command).succeed();
     assert_workers_were_seen(&scene, &Outcome { summary: job.stderr.clone(), job }, "unshare");
+}
+
+#[test]
+fn the_recording_follows_execs_into_other_versions_with_no_stale_names() {
+    let scene = need!(Scene::as_root());
+    let [first, second, third] = ["3.12", "3.9", "3.14"].map(Python::conda);
+    let (first, second, third) = (need!(first), need!(second), need!(third));
+    let later = [&first, &second, &third].map(|python| python.program.to_str().unwrap());
+    for flags in [&[][..], &["--no-ebpf"]] {
+        scene.record(&first, &[&["execs.py", "0"], &later[..]].concat(), flags);
+        let cpu = scene.view("cpu");
+        for stage in 0..4 {
+            let time = cpu.weight(&["MainThread", &format!("stage_{stage} "), "burn"]);
+            assert_near(&format!("stage {stage} with {flags:?}"), time, 0.3 * SECOND, 0.1 * SECOND);
+        }
+    }
+}
+
+#[test]
+fn a_detached_child_is_followed_after_its_parent_has_gone() {
+    let scene = need!(Scene::as_root());
+    for flags in [&[][..], &["--no-ebpf"]] {
+        scene.record(&Python::system(), &["orphan.py"], flags);
+        assert_near(
+            "the orphan",
+            scene.view("cpu").weight(&["detached", "burn"]),
+            0.4 * SECOND,
+            0.1 * SECOND,
+        );
+        assert_near(
+            "the other",
+            scene.view("wall").weight(&["sleep (pid", "[wait] sleep"]),
+            0.5 * SECOND,
+            0.15 * SECOND,
+        );
+    }
+}
+
+fn workers_seen(cpu: &Folded, job: &Finished) -> usize {
+    let is_seen = |worker: &&Vec<&str>| {
+        let function = format!("worker_{} ", worker[0]);
+        cpu.weight_where(|row| row.id("pid") == Some(worker[1]) && row.has(&function)) > 0.0
+    };
+    job.reports("worker").iter().filter(is_seen).count()
+}
+
+#[test]
+fn brief_workers_are_seen_and_their_frames_named() {
+    let scene = need!(Scene::as_root());
+    let job = scene.record(&Python::system(), &["swarm.py", "200"], &[]).job;
+    let cpu = scene.view("cpu");
+    assert!(workers_seen(&cpu, &job) >= 198, "{cpu}");
+    assert!(cpu.weight(&["[un"]) + cpu.weight(&["[stack lost]"]) < 0.01 * cpu.weight(&[]), "{cpu}");
+    // Their libraries are still known, too.
+    let native = scene.native_view("cpu");
+    assert!(
+        native.weight(&["burn", "[native] __libc_start_main"]) > 0.99 * native.weight(&["burn"])
+    );
+}
+
+#[test]
+fn processes_that_get_one_pid_in_turn_keep_their_own_names() {
+    let scene = need!(Scene::as_root());
+    let mut command = scene.command("unshare");
+    command.args(["--pid", "--fork", "--mount-proc", GPUPROF, "record", "-r", "499", "--"]);
+    command.arg(Python::system().program).args(workload_arguments(&["swarm.py", "20", "reuse"]));
+    let job = Running::start(&mut command).succeed();
+    assert!(
+        job.reports("worker").iter().filter(|worker| worker[1] == "500").count() > 15,
+        "{}",
+        job.stdout
+    );
+    assert_eq!(workers_seen(&scene.view("cpu"), &job), 20);
+}
+
+#[test]
+fn a_process_whose_main_thread_has_ended_is_recorded_by_any_of_its_ids() {
+    let scene = need!(Scene::as_root());
+    let assert_seen = || {
+        assert_near(
+            "CPU time",
+            scene.view("cpu").weight(&["afterwards", "burn"]),
+            0.4 * SECOND,
+            0.1 * SECOND,
+        )
+    };
+    for flags in [&[][..], &["--no-ebpf"]] {
+        for when in ["before", "after"] {
+            scene.record(&Python::system(), &["headless.py", when], flags);
+            assert_seen();
+        }
+    }
+
+    let job = scene.start(&Python::system(), &["headless.py", "before"]);
+    let tasks = std::fs::read_dir(format!("/proc/{}/task", job.pid())).unwrap();
+    let tid = tasks
+        .map(|task| task.unwrap().file_name().into_string().unwrap())
+        .find(|tid| *tid != job.pid().to_string());
+    let mut recorder = Running::start(&mut scene.gpuprof(&["record", "-p", &tid.unwrap()]));
+    recorder.wait_for_stderr(&format!("pid {}: ", job.pid()));
+    job.succeed();
+    recorder.succeed();
+    assert_seen();
+}
+
+#[test]
+fn a_job_in_its_own_namespaces_gives_one_profile_from_outside_and_inside() {
+    let mut scene = need!(Scene::as_root());
+    let python = need!(Python::conda("3.12")).program;
+    scene.set("PYTHONHOME", python.ancestors().nth(2).unwrap());
+    std::fs::create_dir(scene.path("private")).unwrap();
+    // Its interpreter is at a path that only it can see.
+    let enter =
+        "mount -t tmpfs none private && cp \"$0\" private/python && exec private/python \"$@\"";
+
+    for is_inside in [false, true] {
+        let mut command = scene.command("unshare");
+        command.args(["--pid", "--fork", "--mount-proc", "sh", "-c", enter]).arg(&python);
+        let mut job = Running::start(command.args(workload_arguments(&["busy.py", "30"])));
+        job.wait_for_stdout("ready");
+        let children =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.pid())).unwrap();
+        let (outer, folder) = (children.trim(), format!("--wd={}", scene.path("").display()));
+
+        let (mut recorder, pid) = (scene.command("env"), if is_inside { "1" } else { outer });
+        if is_inside {
+            recorder.args(["nsenter", "--target", outer, "--pid", "--mount", &folder]);
+        }
+        // Everything in a PID namespace dies with its first process, so the recording ends first.
+        let mut recorder =
+            Running::start(recorder.args([GPUPROF, "record", "-d", "0.3s", "-p", pid]));
+        recorder.wait_for_stderr(UNDER_WAY);
+        job.go();
+        recorder.succeed();
+
+        let cpu = scene.view("cpu");
+        let row = cpu.heaviest(|_| true);
+        assert_eq!(
+            row.frames[..2],
+            [format!("python busy.py (pid {pid})"), format!("MainThread (tid {pid})")]
+        );
+        assert!(row.functions().starts_with("<module> burn"), "{cpu}");
+    }
 }

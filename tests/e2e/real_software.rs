@@ -58,5 +58,25 @@ fn pytorch_training_shows_its_model_and_its_data_loader_workers() {
     let workers: std::collections::BTreeSet<_> = in_workers.map(|row| row.id("pid")).collect();
     assert_eq!(workers.len(), 2);
     assert!(cpu.weight(&["[un"]) < 0.01 * cpu.weight(&[]), "{}", outcome.summary);
+    let in_python_threads = cpu.weight(&["MainThread"]);
+    // What follows the script's end has no Python stack to find.
+    let exiting = cpu.weight_where(|row| {
+        row.has("MainThread") && (row.has("[native] Py_Finalize") || row.has("[native] exit "))
+    });
+    let rooted = cpu.weight_where(|row| {
+        row.has("MainThread") && row.frames[2].starts_with("<module> (torch_training.py")
+    });
+    assert!(
+        rooted > 0.99 * (in_python_threads - exiting),
+        "{rooted} of {in_python_threads} - {exiting}"
+    );
+    let native = scene.native_view("cpu");
+    assert!(
+        native.weight(&["[native frames missing]"]) < 0.05 * native.weight(&[]),
+        "{}",
+        outcome.summary
+    );
+    let operators = native.weight(&[&forward, "[native] at::native::"]);
+    assert!(operators > 0.8 * native.weight(&[&forward]), "{operators}");
     assert!(scene.run(&["flamegraph", "out.folded"]).status.success());
 }

@@ -2,10 +2,7 @@
 
 use std::{
     fs,
-    os::unix::{
-        fs::{MetadataExt, chown},
-        process::CommandExt,
-    },
+    os::unix::fs::{MetadataExt, PermissionsExt, chown},
     process::Command,
     thread::sleep,
     time::{Duration, Instant},
@@ -14,8 +11,6 @@ use std::{
 use nix::sys::signal::Signal;
 
 use crate::support::*;
-
-const NOBODY: u32 = 65534;
 
 /// gpuprof as sudo would start it for an ordinary user.
 fn under_sudo(scene: &Scene, arguments: &[&str]) -> Finished {
@@ -105,7 +100,7 @@ fn a_killed_recorder_leaves_all_but_its_last_second() {
 
     let export = scene.run(&["export", "out.gpuprof"]);
     assert!(export.stderr.contains("cut short"), "{}", export.stderr);
-    let waited = Folded::parse(&export.stdout).weight(&["wait_for_lock", "[wait] blocked"]);
+    let waited = Folded::parse(&export.stdout).weight(&["wait_for_lock", "[wait] lock"]);
     assert_near("the open wait", waited, 2.0 * SECOND, 0.5 * SECOND);
     scene.run(&["flamegraph", "out.folded"]).assert_error(&["it is empty", "out.gpuprof"]);
     assert!(job.is_alive());
@@ -124,17 +119,38 @@ fn a_pid_that_cannot_be_recorded_is_refused_before_any_file_is_touched() {
 }
 
 #[test]
-fn without_root_the_error_names_sudo_and_nothing_starts() {
+fn a_command_that_cannot_start_leaves_the_earlier_recordings_alone() {
     let scene = need!(Scene::as_root());
-    // The build folder may be closed to other users.
-    fs::copy(GPUPROF, scene.path("gpuprof")).unwrap();
-    chown(scene.path(""), Some(NOBODY), None).unwrap();
-    let mut command = scene.command(scene.path("gpuprof"));
-    command.args(["record", "--", "touch", "started"]).uid(NOBODY).gid(NOBODY);
+    let files = ["out.gpuprof", "out.gpuprof.old", "out.folded", "out.folded.old"];
+    files.iter().for_each(|file| fs::write(scene.path(file), file).unwrap());
+    fs::write(scene.path("script"), "#!/no/such/python\n").unwrap();
+    fs::set_permissions(scene.path("script"), fs::Permissions::from_mode(0o755)).unwrap();
 
-    let fix = format!("sudo {}", scene.path("gpuprof").display());
-    Running::start(&mut command).finish().assert_error(&["no permission", &fix]);
-    assert!(!scene.path("started").exists() && !scene.path("out.gpuprof").exists());
+    scene.run(&["record", "12345"]).assert_error(&["gpuprof record -p 12345"]);
+    scene.run(&["record", "./script"]).assert_error(&["#! line"]);
+    scene.run(&["record", "-o", "-", "true"]).assert_error(&["stdout"]);
+    assert_eq!(files.map(|file| scene.read(file)), files);
+    assert_eq!(fs::read_dir(scene.path("")).unwrap().count(), 5);
+}
+
+#[test]
+fn under_sudos_terminal_gpuprof_stays_for_as_long_as_the_command() {
+    let scene = need!(Scene::as_root());
+    let mut terminal = Python::system().run(&scene);
+    terminal.args([
+        "-c",
+        "import pty, sys; pty.spawn(sys.argv[1:])",
+        GPUPROF,
+        "record",
+        "--",
+        "sh",
+        "-c",
+    ]);
+    terminal.arg("kill -TERM $PPID; read word; echo \"saved $word\"").env("SUDO_USER", "someone");
+    let mut terminal = Running::start(&mut terminal);
+    terminal.wait_for_stdout("would lose its terminal");
+    terminal.send(b"all\n");
+    terminal.wait_for_stdout("saved all");
 }
 
 #[test]
@@ -147,7 +163,7 @@ fn an_unwritable_output_is_refused_before_the_command_starts() {
     for (finished, cause) in [
         (scene.run(&to("missing/out")), "its folder does not exist"),
         (scene.run(&to("taken")), "is a directory"),
-        (under_sudo(&scene, &to("roots")), "permission denied"),
+        (under_sudo(&scene, &to("roots")), "permission denied to nobody, who ran sudo"),
     ] {
         finished.assert_error(&["cannot write", cause]);
         assert_eq!(finished.stdout, "");
@@ -214,7 +230,7 @@ fn a_terminal_shows_progress_and_ctrl_c_ends_with_a_summary() {
     let mut terminal = Python::system().run(&scene);
     terminal.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])", GPUPROF, "record", "-p"]);
     let mut terminal = Running::start(terminal.arg(job.pid().to_string()));
-    terminal.wait_for_stdout("Recording pid");
+    terminal.wait_for_stdout(UNDER_WAY);
     sleep(Duration::from_millis(2500));
     terminal.send(b"\x03");
     terminal.wait_for_stdout("Next: ");
@@ -248,7 +264,7 @@ fn an_overflow_is_counted_and_the_recording_goes_on() {
     job.go();
     job.wait_for_stdout("ready");
     recorder.signal(Signal::SIGCONT);
-    sleep(Duration::from_secs(1));
+    sleep(Duration::from_secs(2));
     job.succeed();
     let summary = recorder.succeed().stderr;
 
@@ -260,4 +276,10 @@ fn an_overflow_is_counted_and_the_recording_goes_on() {
     assert!(seen < 400_000.0);
     assert_near("calls seen or counted as lost", seen + lost / 2.0, 400_000.0, 5_000.0);
     assert_eq!(launches.weight(&[&frame_at("<module>", "flood.py", "afterwards")]), 10.0);
+
+    // The gap is shown as one, and not as a long call. The sleep that it hid is found again.
+    let wall = scene.view("wall");
+    let flood = wall.weight(&["[events lost]"]);
+    assert!(flood > 0.2 * SECOND && wall.weight(&["[wait] gpu"]) < 0.1 * flood, "{wall}");
+    assert!(wall.weight(&["wait_for_test", "[wait] pipe"]) > 0.5 * SECOND, "{wall}");
 }

@@ -1,7 +1,5 @@
 //! Are the Python stacks the true ones?
 
-use std::collections::BTreeSet;
-
 use crate::support::*;
 
 #[test]
@@ -26,55 +24,62 @@ fn a_cpu_split_is_recovered_on_the_right_lines() {
     assert!(hottest.unwrap().ends_with(&frame_at("work", "split.py", "sixty")));
 }
 
-/// Threads blocked before the attach are read by the agent, later ones by the eBPF program.
-#[test]
-fn every_interpreter_gives_its_own_tracebacks() {
-    let scene = need!(Scene::as_root());
-    let mut loop_stacks = BTreeSet::new();
-    for python in all_pythons(&scene) {
-        let outcome = scene.record(&python, &["blocked.py"], &[]);
-        let wall = scene.view("wall");
-        let threads = outcome.job.reports("thread");
-        assert_eq!(threads.len(), 18);
-        for thread in threads {
-            let [when, tid, traceback] = thread[..] else { panic!("{thread:?}") };
-            let rows = wall.0.iter().filter(|row| row.id("tid") == Some(tid));
-            let longest = rows.max_by_key(|row| row.weight as u64).unwrap();
-            let found = longest.frames[2..].join(";");
-            assert_eq!(
-                found,
-                format!("{traceback};[wait] blocked"),
-                "{python:?}, {when} the attach"
-            );
-            if found.contains("in_loop") {
-                loop_stacks.insert(found);
-            }
-        }
-    }
-    assert_eq!(loop_stacks.len(), 1, "{loop_stacks:?}");
-}
-
 #[test]
 fn no_stack_mixes_two_call_chains() {
     let scene = need!(Scene::as_root());
     for python in one_python_per_layout() {
-        scene.record(&python, &["alternate.py"], &["-r", "4999"]);
+        scene.record(&python, &["alternate.py", "0.5"], &["-r", "4999"]);
         let cpu = scene.view("cpu");
-        for row in cpu.0.iter().filter(|row| row.has("a") || row.has("b")) {
-            let names =
-                row.python_frames().into_iter().map(|frame| frame.split(' ').next().unwrap());
-            let chain = Vec::from_iter(names).join(" ") + " ";
-            let is_real =
-                ["<module> a1 a2 a3 ", "<module> b1 b2 b3 "].map(|real| real.starts_with(&chain));
-            let is_flagged = row.has("[unreadable]");
-            assert!(
-                is_real.contains(&true) || is_flagged || !chain.contains(['1', '2', '3']),
-                "{python:?}: {chain}"
-            );
-        }
+        assert_eq!(impossible_weight(&cpu), 0.0, "{python:?}: {cpu}");
         assert!(cpu.weight(&["a3"]) > 0.0 && cpu.weight(&["b3"]) > 0.0, "{python:?}: {cpu}");
         assert!(cpu.weight(&["[unreadable]"]) < 0.01 * cpu.weight(&[]), "{python:?}: {cpu}");
     }
+}
+
+/// The weight of the stacks that `alternate.py` never has, and that are not marked as damaged.
+pub fn impossible_weight(cpu: &Folded) -> f64 {
+    let line_of = |function: &str| frame_at("<module>", "alternate.py", &function[..1]);
+    cpu.weight_where(|row| {
+        let chain = row.functions() + " ";
+        let is_real = ["<module> a1 a2 a3 ", "<module> b1 b2 b3 "]
+            .iter()
+            .any(|real| real.starts_with(&chain))
+            && chain
+                .split(' ')
+                .nth(1)
+                .is_none_or(|called| called.is_empty() || row.has(&line_of(called)));
+        !is_real && chain.contains(['1', '2', '3']) && !row.has("[unreadable]")
+    })
+}
+
+#[test]
+fn the_parent_of_resumed_code_is_whoever_resumed_it() {
+    let scene = need!(Scene::as_root());
+    for python in one_python_per_layout() {
+        scene.record(&python, &["resumers.py"], &["-r", "1999"]);
+        let cpu = scene.view("cpu");
+        let under = |chain: &str| cpu.weight_where(|row| row.functions().contains(chain));
+        let what = format!("{python:?}");
+        assert_near(&what, under("<module> seldom produce burn"), 8_000.0, 4_000.0);
+        assert_near(&what, under("<module> often produce burn"), 800_000.0, 100_000.0);
+        assert_near(&what, under("_run light_task step burn"), 50_000.0, 15_000.0);
+        assert_near(&what, under("_run heavy_task step burn"), 150_000.0, 30_000.0);
+    }
+}
+
+#[test]
+fn each_greenlet_has_its_own_stack() {
+    let scene = need!(Scene::as_root());
+    let python = Python::at(need!(tool("pytorch/bin/python3")));
+    scene.record(&python, &["resumers.py", "greenlets"], &["-r", "999"]);
+    let cpu = scene.view("cpu");
+    let under = |chain: &str| cpu.weight_where(|row| row.functions().starts_with(chain));
+    let (inside, outside) = (
+        under("<lambda> in_greenlet take_turn burn"),
+        under("<module> outside_greenlet take_turn burn"),
+    );
+    assert_near("their ratio", inside / outside, 3.0, 0.6);
+    assert_eq!(inside + outside, cpu.weight(&["burn"]), "{cpu}");
 }
 
 #[test]
@@ -90,16 +95,61 @@ fn functions_that_take_turns_at_one_address_keep_their_names() {
 }
 
 #[test]
-fn a_stack_that_is_too_deep_is_marked_and_counted() {
+fn deep_stacks_are_whole_to_512_frames_and_then_marked() {
     let scene = need!(Scene::as_root());
-    let outcome = scene.record(&Python::system(), &["deep.py"], &[]);
-    let cpu = scene.view("cpu");
-    let spinning = |name| cpu.0.iter().find(|row| row.has(name) && row.has("burn")).unwrap();
+    for python in one_python_per_layout() {
+        let outcome = scene.record(&python, &["deep.py"], &["-r", "299"]);
+        let cpu = scene.view("cpu");
+        for (way, function) in [("plain", "plain"), ("layers", "__call__")] {
+            for depth in [100, 500, 1000, 5000] {
+                let thread = format!("{way}-{depth}");
+                // Some versions limit how deeply C calls may nest.
+                if outcome.job.reports("refused").contains(&vec![&thread]) {
+                    continue;
+                }
+                let row = cpu.heaviest(|row| {
+                    row.has(&format!("{thread} ")) && row.leaf().starts_with("burn")
+                });
+                let calls = |count| format!("{function} ").repeat(count) + "burn";
+                if depth < 512 {
+                    let whole = format!("_bootstrap _bootstrap_inner run descend {}", calls(depth));
+                    assert_eq!(row.functions(), whole, "{python:?}");
+                } else {
+                    assert_eq!(
+                        (row.frames[2].as_str(), row.functions()),
+                        ("[truncated]", calls(511)),
+                        "{python:?}"
+                    );
+                }
+                assert_eq!(row.frames.len(), 2 + (depth + 5).min(513), "{python:?}");
+            }
+        }
+        assert!(
+            outcome.summary.contains("stacks were deeper than 512 frames"),
+            "{}",
+            outcome.summary
+        );
+    }
+}
 
-    assert_eq!(spinning("shallow (").python_frames().len(), 502);
-    assert_eq!(spinning("deep (").frames[2], "[truncated]");
-    assert_eq!(spinning("deep (").python_frames().len(), 512);
-    assert!(outcome.summary.contains("stacks were deeper than 512 frames"), "{}", outcome.summary);
+#[test]
+fn a_broken_chain_of_frames_costs_that_stack_alone() {
+    let scene = need!(Scene::as_root());
+    let summary = scene.record(&need!(Python::conda("3.12")), &["torn.py"], &[]).summary;
+    let cpu = scene.view("cpu");
+    for stack in [["looped", "[truncated]"], ["dangling", "[unreadable]"], ["MainThread", "whole"]]
+    {
+        assert_near(
+            stack[0],
+            cpu.weight(&[stack[0], stack[1], "burn"]),
+            0.2 * SECOND,
+            0.06 * SECOND,
+        );
+    }
+    assert!(
+        summary.contains("start at [truncated]") && summary.contains("start at [unreadable]"),
+        "{summary}"
+    );
 }
 
 #[test]

@@ -1,8 +1,8 @@
 """Switches between two call chains about every microsecond."""
 
-import time
+import sys
 
-from harness import wait_for_test
+from harness import cpu_time, wait_for_test
 
 
 def a3():
@@ -30,8 +30,8 @@ def b1():
 
 
 wait_for_test()
-end = time.thread_time() + 0.7
-while time.thread_time() < end:
+end = cpu_time() + float(sys.argv[1])
+while cpu_time() < end:
     for _ in range(1000):
-        a1()
-        b1()
+        a1()  # a
+        b1()  # b

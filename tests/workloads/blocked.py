@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from harness import say, wait_for_test
+from harness import say, thread_id, wait_for_test
 
 held = _thread.allocate_lock()
 held.acquire()
@@ -89,6 +89,7 @@ PLACES = [
     generated("def huge():\n" + padding * 4990 + "    block()\n" + padding * 9, "huge", "huge.py"),
     generated("def gaps():\n" + padding + "\n" * 700 + "    block()\n", "gaps", "gaps.py"),
     generated("def шаг():\n    block()\n", "шаг", "训练_🚀_é.py"),
+    generated("def latin():\n    block()\n", "latin", "caf\udce9.py"),
 ]
 
 
@@ -102,7 +103,7 @@ def traceback_of(frame):
 
 
 def run(place, ids):
-    ids[_thread.get_ident()] = _thread.get_native_id()
+    ids[_thread.get_ident()] = thread_id()
     place()
 
 

@@ -17,7 +17,15 @@ def wait_for_test():
     sys.stdin.readline()
 
 
+def cpu_time():
+    return time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
+
+
+def thread_id():
+    return int(os.readlink("/proc/thread-self").rsplit("/")[-1])
+
+
 def burn(seconds):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
+    end = cpu_time() + seconds
+    while cpu_time() < end:
         sum(range(500))

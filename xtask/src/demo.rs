@@ -25,9 +25,11 @@ pub fn run(shell: &Shell) -> Result<()> {
     }
 
     eprintln!("\nProfiling examples/train.py on {gpu}.\n");
+    // Past any wrapper script, such as pyenv's, whose shells would crowd the picture.
+    let python = cmd!(shell, "python3 -c 'import sys; print(sys.executable)'").read()?;
     let sudo = (!tools::is_root()).then_some("sudo");
     cmd!(shell, "env {sudo...} env {environment...} {gpuprof} record -o {folder}/out")
-        .args(["--", "python3", "examples/train.py"])
+        .args(["--", &python, "examples/train.py"])
         .quiet()
         .run()?;
     cmd!(shell, "{gpuprof} flamegraph {folder}/out.folded").quiet().run()?;

@@ -15,6 +15,8 @@ pub struct FrameLayout {
     pub thread_frame: u8,
     /// `_PyCFrame.current_frame`, where `thread_frame` points to such a structure.
     pub cframe_frame: u8,
+    /// `_PyCFrame.previous`, where frames have `is_entry`.
+    pub cframe_previous: u8,
     /// The frame's link to its caller.
     pub frame_previous: u8,
     /// The frame's code object.
@@ -25,6 +27,10 @@ pub struct FrameLayout {
     pub instruction_unit: u8,
     /// `owner`, in versions that put shim frames on the chain.
     pub frame_owner: u8,
+    /// `is_entry`, in the version that has no shims but runs many frames in one C call.
+    pub frame_is_entry: u8,
+    /// `tlbc_index`, where a thread may run its own copy of the bytecode.
+    pub frame_copy: u8,
     /// How much of a frame holds the fields above.
     pub frame_length: u8,
     /// `ob_type` of any object. `ob_size` follows it.
@@ -39,8 +45,14 @@ pub struct FrameLayout {
     pub code_version: u8,
     /// `co_code_adaptive`.
     pub code_bytecode: u8,
+    /// `co_tlbc`.
+    pub code_copies: u8,
     /// The cached hash of a string.
     pub string_hash: u8,
+    /// `PyThreadState.next`.
+    pub thread_next: u8,
+    /// Always zero.
+    pub padding: [u8; 3],
 }
 
 /// One process's interpreter, as a frame walk sees it.
@@ -51,21 +63,38 @@ pub struct Interpreter {
     pub code_type: u64,
     /// How far from its thread pointer each thread keeps the address of its `PyThreadState`.
     ///
-    /// This is the slot of the GIL-state key, which stays set while the GIL is released.
-    pub state_slot: i64,
+    /// One of these is the GIL-state slot, which stays set while the GIL is released.
+    pub state_slots: [i32; 2],
+    /// The address of the head of the list of threads, if there are no such slots. Otherwise zero.
+    pub thread_list: u64,
     /// The offsets for its version.
     pub layout: FrameLayout,
 }
+
+/// How far the list of threads is searched.
+const MAX_LISTED_THREADS: usize = 512;
 
 impl Interpreter {
     /// The `PyThreadState` of the thread with this thread pointer, if it has one.
     #[inline(always)]
     pub fn thread_state(&self, thread_pointer: u64, memory: &impl Memory) -> Option<u64> {
-        let state = memory.word(thread_pointer.wrapping_add_signed(self.state_slot))?;
-        if state == 0 {
-            return None;
+        let state_at = |address| memory.word(address).filter(|&state| state != 0);
+        let is_own = |&state: &u64| {
+            memory.word(state.wrapping_add(self.layout.thread_id.into())) == Some(thread_pointer)
+        };
+        if self.thread_list == 0 {
+            let in_slot = |slot: i32| {
+                state_at(thread_pointer.wrapping_add_signed(slot.into())).filter(is_own)
+            };
+            return in_slot(self.state_slots[0]).or_else(|| in_slot(self.state_slots[1]));
         }
-        let owner = memory.word(state.wrapping_add(self.layout.thread_id.into()))?;
-        (owner == thread_pointer).then_some(state)
+        let mut state = state_at(self.thread_list)?;
+        for _ in 0..MAX_LISTED_THREADS {
+            if is_own(&state) {
+                return Some(state);
+            }
+            state = state_at(state.wrapping_add(self.layout.thread_next.into()))?;
+        }
+        None
     }
 }

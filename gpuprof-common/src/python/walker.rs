@@ -5,6 +5,8 @@ use crate::mix;
 
 /// Owners from this value up mark a shim, which runs no code of the user's.
 const FIRST_SHIM_OWNER: u8 = 3;
+/// From 3.14, a frame's pointer to its code has flags in these bits.
+const POINTER_TAGS: u64 = 3;
 
 /// A Python frame before it has names.
 #[repr(C)]
@@ -16,6 +18,21 @@ pub struct RawFrame {
     pub identity: u32,
     /// The byte offset in the bytecode. Negative before the first instruction.
     pub instruction: i32,
+}
+
+impl RawFrame {
+    const ENTRY_MARK: i32 = i32::MIN;
+
+    /// Not a frame, but a mark among frames. See [`Step::Entry`].
+    #[inline(always)]
+    pub const fn entry_mark(address: u64) -> Self {
+        Self { code: address, identity: 0, instruction: Self::ENTRY_MARK }
+    }
+
+    /// The address in an entry mark. `None` for a real frame.
+    pub fn entry_address(&self) -> Option<u64> {
+        (self.instruction == Self::ENTRY_MARK).then_some(self.code)
+    }
 }
 
 /// The parts of a code object that name it.
@@ -39,8 +56,8 @@ pub struct CodeFields {
 pub enum Step {
     /// A frame to show.
     Frame(RawFrame),
-    /// One of the interpreter's own frames.
-    Shim,
+    /// C code called the frames before this. The address lies in that call's part of the C stack.
+    Entry(u64),
     /// The outermost frame has been passed.
     End,
     /// The chain leads to something that is not a frame.
@@ -52,6 +69,9 @@ pub enum Step {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Walker {
     frame: u64,
+    cframe: u64,
+    /// Not zero when the last frame was an entry frame.
+    is_at_entry: u64,
     window: Window,
 }
 
@@ -61,6 +81,7 @@ impl Walker {
     pub fn start(&mut self, python: &Interpreter, state: u64, memory: &impl Memory) -> Option<()> {
         let layout = &python.layout;
         self.frame = memory.word(state.wrapping_add(layout.thread_frame.into()))?;
+        (self.cframe, self.is_at_entry) = (self.frame, 0);
         if layout.cframe_frame != ABSENT && self.frame != 0 {
             self.frame = memory.word(self.frame.wrapping_add(layout.cframe_frame.into()))?;
         }
@@ -70,6 +91,12 @@ impl Walker {
     /// Reads the current frame and moves to its caller. The caller of this bounds the steps.
     #[inline(always)]
     pub fn step(&mut self, python: &Interpreter, memory: &impl Memory) -> Step {
+        if self.is_at_entry != 0 {
+            let entry = self.cframe;
+            let previous = entry.wrapping_add(python.layout.cframe_previous.into());
+            (self.cframe, self.is_at_entry) = (memory.word(previous).unwrap_or(0), 0);
+            return Step::Entry(entry);
+        }
         if self.frame == 0 {
             return Step::End;
         }
@@ -79,28 +106,42 @@ impl Walker {
     #[inline(always)]
     fn read_frame(&mut self, python: &Interpreter, memory: &impl Memory) -> Option<Step> {
         let layout = &python.layout;
-        self.window.fill(self.frame, layout.frame_length, memory)?;
+        let address = self.frame;
+        self.window.fill(address, layout.frame_length, memory)?;
         self.frame = self.window.word(layout.frame_previous);
         if layout.frame_owner != ABSENT
             && self.window.field(layout.frame_owner) as u8 >= FIRST_SHIM_OWNER
         {
-            return Some(Step::Shim);
+            return Some(Step::Entry(address));
         }
-        let code = self.window.word(layout.frame_code);
+        if layout.frame_is_entry != ABSENT {
+            self.is_at_entry = self.window.field(layout.frame_is_entry) & 0xff;
+        }
+        let copy = match layout.frame_copy {
+            ABSENT => 0,
+            offset => self.window.field(offset) as u32,
+        };
+        let code = self.window.word(layout.frame_code) & !POINTER_TAGS;
         let position = self.window.field(layout.frame_instruction);
         let identity = self.read_code(python, code, memory)?.identity;
 
         let instruction = if layout.code_bytecode == ABSENT {
-            (position as i32).wrapping_mul(layout.instruction_unit.into())
+            (position as i32).wrapping_mul(layout.instruction_unit.into()).max(-2)
         } else {
-            let bytecode = code.wrapping_add(layout.code_bytecode.into());
+            let bytecode = if copy == 0 {
+                code.wrapping_add(layout.code_bytecode.into())
+            } else {
+                // An array of pointers, after its length.
+                let copies = memory.word(code.wrapping_add(layout.code_copies.into()))?;
+                memory.word(copies.wrapping_add(8 + 8 * u64::from(copy)))?
+            };
             let offset = position.wrapping_sub(bytecode) as i64;
             let units = self.window.word(layout.object_type.wrapping_add(8)) as i64;
             // An interrupt can find a frame half built, still pointing into its last occupant.
             if offset < -2 || offset > units.wrapping_mul(2) {
                 return None;
             }
-            offset as i32
+            offset.min(i32::MAX.into()) as i32
         };
         Some(Step::Frame(RawFrame { code, identity, instruction }))
     }

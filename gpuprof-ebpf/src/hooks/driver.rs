@@ -4,9 +4,10 @@ use aya_ebpf::{
     macros::{uprobe, uretprobe},
     programs::{ProbeContext, RetProbeContext},
 };
-use gpuprof_common::events::{NO_STACK, Point, kind};
+use bytemuck::Zeroable;
+use gpuprof_common::events::{Point, Registers, Return, kind};
 
-use super::send_point;
+use super::send_with_stacks;
 use crate::{
     ring,
     targets::{Watched, header},
@@ -16,8 +17,11 @@ use crate::{
 fn on_call(context: ProbeContext) -> u32 {
     if let Some(thread) = Watched::current() {
         // SAFETY: the kernel passes valid registers.
-        let (ip, sp) = unsafe { ((*context.regs).rip, (*context.regs).rsp) };
-        send_point(kind::CALL, thread, ip, sp);
+        let saved = unsafe { &*context.regs };
+        let (ip, sp, bp, arguments) = (saved.rip, saved.rsp, saved.rbp, [saved.rdi, saved.rsi]);
+        let registers = Registers { ip, sp, bp, syscall: -1, arguments };
+        let mut point = Point { registers, ..Zeroable::zeroed() };
+        send_with_stacks(kind::CALL, thread, None, &mut point, |point| point);
     }
     0
 }
@@ -26,8 +30,8 @@ fn on_call(context: ProbeContext) -> u32 {
 fn on_return(context: RetProbeContext) -> u32 {
     if let Some(thread) = Watched::current() {
         // SAFETY: the kernel passes valid registers.
-        let (ip, sp) = unsafe { ((*context.regs).rip, (*context.regs).rsp) };
-        ring::send(&Point { header: header(kind::RETURN, thread.ids), stack: NO_STACK, ip, sp });
+        let sp = unsafe { (*context.regs).rsp };
+        ring::send(&Return { header: header(kind::RETURN, thread.ids), sp });
     }
     0
 }

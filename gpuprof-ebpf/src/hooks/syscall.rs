@@ -6,9 +6,10 @@ use aya_ebpf::{bindings::pt_regs, macros::raw_tracepoint, programs::RawTracePoin
 use bytemuck::Zeroable;
 use gpuprof_common::events::{Ioctl, Mapped, kind};
 
+use super::send_with_stacks;
 use crate::{
     kernel::{self, Task},
-    ring, stack,
+    native, ring,
     targets::{Watched, header},
 };
 
@@ -27,6 +28,7 @@ macro_rules! register {
 #[raw_tracepoint(tracepoint = "sys_enter")]
 fn on_sys_enter(context: RawTracePointContext) -> i32 {
     if context.arg::<u64>(1) == SYS_IOCTL {
+        native::learn_where_registers_are(context.arg(0));
         ioctl_started(context.arg(0));
     }
     0
@@ -44,30 +46,28 @@ fn on_sys_exit(context: RawTracePointContext) -> i32 {
     0
 }
 
-/// An ioctl with its file filled in, if that may be one of NVIDIA's.
+/// Reads the name of an ioctl's file, and fails unless that may be one of NVIDIA's.
 ///
 /// Going by the name works in containers, where folders and device numbers vary.
 #[inline(always)]
-fn nvidia_ioctl(registers: u64) -> Option<Ioctl> {
-    let mut event = Ioctl::zeroed();
-    Task::current().file(register!(registers, rdi)? as u32)?.read_name(&mut event.file)?;
-    matches!(event.file, [b'n', b'v', b'i', b'd', b'i', b'a', ..]).then_some(event)
+fn read_nvidia_file(registers: u64, name: &mut [u8; 24]) -> Option<()> {
+    Task::current().file(register!(registers, rdi)? as u32)?.read_name(name)?;
+    matches!(name, [b'n', b'v', b'i', b'd', b'i', b'a', ..]).then_some(())
 }
 
 #[inline(always)]
 fn ioctl_started(registers: u64) -> Option<()> {
     let thread = Watched::current()?;
-    let mut event = nvidia_ioctl(registers)?;
-    event.request = register!(registers, rsi)?;
-    event.stack = stack::current(thread);
-    event.header = header(kind::IOCTL, thread.ids);
-    ring::send(&event);
+    let mut event = Ioctl::zeroed();
+    read_nvidia_file(registers, &mut event.file)?;
+    event.point.registers = native::registers_at(registers)?;
+    send_with_stacks(kind::IOCTL, thread, None, &mut event, |event| &mut event.point);
     Some(())
 }
 
 #[inline(always)]
 fn ioctl_ended(thread: Watched, registers: u64) -> Option<()> {
-    nvidia_ioctl(registers)?;
+    read_nvidia_file(registers, &mut [0; _])?;
     ring::send(&header(kind::IOCTL_DONE, thread.ids));
     Some(())
 }

@@ -12,6 +12,7 @@ pub struct Line<'a> {
     pub gpu_wait: u64,
     /// Only of main threads and of threads that use CUDA.
     pub blocked: u64,
+    pub gil_wait: u64,
     pub launches: u64,
 }
 
@@ -32,12 +33,16 @@ pub fn by_line(profile: &Profile) -> Vec<Line<'_>> {
         let Some(frame) = frames.next() else { continue };
         let is_own = |frame: &&Frame| library_path(&frame.file).is_none();
         let caller = if is_own(&frame) { None } else { frames.find(is_own) };
-        let empty = Line { frame, caller, cpu: 0, gpu_wait: 0, blocked: 0, launches: 0 };
+        let empty =
+            Line { frame, caller, cpu: 0, gpu_wait: 0, blocked: 0, gil_wait: 0, launches: 0 };
         let line = lines.entry((frame, caller)).or_insert(empty);
         match site.activity {
             Activity::Running => line.cpu += total.duration,
             Activity::WaitingForGpu => line.gpu_wait += total.duration,
-            Activity::Blocked if profile.holds_up_job(site) => line.blocked += total.duration,
+            Activity::WaitingForGil => line.gil_wait += total.duration,
+            wait if wait.is_blocked() && profile.holds_up_job(site) => {
+                line.blocked += total.duration
+            }
             Activity::Launch => line.launches += total.count,
             _ => {}
         }

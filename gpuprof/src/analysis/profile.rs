@@ -5,8 +5,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     gpu::{Estimator, Gpu},
     names::Names,
+    prune,
 };
-use crate::recording::{Activity, Checkpoint, LossCause, Note, Record, Site, Topic, Wait};
+use crate::recording::{Activity, Checkpoint, LossCause, Note, Record, Site, Sum, Topic, Wait};
 
 #[derive(Clone, Copy, Default)]
 pub struct Total {
@@ -25,6 +26,10 @@ impl Total {
 /// the work and not its length, and it is ready the moment that the recording stops.
 #[derive(Default)]
 pub struct Profile {
+    /// Whether to keep native frames that stand among Python's.
+    shows_native: bool,
+    /// Whether some stacks have been lumped together.
+    pub is_pruned: bool,
     pub names: Names,
     pub notes: Vec<Note>,
     pub losses: BTreeMap<LossCause, u64>,
@@ -39,7 +44,35 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub fn new(shows_native: bool) -> Self {
+        Self { shows_native, ..Self::default() }
+    }
+
+    /// Bounds its memory, and the time that it takes to write it out, if called now and then.
+    pub fn prune(&mut self) {
+        let lightest = prune::take_lightest(
+            &mut self.by_site,
+            |site| site.stack.depth(),
+            |total| total.duration,
+        );
+        self.is_pruned |= !lightest.is_empty();
+        for (site, Total { count, duration }) in lightest {
+            self.by_site
+                .entry(Site { stack: prune::lump(), ..site })
+                .or_default()
+                .add(count, duration);
+        }
+        for gpu in self.estimator.gpus.values_mut() {
+            self.is_pruned |= gpu.prune();
+        }
+    }
+
     pub fn add(&mut self, record: &Record) {
+        let record = &match record {
+            Record::Sum(sum) => Record::Sum(Sum { site: self.as_shown(&sum.site), ..*sum }),
+            Record::Wait(wait) => Record::Wait(Wait { site: self.as_shown(&wait.site), ..*wait }),
+            other => other.clone(),
+        };
         match record {
             Record::Segment(segment) => drop(self.start.get_or_insert(segment.start)),
             Record::Process(process) => self.names.add_process(process),
@@ -107,6 +140,16 @@ impl Profile {
                     || self.cuda_threads.contains(&site.thread))
     }
 
+    pub(super) fn as_shown(&self, site: &Site) -> Site {
+        let stack = if self.shows_native { &site.stack } else { site.stack.hiding_native() };
+        Site { stack: stack.clone(), ..*site }
+    }
+
+    /// Whether it was recorded by polling, which sees no calls.
+    pub fn lacks_ebpf(&self) -> bool {
+        self.notes.iter().any(|note| note.topic() == Topic::NoEbpf)
+    }
+
     fn add_wait(&mut self, wait: &Wait) {
         let Some(end) = wait.end else {
             return drop(self.open_waits.insert(wait.site.thread, wait.clone()));
@@ -119,6 +162,7 @@ impl Profile {
         if site.activity.is_driver_call() || site.activity == Activity::WaitingForGpu {
             self.cuda_threads.insert(site.thread);
         }
+
         self.by_site.entry(site.clone()).or_default().add(count, duration);
         self.by_activity.entry(site.activity).or_default().add(count, duration);
     }

@@ -15,6 +15,8 @@ pub enum View {
     Cpu,
     /// All the time of all threads
     Wall,
+    /// Time spent waiting for the GIL
+    Gil,
     /// Estimated GPU busy time, under the lines that launched work
     Gpu,
     /// Launches of kernels and graphs
@@ -44,7 +46,7 @@ pub enum Node<'a> {
 impl View {
     pub fn unit(self) -> Unit {
         match self {
-            Self::Time | Self::Cpu | Self::Wall | Self::Gpu => Unit::Nanoseconds,
+            Self::Time | Self::Cpu | Self::Wall | Self::Gil | Self::Gpu => Unit::Nanoseconds,
             Self::Launches | Self::Ioctls => Unit::Calls,
         }
     }
@@ -54,7 +56,9 @@ impl View {
         for (site, total) in &profile.by_site {
             let weight = match (self, site.activity) {
                 (Self::Time, _) if profile.holds_up_job(site) => total.duration,
-                (Self::Cpu, Activity::Running) => total.duration,
+                (Self::Cpu, Activity::Running) | (Self::Gil, Activity::WaitingForGil) => {
+                    total.duration
+                }
                 (Self::Wall, activity) if activity.is_state() => total.duration,
                 (Self::Launches, Activity::Launch) | (Self::Ioctls, Activity::Ioctl) => total.count,
                 _ => continue,
@@ -86,7 +90,9 @@ impl View {
             Self::Time | Self::Cpu | Self::Wall => {
                 "the job was never found running; it was asleep, or too brief"
             }
+            Self::Gil => "no thread waited for the GIL",
             Self::Gpu => profile.why_no_gpu().unwrap_or("NVML never showed the job's GPUs busy"),
+            _ if profile.lacks_ebpf() => "it was recorded without eBPF, which alone sees calls",
             _ if !has_driver => "the job has not loaded libcuda.so, so it has not used CUDA",
             Self::Launches => "the job launched nothing while it was recorded",
             Self::Ioctls => {
@@ -108,6 +114,7 @@ fn gpu_path<'a>(profile: &'a Profile, gpu: &'a Gpu, share: &'a Share) -> Vec<Nod
                 path.push(Node::Mark("launches to any of its GPUs"));
             }
             match line {
+                None if profile.lacks_ebpf() => path.push(Node::Mark("lines unknown without eBPF")),
                 None => path.push(Node::Mark("no launch seen")),
                 Some(line) if line.depth() == 0 => path.push(Node::Mark("no Python stack")),
                 Some(line) => push_stack(&mut path, line),

@@ -1,108 +1,153 @@
 //! Takes up a job that is already running.
 
-use std::collections::HashSet;
-
 use anyhow::Result;
-use gpuprof_common::maps::Target;
+use gpuprof_common::{maps::Target, python::Memory};
+use rustc_hash::FxHashSet;
 
-use super::{job::Job, process};
+use super::{Cgroup, job::Job, process};
 use crate::{
     clock,
-    native::Mappings,
-    problem::{Problem, reason},
-    python::{RawStack, Runtime},
-    recording::Activity,
+    native::{Mappings, RemoteMemory, Task, numbered_entries},
+    problem::{Problem, reason, through_sudo},
 };
+
+/// What to record, along with all descendants.
+#[derive(Default)]
+pub struct Targets {
+    pub pids: Vec<u32>,
+    /// Whatever is in it now, or joins it later.
+    pub cgroup: Option<Cgroup>,
+}
+
+impl Targets {
+    fn roots(&self) -> Vec<u32> {
+        let mut roots = self.pids.clone();
+        roots.extend(self.cgroup.iter().flat_map(Cgroup::processes));
+        roots
+    }
+
+    /// Fails unless we may read the memory of each process named, or of some of a cgroup's.
+    pub fn check_access(&self) -> Result<(), Problem> {
+        self.pids.iter().copied().try_for_each(check_access)?;
+        self.roots().into_iter().map(check_access).reduce(Result::or).unwrap_or(Ok(()))
+    }
+}
 
 /// The living process that `id` names, or that has a thread of that id.
 pub fn find_process(id: u32) -> Result<u32, Problem> {
-    let what = format!("cannot record pid {id}");
+    let what = format!("cannot attach to pid {id}");
     let fix = "find the job's pid with `pgrep -af python` or `nvidia-smi`";
     let status = procfs::process::Process::new(id as i32).and_then(|process| process.status());
     let pid = status.map_err(|_| Problem::new(&what, "there is no such process", fix))?.tgid as u32;
     if pid == std::process::id() {
         return Err(Problem::new(what, "that is gpuprof itself", fix));
     }
-    if process::read_threads(pid).is_empty() {
+    if Task::living_in(pid).next().is_none() {
         return Err(Problem::new(what, "it has already exited", fix));
     }
     Ok(pid)
 }
 
-/// Fails unless we may read the process's memory.
-pub fn check_access(pid: u32) -> Result<(), Problem> {
-    Mappings::read(pid).map(drop).map_err(|error| {
-        let fix = "run gpuprof as root; in a container, add --cap-add SYS_PTRACE";
-        Problem::new(format!("cannot read the memory of pid {pid}"), reason(&error), fix)
-    })
+fn check_access(pid: u32) -> Result<(), Problem> {
+    let Some(Task { tid, .. }) = Task::living_in(pid).next() else { return Ok(()) };
+    // Yama lets a user list the mappings of their own processes, but not read them.
+    let is_readable = |mappings: &Mappings| {
+        let mut words =
+            mappings.iter().map(|mapping| RemoteMemory::new(tid).word(mapping.start)).peekable();
+        words.peek().is_none() || words.any(|word| word.is_some())
+    };
+    let cause = match Mappings::read(tid) {
+        Ok(mappings) if is_readable(&mappings) => return Ok(()),
+        Ok(_) => "permission denied".into(),
+        Err(error) => reason(&error),
+    };
+    let fix = match nix::unistd::geteuid().is_root() {
+        true => {
+            "start the container with --cap-add SYS_PTRACE, or let gpuprof launch the job".into()
+        }
+        false => through_sudo(),
+    };
+    Err(Problem::new(format!("cannot read the memory of pid {pid}"), cause, fix))
 }
 
 impl Job {
-    /// Follows these processes and their descendants.
-    pub fn attach(&mut self, roots: &[u32]) -> Result<()> {
+    pub fn attach(&mut self, targets: &Targets) -> Result<()> {
         // The kernel follows what a process forks from the moment it is followed, so listing its
         // children after that misses none.
-        let mut seen = HashSet::from([std::process::id()]);
-        let mut generation: Vec<_> = roots.iter().map(|&pid| (pid, 0)).collect();
+        let mut seen = FxHashSet::from_iter([std::process::id()]);
+        let mut generation = targets.roots();
         while !generation.is_empty() {
-            let parents: HashSet<_> = generation.iter().map(|&(pid, _)| pid).collect();
-            for (pid, parent) in generation {
-                if seen.insert(pid) && !self.bpf.follows(pid) {
-                    self.adopt(pid, parent)?;
-                }
+            for &pid in generation.iter().filter(|&&pid| seen.insert(pid)) {
+                self.adopt_if_new(pid)?;
             }
-            let all = procfs::process::all_processes()?.filter_map(|each| each.ok()?.stat().ok());
-            generation = all
-                .map(|stat| (stat.pid as u32, stat.ppid as u32))
-                .filter(|(pid, parent)| parents.contains(parent) && !seen.contains(pid))
-                .collect();
+            let is_child = |pid: &u32| {
+                let parent = || process::read_stat(*pid).map(|stat| stat.ppid as u32);
+                !seen.contains(pid)
+                    && parent().is_some_and(|parent| {
+                        parent != std::process::id() && seen.contains(&parent)
+                    })
+            };
+            generation = numbered_entries("/proc").filter(is_child).collect();
         }
         Ok(())
     }
 
-    fn adopt(&mut self, pid: u32, parent: u32) -> Result<()> {
-        let Some(&(first_thread, _)) = process::read_threads(pid).first() else { return Ok(()) };
-        let name = || Vec::from_iter(process::read_thread_name(pid, first_thread));
-        let parent = self.processes.get(&parent).map_or(0, |parent| parent.record.key);
-        let command = process::read_command(pid).unwrap_or_else(name);
-        self.add_process(pid, command, self.clock.now()).record.parent = parent;
+    pub(super) fn adopt_if_new(&mut self, pid: u32) -> Result<()> {
+        let is_followed = self.bpf.as_ref().is_some_and(|bpf| bpf.follows(pid));
+        if is_followed || self.processes.contains_key(&pid) || pid == std::process::id() {
+            return Ok(());
+        }
+        self.adopt(pid)
+    }
+
+    /// Takes up a process, in place of any that had its PID.
+    pub(super) fn adopt(&mut self, pid: u32) -> Result<()> {
+        let Some(first) = Task::living_in(pid).next() else { return Ok(()) };
+        let parent =
+            process::read_stat(pid).and_then(|stat| self.processes.get(&(stat.ppid as u32)));
+        let parent = parent.map_or(0, |parent| parent.record.key);
+        let command =
+            process::read_command(first.tid).unwrap_or_else(|| Vec::from_iter(first.name()));
+        let process = self.add_process(pid, command, self.clock.now());
+        process.handle = first.tid;
+        if process.record.parent == 0 {
+            process.record.parent = parent;
+        }
         self.processes[&pid].publish(&mut self.ledger);
 
-        // First, so that its very first events have stacks. The second look reports any failure,
-        // and finds what it has loaded in between.
-        let _ = self.inspect(pid);
+        // First, so that its very first events have stacks. The second look finds what it has
+        // loaded in between.
+        self.look_into(pid);
         self.changed.insert(pid);
-        self.bpf.follow(pid, Target { generation: clock::monotonic() })?;
-        self.take_up_threads(pid);
+        if let Some(bpf) = &mut self.bpf {
+            bpf.follow(pid, Target { generation: clock::monotonic() })?;
+        }
+
+        let (time, threads) = (self.clock.now(), Vec::from_iter(Task::living_in(pid)));
+        if threads.is_empty() {
+            self.give_up(pid, time);
+        }
+        for task in threads {
+            let drops = self.bpf.as_ref().map(|bpf| bpf.drops_of(task.tid)).transpose()?;
+            self.thread(task, time).0.drops = drops;
+            self.take_up_if_asleep(task, time);
+        }
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.name_threads(|_| true, &mut self.ledger);
+        }
         Ok(())
     }
 
-    /// Starts the waits of threads that are asleep, which may send no event for the whole recording.
-    fn take_up_threads(&mut self, pid: u32) {
-        let time = self.clock.now();
-        let process = &self.processes[&pid];
-        let (runtime, memory) = (process.runtime.clone(), process.memory());
-        let states = runtime.as_ref().map(|runtime| runtime.threads(&memory)).unwrap_or_default();
-
-        let threads = process::read_threads(pid);
-        if threads.is_empty() {
-            self.bpf.forget(pid);
-            self.end_process(pid, time);
-        }
-        for (tid, state) in threads {
-            self.timeline(pid, tid, time);
-            if state == 'R' {
-                continue;
-            }
-            // Should it wake while we read, its own events end this wait where it began.
-            let raw = runtime.as_ref().zip(Runtime::thread_of(&states, tid));
-            let named = raw.map(|(runtime, state)| {
-                let RawStack { frames, end } = runtime.stack(state, &memory);
-                self.stacks.name(&self.processes[&pid], RawStack { frames: &frames, end })
-            });
-            let moment = named.unwrap_or_default().at(time, &mut self.ledger);
-            let (timeline, ledger) = self.timeline(pid, tid, time);
-            timeline.left_cpu(moment, Activity::Blocked, ledger);
+    /// Starts the wait of a thread that may send no event for the whole recording.
+    ///
+    /// Should it wake while we read, its own events end this wait where it began.
+    pub(super) fn take_up_if_asleep(&mut self, task: Task, time: u64) {
+        if self.bpf.is_some()
+            && task.state() != Some(b'R')
+            && let Some((moment, Some(why))) = self.observe(task, task.turns().as_ref(), time)
+        {
+            let (timeline, ledger) = self.timeline(task, time);
+            timeline.left_cpu(&moment, why, ledger);
         }
     }
 }

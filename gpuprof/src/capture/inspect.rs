@@ -2,61 +2,84 @@
 
 use std::io;
 
-use super::{job::Job, process};
+use super::{job::Job, process::Thread};
 use crate::{
     cuda,
-    native::Mappings,
+    native::{Mappings, Task},
     problem::reason,
     python::{Calibration, Search},
     recording::MILLISECOND,
 };
 
+/// A new thread that has no name by then gets one at a checkpoint, if ever.
+const NAMING_TIME: u64 = 100 * MILLISECOND;
+/// For so long, a new thread or interpreter is looked at often, lest it end unread.
+const HURRY_FOR_NAME: u64 = 8 * MILLISECOND;
+const HURRY_FOR_START: u64 = 200 * MILLISECOND;
+
 impl Job {
-    /// Acts on what the events since the last call have changed.
-    pub fn inspect_changes(&mut self) {
+    /// Acts on what the events since the last call have changed. Returns whether to call again soon.
+    pub fn inspect_changes(&mut self) -> bool {
         for pid in std::mem::take(&mut self.changed) {
-            if let Err(error) = self.inspect(pid)
-                && error.kind() == io::ErrorKind::PermissionDenied
-            {
-                let why = reason(&error);
-                self.ledger.note(format!("pid {pid} has no Python frames or CUDA calls: {why}"));
-            }
+            self.look_into(pid);
         }
         for pid in std::mem::take(&mut self.starting) {
             self.install_interpreter(pid);
         }
+        let now = self.clock.now();
+        self.christening.retain(|pid, born| {
+            let Some(process) = self.processes.get_mut(pid) else { return false };
+            let awaits_name = |thread: &Thread| {
+                thread.record.python_name.is_empty() && thread.record.start + NAMING_TIME >= *born
+            };
+            process.name_threads(awaits_name, &mut self.ledger);
+            process.runtime.is_some()
+                && process.threads.values().any(awaits_name)
+                && now < *born + NAMING_TIME
+        });
+        let mut starts =
+            self.starting.iter().filter_map(|pid| Some(self.processes.get(pid)?.record.start));
+        self.christening.values().any(|born| now < born + HURRY_FOR_NAME)
+            || starts.any(|start| now < start + HURRY_FOR_START)
     }
 
     /// Ends processes whose exit went unreported, which would keep the recording going for ever.
     pub fn reap(&mut self) {
         let now = self.clock.now();
-        let is_gone = |&pid: &u32| {
-            // A zombie main thread may leave others running.
-            let stat = procfs::process::Process::new(pid as i32).and_then(|process| process.stat());
-            !stat.is_ok_and(|stat| stat.state != 'Z') && process::read_threads(pid).is_empty()
-        };
+        let is_gone = |&pid: &u32| Task::living_in(pid).next().is_none();
         let gone: Vec<_> =
             self.processes.keys().copied().chain(self.awaited).filter(is_gone).collect();
         // Its last events may still be on their way, so it gets until the next call.
         for pid in std::mem::replace(&mut self.vanished, gone) {
             if self.vanished.contains(&pid) {
-                self.awaited.take_if(|awaited| *awaited == pid);
-                self.bpf.forget(pid);
-                self.end_process(pid, now);
+                self.give_up(pid, now);
             }
         }
     }
 
-    pub(super) fn inspect(&mut self, pid: u32) -> io::Result<()> {
-        let mappings = Mappings::read(pid)?;
-        let Some(process) = self.processes.get_mut(&pid) else { return Ok(()) };
-        if mappings.iter().next().is_none() {
-            return Ok(());
+    pub(super) fn look_into(&mut self, pid: u32) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        match Mappings::read(process.handle) {
+            Ok(mut mappings) if mappings.iter().next().is_some() => {
+                for mapping in mappings.iter_mut() {
+                    let known = process
+                        .mappings
+                        .find(mapping.start)
+                        .filter(|known| known.inode == mapping.inode);
+                    mapping.module = known.and_then(|known| known.module.clone());
+                    self.modules.open(process.handle, mapping);
+                }
+                process.mappings = mappings;
+                self.find_interpreter(pid);
+                self.probe_drivers(pid);
+            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let why = reason(&error);
+                self.ledger.note(format!("pid {pid} has no Python frames or CUDA calls: {why}"));
+            }
+            // It has ended.
+            _ => {}
         }
-        process.mappings = mappings;
-        self.find_interpreter(pid);
-        self.probe_drivers(pid);
-        Ok(())
     }
 
     fn find_interpreter(&mut self, pid: u32) {
@@ -64,8 +87,21 @@ impl Job {
         let Some(process) = process.filter(|process| process.record.python.is_empty()) else {
             return;
         };
-        match self.finder.search(pid, &process.mappings) {
-            Search::NotFound => return,
+        match self.finder.search(process.handle, &process.mappings) {
+            Search::NotFound => {
+                let mut unopened =
+                    process.mappings.iter().filter(|mapping| mapping.module.is_none());
+                if let Some(mapping) = unopened
+                    .find(|mapping| mapping.name().trim_start_matches("lib").starts_with("python"))
+                    && let Err(error) = mapping.open(process.handle)
+                    && Task::living_in(pid).next().is_some()
+                {
+                    let (path, why) = (&mapping.path, reason(&error));
+                    self.ledger
+                        .note(format!("pid {pid} has no Python frames: cannot open {path}: {why}"));
+                }
+                return;
+            }
             Search::Unsupported { version, why } => {
                 process.record.python = version;
                 self.ledger.note(format!("pid {pid} has no Python frames: {why}"));
@@ -84,14 +120,12 @@ impl Job {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let memory = process.memory();
         let Some(runtime) = &mut process.runtime else { return };
-        match runtime.calibrate(&memory) {
-            Calibration::Done => {}
-            Calibration::TooEarly => drop(self.starting.insert(pid)),
-            Calibration::Failed => self.ledger.note(format!(
-                "pid {pid} has no Python frames: its threads are not laid out as glibc's are"
-            )),
+        if runtime.calibrate(&memory) == Calibration::TooEarly {
+            self.starting.insert(pid);
         }
-        self.bpf.set_interpreter(pid, Some(runtime.interpreter));
+        if let Some(bpf) = &mut self.bpf {
+            bpf.set_interpreter(pid, Some(runtime.interpreter));
+        }
     }
 
     fn probe_drivers(&mut self, pid: u32) {
@@ -100,9 +134,10 @@ impl Job {
         let mut has_driver = false;
         for mapping in process.mappings.iter().filter(|mapping| cuda::is_driver(mapping.name())) {
             has_driver = true;
-            let file = mapping.open(pid).map_err(anyhow::Error::from);
+            let Some(bpf) = &mut self.bpf else { break };
+            let file = mapping.open(process.handle).map_err(anyhow::Error::from);
             let path = &mapping.path;
-            match (file.and_then(|file| self.drivers.probe(&file, &mut self.bpf)), mapped_at) {
+            match (file.and_then(|file| self.drivers.probe(&file, bpf)), mapped_at) {
                 (Ok(true), Some(mapped_at)) => {
                     let gap = self.clock.now().saturating_sub(mapped_at).div_ceil(MILLISECOND);
                     self.ledger.note(format!(

@@ -1,33 +1,29 @@
-//! The job's processes, and what each event means for them.
+//! The job's processes and threads.
 
-use gpuprof_common::{
-    events::{Header, Mapped, Point, Task},
-    maps::Dropped,
-};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    bpf::{Bpf, Event},
+    bpf::Bpf,
     drivers::Drivers,
     ledger::Ledger,
     process::{self, Process, Thread},
+    stack_copies::StackCopies,
     stacks::Stacks,
-    timeline::{Moment, Timeline},
+    timeline::Timeline,
 };
 use crate::{
     clock::Clock,
-    cuda,
-    native::Mapping,
-    python::{Finder, RawStack},
-    recording::{self, Activity, Frame, LossCause, Record},
-    text,
+    native::{KernelSymbols, Modules, Task},
+    python::Finder,
+    recording::{self, Record, SECOND},
 };
 
 pub struct Job {
-    pub bpf: Bpf,
+    /// `None` where the job is only looked at from outside.
+    pub bpf: Option<Bpf>,
     pub clock: Clock,
     pub ledger: Ledger,
-    sample_period: u64,
     /// By PID.
     pub(super) processes: FxHashMap<u32, Process>,
     /// A launched command whose `exec` has not been reported yet.
@@ -36,32 +32,46 @@ pub struct Job {
     pub(super) changed: FxHashSet<u32>,
     /// Processes whose interpreter has yet to be calibrated and handed to the kernel.
     pub(super) starting: FxHashSet<u32>,
+    /// Processes with a thread that may be about to get its name, and when that thread began.
+    pub(super) christening: FxHashMap<u32, u64>,
     /// Processes that were missing from `/proc` at the last look.
     pub(super) vanished: Vec<u32>,
     pub(super) stacks: Stacks,
+    pub(super) copies: StackCopies,
+    pub(super) modules: Modules,
+
+    pub(super) kernel: KernelSymbols,
     pub(super) drivers: Drivers,
     pub(super) finder: Finder,
+    /// The limit on open files that we were started with, for a launched job to have too.
+    pub(super) file_limit: Option<(u64, u64)>,
     last_key: u32,
-    dropped: [u64; Dropped::ALL.len()],
 }
 
 impl Job {
-    pub fn new(bpf: Bpf, sample_period: u64) -> Self {
+    pub fn new(bpf: Option<Bpf>, kernel: KernelSymbols) -> Self {
+        // Every library of the job is held open.
+        let file_limit = getrlimit(Resource::RLIMIT_NOFILE).ok();
+        let _ = file_limit.map(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
         Self {
             bpf,
             clock: Clock::starting_now(),
             ledger: Ledger::default(),
-            sample_period,
             processes: FxHashMap::default(),
             awaited: None,
             changed: FxHashSet::default(),
             starting: FxHashSet::default(),
+            christening: FxHashMap::default(),
             vanished: Vec::new(),
             stacks: Stacks::default(),
+            copies: StackCopies::default(),
+            modules: Modules::default(),
+
+            kernel,
             drivers: Drivers::default(),
             finder: Finder::default(),
+            file_limit,
             last_key: 0,
-            dropped: [0; _],
         }
     }
 
@@ -69,141 +79,60 @@ impl Job {
         self.processes.is_empty() && self.awaited.is_none()
     }
 
-    pub fn handle(&mut self, header: &Header, event: Event<'_>) {
-        let (pid, tid, time) = (header.pid, header.tid, self.clock.at_monotonic(header.time));
-        match event {
-            Event::Fork(task) => self.forked(task, time),
-            Event::Exec(task) => self.replaced(task, time),
-            Event::ThreadExit(task) => self.thread_ended(task, time),
-            Event::ProcessExit(task) => {
-                self.thread_ended(task, time);
-                self.end_process(pid, time);
-            }
-            Event::Mapped(mapped) => self.mapped(mapped, time),
-            Event::NewCode(code) => {
-                if let Some(process) = self.processes.get(&pid) {
-                    self.stacks.learn_code(process, code);
-                }
-            }
-            Event::NewStack(head, frames) => {
-                if let Some(process) = self.processes.get(&pid) {
-                    self.stacks.learn_stack(process, head.id, RawStack { frames, end: head.end });
-                }
-            }
-            Event::Sample(point) => self.sampled(point, time),
-            Event::Blocked(point) => self.left_cpu(point, time, Activity::Blocked),
-            Event::Preempted(point) => self.left_cpu(point, time, Activity::WaitingForCpu),
-            Event::Resumed => {
-                let (timeline, ledger) = self.timeline(pid, tid, time);
-                timeline.resumed(time, ledger);
-            }
-            Event::Call(point) => self.called(point, time),
-            Event::Return(point) => {
-                let (timeline, ledger) = self.timeline(pid, tid, time);
-                timeline.returned(time, point.sp, ledger);
-            }
-            Event::Ioctl(ioctl) => {
-                let file = text::from_c_buffer(&ioctl.file);
-                if let Some(name) = cuda::ioctl_name(&file, ioctl.request as u32) {
-                    let moment = self.moment(ioctl.stack, time);
-                    let (timeline, ledger) = self.timeline(pid, tid, time);
-                    timeline.ioctl_started(moment, name, ledger);
-                }
-            }
-            Event::IoctlDone => {
-                let (timeline, ledger) = self.timeline(pid, tid, time);
-                timeline.ioctl_done(time, ledger);
-            }
-        }
-    }
-
     /// Brings the ledger up to date, for a checkpoint at `now`.
     pub fn settle(&mut self, now: u64) -> anyhow::Result<()> {
-        for thread in self.processes.values_mut().flat_map(|process| process.threads.values_mut()) {
-            thread.timeline.announce(now, &mut self.ledger);
-        }
-        for (cause, reported) in Dropped::ALL.into_iter().zip(&mut self.dropped) {
-            let total = self.bpf.dropped(cause)?;
-            let cause = match cause {
-                Dropped::RingFull => LossCause::RingFull,
-                Dropped::TooManyProcesses => LossCause::TooManyProcesses,
-            };
-            self.ledger.lose(cause, total - std::mem::replace(reported, total));
+        self.account_for_drops(now)?;
+        for process in self.processes.values_mut() {
+            // A thread that renames another is rare, and is caught up with at the end.
+            let has_run =
+                |thread: &Thread| !thread.timeline.has_slept_since(now.saturating_sub(SECOND));
+            process.name_threads(has_run, &mut self.ledger);
+            for thread in process.threads.values_mut() {
+                thread.timeline.settle(now, &mut self.ledger);
+            }
         }
         if self.stacks.is_full() {
-            self.bpf.start_epoch()?;
+            self.bpf.as_mut().map(Bpf::start_epoch).transpose()?;
             self.stacks.start_epoch();
         }
         Ok(())
     }
 
     /// Ends every open wait, as the recording ends, and takes the threads' latest names.
-    pub fn close(&mut self, now: u64) {
+    pub fn close(&mut self, now: u64) -> anyhow::Result<()> {
+        self.account_for_drops(now)?;
         for (&pid, process) in &mut self.processes {
+            process.name_threads(|_| true, &mut self.ledger);
             for (&tid, thread) in &mut process.threads {
                 thread.timeline.close(now, &mut self.ledger);
-                if let Some(name) = process::read_thread_name(pid, tid) {
+                if let Some(name) =
+                    (Task { pid, tid }).name().filter(|name| *name != thread.record.name)
+                {
                     thread.record.name = name;
                     self.ledger.push(Record::Thread(thread.record.clone()));
                 }
             }
         }
+        Ok(())
     }
 
-    pub(super) fn moment(&mut self, stack: u64, time: u64) -> Moment {
-        self.stacks.get(stack).at(time, &mut self.ledger)
+    pub(super) fn has(&self, task: Task) -> bool {
+        self.processes.get(&task.pid).is_some_and(|process| process.threads.contains_key(&task.tid))
     }
 
-    fn mapping_at(&self, point: &Point) -> Option<&Mapping> {
-        self.processes.get(&point.header.pid)?.mappings.find(point.ip)
-    }
-
-    fn sampled(&mut self, point: &Point, time: u64) {
-        let (moment, period) = (self.moment(point.stack, time), self.sample_period);
-        let mapping = self.mapping_at(point);
-        let in_driver = mapping.is_some_and(|mapping| cuda::is_driver(mapping.name()));
-        let library = match mapping {
-            Some(mapping) => mapping.path.clone(),
-            None if (point.ip as i64) < 0 => "Linux".into(),
-            None => "unknown".into(),
-        };
-        let (timeline, ledger) = self.timeline(point.header.pid, point.header.tid, time);
-        timeline.sample(moment, period, (Frame::in_library(library), in_driver), ledger);
-    }
-
-    fn left_cpu(&mut self, point: &Point, time: u64, why: Activity) {
-        let moment = self.moment(point.stack, time);
-        let (timeline, ledger) = self.timeline(point.header.pid, point.header.tid, time);
-        timeline.left_cpu(moment, why, ledger);
-    }
-
-    fn called(&mut self, point: &Point, time: u64) {
-        let mapping = self.mapping_at(point);
-        let Some(function) =
-            mapping.and_then(|mapping| self.drivers.function_at(mapping, point.ip))
-        else {
-            return self.ledger.lose(LossCause::UnknownFunction, 1);
-        };
-        let (moment, sees_returns) = (self.moment(point.stack, time), self.bpf.sees_returns());
-        let (timeline, ledger) = self.timeline(point.header.pid, point.header.tid, time);
-        timeline.called(moment, function, point.sp, ledger);
-        if !sees_returns {
-            timeline.returned(time, u64::MAX, ledger);
+    /// A thread or process whose birth was missed is taken up here.
+    pub(super) fn thread(&mut self, task: Task, time: u64) -> (&mut Thread, &mut Ledger) {
+        if !self.has(task) {
+            self.add_thread(task, time, None);
         }
+        let process = self.processes.get_mut(&task.pid);
+        let thread = process.and_then(|process| process.threads.get_mut(&task.tid));
+        (thread.expect("the thread was just added"), &mut self.ledger)
     }
 
-    /// The thread's timeline. A thread or process whose birth was missed is taken up here.
-    pub(super) fn timeline(
-        &mut self,
-        pid: u32,
-        tid: u32,
-        time: u64,
-    ) -> (&mut Timeline, &mut Ledger) {
-        if !self.processes.get(&pid).is_some_and(|process| process.threads.contains_key(&tid)) {
-            self.add_thread(pid, tid, time, None);
-        }
-        let thread = self.processes.get_mut(&pid).and_then(|process| process.threads.get_mut(&tid));
-        (&mut thread.expect("the thread was just added").timeline, &mut self.ledger)
+    pub(super) fn timeline(&mut self, task: Task, time: u64) -> (&mut Timeline, &mut Ledger) {
+        let (thread, ledger) = self.thread(task, time);
+        (&mut thread.timeline, ledger)
     }
 
     fn new_key(&mut self) -> u32 {
@@ -228,17 +157,17 @@ impl Job {
     }
 
     /// Starts a thread. `born_as` is its name if its birth was seen.
-    fn add_thread(&mut self, pid: u32, tid: u32, time: u64, born_as: Option<String>) {
-        let key = self.new_key();
-        let timeline = Timeline::new(key, born_as.is_none());
-        let name = born_as.or_else(|| process::read_thread_name(pid, tid)).unwrap_or_default();
+    pub(super) fn add_thread(&mut self, task: Task, time: u64, born_as: Option<String>) {
+        let Task { pid, tid } = task;
+        let (key, was_running_before) = (self.new_key(), born_as.is_none());
+        let name = born_as.or_else(|| task.name()).unwrap_or_default();
         let process = match self.processes.get_mut(&pid) {
             Some(process) => process,
             None => {
                 self.changed.insert(pid);
                 self.add_process(
                     pid,
-                    process::read_command(pid).unwrap_or(vec![name.clone()]),
+                    process::read_command(tid).unwrap_or(vec![name.clone()]),
                     time,
                 )
             }
@@ -249,81 +178,43 @@ impl Job {
             tid,
             name,
             start: time,
-            end: None,
+            ..Default::default()
         };
-        let replaced = process.threads.insert(tid, Thread { record: record.clone(), timeline });
-        if let Some(thread) = replaced {
-            thread.end(time, &mut self.ledger);
+        if process.threads.is_empty() {
+            process.handle = tid;
+        }
+        if let Some(replaced) =
+            process.threads.insert(tid, Thread::new(record.clone(), was_running_before))
+        {
+            replaced.end(time, &mut self.ledger);
+        }
+        if tid != pid {
+            self.christening.insert(pid, time);
         }
         self.ledger.push(Record::Thread(record));
-    }
-
-    fn forked(&mut self, task: &Task, time: u64) {
-        let Header { pid, tid, .. } = task.header;
-        if pid == tid
-            && let Some(parent) = self.processes.get(&(task.creator as u32))
-        {
-            let (inherited, mappings) = (parent.record.clone(), parent.mappings.clone());
-            let runtime = parent.runtime.clone();
-            if runtime.is_some() { &mut self.starting } else { &mut self.changed }.insert(pid);
-
-            let child = self.add_process(pid, inherited.command, time);
-            child.record.parent = inherited.key;
-            child.record.python = inherited.python;
-            child.record.has_driver = inherited.has_driver;
-            (child.mappings, child.runtime) = (mappings, runtime);
-            self.processes[&pid].publish(&mut self.ledger);
-        }
-        self.add_thread(pid, tid, time, Some(text::from_c_buffer(&task.name)));
-    }
-
-    fn replaced(&mut self, task: &Task, time: u64) {
-        let (pid, name) = (task.header.pid, text::from_c_buffer(&task.name));
-        // By now it may have ended, or be running yet another program.
-        let is_current = || process::read_thread_name(pid, pid).as_ref() == Some(&name);
-        let command = process::read_command(pid).filter(|_| is_current());
-        self.add_process(pid, command.unwrap_or(vec![name.clone()]), time);
-        self.add_thread(pid, pid, time, Some(name));
-        self.changed.insert(pid);
-        self.awaited.take_if(|awaited| *awaited == pid);
-    }
-
-    fn thread_ended(&mut self, task: &Task, time: u64) {
-        let process = self.processes.get_mut(&task.header.pid);
-        if let Some(mut thread) =
-            process.and_then(|process| process.threads.remove(&task.header.tid))
-        {
-            thread.record.name = text::from_c_buffer(&task.name);
-            thread.end(time, &mut self.ledger);
-        }
     }
 
     /// Returns the key that the process had.
     pub(super) fn end_process(&mut self, pid: u32, time: u64) -> Option<u32> {
         let process = self.processes.remove(&pid)?;
-        if process.driver_mapped_at.is_some() && !self.drivers.cover(&process.mappings) {
-            self.ledger.note(format!("pid {pid} ended before its libcuda could be probed"));
+        if let Some(bpf) = &mut self.bpf {
+            if process.driver_mapped_at.is_some() && !self.drivers.cover(&process.mappings) {
+                self.ledger.note(format!("pid {pid} ended before its libcuda could be probed"));
+            }
+            // Ours may have landed after the kernel's own clean-up.
+            bpf.set_interpreter(pid, None);
         }
-        // Ours may have landed after the kernel's own clean-up.
-        self.bpf.set_interpreter(pid, None);
         let key = process.record.key;
         process.end(time, &mut self.ledger);
         Some(key)
     }
 
-    fn mapped(&mut self, event: &Mapped, time: u64) {
-        let Mapped { header: Header { pid, .. }, start, offset, inode, .. } = *event;
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        let (end, path) = (start.saturating_add(event.length), text::from_c_buffer(&event.file));
-        let is_driver = cuda::is_driver(&path);
-        process.mappings.insert(Mapping { start, end, offset, inode, path: path.into() });
-        if is_driver {
-            process.driver_mapped_at.get_or_insert(time);
-            process.record.has_driver = true;
-            process.publish(&mut self.ledger);
+    /// Ends a process whose exit the kernel has not reported, and will not.
+    pub(super) fn give_up(&mut self, pid: u32, time: u64) {
+        self.awaited.take_if(|awaited| *awaited == pid);
+        if let Some(bpf) = &mut self.bpf {
+            bpf.forget(pid);
         }
-        if is_driver || process.record.python.is_empty() {
-            self.changed.insert(pid);
-        }
+        self.end_process(pid, time);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::recording::{Loss, LossCause, Record, SUM_PERIOD, Site, Sum, Topic};
 
@@ -14,7 +14,7 @@ pub struct Ledger {
     records: Vec<Record>,
     sums: FxHashMap<(u64, Site), Sum>,
     losses: BTreeMap<LossCause, u64>,
-    notes: usize,
+    notes: FxHashSet<String>,
 }
 
 impl Ledger {
@@ -23,11 +23,10 @@ impl Ledger {
     }
 
     pub fn note(&mut self, text: String) {
-        self.notes += 1;
-        if self.notes <= MAX_NOTES {
+        if self.notes.len() <= MAX_NOTES && self.notes.insert(text.clone()) {
+            let is_one_too_many = self.notes.len() > MAX_NOTES;
+            let text = if is_one_too_many { "further notes were left out".into() } else { text };
             self.push(Record::note(Topic::General, text));
-        } else if self.notes == MAX_NOTES + 1 {
-            self.push(Record::note(Topic::General, "further notes were left out".into()));
         }
     }
 

@@ -2,18 +2,30 @@
 
 mod attach;
 mod bpf;
+mod cgroup;
+mod container;
+mod cpu_time;
 mod drivers;
+mod events;
 mod inspect;
 mod job;
 mod launch;
 mod ledger;
+mod merge;
+mod observe;
+mod poller;
 mod process;
 mod recorder;
 mod secrets;
+mod stack_copies;
 mod stacks;
 mod timeline;
 mod user;
+mod waits;
 
-pub use attach::{check_access, find_process};
+pub use attach::{Targets, find_process};
+pub use cgroup::Cgroup;
+pub use container::{find_container, is_container_client};
+pub use observe::snapshot;
 pub use recorder::Recorder;
-pub use user::as_invoker;
+pub use user::{as_invoker, invoker_name};

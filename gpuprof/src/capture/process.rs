@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{ledger::Ledger, secrets, timeline::Timeline};
 use crate::{
-    native::{Mappings, RemoteMemory},
+    native::{Mappings, RemoteMemory, Task},
     python::Runtime,
     recording::{self, Record},
     text,
@@ -16,6 +16,8 @@ const MAX_COMMAND_BYTES: usize = 4096;
 
 pub struct Process {
     pub record: recording::Process,
+    /// A living thread. Once the main one has ended, the PID leads to no memory or files.
+    pub handle: u32,
     pub mappings: Mappings,
     pub runtime: Option<Runtime>,
     /// When it mapped a libcuda that has not been looked at yet.
@@ -27,21 +29,51 @@ pub struct Process {
 pub struct Thread {
     pub record: recording::Thread,
     pub timeline: Timeline,
+    /// The count of dropped events that its last event carried.
+    pub drops: Option<u32>,
+    pointer: Option<u64>,
 }
 
 impl Process {
     pub fn new(record: recording::Process) -> Self {
-        let (mappings, threads) = Default::default();
-        Self { record, mappings, runtime: None, driver_mapped_at: None, threads }
+        let (handle, (mappings, threads)) = (record.pid, Default::default());
+        Self { record, handle, mappings, runtime: None, driver_mapped_at: None, threads }
     }
 
     pub fn memory(&self) -> RemoteMemory {
-        RemoteMemory::new(self.record.pid)
+        RemoteMemory::new(self.handle)
     }
 
     /// Puts the record, as it now is, into the recording.
     pub fn publish(&self, ledger: &mut Ledger) {
         ledger.push(Record::Process(self.record.clone()));
+    }
+
+    /// Takes the names that `threading` now has for the `wanted` threads.
+    pub fn name_threads(&mut self, wanted: impl Fn(&Thread) -> bool, ledger: &mut Ledger) {
+        let memory = self.memory();
+        let runtime = self.runtime.as_mut().filter(|_| self.threads.values().any(&wanted));
+        let Some(name_of) = runtime.and_then(|runtime| runtime.thread_names(&memory)) else {
+            return;
+        };
+        for thread in self.threads.values_mut().filter(|thread| wanted(thread)) {
+            if let Some(name) = thread.pointer(self.record.pid, &memory).and_then(&name_of)
+                && name != thread.record.python_name
+            {
+                thread.record.python_name = name;
+                ledger.push(Record::Thread(thread.record.clone()));
+            }
+        }
+    }
+
+    pub fn end_thread(&mut self, tid: u32, time: u64, ledger: &mut Ledger) {
+        if let Some(thread) = self.threads.remove(&tid) {
+            thread.end(time, ledger);
+        }
+        if tid == self.handle {
+            let oldest = self.threads.values().min_by_key(|thread| thread.record.key);
+            self.handle = oldest.map_or(self.record.pid, |thread| thread.record.tid);
+        }
     }
 
     pub fn end(mut self, time: u64, ledger: &mut Ledger) {
@@ -52,6 +84,17 @@ impl Process {
 }
 
 impl Thread {
+    pub fn new(record: recording::Thread, was_running_before: bool) -> Self {
+        let timeline = Timeline::new(record.key, record.start, was_running_before);
+        Self { record, timeline, drops: None, pointer: None }
+    }
+
+    /// Its thread pointer.
+    pub fn pointer(&mut self, pid: u32, memory: &RemoteMemory) -> Option<u64> {
+        self.pointer = self.pointer.or_else(|| Task { pid, tid: self.record.tid }.pointer(memory));
+        self.pointer
+    }
+
     pub fn end(mut self, time: u64, ledger: &mut Ledger) {
         self.timeline.close(time, ledger);
         self.record.end = Some(time);
@@ -59,26 +102,14 @@ impl Thread {
     }
 }
 
-/// The command line, with secrets masked. `None` if the process is gone.
-pub fn read_command(pid: u32) -> Option<Vec<String>> {
-    let mut line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+/// The command line, with secrets masked. `None` if the thread `handle` is gone.
+pub fn read_command(handle: u32) -> Option<Vec<String>> {
+    let mut line = fs::read(format!("/proc/{handle}/cmdline")).ok()?;
     line.truncate(MAX_COMMAND_BYTES);
     let end = line.iter().rposition(|&byte| byte != 0)?;
     Some(secrets::mask(line[..=end].split(|&byte| byte == 0).map(text::from_bytes).collect()))
 }
 
-/// The kernel's name for a thread.
-pub fn read_thread_name(pid: u32, tid: u32) -> Option<String> {
-    let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
-    Some(text::from_bytes(name.strip_suffix(b"\n")?))
-}
-
-/// Each living thread's id and state, as the letter that `ps` shows.
-pub fn read_threads(pid: u32) -> Vec<(u32, char)> {
-    let tasks = procfs::process::Process::new(pid as i32).and_then(|process| process.tasks());
-    let stats = tasks.into_iter().flatten().filter_map(|task| task.ok()?.stat().ok());
-    stats
-        .map(|stat| (stat.pid as u32, stat.state))
-        .filter(|(_, state)| !"ZX".contains(*state))
-        .collect()
+pub fn read_stat(id: u32) -> Option<procfs::process::Stat> {
+    procfs::process::Process::new(id as i32).and_then(|process| process.stat()).ok()
 }

@@ -66,7 +66,11 @@ fn mask_word(word: &str) -> String {
 /// Masks what stands between `://` and `@`.
 fn mask_url_password(word: &str) -> String {
     let masked = word.split_once("://").and_then(|(scheme, rest)| {
-        let at = rest.split('/').next()?.rfind('@')?;
+        // A password may hold a `/`, and a path an `@`. A port is all digits.
+        let host = rest.split('/').next()?;
+        let has_password =
+            host.split_once(':').is_some_and(|(_, after)| after.parse::<u16>().is_err());
+        let at = if has_password { rest } else { host }.rfind('@')?;
         Some(format!("{scheme}://{MASK}{}", &rest[at..]))
     });
     masked.unwrap_or_else(|| word.to_owned())
@@ -87,6 +91,10 @@ mod tests {
         );
         assert_eq!(masked("sh|-c|run --token  x --n 1"), "sh|-c|run --token  *** --n 1");
         assert_eq!(masked("redis://me:x@host/0"), "redis://***@host/0");
+        assert_eq!(
+            masked("s3://id:a/b@bucket|http://host:80/a@b"),
+            "s3://***@bucket|http://host:80/a@b"
+        );
         assert_eq!(masked("https://host/?a=1&token=x"), "https://host/?a=1&token=***");
         assert_eq!(masked(r#"{"api_key": "x"}"#), r#"{"api_key": ***"#);
         assert_eq!(masked("hf_abcdefghijklmnopqrstuvwxyz"), "***");

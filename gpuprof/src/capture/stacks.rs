@@ -1,4 +1,4 @@
-//! Gives names to the raw stacks that the eBPF program sends, and remembers them by id.
+//! Gives names to raw Python stacks, and remembers stacks by the ids that the eBPF program uses.
 
 use std::{hash::Hash, rc::Rc};
 
@@ -8,49 +8,61 @@ use gpuprof_common::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{ledger::Ledger, process::Process, timeline::Moment};
+use super::process::Process;
 use crate::{
     python::{Code, RawStack},
-    recording::{Frame, FrameKind, Interner, LossCause, Stack},
+    recording::{Frame, Interner, LossCause, Stack},
 };
 
 /// With this many stacks, frames and code objects in hand, it is time to start forgetting.
 const CAPACITY: usize = 150_000;
 
-#[derive(Clone, Default)]
-pub struct Named {
-    stack: Stack,
-    /// What is wrong with it, to be counted at each use.
-    damage: Option<LossCause>,
+/// Python frames that one call of the interpreter's eval function runs.
+pub struct Group {
+    pub frames: usize,
+    /// An address in that call's part of the C stack, if known.
+    pub entry: Option<u64>,
 }
 
-impl Named {
-    /// Uses the stack for an event at `time`.
-    pub fn at(self, time: u64, ledger: &mut Ledger) -> Moment {
-        if let Some(cause) = self.damage {
-            ledger.lose(cause, 1);
-        }
-        Moment { time, python: self.stack, is_whole: self.damage.is_none() }
-    }
+#[derive(Clone, Default)]
+pub struct PythonStack {
+    pub stack: Stack,
+    /// Innermost first. They leave out the gap that a damaged stack starts with.
+    pub groups: Rc<[Group]>,
+    /// What is wrong with it, to be counted at each use.
+    pub damage: Option<LossCause>,
+}
+
+/// Python, native and kernel frames together.
+#[derive(Clone)]
+pub struct FullStack {
+    pub stack: Stack,
+    /// What is wrong with its native frames.
+    pub damage: Option<LossCause>,
+    /// Whether any of them is libcuda's.
+    pub in_driver: bool,
 }
 
 #[derive(Default)]
 pub struct Stacks {
-    by_id: Cache<u64, Named>,
+    python: Cache<u64, PythonStack>,
+    pub places: Cache<u64, FullStack>,
     /// By process key, address and identity.
     codes: Cache<(u32, u64, u32), Rc<Code>>,
     interner: Interner,
 }
 
 impl Stacks {
-    pub fn get(&self, id: u64) -> Named {
-        if id == NO_STACK {
-            return Named::default();
-        }
-        self.by_id.get(&id).cloned().unwrap_or_else(|| Named {
-            stack: Stack::default().push(gap("stack lost")),
+    pub fn python(&self, id: u64) -> PythonStack {
+        let lost = || PythonStack {
+            stack: Stack::default().push(Frame::gap("stack lost")),
             damage: Some(LossCause::StackLost),
-        })
+            ..PythonStack::default()
+        };
+        match id {
+            NO_STACK => PythonStack::default(),
+            _ => self.python.get(&id).cloned().unwrap_or_else(lost),
+        }
     }
 
     pub fn learn_code(&mut self, process: &Process, event: &NewCode) {
@@ -58,33 +70,50 @@ impl Stacks {
             && let Some(code) = Code::from_event(runtime, event, &process.memory())
         {
             let key = (process.record.key, event.address, event.fields.identity);
-            self.codes.current.insert(key, Rc::new(code));
+            self.codes.insert(key, Rc::new(code));
         }
     }
 
-    pub fn learn_stack(&mut self, process: &Process, id: u64, raw: RawStack<&[RawFrame]>) {
+    pub fn learn_stack(&mut self, process: &Process, id: u64, raw: &RawStack) {
         let named = self.name(process, raw);
-        self.by_id.current.insert(id, named);
+        self.python.insert(id, named);
     }
 
-    pub fn name(&mut self, process: &Process, raw: RawStack<&[RawFrame]>) -> Named {
+    pub fn name(&mut self, process: &Process, raw: &RawStack) -> PythonStack {
         let (root, mut damage) = match raw.end {
             stack_end::COMPLETE => (None, None),
-            stack_end::TRUNCATED => (Some(gap("truncated")), Some(LossCause::StackTruncated)),
-            _ => (Some(gap("unreadable")), Some(LossCause::StackUnreadable)),
+            stack_end::TRUNCATED => (Some("truncated"), Some(LossCause::StackTruncated)),
+            _ => (Some("unreadable"), Some(LossCause::StackUnreadable)),
         };
-        let mut frames = Vec::from_iter(root);
-        for frame in raw.frames.iter().rev() {
-            match self.code(process, frame) {
-                Some(code) => frames.extend(code.frame(frame.instruction)),
-                None => {
-                    damage = damage.or(Some(LossCause::CodeGone));
-                    frames.push(gap("unknown code"));
-                }
+        let mut frames = Vec::from_iter(raw.was_changing.then(|| Frame::gap("changing")));
+        damage = damage.or(raw.was_changing.then_some(LossCause::StackChanging));
+
+        let has_c_frame_each =
+            process.runtime.as_ref().is_some_and(|runtime| runtime.version.has_c_frame_each());
+        let (mut groups, mut grouped) = (Vec::new(), 0);
+        for (index, frame) in raw.frames.iter().enumerate() {
+            let entry = frame.entry_address();
+            if entry.is_none() {
+                let code = self.code(process, frame);
+                damage = damage.or(code.is_none().then_some(LossCause::CodeGone));
+                frames.extend(code.map_or_else(
+                    || Some(Frame::gap("unknown code")),
+                    |code| code.frame(frame.instruction),
+                ));
+            }
+            let ends_group = entry.is_some() || has_c_frame_each || index + 1 == raw.frames.len();
+            if ends_group && frames.len() > grouped {
+                groups.push(Group { frames: frames.len() - grouped, entry });
+                grouped = frames.len();
             }
         }
-        let push = |stack, frame| self.interner.push(&stack, frame);
-        Named { stack: frames.into_iter().fold(Stack::default(), push), damage }
+        frames.extend(root.map(Frame::gap));
+        PythonStack { stack: self.intern(frames), groups: groups.into(), damage }
+    }
+
+    /// The stack of these frames, which are innermost first.
+    pub fn intern(&mut self, frames: Vec<Frame>) -> Stack {
+        frames.into_iter().rfold(Stack::default(), |stack, frame| self.interner.push(&stack, frame))
     }
 
     fn code(&mut self, process: &Process, frame: &RawFrame) -> Option<Rc<Code>> {
@@ -94,27 +123,26 @@ impl Stacks {
         }
         let runtime = process.runtime.as_ref()?;
         let code = Rc::new(Code::read(runtime, frame.code, frame.identity, &process.memory())?);
-        self.codes.current.insert(key, code.clone());
+        self.codes.insert(key, code.clone());
         Some(code)
     }
 
     pub fn is_full(&self) -> bool {
-        self.by_id.current.len() + self.codes.current.len() + self.interner.len() > CAPACITY
+        let cached =
+            self.python.current.len() + self.places.current.len() + self.codes.current.len();
+        cached + self.interner.len() > CAPACITY
     }
 
     /// Forgets the epoch before this one. Events of this one may still be in the ring buffer.
     pub fn start_epoch(&mut self) {
-        self.by_id.previous = std::mem::take(&mut self.by_id.current);
-        self.codes.previous = std::mem::take(&mut self.codes.current);
+        self.python.start_epoch();
+        self.places.start_epoch();
+        self.codes.start_epoch();
         self.interner = Interner::default();
     }
 }
 
-fn gap(why: &str) -> Frame {
-    Frame::named(FrameKind::Gap, why)
-}
-
-struct Cache<K, V> {
+pub struct Cache<K, V> {
     current: FxHashMap<K, V>,
     previous: FxHashMap<K, V>,
 }
@@ -126,7 +154,15 @@ impl<K, V> Default for Cache<K, V> {
 }
 
 impl<K: Hash + Eq, V> Cache<K, V> {
-    fn get(&self, key: &K) -> Option<&V> {
+    pub fn get(&self, key: &K) -> Option<&V> {
         self.current.get(key).or_else(|| self.previous.get(key))
+    }
+
+    pub fn insert(&mut self, key: K, value: V) {
+        self.current.insert(key, value);
+    }
+
+    fn start_epoch(&mut self) {
+        self.previous = std::mem::take(&mut self.current);
     }
 }

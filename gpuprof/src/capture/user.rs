@@ -1,6 +1,6 @@
 //! Acts with the rights of the user who typed the command, also under sudo.
 
-use std::{env, ffi::CString, io};
+use std::{env, ffi::CString, io, os::unix::process::CommandExt, process::Command, sync::OnceLock};
 
 use nix::unistd::{self, Gid, Uid, User};
 use rustix::{process as raw, thread};
@@ -12,7 +12,7 @@ pub struct Invoker {
     gid: raw::Gid,
     groups: Vec<raw::Gid>,
     /// `None` if the user has no entry in the password database.
-    pub account: Option<User>,
+    account: Option<User>,
 }
 
 impl Invoker {
@@ -32,17 +32,46 @@ impl Invoker {
         Some(Self { uid: raw::Uid::from_raw(uid), gid: group(gid), groups, account })
     }
 
+    /// Makes `command` run as this user.
+    pub fn will_run(self, command: &mut Command) {
+        for name in ["SUDO_COMMAND", "SUDO_GID", "SUDO_HOME", "SUDO_UID", "SUDO_USER"] {
+            command.env_remove(name);
+        }
+        if let Some(user) = &self.account {
+            command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+        }
+        // SAFETY: it only makes system calls.
+        unsafe { command.pre_exec(move || self.become_user()) };
+    }
+
     /// Gives up root for good, in this thread alone. Safe between `fork` and `exec`.
-    pub fn become_user(&self) -> io::Result<()> {
+    fn become_user(&self) -> io::Result<()> {
         thread::set_thread_groups(&self.groups)?;
         thread::set_thread_res_gid(self.gid, self.gid, self.gid)?;
         Ok(thread::set_thread_res_uid(self.uid, self.uid, self.uid)?)
     }
 }
 
+/// The user on whose behalf we are root, if we are.
+pub fn invoker_name() -> Option<String> {
+    // Found once, while we still are root: a thread that acts for the user no longer is.
+    static NAME: OnceLock<Option<String>> = OnceLock::new();
+    let find = || {
+        let invoker = Invoker::behind_sudo()?;
+        Some(
+            invoker
+                .account
+                .map_or_else(|| invoker.uid.as_raw().to_string(), |account| account.name),
+        )
+    };
+    NAME.get_or_init(find).clone()
+}
+
 /// Runs `work` with the invoking user's rights, so that the kernel does all the checking.
 pub fn as_invoker<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    let Some(invoker) = Invoker::behind_sudo() else { return Ok(work()) };
+    let Some(invoker) = invoker_name().and_then(|_| Invoker::behind_sudo()) else {
+        return Ok(work());
+    };
     std::thread::scope(|scope| {
         let worker = scope.spawn(|| invoker.become_user().map(|()| work()));
         worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -22,6 +22,10 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value_t)]
     view: View,
 
+    /// Show native and kernel frames among Python's
+    #[arg(long)]
+    native: bool,
+
     /// Where to write it; - is stdout
     #[arg(short, long, value_name = "PATH", default_value = "-")]
     output: PathBuf,
@@ -34,7 +38,8 @@ enum Format {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let inputs = Inputs::read(&arguments.files, arguments.view, Accept::Recordings)?;
+    let inputs =
+        Inputs::read(&arguments.files, arguments.view, arguments.native, Accept::Recordings)?;
     if inputs.folded.is_empty() {
         say!("warning: this view is empty: {}", inputs.why_empty.unwrap_or_default());
     }

@@ -19,6 +19,10 @@ pub struct Arguments {
     #[arg(long)]
     view: Option<View>,
 
+    /// Show native and kernel frames among Python's, from recordings
+    #[arg(long)]
+    native: bool,
+
     /// Where to write the picture; - is stdout [default: the first FILE, ending in .svg]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -26,17 +30,16 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (files, view) = (&arguments.files, arguments.view.unwrap_or_default());
-    let inputs = Inputs::read(files, view, Accept::RecordingsAndFolded)?;
+    let inputs = Inputs::read(files, view, arguments.native, Accept::RecordingsAndFolded)?;
     let view_name = view.to_possible_value().map(|value| value.get_name().to_owned());
     let view_name = view_name.unwrap_or_default();
-    if inputs.folded_files > 0 && view != View::default() {
+    if inputs.folded_files > 0 && (view != View::default() || arguments.native) {
+        let (recording, native) =
+            (with_suffix(&files[0], "gpuprof"), if arguments.native { " --native" } else { "" });
         bail!(Problem::new(
-            format!("cannot draw the {view_name} view"),
+            format!("cannot draw --view {view_name}{native}"),
             "a folded file holds one view only; the others come from the recording",
-            format!(
-                "gpuprof flamegraph {} --view {view_name}",
-                quoted(&with_suffix(&files[0], "gpuprof"))
-            ),
+            format!("gpuprof flamegraph {} --view {view_name}{native}", quoted(&recording)),
         ));
     }
     if inputs.folded.is_empty() {
@@ -58,6 +61,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let picture = svg::draw(&inputs.folded, known_view, &title)?;
 
     let path = arguments.output.clone().unwrap_or_else(|| with_suffix(&files[0], "svg"));
+    if path.extension().is_some_and(|suffix| suffix == "folded") {
+        bail!(Problem::new(
+            format!("cannot write {}", quoted(&path)),
+            "a picture is no folded file",
+            "a name that ends in .svg, or `gpuprof export`"
+        ));
+    }
     outputs::write_derived(&path, files, |file| file.write_all(picture.as_bytes()))?;
     if path != Path::new("-") {
         say!("Wrote {}. Open it in a browser: click a frame to zoom.", quoted(&path));

@@ -8,11 +8,11 @@ use std::{
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::quoted;
+use super::{file_error, quoted};
 use crate::{
     analysis::{Profile, View},
-    output::{folded::Folded, summary},
-    problem::{Problem, reason},
+    output::{folded::Folded, summary, svg},
+    problem::Problem,
     recording::{self, ReadError},
 };
 
@@ -33,9 +33,15 @@ pub enum Accept {
 }
 
 impl Inputs {
-    pub fn read(paths: &[PathBuf], view: View, accept: Accept) -> Result<Self, Problem> {
-        let mut inputs = Self::default();
+    pub fn read(
+        paths: &[PathBuf],
+        view: View,
+        native: bool,
+        accept: Accept,
+    ) -> Result<Self, Problem> {
+        let (mut inputs, mut first_unit) = (Self::default(), None);
         for path in paths {
+            let mut folded = Folded::default();
             let (start, file) = open(path).map_err(|error| unreadable(path, &error))?;
             if start.is_empty() {
                 let recording = path.with_extension("gpuprof");
@@ -45,62 +51,80 @@ impl Inputs {
                     "record the job again".into()
                 };
                 return Err(cannot_read(path, "it is empty", fix));
-            } else if recording::is_recording(&start) || accept == Accept::Recordings {
-                inputs.add_recording(path, file, view)?;
-            } else {
-                inputs.add_folded(path, &start, file)?;
             }
+            let is_recording = recording::is_recording(&start) || accept == Accept::Recordings;
+            if is_recording {
+                let profile = read_recording(path, file, native)?;
+                folded.add_view(&profile, view);
+                inputs.why_empty = Some(view.why_empty(&profile).into());
+            } else {
+                read_folded(path, &start, file, &mut folded)?;
+                inputs.folded_files += 1;
+            }
+            let unit = svg::unit_name(&folded, is_recording.then_some(view));
+            if !folded.is_empty()
+                && let first = *first_unit.get_or_insert(unit)
+                && first != unit
+            {
+                let cause = format!("its weights are in {unit}, and those before it in {first}");
+                return Err(Problem::new(
+                    format!("cannot add {}", quoted(path)),
+                    cause,
+                    "draw them one at a time",
+                ));
+            }
+            inputs.folded.absorb(folded);
         }
         Ok(inputs)
     }
+}
 
-    fn add_recording(&mut self, path: &Path, file: impl Read, view: View) -> Result<(), Problem> {
-        let mut profile = Profile::default();
-        let damage =
-            recording::read(file, |record| profile.add(&record)).map_err(|error| match error {
-                ReadError::Io(error) => unreadable(path, &error),
-                ReadError::NotARecording => cannot_read(
-                    path,
-                    "it is not a recording",
-                    "the .gpuprof file that `record` wrote",
-                ),
-                ReadError::NewerVersion(version) => cannot_read(
-                    path,
-                    format!("it is in format {version}, which is newer than this gpuprof"),
-                    "upgrade gpuprof",
-                ),
-            })?;
-        profile.finish();
-        if let Some(damage) = damage {
-            let whole = summary::time(profile.duration());
-            say!("warning: {}: {damage}; using its first {whole}", quoted(path));
-        }
-        summary::caveats(&profile).iter().for_each(|caveat| say!("{caveat}"));
-        self.folded.add_view(&profile, view);
-        self.why_empty = Some(view.why_empty(&profile).into());
-        Ok(())
+fn read_recording(path: &Path, file: impl Read, native: bool) -> Result<Profile, Problem> {
+    let mut profile = Profile::new(native);
+    let damage =
+        recording::read(file, |record| profile.add(&record)).map_err(|error| match error {
+            ReadError::Io(error) => unreadable(path, &error),
+            ReadError::NotARecording => {
+                cannot_read(path, "it is not a recording", "the .gpuprof file that `record` wrote")
+            }
+            ReadError::NewerVersion(version) => cannot_read(
+                path,
+                format!("it is in format {version}, which is newer than this gpuprof"),
+                "upgrade gpuprof",
+            ),
+        })?;
+    profile.finish();
+    if let Some(damage) = damage {
+        let whole = summary::time(profile.duration());
+        say!("warning: {}: {damage}; using its first {whole}", quoted(path));
     }
+    summary::caveats(&profile, native).iter().for_each(|caveat| say!("{caveat}"));
+    Ok(profile)
+}
 
-    fn add_folded(&mut self, path: &Path, start: &[u8], file: impl BufRead) -> Result<(), Problem> {
-        const FIX: &str = "a .folded or .gpuprof file that `gpuprof record` wrote";
-        if start.starts_with(b"<?xml") || start.starts_with(b"<svg") {
-            return Err(cannot_read(path, "it is a picture already", "open it in a browser"));
-        }
-        let added = to_utf8(start, file).and_then(|text| self.folded.add_text(text));
-        let (good, bad) = added.map_err(|error| unreadable(path, &error))?;
-        if good == 0 && bad.count == 0 {
-            return Err(cannot_read(path, "it has only blank lines and comments", FIX));
-        }
-        let fault = format!("line {} is not of the form `frame;frame weight`", bad.first);
-        if good <= bad.count / 10 {
-            return Err(cannot_read(path, fault, FIX));
-        }
-        if bad.count > 0 {
-            say!("warning: {}: {fault}; skipped {} in all", quoted(path), bad.count);
-        }
-        self.folded_files += 1;
-        Ok(())
+fn read_folded(
+    path: &Path,
+    start: &[u8],
+    file: impl BufRead,
+    into: &mut Folded,
+) -> Result<(), Problem> {
+    const FIX: &str = "a .folded or .gpuprof file that `gpuprof record` wrote";
+    if start.starts_with(b"<?xml") || start.starts_with(b"<svg") {
+        return Err(cannot_read(path, "it is a picture already", "open it in a browser"));
     }
+    let added = to_utf8(start, file).and_then(|text| into.add_text(text));
+    let (good, bad) = added.map_err(|error| unreadable(path, &error))?;
+    if good == 0 && bad.count == 0 {
+        return Err(cannot_read(path, "it has only blank lines and comments", FIX));
+    }
+    let fault = format!("line {} is not of the form `frame;frame weight`", bad.first);
+    if good <= bad.count / 10 {
+        return Err(cannot_read(path, fault, FIX));
+    }
+    if bad.count > 0 {
+        say!("warning: {}: {fault}; skipped {} in all", quoted(path), bad.count);
+    }
+    Ok(())
 }
 
 /// Opens a file, or stdin for `-`, and undoes gzip. Returns its first bytes, and all of it.
@@ -143,5 +167,5 @@ fn unreadable(path: &Path, error: &io::Error) -> Problem {
         io::ErrorKind::IsADirectory => "name the files inside it",
         _ => "copy it again from where it was made",
     };
-    cannot_read(path, reason(error), fix)
+    cannot_read(path, file_error(error), fix)
 }

@@ -8,13 +8,16 @@ macro_rules! say {
     }};
 }
 
+mod dump;
 mod export;
 mod flamegraph;
 mod inputs;
+mod launched;
 mod outputs;
 mod progress;
 mod record;
 mod signals;
+mod targets;
 
 use std::process::ExitCode;
 
@@ -39,6 +42,8 @@ struct Arguments {
 enum Command {
     /// Record a running job, or a command, with all its threads and child processes
     Record(record::Arguments),
+    /// Print where every thread of a running job is now
+    Dump(dump::Arguments),
     /// Draw a flame graph from folded files or recordings
     Flamegraph(flamegraph::Arguments),
     /// Write a view of recordings in a format that other tools read
@@ -55,6 +60,7 @@ pub fn run() -> ExitCode {
     };
     let result = match &arguments.command {
         Command::Record(arguments) => record::run(arguments),
+        Command::Dump(arguments) => dump::run(arguments).map(|()| ExitCode::SUCCESS),
         Command::Flamegraph(arguments) => as_user(&|| flamegraph::run(arguments)),
         Command::Export(arguments) => as_user(&|| export::run(arguments)),
     };
@@ -69,4 +75,13 @@ fn quoted(path: &std::path::Path) -> String {
     let text = crate::text::printable(&path.to_string_lossy());
     let is_plain = text.chars().all(|each| each.is_alphanumeric() || "/._-+,:@%=".contains(each));
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// Why a file could not be used. In a root shell from `sudo -s`, a refusal would be a riddle.
+fn file_error(error: &std::io::Error) -> String {
+    let reason = crate::problem::reason(error);
+    match capture::invoker_name().filter(|_| error.kind() == std::io::ErrorKind::PermissionDenied) {
+        Some(user) => format!("{reason} to {user}, who ran sudo (to act as root, unset SUDO_UID)"),
+        None => reason,
+    }
 }

@@ -7,38 +7,62 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::quoted;
-use crate::{
-    problem::{Problem, reason},
-    recording,
-};
+use super::{file_error, quoted};
+use crate::{problem::Problem, recording};
 
-/// Creates all of these files, keeping earlier ones as `.old`, or changes nothing.
-pub fn create_keeping_old<const N: usize>(paths: [&Path; N]) -> Result<[File; N], Problem> {
-    let mut drafts = Vec::new();
-    let created = (|| {
-        let mut files = Vec::new();
+/// New files, whose earlier namesakes are set aside until it is clear which to keep.
+pub struct Replacement {
+    /// Each path, and where its earlier file is, if it had one.
+    paths: Vec<(PathBuf, Option<PathBuf>)>,
+}
+
+impl Replacement {
+    /// Creates all of these files, or changes nothing.
+    pub fn create<const N: usize>(paths: [&Path; N]) -> Result<(Self, [File; N]), Problem> {
+        let (mut replacement, mut files) = (Self { paths: Vec::new() }, Vec::new());
         for path in paths {
-            if path.is_dir() {
-                return Err((path, io::ErrorKind::IsADirectory.into()));
-            }
-            // Never through a link, and never into a file that someone else has prepared.
-            let draft = path.with_added_extension(format!("{}.new", std::process::id()));
-            files.push(File::create_new(&draft).map_err(|error| (path, error))?);
-            drafts.push(draft);
-        }
-        for (path, draft) in paths.into_iter().zip(&drafts) {
-            match fs::rename(path, path.with_added_extension("old")) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err((path, error)),
-                _ => fs::rename(draft, path).map_err(|error| (path, error))?,
+            match replacement.add(path) {
+                Ok(file) => files.push(file),
+                Err(error) => {
+                    replacement.undo();
+                    return Err(unwritable(path, &error));
+                }
             }
         }
-        Ok(files.try_into().expect("one file for each path"))
-    })();
-    created.map_err(|(path, error)| {
-        drafts.iter().for_each(|draft| drop(fs::remove_file(draft)));
-        unwritable(path, &error)
-    })
+        Ok((replacement, files.try_into().expect("one file for each path")))
+    }
+
+    fn add(&mut self, path: &Path) -> io::Result<File> {
+        if path.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        let aside = path.with_added_extension(format!("{}.old", std::process::id()));
+        let earlier = match fs::rename(path, &aside) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            renamed => renamed.map(|()| Some(aside))?,
+        };
+        self.paths.push((path.to_owned(), earlier));
+        // Never through a link, and never into a file that someone else has prepared.
+        File::create_new(path)
+    }
+
+    pub fn has_earlier_files(&self) -> bool {
+        self.paths.iter().any(|(_, earlier)| earlier.is_some())
+    }
+
+    /// Keeps the earlier files as `.old`. If that fails, they keep the names that they have.
+    pub fn confirm(self) {
+        for (path, earlier) in self.paths {
+            let _ = earlier.map(|earlier| fs::rename(earlier, path.with_added_extension("old")));
+        }
+    }
+
+    pub fn undo(self) {
+        for (path, earlier) in self.paths {
+            let _ = earlier
+                .map_or_else(|| fs::remove_file(&path), |earlier| fs::rename(earlier, &path));
+        }
+    }
 }
 
 /// Writes a file made from `inputs`, or stdout for `-`.
@@ -81,9 +105,9 @@ pub fn unwritable(path: &Path, error: &io::Error) -> Problem {
             ("its folder does not exist".into(), "create it, or choose another with -o")
         }
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            (reason(error), "free some space, or choose another disk with -o")
+            (file_error(error), "free some space, or choose another disk with -o")
         }
-        _ => (reason(error), "choose a place that you can write to with -o"),
+        _ => (file_error(error), "choose a place that you can write to with -o"),
     };
     Problem::new(format!("cannot write {}", quoted(path)), cause, fix)
 }

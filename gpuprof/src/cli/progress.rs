@@ -1,49 +1,53 @@
 //! The line that shows a recording's progress, on a terminal only.
 
-use std::io::{Write, stderr};
+use std::{
+    io::{Write, stderr},
+    os::fd::AsFd,
+};
 
 use rustix::{process::getpgrp, termios};
 
-/// Whether stderr is a terminal, and we are the job that has it.
-pub fn owns_terminal() -> bool {
-    termios::tcgetpgrp(stderr()).is_ok_and(|foreground| foreground == getpgrp())
+const SAVE_TITLE: &str = "\x1b[22;2t";
+const RESTORE_TITLE: &str = "\x1b[23;2t";
+
+/// Whether this is a terminal, and we are the job that has it.
+pub fn is_ours(terminal: impl AsFd) -> bool {
+    termios::tcgetpgrp(terminal).is_ok_and(|foreground| foreground == getpgrp())
 }
 
 pub struct Progress {
-    /// A launched job prints to the same terminal. The line then keeps to the right margin and
-    /// leaves the cursor where it was, so that it neither erases nor shifts the job's text.
-    shares_terminal: bool,
-    width: usize,
+    /// A launched job prints to the same terminal, and a line among its text would spoil that.
+    uses_title: bool,
+    is_shown: bool,
 }
 
 impl Progress {
     pub fn new(shares_terminal: bool) -> Self {
-        Self { shares_terminal, width: 0 }
+        Self { uses_title: shares_terminal, is_shown: false }
     }
 
     pub fn show(&mut self, status: &str) {
-        self.draw(&format!("[{status}]"));
+        if !is_ours(stderr()) {
+            return;
+        }
+        let text = if self.uses_title {
+            format!(
+                "{}\x1b]2;gpuprof [{status}]\x1b\\",
+                if self.is_shown { "" } else { SAVE_TITLE }
+            )
+        } else {
+            let size = termios::tcgetwinsize(stderr()).ok().filter(|size| size.ws_col > 0);
+            let width = size.map_or(80, |size| usize::from(size.ws_col)) - 1;
+            format!("\r\x1b[K{:.width$}", format!("[{status}]"))
+        };
+        self.is_shown = true;
+        let _ = stderr().write_all(text.as_bytes());
     }
 
     pub fn clear(&mut self) {
-        if self.width > 0 {
-            self.draw("");
+        if self.is_shown && is_ours(stderr()) {
+            let text = if self.uses_title { RESTORE_TITLE } else { "\r\x1b[K" };
+            let _ = stderr().write_all(text.as_bytes());
         }
-    }
-
-    fn draw(&mut self, line: &str) {
-        if !owns_terminal() {
-            return;
-        }
-        let size = termios::tcgetwinsize(stderr()).ok().filter(|size| size.ws_col > 0);
-        let columns = size.map_or(80, |size| usize::from(size.ws_col));
-        self.width = self.width.max(line.len()).min(columns - 1);
-        let width = self.width;
-        let text = if self.shares_terminal {
-            format!("\x1b7\x1b[{}G{line:>width$.width$}\x1b8", columns - width)
-        } else {
-            format!("\r\x1b[K{line:.width$}")
-        };
-        let _ = stderr().write_all(text.as_bytes());
     }
 }

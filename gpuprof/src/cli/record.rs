@@ -1,40 +1,35 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io,
-    os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::{ExitCode, ExitStatus},
+    process::ExitCode,
     time::Duration,
 };
 
-use anyhow::Result;
-use nix::sys::signal::Signal;
-use tokio::{process::Child, time::timeout};
+use anyhow::{Result, ensure};
+use tokio::time::timeout;
 
 use super::{
-    outputs::{self, unwritable},
-    progress::{self, Progress},
+    launched,
+    outputs::{Replacement, unwritable},
+    progress::Progress,
     quoted,
     signals::StopSignals,
+    targets::{self, TargetArguments},
 };
 use crate::{
     analysis::{Profile, View},
     capture::{self, Recorder},
     output::{folded::Folded, summary},
-    problem::{Problem, reason},
+    problem::Problem,
     recording::{Record, Writer},
 };
-
-/// How long a launched job gets to end by the signal that stopped us, if it had it too.
-const GRACE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
 pub struct Arguments {
-    /// Attach to these running processes
-    #[arg(short, long, group = "target", value_delimiter = ',', value_name = "PID")]
-    pid: Vec<u32>,
+    #[command(flatten)]
+    targets: TargetArguments,
 
     /// Stop after this long, such as 30s or 5m [default: at Ctrl-C, or when the job ends]
     #[arg(short, long, value_parser = parse_duration)]
@@ -47,6 +42,14 @@ pub struct Arguments {
     /// Write STEM.gpuprof and STEM.folded; earlier files are kept as .old
     #[arg(short, long, default_value = "out", value_name = "STEM")]
     output: PathBuf,
+
+    /// Show native frames among Python's in STEM.folded; the recording always has them
+    #[arg(long)]
+    native: bool,
+
+    /// Read stacks from outside, as is done anyway where eBPF is not allowed
+    #[arg(long)]
+    no_ebpf: bool,
 
     /// Run this command and record it, then exit with its status
     #[arg(group = "target", trailing_var_arg = true)]
@@ -67,20 +70,46 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 async fn record(arguments: &Arguments) -> Result<ExitCode> {
     // Whatever can be refused is refused before anything is started or replaced.
-    let pids: Vec<_> =
-        arguments.pid.iter().copied().map(capture::find_process).collect::<Result<_, _>>()?;
+    let targets = arguments.targets.find()?;
     let mut signals = StopSignals::listen()?;
-    let mut recorder = Recorder::new(arguments.rate)?;
-    pids.iter().copied().try_for_each(capture::check_access)?;
-    let mut files = Files::create(&arguments.output)?;
+    let mut recorder = Recorder::new(arguments.rate, !arguments.no_ebpf)?;
+    let (replacement, mut files) = Files::create(&arguments.output, arguments.native)?;
 
     let command = &arguments.command;
     let mut launched =
         (!command.is_empty()).then(|| recorder.launch(command, signals.ignored.clone()));
-    recorder.attach(&pids)?;
+    let attached = recorder.attach(targets);
+    // A mistyped command must not cost the last recording.
+    let is_empty = attached.is_err() || matches!(launched, Some(Err(_)));
+    let finish = if is_empty && replacement.has_earlier_files() {
+        Replacement::undo
+    } else {
+        Replacement::confirm
+    };
+    capture::as_invoker(|| finish(replacement))?;
+
+    let attached = attached?;
+    match &launched {
+        None => {
+            say!("{}", summary::attached(&attached));
+            targets::warn_of_clients(attached.iter().map(|(process, _)| &process.command));
+        }
+        Some(Ok(job)) => {
+            say!(
+                "Recording {} (pid {}).",
+                quoted(command[0].as_ref()),
+                job.id().unwrap_or_default()
+            );
+            targets::warn_of_clients([&vec![command[0].to_string_lossy().into()]].into_iter());
+        }
+        Some(Err(_)) => {}
+    }
+    if let Some(shortfall) = recorder.shortfall.as_ref().filter(|_| !arguments.no_ebpf && !is_empty)
+    {
+        say!("warning: {shortfall}.");
+    }
     if launched.is_none() {
-        let pids = Vec::from_iter(pids.iter().map(u32::to_string)).join(", ");
-        say!("Recording pid {pids} and its children. Press Ctrl-C to stop.");
+        say!("Recording, with all new threads and children. Press Ctrl-C to stop.");
     }
 
     let mut progress = Progress::new(launched.is_some());
@@ -89,7 +118,7 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
         let job = launched.as_mut().and_then(|launched| launched.as_mut().ok());
         tokio::select! {
             arrived = timeout(arguments.duration.unwrap_or(Duration::MAX), signals.next()) => signal = arrived.ok(),
-            () = mention_orphans(job) => {}
+            () = launched::mention_orphans(job) => {}
         }
     };
     let recorded = recorder
@@ -103,74 +132,23 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
     let written = recorded.and_then(|()| files.finish());
     recorder.detach();
 
+    let summary = written.map(|()| files.summary());
+    // Freeing its many stacks one by one would only delay the exit.
+    std::mem::forget(files);
+
     match launched {
-        None => written.map(|()| say!("{}", files.summary())).map(|()| ExitCode::SUCCESS),
-        Some(Err(error)) => Ok(not_started(&command[0], &error)),
+        None => summary.map(|summary| say!("{summary}")).map(|()| ExitCode::SUCCESS),
+        Some(Err(error)) => Ok(launched::not_started(&command[0], &error)),
         Some(Ok(job)) => {
             // Leaving now could hang up on the job, so even a failure waits for it.
-            match &written {
-                Ok(()) => say!("{}", files.summary()),
+            match &summary {
+                Ok(summary) => say!("{summary}"),
                 Err(error) => say!("error: {error:#}"),
             }
-            let status = wait_for(job, signal, &mut signals).await?;
-            Ok(ExitCode::from(if status == 0 && written.is_err() { 1 } else { status }))
+            let status = launched::wait_for(job, signal, &mut signals).await?;
+            Ok(ExitCode::from(if status == 0 && summary.is_err() { 1 } else { status }))
         }
     }
-}
-
-/// Explains why the recording goes on after the command has ended. Never returns.
-async fn mention_orphans(job: Option<&mut Child>) {
-    if let Some(job) = job
-        && job.wait().await.is_ok()
-    {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        say!("The command has ended, but processes that it started run on. Press Ctrl-C to stop.");
-    }
-    std::future::pending().await
-}
-
-/// Waits for a launched job, unless asked to leave, and returns the status that a shell would.
-async fn wait_for(
-    mut job: Child,
-    signal: Option<Signal>,
-    signals: &mut StopSignals,
-) -> io::Result<u8> {
-    if let Ok(status) = timeout(GRACE, job.wait()).await {
-        return Ok(shell_status(status?));
-    }
-    let pid = job.id().unwrap_or_default();
-    // Ctrl-C reached the job too, which may need a while to end.
-    let leave = signal.filter(|&signal| signal != Signal::SIGINT || !progress::owns_terminal());
-    let leave = match leave {
-        Some(signal) => signal,
-        None => {
-            say!("Waiting for the command (pid {pid}) to end.");
-            tokio::select! {
-                status = job.wait() => return Ok(shell_status(status?)),
-                signal = signals.next() => signal,
-            }
-        }
-    };
-    if let Ok(status) = timeout(GRACE / 4, job.wait()).await {
-        return Ok(shell_status(status?));
-    }
-    say!("The command (pid {pid}) is still running.");
-    Ok(128 + leave as u8)
-}
-
-fn shell_status(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-}
-
-fn not_started(program: &OsString, error: &io::Error) -> ExitCode {
-    let (status, cause, fix) = match error.kind() {
-        io::ErrorKind::NotFound => {
-            (127, "command not found".into(), "its full path; sudo has its own PATH")
-        }
-        _ => (126, reason(error), "chmod +x, or name its interpreter first"),
-    };
-    say!("error: {}", Problem::new(format!("cannot run {}", quoted(program.as_ref())), cause, fix));
-    ExitCode::from(status)
 }
 
 /// The two files of a recording, and the totals that the second is made from.
@@ -183,7 +161,15 @@ struct Files {
 }
 
 impl Files {
-    fn create(stem: &Path) -> Result<Self> {
+    fn create(stem: &Path, shows_native: bool) -> Result<(Replacement, Self)> {
+        ensure!(
+            stem != "-",
+            Problem::new(
+                "cannot record to stdout",
+                "record writes two files",
+                "-o STEM, then `gpuprof export STEM.gpuprof`"
+            )
+        );
         let is_folder = stem.as_os_str().as_encoded_bytes().ends_with(b"/");
         let stem = match stem.extension() {
             _ if is_folder => stem.join("out"),
@@ -192,11 +178,17 @@ impl Files {
         };
         let (recording_path, folded_path) =
             (stem.with_added_extension("gpuprof"), stem.with_added_extension("folded"));
-        let [recording, folded] =
-            capture::as_invoker(|| outputs::create_keeping_old([&recording_path, &folded_path]))??;
-        let recording =
-            Writer::new(recording).map_err(|error| unwritable(&recording_path, &error))?;
-        Ok(Self { recording_path, recording, folded_path, folded, profile: Profile::default() })
+        let (replacement, [recording, folded]) =
+            capture::as_invoker(|| Replacement::create([&recording_path, &folded_path]))??;
+        let recording = match Writer::new(recording) {
+            Ok(recording) => recording,
+            Err(error) => {
+                capture::as_invoker(|| replacement.undo())?;
+                return Err(unwritable(&recording_path, &error).into());
+            }
+        };
+        let profile = Profile::new(shows_native);
+        Ok((replacement, Self { recording_path, recording, folded_path, folded, profile }))
     }
 
     fn append(&mut self, records: &[Record]) -> Result<()> {
@@ -206,6 +198,7 @@ impl Files {
                 .map_err(|error| unwritable(&self.recording_path, &error))?;
             self.profile.add(record);
         }
+        self.profile.prune();
         Ok(())
     }
 
@@ -219,6 +212,15 @@ impl Files {
     fn summary(&self) -> String {
         let (recording, folded) = (quoted(&self.recording_path), quoted(&self.folded_path));
         let summary = summary::summary(&self.profile);
-        format!("\n{summary}\n\nWrote {recording} and {folded}.\nNext: gpuprof flamegraph {folded}")
+        let next = if self.folded.metadata().is_ok_and(|file| file.len() == 0) {
+            format!("There is nothing to draw: {}.", View::Time.why_empty(&self.profile))
+        } else if self.profile.is_pruned {
+            format!(
+                "{folded} lumps some stacks together as [lightest stacks]; the recording has all.\nNext: gpuprof flamegraph {recording}"
+            )
+        } else {
+            format!("Next: gpuprof flamegraph {folded}")
+        };
+        format!("\n{summary}\n\nWrote {recording} and {folded}.\n{next}")
     }
 }

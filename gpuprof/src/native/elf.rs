@@ -1,9 +1,9 @@
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
 use anyhow::{Result, ensure};
 use object::{
-    Endianness, ReadCache, SectionIndex,
-    elf::{EM_X86_64, FileHeader64, PF_X, PT_LOAD, SHT_DYNSYM},
+    LittleEndian, ReadCache, StringTable,
+    elf::{EM_X86_64, FileHeader64, PF_W, PF_X, PT_LOAD, SHT_NOBITS, Sym64},
     read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
 };
 use rustc_hash::FxHashMap;
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::Mapping;
 
 /// Far above the largest real table, libtorch's.
-const MAX_TABLE_BYTES: u64 = 256 << 20;
+const MAX_SECTION_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
@@ -21,66 +21,115 @@ pub struct Symbol {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Segment {
+pub struct Section {
     address: u64,
-    offset: u64,
+    pub offset: u64,
     length: u64,
-    executable: bool,
+}
+
+impl Section {
+    pub fn addresses(self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.length)
+    }
+
+    /// With `read`, not `mmap`: a file that shrinks must not kill the agent.
+    pub fn read(self, file: &File) -> Option<Vec<u8>> {
+        let mut bytes =
+            vec![0; (self.length <= MAX_SECTION_BYTES).then_some(self.length)? as usize];
+        file.read_exact_at(&mut bytes, self.offset).ok().map(|()| bytes)
+    }
+}
+
+#[derive(Debug)]
+struct Segment {
+    contents: Section,
+    /// With the zeros that follow its contents.
+    memory_length: u64,
+    flags: u32,
 }
 
 /// The layout of an ELF file, and some of the symbols that it exports.
 #[derive(Debug)]
 pub struct Elf {
+    /// Where a program starts, as linked.
+    pub entry: u64,
     segments: Vec<Segment>,
+    sections: FxHashMap<Vec<u8>, Section>,
     pub symbols: FxHashMap<String, Symbol>,
 }
 
 impl Elf {
-    /// Reads with `read`, not `mmap`: a file that shrinks must not kill the agent.
-    pub fn read(file: &File, wanted: impl Fn(&str) -> bool) -> Result<Self> {
-        let data = &ReadCache::new(file);
-        let header = FileHeader64::<Endianness>::parse(data)?;
-        let endian = header.endian()?;
+    /// Reads no symbols.
+    pub fn read_layout(file: &File) -> Result<Self> {
+        let (data, endian) = (&ReadCache::new(file), LittleEndian);
+        let header = FileHeader64::<LittleEndian>::parse(data)?;
         ensure!(header.e_machine(endian) == EM_X86_64, "it is not for x86-64");
 
         let loaded = header.program_headers(endian, data)?.iter();
         let segments = loaded
             .filter(|segment| segment.p_type(endian) == PT_LOAD)
             .map(|segment| Segment {
-                address: segment.p_vaddr(endian),
-                offset: segment.p_offset(endian),
-                length: segment.p_filesz(endian),
-                executable: segment.p_flags(endian) & PF_X != 0,
+                contents: Section {
+                    address: segment.p_vaddr(endian),
+                    offset: segment.p_offset(endian),
+                    length: segment.p_filesz(endian),
+                },
+                memory_length: segment.p_memsz(endian),
+                flags: segment.p_flags(endian),
             })
             .collect();
 
-        let sections = header.sections(endian, data)?;
-        let mut symbols = FxHashMap::default();
-        if let Some(table) = sections.iter().find(|section| section.sh_type(endian) == SHT_DYNSYM) {
-            let names = sections.section(SectionIndex(table.sh_link(endian) as usize))?;
-            let bytes = table.sh_size(endian).max(names.sh_size(endian));
-            ensure!(bytes <= MAX_TABLE_BYTES, "its symbol table is too large");
-            let names = names.data(endian, data)?;
-            let names = object::StringTable::new(names, 0, names.len() as u64);
-            for symbol in table.data_as_array::<object::elf::Sym64<_>, _>(endian, data)? {
-                if !symbol.is_undefined(endian)
-                    && let Ok(Ok(name)) = symbol.name(endian, names).map(str::from_utf8)
-                    && wanted(name)
-                {
-                    let (address, size) = (symbol.st_value(endian), symbol.st_size(endian));
-                    symbols.insert(name.to_owned(), Symbol { address, size });
-                }
+        let table = header.sections(endian, data)?;
+        let stored = table.iter().filter(|section| section.sh_type(endian) != SHT_NOBITS);
+        let sections = stored
+            .filter_map(|section| {
+                let (address, offset) = (section.sh_addr(endian), section.sh_offset(endian));
+                let name = table.section_name(endian, section).ok()?.to_vec();
+                Some((name, Section { address, offset, length: section.sh_size(endian) }))
+            })
+            .collect();
+        Ok(Self {
+            entry: header.e_entry(endian),
+            segments,
+            sections,
+            symbols: FxHashMap::default(),
+        })
+    }
+
+    /// Also reads the exported symbols that are `wanted`.
+    pub fn read(file: &File, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        let mut elf = Self::read_layout(file)?;
+        let contents =
+            |name| elf.section(name).and_then(|table| table.read(file)).unwrap_or_default();
+        let (symbols, names) = (contents(".dynsym"), contents(".dynstr"));
+        let names = StringTable::new(names.as_slice(), 0, names.len() as u64);
+        for symbol in object::pod::slice_from_all_bytes::<Sym64<_>>(&symbols).unwrap_or_default() {
+            if !symbol.is_undefined(LittleEndian)
+                && let Ok(Ok(name)) = symbol.name(LittleEndian, names).map(str::from_utf8)
+                && wanted(name)
+            {
+                let (address, size) = (symbol.st_value(LittleEndian), symbol.st_size(LittleEndian));
+                elf.symbols.insert(name.to_owned(), Symbol { address, size });
             }
         }
-        Ok(Self { segments, symbols })
+        Ok(elf)
+    }
+
+    pub fn section(&self, name: &str) -> Option<Section> {
+        self.sections.get(name.as_bytes()).copied()
+    }
+
+    /// Where its global variables are.
+    pub fn variables(&self) -> Option<Symbol> {
+        let segment = self.segments.iter().rfind(|segment| segment.flags & PF_W != 0)?;
+        Some(Symbol { address: segment.contents.address, size: segment.memory_length })
     }
 
     /// The position in the file of a linked address.
     pub fn file_offset(&self, address: u64) -> Option<u64> {
-        self.segments.iter().find_map(|segment| {
-            let inside = address.checked_sub(segment.address).filter(|&at| at < segment.length)?;
-            segment.offset.checked_add(inside)
-        })
+        let mut contents = self.segments.iter().map(|segment| segment.contents);
+        let holder = contents.find(|contents| contents.addresses().contains(&address))?;
+        holder.offset.checked_add(address - holder.address)
     }
 
     /// Fills `into` from a linked address in `file`, which must be the one that was read.
@@ -91,12 +140,11 @@ impl Elf {
     /// What to add to a linked address, given one of this file's executable mappings.
     pub fn load_bias(&self, mapping: &Mapping) -> Option<u64> {
         let mapped_end = mapping.file_offset(mapping.end);
-        let segment = self.segments.iter().find(|segment| {
-            segment.executable
-                && segment.offset < mapped_end
-                && mapping.offset < segment.offset.saturating_add(segment.length)
+        let executable = self.segments.iter().filter(|segment| segment.flags & PF_X != 0);
+        let code = executable.map(|segment| segment.contents).find(|code| {
+            code.offset < mapped_end && mapping.offset < code.offset.saturating_add(code.length)
         })?;
         let file_start = mapping.start.wrapping_sub(mapping.offset);
-        Some(file_start.wrapping_add(segment.offset).wrapping_sub(segment.address))
+        Some(file_start.wrapping_add(code.offset).wrapping_sub(code.address))
     }
 }

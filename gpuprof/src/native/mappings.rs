@@ -3,9 +3,11 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::{MetadataExt, OpenOptionsExt},
+    rc::Rc,
     sync::Arc,
 };
 
+use super::Module;
 use crate::text;
 
 /// Tells files apart, whatever their paths, and a rewritten file from what it was.
@@ -25,7 +27,7 @@ impl FileId {
 }
 
 /// A file's code in a process.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Mapping {
     pub start: u64,
     pub end: u64,
@@ -34,6 +36,9 @@ pub struct Mapping {
     pub inode: u64,
     /// As the process sees it. Only the file's name, until `/proc` has been read.
     pub path: Arc<str>,
+    pub is_deleted: bool,
+    /// The file itself, once opened.
+    pub module: Option<Rc<Module>>,
 }
 
 impl Mapping {
@@ -46,11 +51,26 @@ impl Mapping {
     }
 
     /// Opens the very file that is mapped, even if it is in a container or was deleted.
-    pub fn open(&self, pid: u32) -> io::Result<File> {
+    ///
+    /// `handle` is a living thread of the process.
+    pub fn open(&self, handle: u32) -> io::Result<File> {
         // The target chose this file, so opening it must not block.
-        let open = |path| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-        let file = open(format!("/proc/{pid}/map_files/{:x}-{:x}", self.start, self.end))
-            .or_else(|_| open(format!("/proc/{pid}/root{}", self.path)))?;
+        let open = |path: &str| {
+            let mut options = File::options();
+            options.read(true).custom_flags(libc::O_NONBLOCK).open(format!("/proc/{handle}/{path}"))
+        };
+        let if_same = |file: File| match file.metadata()?.ino() == self.inode {
+            true => Ok(file),
+            false => Err(io::Error::other("it was replaced, and only root can open the old one")),
+        };
+        // The first way needs CAP_SYS_ADMIN.
+        let file = open(&format!("map_files/{:x}-{:x}", self.start, self.end))
+            .or_else(|_| open("exe").and_then(if_same))
+            .or_else(|_| match open(&format!("root{}", self.path)) {
+                // Overlay file systems can give one file two inode numbers.
+                opened if self.is_deleted => opened.and_then(if_same),
+                opened => opened,
+            })?;
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
@@ -84,6 +104,10 @@ impl Mappings {
         (address < mapping.end).then_some(mapping)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Mapping> {
+        self.0.values_mut()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
         self.0.values()
     }
@@ -101,7 +125,16 @@ fn parse_line(line: &[u8]) -> Option<Mapping> {
     }
     let (offset, _device, inode) = (hex(field()?)?, field()?, field()?.parse().ok()?);
     let path = fields.next()?.trim_ascii_start();
-    let path = text::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path));
+    let former_path = path.strip_suffix(b" (deleted)");
+    let (path, is_deleted) = (text::from_bytes(former_path.unwrap_or(path)), former_path.is_some());
     let (start, end) = (hex(start)?, hex(end)?);
-    (!path.is_empty()).then(|| Mapping { start, end, offset, inode, path: path.into() })
+    (!path.is_empty()).then(|| Mapping {
+        start,
+        end,
+        offset,
+        inode,
+        path: path.into(),
+        is_deleted,
+        module: None,
+    })
 }

@@ -30,7 +30,7 @@ pub struct BadLines {
 
 impl Folded {
     pub fn add_view(&mut self, profile: &Profile, view: View) {
-        let mut frame_labels = FxHashMap::<*const Frame, String>::default();
+        let mut frame_labels = FxHashMap::<&Frame, String>::default();
         let mut exact = FxHashMap::<String, u64>::default();
         view.visit(profile, |path, weight| {
             let mut line = String::new();
@@ -72,6 +72,13 @@ impl Folded {
             }
         }
         Ok((good, bad))
+    }
+
+    pub fn absorb(&mut self, mut other: Self) {
+        if self.is_empty() {
+            std::mem::swap(self, &mut other);
+        }
+        other.weights.into_iter().for_each(|(stack, weight)| self.add(stack, weight));
     }
 
     fn add(&mut self, stack: String, weight: f64) {

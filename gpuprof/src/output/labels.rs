@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::{Node, library_path},
-    recording::{Activity, Frame, FrameKind, Process},
+    recording::{Activity, Frame, FrameKind, Process, Thread},
     text::{self, file_name},
 };
 
@@ -11,18 +11,36 @@ pub fn node(node: Node<'_>) -> String {
         Node::Gpu(device) => format!("GPU {}: {} (estimated)", device.index, device.name),
         Node::Process(process) => format!("{} (pid {})", program(process), process.pid),
         Node::Thread(process, thread) => {
-            let is_python_main = thread.tid == process.pid && !process.python.is_empty();
-            format!(
-                "{} (tid {})",
-                if is_python_main { "MainThread" } else { &thread.name },
-                thread.tid
-            )
+            format!("{} (tid {})", thread_name(process, thread), thread.tid)
         }
         Node::Frame(inner) => frame(inner),
-        Node::Wait(Activity::WaitingForGpu) => "[wait] gpu".into(),
-        Node::Wait(Activity::WaitingForCpu) => "[wait] cpu".into(),
-        Node::Wait(_) => "[wait] blocked".into(),
+        Node::Wait(Activity::Unknown) => "[events lost]".into(),
+        Node::Wait(activity) => format!("[wait] {}", state(activity)),
         Node::Mark(words) => format!("[{words}]"),
+    }
+}
+
+pub fn thread_name<'a>(process: &Process, thread: &'a Thread) -> &'a str {
+    match thread.python_name.as_str() {
+        "" if thread.tid == process.pid && !process.python.is_empty() => "MainThread",
+        "" => &thread.name,
+        name => name,
+    }
+}
+
+/// What a thread in this state is doing, or waiting for.
+pub fn state(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Running => "running",
+        Activity::WaitingForCpu => "cpu",
+        Activity::WaitingForGpu => "gpu",
+        Activity::WaitingForGil => "gil",
+        Activity::Sleeping => "sleep",
+        Activity::WaitingForLock => "lock",
+        Activity::WaitingForStream => "pipe or socket",
+        Activity::WaitingForDisk => "disk",
+        Activity::WaitingForChild => "child process",
+        _ => "blocked",
     }
 }
 
@@ -31,10 +49,13 @@ pub fn frame(frame: &Frame) -> String {
     match frame.kind {
         FrameKind::Python if *line == 0 => format!("{name} ({})", short_path(file)),
         FrameKind::Python => format!("{name} ({}:{line})", short_path(file)),
-        FrameKind::Native => format!("[native] {}", file_name(file)),
+        FrameKind::Native if file.is_empty() => "[native] code with no file".into(),
+        FrameKind::Native if name.is_empty() => format!("[native] {}", file_name(file)),
+        FrameKind::Native => format!("[native] {name} ({})", file_name(file)),
+        FrameKind::Linux => format!("[linux] {name}"),
         FrameKind::Cuda => format!("[cuda] {name}"),
         FrameKind::Ioctl => format!("[ioctl] {name}"),
-        FrameKind::Gap => format!("[{name}]"),
+        FrameKind::Gap | FrameKind::NativeGap => format!("[{name}]"),
     }
 }
 
@@ -57,7 +78,7 @@ fn short_path(path: &str) -> &str {
 }
 
 /// The program and its script or module, without their options.
-fn program(process: &Process) -> String {
+pub fn program(process: &Process) -> String {
     let mut arguments = process.command.iter().map(String::as_str);
     let program = file_name(arguments.next().unwrap_or("unknown"));
     if !program.starts_with("python") {

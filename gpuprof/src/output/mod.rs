@@ -1,5 +1,6 @@
 //! Turns analysis into text and pictures.
 
+pub mod dump;
 pub mod folded;
 mod labels;
 pub mod summary;

@@ -5,12 +5,13 @@ use std::cmp::Reverse;
 use super::labels;
 use crate::{
     analysis::{self, Gpu, Line, Profile},
-    recording::{Activity, LossCause, MILLISECOND, SECOND, Topic},
+    recording::{Activity, LossCause, MILLISECOND, Process, SECOND, Topic},
     text::printable,
 };
 
 const HOT_LINES: usize = 6;
 const WAITING_LINES: usize = 3;
+const LISTED_PROCESSES: usize = 10;
 
 /// The progress line.
 pub fn progress(profile: &Profile) -> String {
@@ -21,6 +22,35 @@ pub fn progress(profile: &Profile) -> String {
         None => "GPU -".into(),
     };
     format!("{} s, {}, {}, {gpu}", profile.duration() / SECOND, processes(running), counts(profile))
+}
+
+/// A line that says what a process is.
+pub fn process_line(process: &Process, threads: usize) -> String {
+    let python = match process.python.as_str() {
+        "" => "no Python".into(),
+        version => format!("Python {version}"),
+    };
+    let (threads, cuda) = (
+        counted(threads as u64, "thread", "threads"),
+        if process.has_driver { ", CUDA" } else { "" },
+    );
+    printable(&format!(
+        "pid {}: {} ({python}, {threads}{cuda})",
+        process.pid,
+        labels::program(process)
+    ))
+}
+
+/// The processes that a recording starts with, each with its number of threads.
+pub fn attached(attached: &[(Process, usize)]) -> String {
+    let mut text = format!("Attached to {}:", processes(attached.len()));
+    for (process, threads) in attached.iter().take(LISTED_PROCESSES) {
+        text += &format!("\n  {}", process_line(process, *threads));
+    }
+    if let Some(more @ 1..) = attached.len().checked_sub(LISTED_PROCESSES) {
+        text += &format!("\n  and {more} more");
+    }
+    text
 }
 
 pub fn summary(profile: &Profile) -> String {
@@ -39,7 +69,7 @@ pub fn summary(profile: &Profile) -> String {
     text.extend(line_tables(profile));
     text.extend(profile.gpus().flat_map(gpu_lines));
     text.extend(profile.why_no_gpu().map(|why| format!("No GPU data: {why}.")));
-    text.extend(caveats(profile));
+    text.extend(caveats(profile, true));
     if profile.losses.is_empty() {
         text.push("Lost: nothing.".into());
     }
@@ -47,9 +77,11 @@ pub fn summary(profile: &Profile) -> String {
 }
 
 /// What is missing from a recording, a line for each cause.
-pub fn caveats(profile: &Profile) -> Vec<String> {
-    let notes = profile.notes.iter().filter(|note| note.topic() == Topic::General);
-    let losses = profile.losses.iter().map(|(&cause, &count)| loss(cause, count));
+pub fn caveats(profile: &Profile, of_native_too: bool) -> Vec<String> {
+    let notes = profile.notes.iter().filter(|note| note.topic() != Topic::NoDevices);
+    let is_native = |cause| matches!(cause, LossCause::NativeNotCopied | LossCause::NativeCutShort);
+    let losses = profile.losses.iter().filter(|(cause, _)| of_native_too || !is_native(**cause));
+    let losses = losses.map(|(&cause, &count)| loss(cause, count));
     notes.map(|note| format!("Note: {}.", printable(&note.text))).chain(losses).collect()
 }
 
@@ -71,15 +103,20 @@ fn line_tables(profile: &Profile) -> Vec<String> {
         text.push(String::new());
     }
 
-    lines.retain(|line| line.blocked > profile.duration() / 20);
-    lines.sort_by_key(|line| Reverse(line.blocked));
-    if !lines.is_empty() {
-        text.push(format!("{:>9}  longest waits", "blocked"));
-        for line in lines.iter().take(WAITING_LINES) {
-            text.push(format!("{:>9}  {}", time(line.blocked), line_label(line)));
+    let mut wait_table = |heading: &str, title: &str, wait: fn(&Line) -> u64| {
+        lines.sort_by_key(|line| Reverse(wait(line)));
+        let long =
+            lines.iter().take(WAITING_LINES).filter(|line| wait(line) > profile.duration() / 20);
+        let rows: Vec<_> =
+            long.map(|line| format!("{:>9}  {}", time(wait(line)), line_label(line))).collect();
+        if !rows.is_empty() {
+            text.extend(
+                [format!("{heading:>9}  {title}")].into_iter().chain(rows).chain([String::new()]),
+            );
         }
-        text.push(String::new());
-    }
+    };
+    wait_table("blocked", "longest waits", |line| line.blocked);
+    wait_table("GIL wait", "longest waits for the GIL", |line| line.gil_wait);
 
     let processes = &profile.names.processes;
     if !processes.is_empty() && processes.values().all(|process| process.python.is_empty()) {
@@ -134,6 +171,15 @@ fn loss(cause: LossCause, count: u64) -> String {
         LossCause::StackUnreadable => "stacks were caught changing, and start at [unreadable]",
         LossCause::CodeGone => "stacks hold code that was freed unread, shown as [unknown code]",
         LossCause::UnknownFunction => "CUDA calls came from a mapping that gpuprof had not seen",
+        LossCause::NativeNotCopied => {
+            "native stacks could not be copied, and show as [native frames missing]"
+        }
+        LossCause::NativeCutShort => {
+            "native stacks could not be unwound to their start, and show [native frames missing]"
+        }
+        LossCause::StackChanging => {
+            "stacks changed while being read; their inner frames were dropped for [changing]"
+        }
         LossCause::Other => "events, for a reason that a newer gpuprof can name",
     };
     format!("Lost: {} {what}.", grouped(count))
@@ -141,6 +187,9 @@ fn loss(cause: LossCause, count: u64) -> String {
 
 fn counts(profile: &Profile) -> String {
     let samples = counted(profile.total(Activity::Running).count, "sample", "samples");
+    if profile.lacks_ebpf() {
+        return samples;
+    }
     format!("{samples}, {}", counted(profile.total(Activity::Launch).count, "launch", "launches"))
 }
 
@@ -148,7 +197,7 @@ fn processes(count: usize) -> String {
     counted(count as u64, "process", "processes")
 }
 
-fn counted(count: u64, one: &str, many: &str) -> String {
+pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", grouped(count), if count == 1 { one } else { many })
 }
 

@@ -18,11 +18,14 @@ use crate::{
 const NARROWEST_FRAME: f64 = 0.01;
 /// inferno counts in integers, so weights with fractions are scaled up to about this total.
 const SCALED_TOTAL: f64 = 1e12;
+/// The top of a tall picture is mostly empty.
+const OPEN_AT_ROOT: &str = "<script>addEventListener('load', () => scrollTo(0, 1e6))</script>";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Family {
     Python,
     Native,
+    Linux,
     Cuda,
     Waiting,
     Gpu,
@@ -36,6 +39,7 @@ impl Family {
         let python_marks = [".py:", ".py)", ".pyx:", ">:", ">)", " (<", ".ipynb"];
         match frame.split_once(']').map_or("", |(tag, _)| tag) {
             "[native" => Self::Native,
+            "[linux" => Self::Linux,
             "[cuda" | "[ioctl" => Self::Cuda,
             "[wait" => Self::Waiting,
             "[idle" => Self::Idle,
@@ -52,6 +56,7 @@ impl Family {
         match self {
             Self::Python => ("Python", [240, 178, 82]),
             Self::Native => ("native", [226, 122, 108]),
+            Self::Linux => ("Linux", [190, 150, 130]),
             Self::Cuda => ("CUDA call", [184, 146, 224]),
             Self::Waiting => ("waiting", [122, 176, 230]),
             Self::Gpu => ("GPU busy", [124, 196, 92]),
@@ -80,7 +85,7 @@ fn names_script_line(frame: &str) -> bool {
 }
 
 /// What the weights are. A folded file does not say, but gpuprof's own views differ in shape.
-fn unit_name(folded: &Folded, view: Option<View>) -> &'static str {
+pub fn unit_name(folded: &Folded, view: Option<View>) -> &'static str {
     let mut stacks = folded.lines().map(|(stack, _)| stack);
     let is_ours = |stack: &str| {
         let root = stack.split(';').next().unwrap_or_default();
@@ -110,7 +115,7 @@ pub fn draw(folded: &Folded, view: Option<View>, title: &str) -> io::Result<Stri
     let (mut families, mut lines) = (BTreeSet::new(), Vec::new());
     for (stack, weight) in folded.lines() {
         let mut tower = None;
-        let frames = stack.split(';').map(|frame| {
+        let frames = shorten_imports(stack).into_iter().map(|frame| {
             // Under a GPU, a line stands for the GPU's time and not for its own. inferno colours
             // by name, but hides these two suffixes.
             let name = match tower {
@@ -148,8 +153,16 @@ pub fn draw(folded: &Folded, view: Option<View>, title: &str) -> io::Result<Stri
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut picture)?;
     let mut picture = String::from_utf8(picture).map_err(io::Error::other)?;
     let end = picture.rfind("</svg>").unwrap_or(picture.len());
-    picture.insert_str(end, &legend(families));
+    picture.insert_str(end, &(legend(families) + OPEN_AT_ROOT));
     Ok(picture)
+}
+
+/// The frames, with each run of the import machinery cut to its first. It would treble the height.
+fn shorten_imports(stack: &str) -> Vec<&str> {
+    let mut frames = Vec::from_iter(stack.split(';'));
+    let is_machinery = |frame: &str| frame.contains(" (<frozen importlib._bootstrap");
+    frames.dedup_by(|inner, outer| is_machinery(inner) && is_machinery(outer));
+    frames
 }
 
 fn legend(families: BTreeSet<Family>) -> String {

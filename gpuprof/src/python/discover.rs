@@ -2,24 +2,28 @@
 
 use std::{fs::File, os::unix::fs::MetadataExt, rc::Rc};
 
+use gpuprof_common::python::Interpreter;
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 use rustc_hash::FxHashMap;
 
 use super::{
     Runtime,
     versions::{SUPPORTED, VERSIONS},
 };
-use crate::native::{Elf, FileId, Mapping, Mappings};
+use crate::native::{Elf, FileId, Mappings, Module, Symbol};
 
 const RUNTIME: &str = "_PyRuntime";
 const CODE_TYPE: &str = "PyCode_Type";
 const VERSION: &str = "Py_Version";
+const FIRST_INTERPRETER: &str = "PyInterpreterState_Head";
 /// Before 3.11 there is no `Py_Version`. Each of these arrived with a version; newest first.
-const LANDMARKS: [(&str, &str); 5] = [
+const LANDMARKS: [(&str, &str); 6] = [
     ("PyGC_Enable", "3.10"),
     ("PyFrame_GetBack", "3.9"),
     ("Py_InitializeFromConfig", "3.8"),
     (RUNTIME, "3.7"),
-    ("Py_IsInitialized", "3.6 or older"),
+    ("_PyEval_EvalFrameDefault", "3.6"),
+    (FIRST_INTERPRETER, "3.5 or older"),
 ];
 
 pub enum Search {
@@ -44,52 +48,74 @@ struct Contents {
 pub struct Finder(FxHashMap<FileId, Option<Rc<Contents>>>);
 
 impl Finder {
-    pub fn search(&mut self, pid: u32, mappings: &Mappings) -> Search {
+    /// `handle` is a living thread of the process.
+    pub fn search(&mut self, handle: u32, mappings: &Mappings) -> Search {
         // The executable comes first, as it does for the loader: its symbols hide a library's.
-        let executable = std::fs::metadata(format!("/proc/{pid}/exe")).map(|file| file.ino()).ok();
-        let mut candidates: Vec<_> = mappings.iter().filter(|file| file.inode != 0).collect();
+        let executable =
+            std::fs::metadata(format!("/proc/{handle}/exe")).map(|file| file.ino()).ok();
+        let mut candidates: Vec<_> = mappings.iter().collect();
         candidates
             .sort_by_key(|file| (Some(file.inode) != executable, !file.name().contains("python")));
 
         let (mut runtime, mut code_type) = (None, None);
         for mapping in candidates {
-            let Some(contents) = self.contents(pid, mapping) else { continue };
+            let Some(module) = &mapping.module else { continue };
+            let Some(contents) = self.contents(module) else { continue };
             let Some(bias) = contents.elf.load_bias(mapping) else { continue };
-            let address = |name| Some(contents.elf.symbols.get(name)?.address.wrapping_add(bias));
-            runtime = runtime.or(address(RUNTIME));
-            code_type = code_type.or(address(CODE_TYPE));
+            let loaded = |Symbol { address, size }| {
+                address.wrapping_add(bias)..address.wrapping_add(bias).saturating_add(size)
+            };
+            let symbol = |name| contents.elf.symbols.get(name).copied().map(loaded);
+            runtime = runtime.or(symbol(RUNTIME));
+            code_type = code_type.or(symbol(CODE_TYPE));
 
             let Some(name) = &contents.version else { continue };
-            let version = VERSIONS.iter().find(|version| version.name == name);
-            return match (version, runtime, code_type) {
-                (Some(version), Some(runtime), Some(code_type)) => {
-                    Search::Found(Runtime::new(version, runtime, code_type))
-                }
-                _ => Search::Unsupported {
-                    version: name.clone(),
-                    why: format!("it runs Python {name}, and gpuprof reads CPython {SUPPORTED}"),
-                },
+            let found = || {
+                let version = VERSIONS.iter().find(|version| version.name == name)?;
+                let (root, globals) = match runtime {
+                    Some(runtime) => (runtime.start, runtime),
+                    None => {
+                        let root = first_interpreter_variable(&module.file, &contents.elf)?;
+                        (root.wrapping_add(bias), loaded(contents.elf.variables()?))
+                    }
+                };
+                let interpreter = Interpreter {
+                    code_type: code_type?.start,
+                    state_slots: Runtime::usual_slots(version),
+                    thread_list: 0,
+                    layout: version.frames,
+                };
+                Some(Runtime {
+                    version,
+                    interpreter,
+                    file: module.id,
+                    globals,
+                    root,
+                    active_threads: None,
+                })
             };
+            let why = format!("it runs Python {name}, and gpuprof reads CPython {SUPPORTED}");
+            return found()
+                .map_or(Search::Unsupported { version: name.clone(), why }, Search::Found);
         }
         Search::NotFound
     }
 
-    fn contents(&mut self, pid: u32, mapping: &Mapping) -> Option<Rc<Contents>> {
-        let file = mapping.open(pid).ok()?;
+    fn contents(&mut self, module: &Module) -> Option<Rc<Contents>> {
         let read = || {
             let wanted = |name: &str| {
                 [CODE_TYPE, VERSION].contains(&name) || LANDMARKS.iter().any(|mark| mark.0 == name)
             };
-            let elf = Elf::read(&file, wanted).ok()?;
-            Some(Rc::new(Contents { version: version_of(&file, &elf), elf }))
+            let elf = Elf::read(&module.file, wanted).ok()?;
+            Some(Rc::new(Contents { version: version_of(&module.file, &elf), elf }))
         };
-        self.0.entry(FileId::of(&file).ok()?).or_insert_with(read).clone()
+        self.0.entry(module.id).or_insert_with(read).clone()
     }
 }
 
 fn version_of(file: &File, elf: &Elf) -> Option<String> {
     // A host that embeds Python may hold copies of its data, but not of its functions.
-    elf.symbols.get("Py_IsInitialized")?;
+    elf.symbols.get(FIRST_INTERPRETER)?;
     let Some(version) = elf.symbols.get(VERSION) else {
         let landmark = LANDMARKS.iter().find(|(symbol, _)| elf.symbols.contains_key(*symbol))?;
         return Some(landmark.1.to_owned());
@@ -100,8 +126,17 @@ fn version_of(file: &File, elf: &Elf) -> Option<String> {
 
     // From 3.13 the runtime starts with a cookie, the version, and whether it is free-threaded.
     let mut start = [0; 17];
-    let free_threaded = elf.read_at(file, elf.symbols.get(RUNTIME)?.address, &mut start).is_some()
-        && start.starts_with(b"xdebugpy")
-        && start[16] != 0;
+    let runtime = elf.symbols.get(RUNTIME).and_then(|at| elf.read_at(file, at.address, &mut start));
+    let free_threaded = runtime.is_some() && start.starts_with(b"xdebugpy") && start[16] != 0;
     Some(format!("{major}.{minor}{}", if free_threaded { "t" } else { "" }))
+}
+
+/// 3.6 does not export its list of interpreters, but has a function that only returns its head.
+fn first_interpreter_variable(file: &File, elf: &Elf) -> Option<u64> {
+    let (address, mut code) = (elf.symbols.get(FIRST_INTERPRETER)?.address, [0; 16]);
+    elf.read_at(file, address, &mut code)?;
+    let mut instructions = Decoder::with_ip(64, &code, address, DecoderOptions::NONE).into_iter();
+    instructions
+        .find(Instruction::is_ip_rel_memory_operand)
+        .map(|load| load.ip_rel_memory_address())
 }

@@ -1,38 +1,32 @@
 //! One process's interpreter: its threads, and where each keeps its state.
 
-use std::iter::successors;
+use std::{iter::successors, ops::Range};
 
-use bytemuck::Zeroable;
-use gpuprof_common::{
-    events::{MAX_FRAMES, MAX_STEPS, stack_end},
-    python::{Interpreter, Memory, RawFrame, Step, Walker},
+use gpuprof_common::python::{Interpreter, Memory};
+
+use super::{
+    RawStack,
+    versions::{Offset, StateSlot, Version},
 };
-
-use super::versions::{NEXT_THREAD, Version};
+use crate::native::FileId;
 
 /// glibc keeps the first 32 pthread keys here, past the thread pointer, 16 bytes each.
-const GLIBC_FIRST_KEY: i64 = 0x318;
-const KEY_SIZE: i64 = 16;
-const KEYS: i64 = 32;
-/// The C library's block for a thread starts at the thread pointer, and is smaller than this.
-const THREAD_BLOCK: u64 = 4096;
+const GLIBC_FIRST_KEY: i32 = 0x318;
+const KEY_SIZE: i32 = 16;
+const KEYS: i32 = 32;
+/// How far below the thread pointer the interpreter's thread-local variables are looked for.
+const THREAD_LOCAL_REACH: i32 = 2048;
+
 /// Bounds on lists that the target could make endless.
 const MAX_INTERPRETERS: usize = 1024;
 const MAX_THREADS: usize = 65_536;
 
-/// A stack whose frames have no names yet.
-pub struct RawStack<Frames> {
-    /// Innermost first.
-    pub frames: Frames,
-    /// One of [`stack_end`].
-    pub end: u32,
-}
-
 /// A `PyThreadState`.
 #[derive(Clone, Copy)]
-pub struct ThreadState {
+struct ThreadState {
     address: u64,
-    thread_pointer: u64,
+    /// Its thread pointer.
+    ident: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -40,95 +34,100 @@ pub struct Runtime {
     pub version: &'static Version,
     /// What the eBPF program needs.
     pub interpreter: Interpreter,
-    /// The address of `_PyRuntime`.
-    address: u64,
+    /// The file that the interpreter's machine code is in.
+    pub file: FileId,
+    /// `_PyRuntime`, or all global variables before there was one.
+    pub(super) globals: Range<u64>,
+    /// What [`Version::first_interpreter`] is an offset from.
+    pub(super) root: u64,
+    /// `threading._active`, which maps each thread's ident to its `Thread`, once found.
+    pub(super) active_threads: Option<u64>,
 }
 
 /// The outcome of [`Runtime::calibrate`].
 #[derive(PartialEq, Eq)]
 pub enum Calibration {
     Done,
-    /// The interpreter has no thread yet.
+    /// The interpreter runs no code yet.
     TooEarly,
-    /// Its threads do not keep their states where glibc would put them.
-    Failed,
 }
 
 impl Runtime {
-    pub(super) fn new(version: &'static Version, address: u64, code_type: u64) -> Self {
-        let state_slot = GLIBC_FIRST_KEY + KEY_SIZE * version.usual_key;
-        let interpreter = Interpreter { code_type, state_slot, layout: version.frames };
-        Self { version, interpreter, address }
-    }
-
-    /// Replaces the guess at where threads keep their states by looking at a real thread.
-    pub fn calibrate(&mut self, memory: &impl Memory) -> Calibration {
-        let threads = self.threads(memory);
-        for thread in &threads {
-            let mut slots = (0..KEYS).map(|key| GLIBC_FIRST_KEY + KEY_SIZE * key);
-            let holds_state = |&slot: &i64| {
-                memory.word(thread.thread_pointer.wrapping_add_signed(slot)) == Some(thread.address)
-            };
-            if let Some(slot) = slots.find(holds_state) {
-                self.interpreter.state_slot = slot;
-                return Calibration::Done;
-            }
+    /// Where threads usually keep their states, to go on until a real one can be looked at.
+    pub(super) fn usual_slots(version: &Version) -> [i32; 2] {
+        match version.state_slot {
+            StateSlot::Key { usual } => [GLIBC_FIRST_KEY + KEY_SIZE * usual; 2],
+            // No state is ever found at the thread pointer itself.
+            StateSlot::ThreadLocal => [0; 2],
         }
-        // A thread is listed a moment before its slot is set, but runs no code until then.
-        let runs_code = |thread: &ThreadState| !self.stack(*thread, memory).frames.is_empty();
-        if threads.iter().any(runs_code) { Calibration::Failed } else { Calibration::TooEarly }
     }
 
-    /// The threads of all interpreters in the process.
-    pub fn threads(&self, memory: &impl Memory) -> Vec<ThreadState> {
-        let version = self.version;
-        let link = |from: u64, field| memory.word(from.wrapping_add(field)).filter(|&to| to != 0);
-        let first = link(self.address, version.first_interpreter);
-        successors(first, |&interpreter| link(interpreter, version.next_interpreter))
-            .take(MAX_INTERPRETERS)
+    /// Finds where threads keep their states, by looking at a real one.
+    pub fn calibrate(&mut self, memory: &impl Memory) -> Calibration {
+        let slots: Vec<_> = match self.version.state_slot {
+            StateSlot::Key { .. } => {
+                (0..KEYS).map(|key| GLIBC_FIRST_KEY + KEY_SIZE * key).collect()
+            }
+            StateSlot::ThreadLocal => (1..THREAD_LOCAL_REACH / 8).map(|word| -8 * word).collect(),
+        };
+        // A thread is listed a moment before its slot is set, but runs no code until then. The
+        // oldest has no stack just below its variables, where copies of the address would lie.
+        let runs_code = |thread: &ThreadState| {
+            RawStack::read(&self.interpreter, thread.address, memory).runs_code()
+        };
+        let Some(thread) = self.threads(memory).into_iter().rfind(runs_code) else {
+            return Calibration::TooEarly;
+        };
+        let mut found = slots.into_iter().filter(|&slot| {
+            memory.word(thread.ident.wrapping_add_signed(slot.into())) == Some(thread.address)
+        });
+        match (found.next(), self.interpreters(memory).last()) {
+            (Some(slot), _) => self.interpreter.state_slots = [slot, found.next().unwrap_or(slot)],
+            (None, Some(main)) => {
+                self.interpreter.thread_list = self.field(main, self.version.first_thread, memory);
+            }
+            (None, None) => return Calibration::TooEarly,
+        }
+        Calibration::Done
+    }
+
+    /// Whether a futex at this address is part of the GIL. Python's other locks are not global.
+    pub fn is_gil(&self, address: u64) -> bool {
+        self.globals.contains(&address)
+    }
+
+    /// The address of a field of the structure at `base`.
+    pub(super) fn field(&self, base: u64, offset: Offset, memory: &impl Memory) -> u64 {
+        base.wrapping_add(match offset {
+            Offset::Fixed(offset) => offset,
+            Offset::Published(at) => memory.word(self.root.wrapping_add(at)).unwrap_or(0),
+        })
+    }
+
+    pub(super) fn follow(&self, base: u64, offset: Offset, memory: &impl Memory) -> Option<u64> {
+        memory.word(self.field(base, offset, memory)).filter(|&address| address != 0)
+    }
+
+    /// The `PyInterpreterState`s. The main one is last.
+    pub(super) fn interpreters(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
+        let first = self.follow(self.root, self.version.first_interpreter, memory);
+        let next = move |&at: &u64| self.follow(at, self.version.next_interpreter, memory);
+        successors(first, next).take(MAX_INTERPRETERS)
+    }
+
+    /// The threads of all interpreters in the process, newest first.
+    fn threads(&self, memory: &impl Memory) -> Vec<ThreadState> {
+        let layout = &self.version.frames;
+        let link = |state, offset: u8| self.follow(state, Offset::Fixed(offset.into()), memory);
+        self.interpreters(memory)
             .flat_map(|interpreter| {
-                successors(link(interpreter, version.first_thread), |&at| link(at, NEXT_THREAD))
+                let first = self.follow(interpreter, self.version.first_thread, memory);
+                successors(first, |&state| link(state, layout.thread_next))
             })
             .take(MAX_THREADS)
             .filter_map(|address| {
-                let thread_pointer = link(address, version.frames.thread_id.into())?;
-                Some(ThreadState { address, thread_pointer })
+                Some(ThreadState { address, ident: link(address, layout.thread_id)? })
             })
             .collect()
-    }
-
-    /// Picks out the state of the thread that the kernel calls `tid`.
-    ///
-    /// glibc registers a list head inside each thread's block, and the kernel tells its address.
-    /// Unlike the id in the state, that works before 3.11 and across PID namespaces.
-    pub fn thread_of(threads: &[ThreadState], tid: u32) -> Option<ThreadState> {
-        let (mut head, mut length) = (0u64, 0usize);
-        // SAFETY: the call writes one word through each pointer.
-        let status =
-            unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &mut head, &mut length) };
-        let holds_head = |thread: &&_| {
-            let ThreadState { thread_pointer, .. } = thread;
-            status == 0 && head.wrapping_sub(*thread_pointer) < THREAD_BLOCK
-        };
-        threads.iter().find(holds_head).copied()
-    }
-
-    /// Walks a thread's frames. The result is only true of a thread that is not running.
-    pub fn stack(&self, thread: ThreadState, memory: &impl Memory) -> RawStack<Vec<RawFrame>> {
-        let mut frames = Vec::new();
-        let mut walker = Walker::zeroed();
-        if walker.start(&self.interpreter, thread.address, memory).is_none() {
-            return RawStack { frames, end: stack_end::UNREADABLE };
-        }
-        for _ in 0..MAX_STEPS {
-            match walker.step(&self.interpreter, memory) {
-                Step::Frame(_) if frames.len() == MAX_FRAMES => break,
-                Step::Frame(frame) => frames.push(frame),
-                Step::Shim => {}
-                Step::End => return RawStack { frames, end: stack_end::COMPLETE },
-                Step::Unreadable => return RawStack { frames, end: stack_end::UNREADABLE },
-            }
-        }
-        RawStack { frames, end: stack_end::TRUNCATED }
     }
 }

@@ -91,12 +91,16 @@ pub struct Thread {
     pub process: u32,
     #[prost(uint32, tag = "3")]
     pub tid: u32,
+    /// The kernel's name for it.
     #[prost(string, tag = "4")]
     pub name: String,
     #[prost(uint64, tag = "5")]
     pub start: u64,
     #[prost(uint64, optional, tag = "6")]
     pub end: Option<u64>,
+    /// What `threading` calls it, or empty.
+    #[prost(string, tag = "7")]
+    pub python_name: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -117,6 +121,8 @@ pub enum Topic {
     General = 0,
     /// Why there are no readings from any GPU.
     NoDevices = 1,
+    /// Why it was made without eBPF, and what it therefore lacks.
+    NoEbpf = 2,
 }
 
 /// Says what is missing from the recording, and why.
@@ -143,10 +149,24 @@ pub enum Activity {
     Running = 0,
     /// State: ready to run, with no CPU to run on.
     WaitingForCpu = 1,
-    /// State: asleep in the kernel.
+    /// State: asleep in the kernel, for none of the reasons below.
     Blocked = 2,
     /// State: spinning or asleep in a driver call until the GPU gets further.
     WaitingForGpu = 3,
+    /// State: asleep until another thread lets go of the GIL.
+    WaitingForGil = 4,
+    /// State: asleep until a set time, or a signal.
+    Sleeping = 5,
+    /// State: asleep on a lock, a condition or a semaphore.
+    WaitingForLock = 6,
+    /// State: asleep on a pipe, a socket or a terminal.
+    WaitingForStream = 7,
+    /// State: asleep on a file system, or on a page that it must bring in.
+    WaitingForDisk = 8,
+    /// State: asleep until a child process ends.
+    WaitingForChild = 9,
+    /// State: any of the others. The events that would tell were lost.
+    Unknown = 15,
     /// Call: a launch of a kernel or a graph.
     Launch = 16,
     /// Call: a synchronisation.
@@ -160,6 +180,20 @@ pub enum Activity {
 impl Activity {
     pub fn is_state(self) -> bool {
         (self as i32) < Self::Launch as i32
+    }
+
+    /// Whether the thread is asleep for a reason other than the GPU or the GIL.
+    pub fn is_blocked(self) -> bool {
+        use Activity::*;
+        matches!(
+            self,
+            Blocked
+                | Sleeping
+                | WaitingForLock
+                | WaitingForStream
+                | WaitingForDisk
+                | WaitingForChild
+        )
     }
 
     /// Whether this is a call into libcuda.
@@ -265,6 +299,9 @@ pub enum LossCause {
     StackUnreadable = 5,
     CodeGone = 6,
     UnknownFunction = 7,
+    NativeNotCopied = 8,
+    NativeCutShort = 9,
+    StackChanging = 10,
 }
 
 /// Events lost or damaged since the last record of this cause.

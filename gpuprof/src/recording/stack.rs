@@ -17,6 +17,17 @@ pub enum FrameKind {
     Cuda = 3,
     /// A request to NVIDIA's kernel driver.
     Ioctl = 4,
+    /// A function of the kernel.
+    Linux = 5,
+    /// Stands for native frames that are missing.
+    NativeGap = 6,
+}
+
+impl FrameKind {
+    /// Whether frames of this kind are hidden among Python's, unless asked for.
+    pub fn is_native(self) -> bool {
+        matches!(self, Self::Native | Self::Linux | Self::NativeGap)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -36,9 +47,18 @@ impl Frame {
         Self { kind, name: name.into(), file: EMPTY.clone(), line: 0 }
     }
 
-    /// Some unnamed machine code in `library`.
-    pub fn in_library(library: Arc<str>) -> Self {
-        Self { kind: FrameKind::Native, name: EMPTY.clone(), file: library, line: 0 }
+    /// Machine code. Either part may be unknown.
+    pub fn native(function: Option<Arc<str>>, library: Option<Arc<str>>) -> Self {
+        let [name, file] = [function, library].map(|text| text.unwrap_or_else(|| EMPTY.clone()));
+        Self { kind: FrameKind::Native, name, file, line: 0 }
+    }
+
+    pub fn gap(why: &str) -> Self {
+        Self::named(FrameKind::Gap, why)
+    }
+
+    pub fn native_gap() -> Self {
+        Self::named(FrameKind::NativeGap, "native frames missing")
     }
 }
 
@@ -52,13 +72,29 @@ struct Node {
     frame: Frame,
     hash: u64,
     depth: usize,
+    /// The same stack without its native frames, if it has any.
+    plain: Option<Stack>,
 }
 
 impl Stack {
     /// This stack with one more frame innermost.
     pub fn push(&self, frame: Frame) -> Self {
         let hash = FxBuildHasher.hash_one((self, &frame));
-        Self(Some(Arc::new(Node { caller: self.clone(), frame, hash, depth: self.depth() + 1 })))
+        let plain = match self.plain() {
+            plain if frame.kind.is_native() => Some(plain.unwrap_or(self).clone()),
+            plain => plain.map(|plain| plain.push(frame.clone())),
+        };
+        let (caller, depth) = (self.clone(), self.depth() + 1);
+        Self(Some(Arc::new(Node { caller, frame, hash, depth, plain })))
+    }
+
+    fn plain(&self) -> Option<&Self> {
+        self.0.as_ref()?.plain.as_ref()
+    }
+
+    /// This stack without its native frames, unless it has no Python frames to show instead.
+    pub fn hiding_native(&self) -> &Self {
+        self.plain().filter(|plain| plain.to_python_line().depth() > 0).unwrap_or(self)
     }
 
     pub fn depth(&self) -> usize {

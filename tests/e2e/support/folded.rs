@@ -21,6 +21,14 @@ impl Row {
         self.frames.iter().find_map(|frame| frame.rsplit_once(&marker)?.1.strip_suffix(')'))
     }
 
+    /// The names of its Python functions, with a space between each two.
+    pub fn functions(&self) -> String {
+        Vec::from_iter(
+            self.python_frames().into_iter().map(|frame| frame.split(' ').next().unwrap()),
+        )
+        .join(" ")
+    }
+
     pub fn python_frames(&self) -> Vec<&str> {
         let is_python = |frame: &&str| {
             !frame.starts_with(['['])
@@ -44,6 +52,18 @@ impl Folded {
 
     pub fn weight_where(&self, wanted: impl Fn(&Row) -> bool) -> f64 {
         self.0.iter().filter(|row| wanted(row)).map(|row| row.weight).sum()
+    }
+
+    /// The weight of one thread's rows that have a frame starting with `start`.
+    pub fn of_thread(&self, tid: &str, start: &str) -> f64 {
+        self.weight_where(|row| row.id("tid") == Some(tid) && row.has(start))
+    }
+
+    #[track_caller]
+    pub fn heaviest(&self, wanted: impl Fn(&Row) -> bool) -> &Row {
+        let found = self.0.iter().filter(|row| wanted(row)).max_by_key(|row| row.weight as u64);
+        let Some(row) = found else { panic!("no such row in:\n{self}") };
+        row
     }
 
     /// The weight of the rows that have a frame starting with each of `starts`.

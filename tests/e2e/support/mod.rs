@@ -3,50 +3,30 @@
 mod folded;
 mod process;
 mod pythons;
+mod tools;
 mod truth;
 
 use std::{
-    env,
     ffi::OsStr,
     fs,
-    io::Write,
     os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, Stdio},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-pub use folded::Folded;
+pub use folded::{Folded, Row};
 pub use process::{Finished, Running};
 pub use pythons::{Python, all_pythons, one_python_per_layout};
 use tempfile::TempDir;
+pub use tools::{VERSIONS, skip, source, tool};
 pub use truth::Truth;
 
 pub const GPUPROF: &str = env!("CARGO_BIN_EXE_gpuprof");
 pub const SECOND: f64 = 1e6;
-
-/// A path in the repository.
-pub fn source(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
-}
-
-/// Says that something cannot be tested here. In CI, that is a failure.
-pub fn skip(why: &str) {
-    assert!(env::var("CI").as_deref() != Ok("true"), "cannot run: {why}");
-    // Straight to stderr, since the test harness hides what a passing test prints.
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    let _ = writeln!(std::io::stderr(), "SKIPPED in {test}: {why}");
-}
-
-/// A file that `cargo xtask setup` fetches.
-pub fn tool(path: &str) -> Option<PathBuf> {
-    let default = || env::home_dir().unwrap().join(".cache/gpuprof");
-    let full = env::var_os("GPUPROF_TOOLS").map_or_else(default, PathBuf::from).join(path);
-    if !full.exists() {
-        skip(&format!("{path} is missing; run `cargo xtask setup`"));
-    }
-    full.exists().then_some(full)
-}
+pub const NOBODY: u32 = 65534;
+/// What `record` prints once it has attached.
+pub const UNDER_WAY: &str = "Press Ctrl-C to stop";
 
 /// How gpuprof writes the frame of `function` on the line of a workload that ends in `# mark`.
 pub fn frame_at(function: &str, workload: &str, mark: &str) -> String {
@@ -101,6 +81,12 @@ impl Scene {
         self.path(folder)
     }
 
+    /// Runs the C compiler on a file among the workloads.
+    pub fn compile(&self, file: &str, flags: &[&str]) {
+        Running::start(self.command("cc").arg(source("tests/workloads").join(file)).args(flags))
+            .succeed();
+    }
+
     pub fn set(&mut self, variable: &'static str, value: impl Into<PathBuf>) {
         self.environment.push((variable, value.into()));
     }
@@ -142,7 +128,7 @@ impl Scene {
     pub fn attach(&self, job: &Running, flags: &[&str]) -> Running {
         let mut recorder =
             Running::start(self.gpuprof(&["record", "-p", &job.pid().to_string()]).args(flags));
-        recorder.wait_for_stderr("Recording pid");
+        recorder.wait_for_stderr(UNDER_WAY);
         recorder
     }
 
@@ -163,8 +149,16 @@ impl Scene {
 
     /// One view of `out.gpuprof`.
     pub fn view(&self, view: &str) -> Folded {
-        let arguments = ["export", "out.gpuprof", "--format", "folded", "--view", view];
-        Folded::parse(&Running::start(&mut self.gpuprof(&arguments)).succeed().stdout)
+        self.export(&["--view", view])
+    }
+
+    pub fn native_view(&self, view: &str) -> Folded {
+        self.export(&["--view", view, "--native"])
+    }
+
+    fn export(&self, flags: &[&str]) -> Folded {
+        let mut export = self.gpuprof(&["export", "out.gpuprof", "--format", "folded"]);
+        Folded::parse(&Running::start(export.args(flags)).succeed().stdout)
     }
 
     /// The `out.folded` that `record` wrote.

@@ -6,9 +6,11 @@ use std::{
     process::Command,
 };
 
-use super::{Running, Scene, skip, tool};
+use super::{Running, Scene, VERSIONS, skip, tool};
 
-const VERSIONS: [&str; 7] = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t"];
+/// Older ones lack `Py_BytesMain`, and conda-forge has no library of 3.15.
+const SHARED_VERSIONS: [&str; 9] =
+    ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"];
 
 #[derive(Debug)]
 pub struct Python {
@@ -47,6 +49,12 @@ impl Python {
         Some(Self { program, home: folder.parent().map(Path::to_owned) })
     }
 
+    pub fn is_free_threaded(&self) -> bool {
+        self.program.iter().any(|part| {
+            part.to_string_lossy().starts_with("python3.") && part.to_string_lossy().ends_with('t')
+        })
+    }
+
     pub fn run(&self, scene: &Scene) -> Command {
         let mut command = scene.command(&self.program);
         command.envs(self.home.iter().map(|home| ("PYTHONHOME", home)));
@@ -62,7 +70,8 @@ pub fn one_python_per_layout() -> Vec<Python> {
 /// Those, their shared builds, and the distribution's stripped one.
 pub fn all_pythons(scene: &Scene) -> Vec<Python> {
     let mut pythons = one_python_per_layout();
-    pythons.extend(VERSIONS.into_iter().filter_map(|version| Python::shared(scene, version)));
+    pythons
+        .extend(SHARED_VERSIONS.into_iter().filter_map(|version| Python::shared(scene, version)));
     match Path::new("/usr/bin/python3") {
         distribution if distribution.exists() => pythons.push(Python::at(distribution.into())),
         _ => skip("there is no /usr/bin/python3"),

@@ -3,7 +3,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use rustc_hash::FxHashMap;
 
 use super::history::Period;
-use crate::recording::{Device, DeviceReading, ProcessReading, SECOND, Site, Stack};
+use crate::{
+    analysis::prune,
+    recording::{Device, DeviceReading, ProcessReading, SECOND, Site, Stack},
+};
 
 /// A longer time between two readings is a hole, of which nothing is known.
 const LONGEST_INTERVAL: u64 = 2 * SECOND;
@@ -99,6 +102,27 @@ impl Gpu {
             self.pending.push_back((Period { start, end: reading.time }, percent.min(100)));
         }
         self.last_reading = Some(reading.time);
+    }
+
+    /// Returns whether it lumped any stacks together.
+    pub(in crate::analysis) fn prune(&mut self) -> bool {
+        let depth = |share: &Share| match share {
+            Share::Job { line: Some(stack), .. } | Share::Idle(Some(Site { stack, .. })) => {
+                stack.depth()
+            }
+            _ => 0,
+        };
+        let lightest = prune::take_lightest(&mut self.shares, depth, |&time| time);
+        let has_lumped = !lightest.is_empty();
+        for (mut share, time) in lightest {
+            if let Share::Job { line: Some(stack), .. } | Share::Idle(Some(Site { stack, .. })) =
+                &mut share
+            {
+                *stack = prune::lump();
+            }
+            self.charge(share, time);
+        }
+        has_lumped
     }
 
     pub(super) fn charge(&mut self, share: Share, time: u64) {

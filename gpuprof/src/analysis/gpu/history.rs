@@ -17,8 +17,6 @@ pub struct Period {
 /// One process's launches.
 #[derive(Default)]
 pub struct Queue {
-    /// The threads that have launched.
-    pub feeders: BTreeSet<u32>,
     /// In the order of their first launch.
     launches: VecDeque<Sum>,
     /// When waits ended, which shows that the work launched before them had run.
@@ -27,7 +25,6 @@ pub struct Queue {
 
 impl Queue {
     pub fn launched(&mut self, sum: &Sum) {
-        self.feeders.insert(sum.site.thread);
         let place = self.launches.partition_point(|other| other.first <= sum.first);
         self.launches.insert(place, sum.clone());
     }
@@ -41,6 +38,11 @@ impl Queue {
 
     fn before(&self, time: u64) -> impl DoubleEndedIterator<Item = &Sum> {
         self.launches.range(..self.launches.partition_point(|sum| sum.first < time))
+    }
+
+    /// The threads that launch its work around this time, with their launches.
+    pub fn feeders(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.launches.iter().map(|sum| (sum.site.thread, sum.weighted_count()))
     }
 
     /// Whether any of its work can have run in `period`.
@@ -124,18 +126,20 @@ impl Threads {
         self.0.keys().copied()
     }
 
-    /// How these threads spent `period`. A wait for the GPU explains no idleness, unless it is all.
-    pub fn doings(&self, threads: &[u32], period: Period) -> Vec<(&Site, u64)> {
-        let stints = threads.iter().filter_map(|thread| self.0.get(thread)).flatten();
-        let (waits, others): (Vec<_>, Vec<_>) = stints
-            .filter_map(|stint| {
+    /// How these threads spent `period`, each in proportion to its weight.
+    pub fn doings(&self, threads: &BTreeMap<u32, u64>, period: Period) -> Vec<(&Site, u64)> {
+        let stints =
+            threads.iter().filter_map(|(thread, &weight)| Some((self.0.get(thread)?, weight)));
+        let (telling, others): (Vec<_>, Vec<_>) = stints
+            .flat_map(|(stints, weight)| stints.iter().map(move |stint| (stint, weight)))
+            .filter_map(|(stint, weight)| {
                 let (start, end) = (stint.period.start, stint.period.end);
                 let overlap = end.min(period.end).checked_sub(start.max(period.start))?;
-                Some((&stint.site, (overlap as f64 * stint.density) as u64))
+                Some((&stint.site, (overlap as f64 * stint.density * weight as f64) as u64))
             })
             .filter(|&(_, time)| time > 0)
-            .partition(|(site, _)| site.activity == Activity::WaitingForGpu);
-        if others.is_empty() { waits } else { others }
+            .partition(|(site, _)| explains_idleness(site));
+        if telling.is_empty() { others } else { telling }
     }
 
     pub fn forget_before(&mut self, time: u64) {
@@ -144,4 +148,10 @@ impl Threads {
             !stints.is_empty()
         });
     }
+}
+
+/// Neither a wait for the GPU does, nor a native worker that is waiting to be given work.
+fn explains_idleness(site: &Site) -> bool {
+    let is_idle_worker = site.activity.is_blocked() && site.stack.to_python_line().depth() == 0;
+    site.activity != Activity::WaitingForGpu && !is_idle_worker
 }

@@ -212,14 +212,21 @@ impl Evidence {
     fn share_idle(&self, gpu: &mut Gpu, period: Period, idle: u64, names: &Names) {
         let feeds = |process: &u32| !self.job_was_named || gpu.users.contains(process);
         let queues = self.queues.iter().filter(|(process, _)| feeds(process));
-        let feeders: Vec<_> = queues.flat_map(|(_, queue)| &queue.feeders).copied().collect();
+        let mut feeders = BTreeMap::<u32, u64>::new();
+        for (thread, launches) in queues.flat_map(|(_, queue)| queue.feeders()) {
+            let total = feeders.entry(thread).or_default();
+            *total = total.saturating_add(launches);
+        }
         // Until its first launch, a job is on its way there in a main thread.
         let main_threads = |wanted: &dyn Fn(&crate::recording::Process) -> bool| {
             let is_wanted = |&thread: &u32| {
                 names.is_main_thread(thread)
                     && names.owner(thread).is_some_and(|owner| wanted(owner.0))
             };
-            self.threads.doings(&Vec::from_iter(self.threads.keys().filter(is_wanted)), period)
+            self.threads.doings(
+                &self.threads.keys().filter(is_wanted).map(|thread| (thread, 1)).collect(),
+                period,
+            )
         };
         let mut doings = self.threads.doings(&feeders, period);
         if doings.is_empty() {

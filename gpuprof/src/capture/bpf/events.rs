@@ -1,22 +1,36 @@
 //! The reading end of the ring buffer.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::{
+    os::fd::{AsRawFd, RawFd},
+    time::{Duration, Instant},
+};
 
 use aya::maps::{MapData, RingBuf};
 use gpuprof_common::{
-    events::{Header, Ioctl, Mapped, NewCode, Point, StackHead, Task, kind},
+    events::{
+        Header, Ioctl, KernelStack, Mapped, NewCode, Point, Return, StackHead, StackPage, Task,
+        kind,
+    },
     python::RawFrame,
 };
 
-pub enum Event<'a> {
+/// Keeps a job that sends faster than we read from holding up a checkpoint, or Ctrl-C.
+const LONGEST_DRAIN: Duration = Duration::from_millis(150);
+
+/// Something that moves a thread's timeline on.
+pub enum Step<'a> {
     Sample(&'a Point),
-    Blocked(&'a Point),
-    Preempted(&'a Point),
+    LeftCpu(&'a Point),
+    Woken,
     Resumed,
     Call(&'a Point),
-    Return(&'a Point),
+    Return(&'a Return),
     Ioctl(&'a Ioctl),
     IoctlDone,
+}
+
+pub enum Event<'a> {
+    Step(Step<'a>),
     Fork(&'a Task),
     Exec(&'a Task),
     ThreadExit(&'a Task),
@@ -24,22 +38,28 @@ pub enum Event<'a> {
     Mapped(&'a Mapped),
     NewStack(&'a StackHead, &'a [RawFrame]),
     NewCode(&'a NewCode),
+    StackPage(&'a StackPage),
+    KernelStack(&'a KernelStack),
 }
 
 pub struct Events(pub(super) RingBuf<MapData>);
 
 impl Events {
-    /// Hands over the waiting events, up to the first from after `until`, a monotonic time.
-    ///
-    /// The bound keeps a job that sends faster than we read from holding up everything else.
-    pub fn drain(&mut self, until: u64, mut handle: impl FnMut(&Header, Event<'_>)) {
+    /// Hands over the events up to `until`, a monotonic time, and returns the time that it got to.
+    pub fn drain(&mut self, until: u64, mut handle: impl FnMut(&Header, Event<'_>)) -> u64 {
+        let (started, mut handled) = (Instant::now(), 0u32);
         while let Some(record) = self.0.next() {
             let Some((header, event)) = decode(&record) else { continue };
             handle(header, event);
-            if header.time > until {
-                break;
+            // The parts of a native stack have no time.
+            handled += u32::from(header.time != 0);
+            let is_late =
+                || header.time != 0 && handled % 16 == 0 && started.elapsed() > LONGEST_DRAIN;
+            if header.time > until || is_late() {
+                return header.time;
             }
         }
+        until
     }
 }
 
@@ -52,14 +72,16 @@ impl AsRawFd for Events {
 fn decode(record: &[u8]) -> Option<(&Header, Event<'_>)> {
     let header: &Header = view(record)?;
     let event = match header.kind {
-        kind::SAMPLE => Event::Sample(view(record)?),
-        kind::BLOCKED => Event::Blocked(view(record)?),
-        kind::PREEMPTED => Event::Preempted(view(record)?),
-        kind::RESUMED => Event::Resumed,
-        kind::CALL => Event::Call(view(record)?),
-        kind::RETURN => Event::Return(view(record)?),
-        kind::IOCTL => Event::Ioctl(view(record)?),
-        kind::IOCTL_DONE => Event::IoctlDone,
+        kind::SAMPLE => Event::Step(Step::Sample(view(record)?)),
+        kind::BLOCKED | kind::PREEMPTED => Event::Step(Step::LeftCpu(view(record)?)),
+        kind::WOKEN => Event::Step(Step::Woken),
+        kind::RESUMED => Event::Step(Step::Resumed),
+        kind::CALL => Event::Step(Step::Call(view(record)?)),
+        kind::RETURN => Event::Step(Step::Return(view(record)?)),
+        kind::IOCTL => Event::Step(Step::Ioctl(view(record)?)),
+        kind::IOCTL_DONE => Event::Step(Step::IoctlDone),
+        kind::STACK_PAGE => Event::StackPage(view(record)?),
+        kind::KERNEL_STACK => Event::KernelStack(view(record)?),
         kind::FORK => Event::Fork(view(record)?),
         kind::EXEC => Event::Exec(view(record)?),
         kind::THREAD_EXIT => Event::ThreadExit(view(record)?),

@@ -22,23 +22,24 @@ use aya::{
     util::{KernelVersion, online_cpus},
 };
 use aya_log::EbpfLogger;
-pub use events::{Event, Events};
+pub use events::{Event, Events, Step};
 use gpuprof_common::{
-    maps::{Dropped, Settings, Target},
+    maps::{Dropped, Settings, Target, drop_slot},
     python::Interpreter,
 };
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use uprobes::Uprobes;
 
-use crate::problem::{Problem, reason};
+use crate::problem::{Problem, reason, through_sudo};
 
 static CODE: &[u8] = aya::include_bytes_aligned!("../../../ebpf/x86_64.bpf.o");
 
-const TRACEPOINTS: [(&str, &str); 6] = [
+const TRACEPOINTS: [(&str, &str); 7] = [
     ("on_exit", "sched_process_exit"),
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
     ("on_switch", "sched_switch"),
+    ("on_wakeup", "sched_wakeup"),
     ("on_sys_exit", "sys_exit"),
     ("on_sys_enter", "sys_enter"),
 ];
@@ -61,6 +62,8 @@ pub struct Bpf {
     interpreters: HashMap<MapData, u32, Plain<Interpreter>>,
     epoch: Array<MapData, u64>,
     dropped: PerCpuArray<MapData, u64>,
+    reported: [u64; Dropped::ALL.len()],
+    thread_drops: Array<MapData, u64>,
     logger: EbpfLogger<&'static dyn log::Log>,
 }
 
@@ -96,6 +99,8 @@ impl Bpf {
             hook.load().context(name)?;
             hook.attach(tracepoint).context(name)?;
         }
+        // Any ioctl shows the program where threads keep their registers.
+        let _ = rustix::termios::tcgetwinsize(io::stdin());
         let timer = program::<PerfEvent>(&mut ebpf, "on_timer")?;
         timer.load().context("on_timer")?;
         for cpu in online_cpus().map_err(|(_, error)| error)? {
@@ -110,6 +115,8 @@ impl Bpf {
             interpreters: take_map(&mut ebpf, "INTERPRETERS")?,
             epoch: take_map(&mut ebpf, "EPOCH")?,
             dropped: take_map(&mut ebpf, "DROPPED")?,
+            reported: [0; _],
+            thread_drops: take_map(&mut ebpf, "THREAD_DROPS")?,
             logger: EbpfLogger::init(&mut ebpf)?,
             uprobes,
             ebpf,
@@ -146,9 +153,15 @@ impl Bpf {
         self.epoch.set(0, self.epoch.get(&0, 0)? + 1, 0)
     }
 
-    /// The total since the start.
-    pub fn dropped(&self, cause: Dropped) -> Result<u64, MapError> {
-        Ok(self.dropped.get(&(cause as u32), 0)?.iter().sum())
+    /// How many have been dropped since the last call.
+    pub fn take_dropped(&mut self, cause: Dropped) -> Result<u64, MapError> {
+        let total = self.dropped.get(&(cause as u32), 0)?.iter().sum();
+        Ok(total - std::mem::replace(&mut self.reported[cause as usize], total))
+    }
+
+    /// What the header of the thread's next event would say.
+    pub fn drops_of(&self, tid: u32) -> Result<u32, MapError> {
+        Ok(self.thread_drops.get(&drop_slot(tid), 0)? as u32)
     }
 
     pub fn probe(&mut self, library: &File, offsets: &[u64]) -> Result<()> {
@@ -197,11 +210,12 @@ fn explain(error: anyhow::Error) -> Problem {
 
     if KernelVersion::current().is_ok_and(|kernel| kernel < KernelVersion::new(5, 10, 0)) {
         Problem::new(WHAT, "the kernel is older than Linux 5.10", "a newer kernel")
-    } else if !is_rejected && error.chain().any(is_denied) && !is_root {
-        let own_path = std::env::current_exe().unwrap_or("gpuprof".into());
-        let fix = format!("sudo {} record ...", own_path.display());
-        Problem::new(WHAT, "no permission: recording needs root", fix)
-    } else if !is_rejected && error.chain().any(is_denied) {
+    } else if is_rejected {
+        Problem::new(WHAT, "this kernel's verifier refuses it", "report it, with what -v prints")
+    } else if error.chain().any(is_denied) && !is_root {
+        let fix = through_sudo();
+        Problem::new(WHAT, "no permission: eBPF needs root", fix)
+    } else if error.chain().any(is_denied) {
         Problem::new(
             WHAT,
             "no permission: root lacks CAP_BPF and CAP_PERFMON here, or the kernel is locked down",

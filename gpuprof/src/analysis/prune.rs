@@ -1,0 +1,36 @@
+//! Bounds a table of stacks by lumping its lightest together.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use crate::recording::{Frame, Stack};
+
+/// About 50 MB of folded text.
+const MAX_FRAMES: usize = 1_200_000;
+
+/// What stands for the stacks that were removed.
+pub fn lump() -> Stack {
+    Stack::default().push(Frame::gap("lightest stacks"))
+}
+
+/// If the table holds too many frames, removes and returns its lightest entries.
+pub fn take_lightest<K: Hash + Eq, V>(
+    table: &mut FxHashMap<K, V>,
+    depth: impl Fn(&K) -> usize,
+    weight: impl Fn(&V) -> u64,
+) -> Vec<(K, V)> {
+    let mut frames: usize = table.keys().map(&depth).sum();
+    if frames <= MAX_FRAMES {
+        return Vec::new();
+    }
+    let mut entries: Vec<_> = table.drain().collect();
+    entries.sort_unstable_by_key(|(_, value)| weight(value));
+    let is_surplus = |(key, _): &&(K, V)| {
+        frames -= depth(key);
+        frames > MAX_FRAMES / 2
+    };
+    let surplus = entries.iter().take_while(is_surplus).count();
+    table.extend(entries.drain(surplus..));
+    entries
+}

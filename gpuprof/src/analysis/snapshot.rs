@@ -1,0 +1,30 @@
+//! Where all threads are at one moment.
+
+use rustc_hash::FxHashMap;
+
+use super::Profile;
+use crate::recording::{Activity, Process, Site, Stack, Thread};
+
+/// Threads that are in one state, at one stack.
+pub struct Group<'a> {
+    pub activity: Activity,
+    pub stack: Stack,
+    pub threads: Vec<(&'a Process, &'a Thread)>,
+}
+
+/// Groups in the order of their first threads, those with Python frames first.
+pub fn group_alike<'a>(profile: &'a Profile, sites: &[Site]) -> Vec<Group<'a>> {
+    let mut sites: Vec<_> = sites.iter().map(|site| profile.as_shown(site)).collect();
+    sites.sort_by_key(|site| {
+        (site.stack.hiding_native().to_python_line().depth() == 0, site.thread)
+    });
+    let (mut groups, mut places) = (Vec::new(), FxHashMap::default());
+    for Site { thread, stack, activity } in sites {
+        let place = *places.entry((activity, stack.clone())).or_insert_with(|| {
+            groups.push(Group { activity, stack, threads: Vec::new() });
+            groups.len() - 1
+        });
+        groups[place].threads.extend(profile.names.owner(thread));
+    }
+    groups
+}

@@ -1,0 +1,149 @@
+//! Records where eBPF is not allowed, by looking at each thread in turn.
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{job::Job, process};
+use crate::{
+    native::{Task, TurnCounter, Turns, numbered_entries},
+    recording::{MILLISECOND, SECOND},
+};
+
+/// How often new processes and threads are looked for.
+const SCAN_PERIOD: u64 = 50 * MILLISECOND;
+
+#[derive(Default)]
+pub struct Poller {
+    next_scan: u64,
+    /// The processes of the host at the last scan.
+    listed: FxHashSet<u32>,
+    /// By process key.
+    programs: FxHashMap<u32, Program>,
+    /// By thread key.
+    threads: FxHashMap<u32, Polled>,
+}
+
+struct Program {
+    /// Changes at an `exec`, and when the PID is reused.
+    identity: [u64; 3],
+    /// The size of its address space at the last look into it, and when that was.
+    size: u64,
+    inspected_at: u64,
+}
+
+struct Polled {
+    counter: Option<TurnCounter>,
+    turns: Option<Turns>,
+    is_asleep: bool,
+}
+
+impl Poller {
+    pub fn poll(&mut self, job: &mut Job) -> Result<u64> {
+        let now = job.clock.now();
+        if now >= self.next_scan {
+            self.next_scan = now + SCAN_PERIOD;
+            self.find_children(job)?;
+            for pid in Vec::from_iter(job.processes.keys().copied()) {
+                self.check_program(job, pid, now)?;
+            }
+            self.find_threads(job, now);
+        }
+        for task in job.tasks() {
+            self.look_at(job, task, now);
+        }
+        Ok(now)
+    }
+
+    fn find_children(&mut self, job: &mut Job) -> Result<()> {
+        let listed: FxHashSet<_> = numbered_entries("/proc").collect();
+        let with_parent = |&pid: &u32| Some((pid, process::read_stat(pid)?.ppid as u32));
+        let mut new: Vec<_> = listed.difference(&self.listed).filter_map(with_parent).collect();
+        while let Some(index) =
+            new.iter().position(|(_, parent)| job.processes.contains_key(parent))
+        {
+            job.adopt_if_new(new.swap_remove(index).0)?;
+        }
+        self.listed = listed;
+        Ok(())
+    }
+
+    fn check_program(&mut self, job: &mut Job, pid: u32, now: u64) -> Result<()> {
+        let process = &job.processes[&pid];
+        // One that is ending has no address space any more.
+        let Some(stat) = process::read_stat(process.handle).filter(|stat| stat.vsize > 0) else {
+            return Ok(());
+        };
+        let born = process::read_stat(pid).map_or(0, |main| main.starttime);
+        let seen = Program {
+            identity: [born, stat.startcode, stat.startstack],
+            size: stat.vsize,
+            inspected_at: now,
+        };
+        let Some(known) = self.programs.get_mut(&process.record.key) else {
+            // It may have been taken up between its fork and its exec.
+            if process::read_command(process.handle)
+                .is_some_and(|command| command != process.record.command)
+            {
+                return job.adopt(pid);
+            }
+            self.programs.insert(process.record.key, seen);
+            job.changed.insert(pid);
+            return Ok(());
+        };
+        if known.identity[0] != born {
+            job.give_up(pid, now);
+        } else if known.identity != seen.identity {
+            job.adopt(pid)?;
+        } else if known.size != seen.size
+            && (process.runtime.is_none() || now > known.inspected_at + SECOND)
+        {
+            *known = seen;
+            job.changed.insert(pid);
+        }
+        Ok(())
+    }
+
+    fn find_threads(&mut self, job: &mut Job, now: u64) {
+        for task in Vec::from_iter(job.processes.keys().copied().flat_map(Task::all_of)) {
+            if !job.has(task) && task.state().is_some() {
+                job.add_thread(task, now, task.name());
+            }
+        }
+        let processes = || job.processes.values();
+        let threads = processes()
+            .flat_map(|process| process.threads.values())
+            .map(|thread| thread.record.key);
+        let keys: FxHashSet<_> =
+            threads.chain(processes().map(|process| process.record.key)).collect();
+        self.programs.retain(|key, _| keys.contains(key));
+        self.threads.retain(|key, _| keys.contains(key));
+    }
+
+    fn look_at(&mut self, job: &mut Job, task: Task, now: u64) {
+        let new = || Polled { counter: task.turns(), turns: None, is_asleep: false };
+        let polled = self.threads.entry(job.thread(task, now).0.record.key).or_insert_with(new);
+        let turns = polled.counter.as_ref().and_then(TurnCounter::read);
+        let earlier = std::mem::replace(&mut polled.turns, turns);
+        if polled.is_asleep && turns.is_some() && turns == earlier {
+            return;
+        }
+
+        let Some((moment, why)) = job.observe(task, polled.counter.as_ref(), now) else {
+            let Some(process) = job.processes.get_mut(&task.pid) else { return };
+            process.end_thread(task.tid, now, &mut job.ledger);
+            if process.threads.is_empty() && Task::living_in(task.pid).next().is_none() {
+                job.give_up(task.pid, now);
+            }
+            return;
+        };
+        let (timeline, ledger) = job.timeline(task, now);
+        if let (Some(earlier), Some(turns), false) = (earlier, turns, polled.is_asleep) {
+            timeline.was_delayed(turns.delay.saturating_sub(earlier.delay));
+        }
+        polled.is_asleep = why.is_some();
+        match why {
+            Some(why) => timeline.left_cpu(&moment, why, ledger),
+            None => timeline.sample(&moment, ledger),
+        }
+    }
+}

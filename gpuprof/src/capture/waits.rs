@@ -1,0 +1,71 @@
+//! Tells why a thread is asleep.
+
+use gpuprof_common::events::Registers;
+use libc::*;
+
+use crate::{
+    python::Runtime,
+    recording::{Activity, FrameKind, Stack},
+};
+
+/// How the names of some kernel functions begin that settle the matter.
+const KERNEL_WAITS: [(&str, Activity); 7] = [
+    ("io_schedule", Activity::WaitingForDisk),
+    ("fuse_", Activity::WaitingForDisk),
+    ("rpc_wait", Activity::WaitingForDisk),
+    ("rwsem_down", Activity::WaitingForLock),
+    ("__mutex_lock", Activity::WaitingForLock),
+    ("do_signal_stop", Activity::Blocked),
+    ("ptrace_stop", Activity::Blocked),
+];
+
+#[expect(non_upper_case_globals, reason = "libc names the system calls so")]
+pub fn reason(
+    registers: &Registers,
+    is_interruptible: bool,
+    stack: &Stack,
+    runtime: Option<&Runtime>,
+) -> Activity {
+    let mut in_kernel = stack.frames().take_while(|frame| frame.kind == FrameKind::Linux);
+    let known =
+        in_kernel.find_map(|frame| KERNEL_WAITS.iter().find(|wait| frame.name.starts_with(wait.0)));
+    if let Some(&(_, activity)) = known {
+        return activity;
+    }
+
+    let [first, second] = registers.arguments;
+    match registers.syscall {
+        SYS_futex if runtime.is_some_and(|runtime| runtime.is_gil(first)) => {
+            Activity::WaitingForGil
+        }
+        SYS_futex | SYS_futex_waitv | SYS_flock | SYS_fcntl | SYS_semop | SYS_semtimedop => {
+            Activity::WaitingForLock
+        }
+        SYS_nanosleep | SYS_clock_nanosleep | SYS_pause | SYS_rt_sigsuspend
+        | SYS_rt_sigtimedwait => Activity::Sleeping,
+        // With no files to watch. Before 3.11, that is `time.sleep`.
+        SYS_select | SYS_pselect6 if first as u32 == 0 => Activity::Sleeping,
+        SYS_poll | SYS_ppoll if second as u32 == 0 => Activity::Sleeping,
+        SYS_select | SYS_pselect6 | SYS_poll | SYS_ppoll | SYS_epoll_wait | SYS_epoll_pwait
+        | SYS_epoll_pwait2 | SYS_accept | SYS_accept4 | SYS_connect | SYS_recvfrom
+        | SYS_recvmsg | SYS_recvmmsg | SYS_sendto | SYS_sendmsg | SYS_sendmmsg => {
+            Activity::WaitingForStream
+        }
+        // The kernel lets a signal end a wait for a pipe, but not one for a disk.
+        SYS_read | SYS_readv | SYS_write | SYS_writev | SYS_sendfile | SYS_splice | SYS_open
+        | SYS_openat => {
+            if is_interruptible {
+                Activity::WaitingForStream
+            } else {
+                Activity::WaitingForDisk
+            }
+        }
+        SYS_pread64 | SYS_preadv | SYS_preadv2 | SYS_pwrite64 | SYS_pwritev | SYS_pwritev2
+        | SYS_copy_file_range | SYS_fsync | SYS_fdatasync | SYS_msync | SYS_sync | SYS_syncfs
+        | SYS_io_getevents | SYS_stat | SYS_lstat | SYS_newfstatat | SYS_statx | SYS_getdents64
+        | SYS_ftruncate | SYS_fallocate | SYS_mkdir | SYS_mkdirat | SYS_rename | SYS_renameat
+        | SYS_unlink | SYS_unlinkat => Activity::WaitingForDisk,
+        SYS_wait4 | SYS_waitid | SYS_vfork => Activity::WaitingForChild,
+        _ => Activity::Blocked,
+    }
+}

@@ -1,0 +1,115 @@
+//! What the kernel tells of a thread that is not stopped.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+};
+
+use gpuprof_common::{events::Registers, python::Memory};
+
+use crate::text;
+
+/// The C library's block for a thread starts at the thread pointer, is aligned so, and is smaller.
+const BLOCK_ALIGNMENT: u64 = 64;
+const BLOCK_BYTES: u64 = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Task {
+    /// The threads of a process, zombies too.
+    pub fn all_of(pid: u32) -> impl Iterator<Item = Self> {
+        numbered_entries(&format!("/proc/{pid}/task")).map(move |tid| Self { pid, tid })
+    }
+
+    /// The living threads of a process.
+    pub fn living_in(pid: u32) -> impl Iterator<Item = Self> {
+        Self::all_of(pid).filter(|task| task.state().is_some())
+    }
+
+    fn path(self, name: &str) -> String {
+        format!("/proc/{}/task/{}/{name}", self.pid, self.tid)
+    }
+
+    /// The kernel's name for it.
+    pub fn name(self) -> Option<String> {
+        Some(text::from_bytes(fs::read(self.path("comm")).ok()?.strip_suffix(b"\n")?))
+    }
+
+    /// The letter that `ps` shows. `None` once it has ended.
+    pub fn state(self) -> Option<u8> {
+        let stat = fs::read(self.path("stat")).ok()?;
+        let after_name = stat.iter().rposition(|&byte| byte == b')')?;
+        stat.get(after_name + 2).copied().filter(|state| !b"ZX".contains(state))
+    }
+
+    /// `None` while it runs. The kernel does not tell the frame pointer.
+    pub fn registers(self) -> Option<Registers> {
+        let line = fs::read_to_string(self.path("syscall")).ok()?;
+        let mut fields = line.split_whitespace();
+        let syscall = fields.next()?.parse().ok()?;
+        let hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
+        let words: Vec<_> = fields.map(hex).collect::<Option<_>>()?;
+        let (arguments, &[sp, ip]) = words.split_last_chunk()?;
+        let arguments = arguments.first_chunk().copied().unwrap_or_default();
+        Some(Registers { ip, sp, bp: 0, syscall, arguments })
+    }
+
+    /// The kernel's functions under it, innermost first. Only root may read them.
+    pub fn kernel_functions(self) -> Vec<String> {
+        let listing = fs::read_to_string(self.path("stack")).unwrap_or_default();
+        let function = |line: &str| Some(line.split_once("] ")?.1.split(['+', '.']).next()?.into());
+        listing.lines().filter_map(function).collect()
+    }
+
+    /// Its thread pointer, which is also Python's ident for it.
+    ///
+    /// glibc registers a list head inside each thread's block, and the kernel tells its address.
+    /// Unlike the id in a thread's state, that works before 3.11 and across PID namespaces.
+    pub fn pointer(self, memory: &impl Memory) -> Option<u64> {
+        let (mut head, mut length) = (0u64, 0usize);
+        // SAFETY: the call writes one word through each pointer.
+        unsafe { libc::syscall(libc::SYS_get_robust_list, self.tid, &mut head, &mut length) };
+        let last = head.checked_sub(1)? / BLOCK_ALIGNMENT * BLOCK_ALIGNMENT;
+        let mut starts =
+            (last.checked_sub(BLOCK_BYTES)?..=last).rev().step_by(BLOCK_ALIGNMENT as usize);
+        // The block holds its own address twice.
+        starts.find(|&start| {
+            [0, 16].iter().all(|at| memory.word(start.wrapping_add(*at)) == Some(start))
+        })
+    }
+
+    /// `None` on a kernel that keeps no such counts.
+    pub fn turns(self) -> Option<TurnCounter> {
+        File::open(self.path("schedstat")).ok().map(TurnCounter)
+    }
+}
+
+/// Reads how often a thread has had a CPU. It stays with the thread, should its id be reused.
+pub struct TurnCounter(File);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Turns {
+    count: u64,
+    /// The nanoseconds that it has waited for them.
+    pub delay: u64,
+}
+
+impl TurnCounter {
+    pub fn read(&self) -> Option<Turns> {
+        let mut line = [0; 80];
+        let length = self.0.read_at(&mut line, 0).ok()?;
+        let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace().map(str::parse);
+        let (delay, count) = (numbers.nth(1)?.ok()?, numbers.next()?.ok()?);
+        (count > 0).then_some(Turns { count, delay })
+    }
+}
+
+/// The ids in a folder of `/proc`.
+pub fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}

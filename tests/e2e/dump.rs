@@ -1,0 +1,51 @@
+//! `gpuprof dump`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn a_dump_groups_the_whole_tree_by_stack_and_state() {
+    let scene = need!(Scene::as_root());
+    for python in one_python_per_layout() {
+        let job = scene.start(&python, &["ranks.py"]);
+        let pid = job.pid().to_string();
+        let dump = |flags: &[&str]| {
+            Running::start(scene.gpuprof(&["dump", "-p", &pid]).args(flags)).succeed().stdout
+        };
+        let (text, native) = (dump(&[]), dump(&["--native"]));
+        let all: Value = serde_json::from_str(&dump(&["--json"])).unwrap();
+        let job = job.finish();
+        let ranks: Vec<u32> =
+            job.reports("rank").iter().map(|rank| rank[0].parse().unwrap()).collect();
+
+        let groups = all["groups"].as_array().unwrap();
+        let in_state =
+            |state: &str| groups.iter().find(|group| group["state"] == state).expect(&text);
+        assert_eq!((all["processes"].as_array().unwrap().len(), groups.len()), (5, 4), "{text}");
+        assert_eq!(all["processes"][1]["parent_pid"].to_string(), pid);
+        let threads = ranks.iter().map(|pid| json!({"pid": pid, "tid": pid, "name": "MainThread"}));
+        assert_eq!(in_state("sleep")["threads"], Value::from_iter(threads));
+        let frame = &in_state("sleep")["frames"][0];
+        let label = format!("{} (ranks.py:{})", frame["function"].as_str().unwrap(), frame["line"]);
+        assert_eq!(label, frame_at("meet", "ranks.py", "meets"));
+        assert_eq!(frame["file"], source("tests/workloads/ranks.py").to_str().unwrap());
+        assert_eq!(in_state("pipe or socket")["frames"][0]["function"], "wait_for_test");
+
+        let spinning = frame_at("spin", "ranks.py", "spins");
+        assert!(text.contains("\n3 threads, waiting (sleep)\n") && text.contains(&label), "{text}");
+        let (_, running) = text.split_once("1 thread, running\n  spinner (pid ").expect(&text);
+        assert_eq!(running.lines().nth(1).unwrap().trim(), spinning);
+        assert!(
+            !text.contains("[native]")
+                && native.contains("[native] ")
+                && native.contains("[linux] "),
+            "{native}"
+        );
+    }
+}
+
+#[test]
+fn a_dump_of_no_process_is_refused() {
+    Scene::new().run(&["dump", "-p", "4194305"]).assert_error(&["no such process"]);
+}

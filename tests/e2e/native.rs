@@ -1,0 +1,61 @@
+//! Are native frames named, and in their places?
+
+use crate::support::*;
+
+/// The Python functions, and the frames of the workload's library, in their order.
+fn outline(row: &Row) -> String {
+    let own = row.frames.iter().filter_map(|frame| match frame.strip_suffix(" (liblayers.so)") {
+        Some(native) => native.strip_prefix("[native] "),
+        None if frame.contains("(layers.py:") => frame.split(' ').next(),
+        None => ["[caller inferred]", "[native frames missing]"]
+            .contains(&frame.as_str())
+            .then_some(frame.as_str()),
+    });
+    Vec::from_iter(own).join(" ")
+}
+
+#[test]
+fn native_frames_stand_in_their_true_order_among_pythons() {
+    let scene = need!(Scene::as_root());
+    let flags = ["-O2", "-fomit-frame-pointer", "-shared", "-fPIC", "-pthread", "-o", "built.so"];
+    scene.compile("layers.c", &flags);
+    for python in all_pythons(&scene) {
+        std::fs::copy(scene.path("built.so"), scene.path("liblayers.so")).unwrap();
+        scene.record(&python, &["layers.py"], &["-r", "499"]);
+        let (wall, plain) = (scene.native_view("wall"), scene.view("wall"));
+        let in_main = |function: &str| {
+            wall.heaviest(|row| row.has("MainThread") && row.has(&format!("[native] {function} ")))
+        };
+
+        let chain = "<module> outer call_back demo::Layer<>::run callback innermost";
+        assert_eq!(outline(in_main("spin")), format!("{chain} spin"), "{python:?}");
+        assert_eq!(outline(in_main("nap")), format!("{chain} nap"), "{python:?}");
+        let searched =
+            format!("{chain} call_back demo::Layer<>::run [caller inferred] handwritten");
+        assert_eq!(outline(in_main("handwritten")), searched, "{python:?}");
+
+        let asleep = &in_main("nap").frames;
+        let kernel = asleep.iter().position(|frame| frame.starts_with("[linux] ")).unwrap();
+        assert!(asleep[kernel - 1].contains("nanosleep (libc.so"), "{asleep:?}");
+        assert!(asleep[kernel..].iter().any(|frame| frame.contains("_nanosleep")), "{asleep:?}");
+        assert_eq!(wall.weight(&["innermost", "[native] _PyEval"]), 0.0, "{python:?}");
+
+        assert_eq!(
+            plain.weight(&["innermost", "[native"]) + plain.weight(&["innermost", "[linux"]),
+            0.0
+        );
+        let worker = plain.heaviest(|row| row.has("[native] spin"));
+        assert_eq!(outline(worker), "native_worker spin", "{python:?}");
+        assert_near("the two views", wall.weight(&[]), plain.weight(&[]), 1000.0);
+    }
+}
+
+#[test]
+fn a_thread_asleep_since_before_the_attach_has_native_frames() {
+    let scene = need!(Scene::as_root());
+    let job = scene.start(&Python::system(), &["locked.py"]);
+    scene.attach(&job, &["-d", "0.2s", "--native"]).succeed();
+    let folded = scene.folded();
+    let row = folded.heaviest(|row| row.has("wait_for_lock"));
+    assert!(row.has("[native] __libc_start_main") && row.has("[linux] futex_wait"), "{folded}");
+}

@@ -1,0 +1,117 @@
+//! Is all of every thread's time there, in the right state?
+
+use crate::support::*;
+
+#[test]
+fn each_wait_has_its_kind_and_each_threads_time_adds_up() {
+    let scene = need!(Scene::as_root());
+    // The scene may be in memory, where nothing waits for a disk.
+    let file = format!("{}/synced", env!("CARGO_TARGET_TMPDIR"));
+    for python in
+        [Some(Python::system()), Python::conda("3.8"), Python::conda("3.14t")].into_iter().flatten()
+    {
+        let outcome = scene.record(&python, &["states.py", &file], &[]);
+        let (wall, cpu) = (scene.view("wall"), scene.view("cpu"));
+        assert_eq!(outcome.job.reports("thread").len(), 8);
+        for thread in outcome.job.reports("thread") {
+            let (work, tid) = (thread[0], thread[1]);
+            let [lifetime, clock] =
+                [2, 3].map(|field| thread[field].parse::<f64>().unwrap() * SECOND);
+            let what = format!("{work} on {python:?}");
+            let is_own =
+                |row: &Row| row.id("tid") == Some(tid) && row.has(&format!("{work} (states.py"));
+            // It cannot time its own start and end, where it may wait some turns for the GIL.
+            let outside = wall.weight_where(|row| {
+                row.id("tid") == Some(tid) && row.has("[wait]") && !row.has("live (")
+            });
+            assert_near(
+                &what,
+                wall.of_thread(tid, "") - outside.min(20_000.0),
+                lifetime,
+                0.02 * lifetime,
+            );
+
+            let kind = match work {
+                "sleeps" => "[wait] sleep",
+                "locks" => "[wait] lock",
+                "reads_pipe" | "polls_socket" => "[wait] pipe or socket",
+                "awaits_child" => "[wait] child process",
+                "syncs_file" => {
+                    assert!(
+                        wall.weight_where(|row| is_own(row) && row.has("[wait] disk")) > 0.0,
+                        "{wall}"
+                    );
+                    continue;
+                }
+                _ => {
+                    assert_near(&what, cpu.of_thread(tid, ""), clock, 0.05 * clock);
+                    continue;
+                }
+            };
+            assert_near(
+                &what,
+                wall.weight_where(|row| is_own(row) && row.leaf() == kind),
+                2.0 * SECOND,
+                0.05 * SECOND,
+            );
+        }
+    }
+}
+
+#[test]
+fn two_busy_threads_each_wait_half_the_time_for_the_gil_if_there_is_one() {
+    let scene = need!(Scene::as_root());
+    for python in one_python_per_layout() {
+        let outcome = scene.record(&python, &["rivals.py"], &[]);
+        let (gil, wall) = (scene.view("gil"), scene.view("wall"));
+        let (truth, tolerance) = if python.is_free_threaded() { (0.0, 0.0) } else { (0.5, 0.1) };
+        assert_eq!(outcome.job.reports("rival").len(), 2);
+        for rival in outcome.job.reports("rival") {
+            let share = gil.of_thread(rival[0], "compete") / wall.of_thread(rival[0], "compete");
+            assert_near(&format!("{python:?}"), share, truth, tolerance);
+        }
+        assert_eq!(gil.weight(&[]), wall.weight(&["[wait] gil"]));
+        assert_eq!(
+            outcome.summary.contains("longest waits for the GIL"),
+            truth > 0.0,
+            "{}",
+            outcome.summary
+        );
+    }
+}
+
+#[test]
+fn two_processes_on_one_cpu_each_wait_half_the_time_for_it() {
+    let scene = need!(Scene::as_root());
+    for flags in [&[][..], &["--no-ebpf"]] {
+        let job = scene.record(&Python::system(), &["rivals.py", "pinned"], flags).job;
+        let wall = scene.view("wall");
+        assert_eq!(job.reports("rival").len(), 2);
+        for rival in job.reports("rival") {
+            let share =
+                wall.of_thread(rival[0], "[wait] cpu") / wall.of_thread(rival[0], "compete");
+            assert_near(&format!("{flags:?}"), share, 0.5, 0.12);
+        }
+    }
+}
+
+#[test]
+fn two_named_threads_keep_their_time_and_calls_beside_200_sleepers() {
+    let scene = need!(Scene::with_gpu());
+    scene.record(&Python::system(), &["crowd.py"], &[]);
+    let (heavy, light) = ("heavy\\x3b rank 3 (tid", "лёгкий (tid");
+    let (cpu, launches, wall) = (scene.view("cpu"), scene.view("launches"), scene.view("wall"));
+
+    assert_near("their ratio", cpu.weight(&[heavy]) / cpu.weight(&[light]), 3.0, 0.2);
+    assert_eq!((launches.weight(&[heavy]), launches.weight(&[light])), (300.0, 100.0));
+    assert_eq!(launches.counts(), scene.truth().counts("launch"));
+    // They wake only to die, when the process ends.
+    assert!(cpu.weight(&["sleeper-"]) < 0.01 * cpu.weight(&[]), "{cpu}");
+    assert_eq!(scene.folded().weight(&["sleeper-", "[wait]"]), 0.0);
+    let whole = wall.weight(&["MainThread"]);
+    for number in 0..200 {
+        let waited =
+            wall.weight(&[&format!("sleeper-{number} "), "wait (threading.py", "[wait] lock"]);
+        assert_near("a sleeper", waited, whole, 0.02 * whole);
+    }
+}

@@ -1,0 +1,51 @@
+/* Native frames for Python's to stand between. Built with optimisation and no frame pointers. */
+
+#include <pthread.h>
+#include <time.h>
+
+/* The empty statement after each call keeps it from becoming a jump. */
+#define KEEP_FRAME __asm__ volatile("")
+#define FUNCTION __attribute__((noipa))
+
+FUNCTION void spin(void) {
+    for (volatile long turn = 0; turn < 100000000; turn++) {}
+}
+
+FUNCTION void nap(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+    KEEP_FRAME;
+}
+
+/* As C++ would name `demo::Layer<int>::run(void (*)())`. */
+FUNCTION static void run(void (*callback)(void)) __asm__("_ZN4demo5LayerIiE3runEPFvvE");
+
+/* Its frame is over-aligned and of varying size, which takes an expression to unwind. */
+static void run(void (*callback)(void)) {
+    volatile int length = 8;
+    volatile char aligned[64] __attribute__((aligned(64))), varying[length];
+    aligned[0] = varying[0] = 0;
+    callback();
+    aligned[1] = varying[0];
+}
+
+FUNCTION void call_back(void (*callback)(void)) {
+    run(callback);
+    KEEP_FRAME;
+}
+
+/* Like a JIT compiler's code, this has no unwind table, and uses the frame pointer for data. */
+void handwritten(void);
+__asm__(".text; .globl handwritten; .type handwritten, @function; handwritten:"
+        "push %rbp; mov $300000000, %rbp; 1: dec %rbp; jnz 1b; pop %rbp; ret;"
+        ".size handwritten, . - handwritten");
+
+FUNCTION static void *native_worker(void *nothing) {
+    spin();
+    return nothing;
+}
+
+void run_thread(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, native_worker, NULL);
+    pthread_join(thread, NULL);
+}
