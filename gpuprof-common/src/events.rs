@@ -105,10 +105,12 @@ pub struct Point {
     pub header: Header,
     /// The id of an earlier [`NewStack`], or [`NO_STACK`] or [`LOST_STACK`].
     pub stack: u64,
-    /// Shared by points that have one native stack, which only the first sends. Zero for a one-off.
+    /// Shared by points that have one native stack, which only the first few send. Zero for a one-off.
     pub place: u64,
     /// Some of [`flag`].
     pub flags: u64,
+    /// The thread's own CPU clock, if it is leaving the CPU.
+    pub cpu_clock: u64,
     /// The thread's registers.
     pub registers: Registers,
 }

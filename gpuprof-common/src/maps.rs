@@ -30,6 +30,7 @@ pub struct KernelLayout {
     pub task_thread_pointer: u32,
     pub task_stack: u32,
     pub task_memory: u32,
+    pub task_cpu_clock: u32,
     pub memory_stack_start: u32,
     pub signal_live: u32,
     pub pid_level: u32,
@@ -74,6 +75,19 @@ impl Target {
         self.generation == 0
     }
 }
+
+/// Where a known native stack has one of its return addresses.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ReturnSlot {
+    /// Counts words from the stack pointer, which is at 1. Zero ends a list.
+    pub position: u16,
+    /// Enough of the address to tell two calls apart.
+    pub low_bits: u16,
+}
+
+/// What to recognise a native stack by, innermost first.
+pub type Returns = [ReturnSlot; 32];
 
 /// Why the eBPF program dropped something. Indexes the array of counters.
 #[repr(u32)]

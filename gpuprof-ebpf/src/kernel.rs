@@ -94,6 +94,12 @@ impl Task {
         read(self.0, setting!(kernel.task_state)).unwrap_or(0)
     }
 
+    /// Only up to date as it leaves the CPU.
+    #[inline(always)]
+    pub fn cpu_clock(self) -> u64 {
+        read(self.0, setting!(kernel.task_cpu_clock)).unwrap_or(0)
+    }
+
     #[inline(always)]
     pub fn kernel_stack(self) -> Option<u64> {
         read(self.0, setting!(kernel.task_stack))

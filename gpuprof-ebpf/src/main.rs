@@ -10,6 +10,7 @@
 mod hooks;
 mod kernel;
 mod native;
+mod place;
 mod ring;
 mod scratch;
 mod sent;

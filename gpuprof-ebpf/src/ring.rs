@@ -76,14 +76,12 @@ pub fn try_send(bytes: &[u8]) -> Option<()> {
     EVENTS.output::<[u8]>(bytes, routine_flags()?).ok()
 }
 
-/// Sends an event that can wait for the agent's next poll, and returns whether it fitted.
+/// Sends an event that can wait for the agent's next poll.
 #[inline(always)]
-pub fn send(event: &impl Pod) -> bool {
-    let is_sent = try_send(bytemuck::bytes_of(event)).is_some();
-    if !is_sent {
+pub fn send(event: &impl Pod) {
+    if try_send(bytemuck::bytes_of(event)).is_none() {
         count_event(event);
     }
-    is_sent
 }
 
 /// Sends an event that the agent must act on now.

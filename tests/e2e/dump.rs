@@ -46,6 +46,26 @@ fn a_dump_groups_the_whole_tree_by_stack_and_state() {
 }
 
 #[test]
+fn a_dump_tells_a_spin_for_the_gpu_from_work_or_says_that_it_cannot() {
+    let scene = need!(Scene::with_gpu());
+    let mut job = scene.start(&Python::system(), &["load.py", "0", "60", "1000000"]);
+    job.go();
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    let dump = [GPUPROF, "dump", "--native", "-p", &job.pid().to_string()];
+
+    let text = scene.run(&dump[1..]).stdout;
+    let line = frame_at("<module>", "load.py", "waits");
+    for part in ["1 thread, waiting (gpu)", "(libcuda.so.1)", &line] {
+        assert!(text.contains(part), "{text}");
+    }
+    let mut without_ebpf = scene.command("setpriv");
+    without_ebpf.arg("--bounding-set=-bpf,-perfmon,-sys_admin").args(dump);
+    let limited = Running::start(&mut without_ebpf).succeed();
+    assert!(limited.stdout.contains("1 thread, running") && limited.stdout.contains(&line));
+    assert!(limited.stderr.contains("spins for the GPU shows as running"), "{}", limited.stderr);
+}
+
+#[test]
 fn a_dump_of_no_process_is_refused() {
     Scene::new().run(&["dump", "-p", "4194305"]).assert_error(&["no such process"]);
 }

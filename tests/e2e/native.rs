@@ -14,11 +14,29 @@ fn outline(row: &Row) -> String {
     Vec::from_iter(own).join(" ")
 }
 
+fn build_layers(scene: &Scene, name: &str) {
+    scene.compile(
+        "layers.c",
+        &["-O2", "-fomit-frame-pointer", "-shared", "-fPIC", "-pthread", "-o", name],
+    );
+}
+
+#[test]
+fn waits_under_like_native_frames_are_told_apart() {
+    let scene = need!(Scene::as_root());
+    build_layers(&scene, "liblayers.so");
+    scene.record(&Python::system(), &["twins.py"], &[]);
+    let wall = scene.native_view("wall");
+    for (function, truth) in [("[native] short_twin", 50_000.0), ("[native] long_twin", 450_000.0)]
+    {
+        assert_near(function, wall.weight(&[function, "[wait] sleep"]), truth, 30_000.0);
+    }
+}
+
 #[test]
 fn native_frames_stand_in_their_true_order_among_pythons() {
     let scene = need!(Scene::as_root());
-    let flags = ["-O2", "-fomit-frame-pointer", "-shared", "-fPIC", "-pthread", "-o", "built.so"];
-    scene.compile("layers.c", &flags);
+    build_layers(&scene, "built.so");
     for python in all_pythons(&scene) {
         std::fs::copy(scene.path("built.so"), scene.path("liblayers.so")).unwrap();
         scene.record(&python, &["layers.py"], &["-r", "499"]);

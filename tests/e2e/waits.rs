@@ -1,5 +1,9 @@
 //! Is all of every thread's time there, in the right state?
 
+use std::{thread::sleep, time::Duration};
+
+use nix::sys::signal::Signal;
+
 use crate::support::*;
 
 #[test]
@@ -12,7 +16,7 @@ fn each_wait_has_its_kind_and_each_threads_time_adds_up() {
     {
         let outcome = scene.record(&python, &["states.py", &file], &[]);
         let (wall, cpu) = (scene.view("wall"), scene.view("cpu"));
-        assert_eq!(outcome.job.reports("thread").len(), 8);
+        assert_eq!(outcome.job.reports("thread").len(), 10);
         for thread in outcome.job.reports("thread") {
             let (work, tid) = (thread[0], thread[1]);
             let [lifetime, clock] =
@@ -78,6 +82,37 @@ fn two_busy_threads_each_wait_half_the_time_for_the_gil_if_there_is_one() {
             outcome.summary
         );
     }
+}
+
+#[test]
+fn a_subinterpreters_threads_have_stacks_and_wait_for_its_own_gil() {
+    let scene = need!(Scene::as_root());
+    scene.record(&need!(Python::conda("3.14")), &["subinterpreter.py"], &[]);
+    let share = scene.view("gil").weight(&["compete"]) / scene.view("wall").weight(&["compete"]);
+    assert_near("their share", share, 0.5, 0.1);
+}
+
+#[test]
+fn a_timed_wait_keeps_its_kind_after_the_job_is_stopped_and_continued() {
+    let scene = need!(Scene::as_root());
+    let job = scene.start(&Python::system(), &["timeouts.py"]);
+    for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
+        job.signal(signal);
+        sleep(Duration::from_millis(100));
+    }
+    scene.attach(&job, &["-d", "0.2s"]).succeed();
+    let wall = scene.view("wall");
+    for (thread, kind) in [("locks", "lock"), ("polls", "pipe or socket"), ("sleeps", "sleep")] {
+        assert_eq!(wall.heaviest(|row| row.has(thread)).leaf(), format!("[wait] {kind}"));
+    }
+}
+
+#[test]
+fn cpu_time_of_threads_too_brief_to_sample_is_reported() {
+    let scene = need!(Scene::as_root());
+    let summary = scene.record(&Python::system(), &["swarm.py", "20"], &["-r", "5"]).summary;
+    assert!(summary.contains("in threads too brief to sample"), "{summary}");
+    assert!(scene.view("cpu").weight(&["[too brief to sample]"]) > 0.3 * SECOND);
 }
 
 #[test]

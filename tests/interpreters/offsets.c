@@ -91,6 +91,7 @@ static void runtime(void) {
     FIELD(next_interpreter, _Py_DebugOffsets, interpreter_state.next);
     FIELD(first_thread, _Py_DebugOffsets, interpreter_state.threads_head);
     FIELD(modules, _Py_DebugOffsets, interpreter_state.imports_modules);
+    FIELD(own_gil, _Py_DebugOffsets, interpreter_state.gil_runtime_state);
 #else
     FIELD(next_interpreter, PyInterpreterState, next);
 #if MINOR >= 7
@@ -103,6 +104,7 @@ static void runtime(void) {
 #endif
 #if MINOR == 12
     FIELD(modules, PyInterpreterState, imports.modules);
+    FIELD(own_gil, PyInterpreterState, _gil);
 #else
     FIELD(modules, PyInterpreterState, modules);
 #endif

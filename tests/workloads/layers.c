@@ -49,3 +49,26 @@ void run_thread(void) {
     pthread_create(&thread, NULL, native_worker, NULL);
     pthread_join(thread, NULL);
 }
+
+/* Two callers that reach one system call at one depth of stack. */
+FUNCTION static void doze(long milliseconds) {
+    nanosleep(&(struct timespec){.tv_nsec = milliseconds * 1000000}, NULL);
+    KEEP_FRAME;
+}
+
+FUNCTION static void short_twin(void) {
+    doze(5);
+    KEEP_FRAME;
+}
+
+FUNCTION static void long_twin(void) {
+    doze(45);
+    KEEP_FRAME;
+}
+
+void twins(void) {
+    for (int turn = 0; turn < 10; turn++) {
+        short_twin();
+        long_twin();
+    }
+}

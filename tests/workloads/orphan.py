@@ -16,7 +16,6 @@ wait_for_test()
 subprocess.Popen(["sleep", "0.5"])
 if os.fork() == 0:
     os.setsid()
-    time.sleep(0.15)
     if os.fork() == 0:
         detached()
-    time.sleep(0.15)
+    os._exit(0)

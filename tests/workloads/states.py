@@ -61,6 +61,20 @@ def bursts():
         time.sleep(0.002)
 
 
+def serves():
+    while server.recv(1):
+        server.send(b"x")
+
+
+def asks():
+    """Trades the CPU with `serves` every few microseconds."""
+    end = time.monotonic() + SECONDS
+    while time.monotonic() < end:
+        client.send(b"x")
+        client.recv(1)
+    client.close()
+
+
 def live(work):
     born = time.monotonic()
     work()
@@ -78,3 +92,5 @@ def start(*works):
 wait_for_test()
 start(sleeps, locks, reads_pipe, polls_socket, awaits_child, syncs_file)
 start(computes, bursts)
+client, server = socket.socketpair()
+start(asks, serves)

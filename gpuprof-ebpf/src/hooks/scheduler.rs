@@ -26,7 +26,8 @@ fn on_switch(context: RawTracePointContext) -> i32 {
         let state = if preempted { 0 } else { leaving.state() };
         let kind = if state == 0 { kind::PREEMPTED } else { kind::BLOCKED };
         let flags = if state & TASK_UNINTERRUPTIBLE == 0 { 0 } else { flag::UNINTERRUPTIBLE };
-        let mut point = Point { registers, flags, ..Zeroable::zeroed() };
+        let mut point =
+            Point { registers, flags, cpu_clock: leaving.cpu_clock(), ..Zeroable::zeroed() };
         send_with_stacks(kind, thread, Some(context.as_ptr()), &mut point, |point| point);
     }
     send_about(kind::RESUMED, arriving);

@@ -7,7 +7,9 @@ use super::{
     names::Names,
     prune,
 };
-use crate::recording::{Activity, Checkpoint, LossCause, Note, Record, Site, Sum, Topic, Wait};
+use crate::recording::{
+    Activity, Checkpoint, Frame, LossCause, Note, Record, Site, Sum, Topic, Wait,
+};
 
 #[derive(Clone, Copy, Default)]
 pub struct Total {
@@ -34,6 +36,8 @@ pub struct Profile {
     pub notes: Vec<Note>,
     pub losses: BTreeMap<LossCause, u64>,
     pub last_checkpoint: Checkpoint,
+    /// CPU time that no sample shows the place of.
+    pub unsampled: u64,
     pub(super) by_site: FxHashMap<Site, Total>,
     by_activity: FxHashMap<Activity, Total>,
     cuda_threads: FxHashSet<u32>,
@@ -162,7 +166,11 @@ impl Profile {
         if site.activity.is_driver_call() || site.activity == Activity::WaitingForGpu {
             self.cuda_threads.insert(site.thread);
         }
-
+        if site.activity == Activity::Running
+            && *site.stack.split().map_or("", |(frame, _)| &frame.name) == *Frame::TOO_BRIEF
+        {
+            self.unsampled = self.unsampled.saturating_add(duration);
+        }
         self.by_site.entry(site.clone()).or_default().add(count, duration);
         self.by_activity.entry(site.activity).or_default().add(count, duration);
     }

@@ -5,18 +5,55 @@
 use super::ledger::Ledger;
 use crate::recording::{Activity, Frame, Site, Stack};
 
+/// A debt that waits for a CPU are too short to repay must not grow for ever.
+const MAX_OWED: u64 = 100_000;
+
 #[derive(Default)]
 pub struct CpuTime {
     /// Not yet booked.
     pub time: u64,
-    /// The part of `time` that was really spent waiting for a CPU. Only polling cannot tell at once.
+    /// The part of `time` that was really spent waiting for a CPU.
     pub delay: u64,
+    /// Time that the thread's own clock has counted, and we have not.
+    owed: u64,
+    /// Its own clock when it last left a CPU.
+    clock: Option<u64>,
+    /// When it last got one.
+    resumed_at: Option<u64>,
     samples: Vec<(Site, u64)>,
 }
 
 impl CpuTime {
     pub fn sample(&mut self, site: Site, time: u64) {
         self.samples.push((site, time));
+    }
+
+    /// Notes that it has a CPU from `time`, and returns from when to count it as running.
+    pub fn resumed(&mut self, time: u64, waiting_since: u64) -> u64 {
+        let repaid = self.owed.min(time.saturating_sub(waiting_since));
+        (self.owed, self.resumed_at) = (self.owed - repaid, Some(time));
+        time - repaid
+    }
+
+    /// Holds the turn that ended at `time` against the thread's own clock.
+    ///
+    /// The kernel draws the line at a switch a microsecond or two from where our events do, and
+    /// leaves out what a hypervisor takes.
+    pub fn check_clock(&mut self, time: u64, clock: u64) {
+        let (Some(start), Some(earlier)) = (self.resumed_at.take(), self.clock.replace(clock))
+        else {
+            return;
+        };
+        let counted = time.saturating_sub(start) + self.delay;
+        let truth = clock.saturating_sub(earlier) + self.owed;
+        // What was spent in a driver call is booked already.
+        self.delay = counted.saturating_sub(truth).min(self.time);
+        self.owed = truth.saturating_sub(counted).min(MAX_OWED);
+    }
+
+    /// Call when a switch may have gone unseen.
+    pub fn forget_clock(&mut self) {
+        (self.clock, self.resumed_at) = (None, None);
     }
 
     /// Books the time so far. If no sample shows where it went, it is kept for the next that does.
@@ -41,7 +78,7 @@ impl CpuTime {
     pub fn close(&mut self, thread: u32, time: u64, ledger: &mut Ledger) {
         self.settle(ledger);
         if self.time > 0 {
-            let stack = Stack::default().push(Frame::gap("too brief to sample"));
+            let stack = Stack::default().push(Frame::gap(Frame::TOO_BRIEF));
             let site = Site { thread, stack, activity: Activity::Running };
             ledger.add(site, time.saturating_sub(self.time), 0, std::mem::take(&mut self.time));
         }

@@ -9,14 +9,11 @@ use gpuprof_common::{
 use super::{
     bpf::{Bpf, Event, Step},
     job::Job,
-    process,
-    stacks::{FullStack, PythonStack},
-    timeline::Moment,
-    waits,
+    process, waits,
 };
 use crate::{
     cuda,
-    native::{self, Mapping, NativeStack, Task},
+    native::{Mapping, Task},
     python::RawStack,
     recording::{Activity, LossCause},
     text,
@@ -125,34 +122,6 @@ impl Job {
         Ok(())
     }
 
-    /// The point's thread must be known.
-    fn moment(&mut self, point: &Point, time: u64) -> Moment {
-        let python = self.stacks.python(point.stack);
-        let has_copy = point.flags & flag::HAS_NATIVE_STACK != 0;
-        let known = self.stacks.places.get(&point.place).filter(|_| !has_copy).cloned();
-        let full = known.unwrap_or_else(|| self.unwind(point, &python));
-        if point.place != 0 && has_copy {
-            self.stacks.places.insert(point.place, full.clone());
-        }
-        Moment { time, python, full }
-    }
-
-    fn unwind(&mut self, point: &Point, python: &PythonStack) -> FullStack {
-        let process = &self.processes[&point.header.pid];
-        let copy =
-            self.copies.take(&point.header).filter(|_| point.flags & flag::HAS_NATIVE_STACK != 0);
-        let Some(mut copy) = copy else {
-            return self.stacks.merge(process, python, &NativeStack::default(), std::iter::empty());
-        };
-        // Those of the interrupt that took the CPU away say nothing of the thread.
-        if point.header.kind == kind::PREEMPTED && point.registers.syscall < 0 {
-            copy.kernel.clear();
-        }
-        let native =
-            native::unwind(&process.mappings, &point.registers, |address| copy.word(address));
-        self.stacks.merge(process, python, &native, self.kernel.names(&copy.kernel))
-    }
-
     fn left_cpu(&mut self, point: &Point, time: u64) {
         let moment = self.moment(point, time);
         let runtime = self.processes[&point.header.pid].runtime.as_ref();
@@ -163,6 +132,7 @@ impl Job {
         };
         let (timeline, ledger) = self.timeline(task_of(&point.header), time);
         timeline.left_cpu(&moment, why, ledger);
+        timeline.check_cpu_clock(point.cpu_clock);
     }
 
     fn called(&mut self, point: &Point, time: u64) {

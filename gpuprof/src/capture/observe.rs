@@ -1,32 +1,13 @@
 //! Reads a thread's stack and state from outside, with no help from eBPF.
 
-use anyhow::Result;
+use gpuprof_common::python::Memory;
 
-use super::{
-    Targets, job::Job, stack_copies::StackCopy, stacks::FullStack, timeline::Moment, waits,
-};
+use super::{job::Job, stacks::FullStack, timeline::Moment, waits};
 use crate::{
-    native::{self, KernelSymbols, NativeStack, RemoteMemory, Task, TurnCounter},
+    native::{self, NativeStack, Paged, RemoteMemory, Task, TurnCounter},
     python::RawStack,
-    recording::{Activity, Frame, Record, Site},
+    recording::{Activity, Frame},
 };
-
-/// The names of the targets' processes and threads, and where each thread is now.
-pub fn snapshot(targets: &Targets) -> Result<(Vec<Record>, Vec<Site>)> {
-    let mut job = Job::new(None, KernelSymbols::default());
-    job.attach(targets)?;
-    let mut sites = Vec::new();
-    for task in job.tasks() {
-        let Some((moment, why)) = job.observe(task, task.turns().as_ref(), 0) else { continue };
-        let activity = match why {
-            Some(why) if moment.sleeps_in_driver(why) => Activity::WaitingForGpu,
-            why => why.unwrap_or(Activity::Running),
-        };
-        let thread = job.thread(task, 0).0.record.key;
-        sites.push(Site { thread, stack: moment.full.stack, activity });
-    }
-    Ok((job.ledger.take(0), sites))
-}
 
 impl Job {
     pub(super) fn tasks(&self) -> Vec<Task> {
@@ -55,14 +36,11 @@ impl Job {
         };
 
         let turns_before = turns.and_then(TurnCounter::read);
-        let state = task.state()?;
-        let is_asleep = state != b'R';
-        let registers = is_asleep.then(|| task.registers()).flatten();
+        let (state, registers) = task.state_and_registers()?;
         let still = registers.map(|registers| {
-            let mut copy = StackCopy::default();
-            let native = native::unwind(&process.mappings, &registers, |address| {
-                copy.fetch_word(address, &memory)
-            });
+            let stack = Paged::new(&memory);
+            let native =
+                native::unwind(&process.mappings, &registers, |address| stack.word(address));
             (read_with(RawStack::read), native, task.kernel_functions())
         });
         // What was read holds together only if the thread had no CPU meanwhile.
@@ -89,7 +67,7 @@ impl Job {
                 &full.stack,
                 process.runtime.as_ref(),
             )),
-            _ => is_asleep.then_some(Activity::Blocked),
+            _ => (state != b'R').then_some(Activity::Blocked),
         };
         Some((Moment { time, python, full }, why))
     }

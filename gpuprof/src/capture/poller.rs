@@ -1,6 +1,7 @@
 //! Records where eBPF is not allowed, by looking at each thread in turn.
 
 use anyhow::Result;
+use procfs::process::Stat;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{job::Job, process};
@@ -17,6 +18,8 @@ pub struct Poller {
     next_scan: u64,
     /// The processes of the host at the last scan.
     listed: FxHashSet<u32>,
+    /// The job's commands, by the random address of their stack, which a fork keeps.
+    stacks: FxHashMap<u64, Vec<String>>,
     /// By process key.
     programs: FxHashMap<u32, Program>,
     /// By thread key.
@@ -51,20 +54,34 @@ impl Poller {
         for task in job.tasks() {
             self.look_at(job, task, now);
         }
+        // A daemon may be all that is left.
+        if job.has_ended() {
+            self.find_children(job)?;
+        }
         Ok(now)
     }
 
     fn find_children(&mut self, job: &mut Job) -> Result<()> {
         let listed: FxHashSet<_> = numbered_entries("/proc").collect();
-        let with_parent = |&pid: &u32| Some((pid, process::read_stat(pid)?.ppid as u32));
-        let mut new: Vec<_> = listed.difference(&self.listed).filter_map(with_parent).collect();
-        while let Some(index) =
-            new.iter().position(|(_, parent)| job.processes.contains_key(parent))
-        {
+        let with_stat = |&pid: &u32| Some((pid, process::read_stat(pid)?));
+        let mut new: Vec<_> = listed.difference(&self.listed).filter_map(with_stat).collect();
+        while let Some(index) = new.iter().position(|(pid, stat)| {
+            job.processes.contains_key(&(stat.ppid as u32)) || self.is_orphan(*pid, stat)
+        }) {
             job.adopt_if_new(new.swap_remove(index).0)?;
         }
         self.listed = listed;
         Ok(())
+    }
+
+    /// Whether it is a fork of one of the job's programs, whose parent left before it was seen.
+    fn is_orphan(&self, pid: u32, stat: &Stat) -> bool {
+        let has_other_parent = || {
+            process::read_stat(stat.ppid as u32)
+                .is_none_or(|parent| parent.startstack != stat.startstack)
+        };
+        let command = self.stacks.get(&stat.startstack);
+        command.is_some() && command == process::read_command(pid).as_ref() && has_other_parent()
     }
 
     fn check_program(&mut self, job: &mut Job, pid: u32, now: u64) -> Result<()> {
@@ -86,6 +103,7 @@ impl Poller {
             {
                 return job.adopt(pid);
             }
+            self.stacks.insert(stat.startstack, process.record.command.clone());
             self.programs.insert(process.record.key, seen);
             job.changed.insert(pid);
             return Ok(());

@@ -52,10 +52,13 @@ impl Process {
     /// Takes the names that `threading` now has for the `wanted` threads.
     pub fn name_threads(&mut self, wanted: impl Fn(&Thread) -> bool, ledger: &mut Ledger) {
         let memory = self.memory();
-        let runtime = self.runtime.as_mut().filter(|_| self.threads.values().any(&wanted));
-        let Some(name_of) = runtime.and_then(|runtime| runtime.thread_names(&memory)) else {
+        let Some(runtime) = self.runtime.as_mut().filter(|_| self.threads.values().any(&wanted))
+        else {
             return;
         };
+        // A new thread may also be the second of a new interpreter.
+        runtime.find_gils(&memory);
+        let Some(name_of) = runtime.thread_names(&memory) else { return };
         for thread in self.threads.values_mut().filter(|thread| wanted(thread)) {
             if let Some(name) = thread.pointer(self.record.pid, &memory).and_then(&name_of)
                 && name != thread.record.python_name

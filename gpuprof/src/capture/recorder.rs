@@ -32,7 +32,7 @@ const HURRIED_PERIOD: Duration = Duration::from_millis(1);
 /// How often a cgroup is checked for processes that were put into it from outside.
 const CGROUP_PERIOD: u64 = 100 * MILLISECOND;
 const WITHOUT_EBPF: &str = "Waits are sampled, not measured. Missing are CUDA calls, ioctls, the native \
-    frames of running threads, and processes shorter than 50 ms. Spinning for the GPU shows as CPU time";
+    frames of running threads, and threads or processes shorter than 50 ms. Spinning for the GPU shows as CPU time";
 
 enum Source {
     Probes(AsyncFd<Events>),

@@ -1,9 +1,6 @@
 //! Holds the parts of native stacks until the events that they belong to arrive.
 
-use gpuprof_common::{
-    events::{Header, KernelStack, MAX_STACK_PAGES, PAGE, StackPage},
-    python::Memory,
-};
+use gpuprof_common::events::{Header, KernelStack, MAX_STACK_PAGES, PAGE, StackPage};
 use rustc_hash::FxHashMap;
 
 /// Parts whose event was dropped would otherwise stay for ever. Far more than there are CPUs.
@@ -22,16 +19,6 @@ impl StackCopy {
         let offset = address as usize % PAGE;
         let (_, page) = self.pages.iter().find(|page| page.0 == address - offset as u64)?;
         page[offset..].first_chunk().copied().map(u64::from_le_bytes)
-    }
-
-    /// As [`Self::word`], but first copies the page if that has not been done.
-    pub fn fetch_word(&mut self, address: u64, memory: &impl Memory) -> Option<u64> {
-        self.word(address).or_else(|| {
-            let (start, mut page) = (address & !(PAGE as u64 - 1), [0; PAGE]);
-            memory.read(start, &mut page)?;
-            self.pages.push((start, page.into()));
-            self.word(address)
-        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::{hash::Hash, rc::Rc};
 
 use gpuprof_common::{
     events::{NO_STACK, NewCode, stack_end},
+    maps::Returns,
     python::RawFrame,
 };
 use rustc_hash::FxHashMap;
@@ -46,7 +47,7 @@ pub struct FullStack {
 #[derive(Default)]
 pub struct Stacks {
     python: Cache<u64, PythonStack>,
-    pub places: Cache<u64, FullStack>,
+    pub places: Cache<u64, (FullStack, Returns)>,
     /// By process key, address and identity.
     codes: Cache<(u32, u64, u32), Rc<Code>>,
     interner: Interner,

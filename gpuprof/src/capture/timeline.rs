@@ -116,6 +116,11 @@ impl Timeline {
         self.off_cpu = Some(Span::new(self.site(moment, why, ledger), self.known_until));
     }
 
+    /// Call just after [`Self::left_cpu`], with the thread's own CPU clock.
+    pub fn check_cpu_clock(&mut self, clock: u64) {
+        self.cpu.check_clock(self.known_until, clock);
+    }
+
     pub fn woken(&mut self, time: u64, ledger: &mut Ledger) {
         let Some(asleep) = &self.off_cpu else { return };
         let site = Site { activity: Activity::WaitingForCpu, ..asleep.site.clone() };
@@ -128,6 +133,7 @@ impl Timeline {
         if self.off_cpu.is_none() && self.call.is_none() {
             self.off_cpu = Some(self.span_with_no_stack(Activity::WaitingForCpu));
         }
+        let time = self.cpu.resumed(time, self.known_until);
         self.end_off_cpu(time, ledger);
     }
 
@@ -182,6 +188,7 @@ impl Timeline {
     pub fn lost_events(&mut self, time: u64, ledger: &mut Ledger) {
         self.end_all(self.known_until, ledger);
         self.last_launch = None;
+        self.cpu.forget_clock();
         self.off_cpu = Some(self.span_with_no_stack(Activity::Unknown));
         self.end_off_cpu(time, ledger);
     }

@@ -26,15 +26,23 @@ pub fn reason(
     stack: &Stack,
     runtime: Option<&Runtime>,
 ) -> Activity {
-    let mut in_kernel = stack.frames().take_while(|frame| frame.kind == FrameKind::Linux);
-    let known =
-        in_kernel.find_map(|frame| KERNEL_WAITS.iter().find(|wait| frame.name.starts_with(wait.0)));
+    let in_kernel = || stack.frames().take_while(|frame| frame.kind == FrameKind::Linux);
+    let known = in_kernel()
+        .find_map(|frame| KERNEL_WAITS.iter().find(|wait| frame.name.starts_with(wait.0)));
     if let Some(&(_, activity)) = known {
         return activity;
     }
 
     let [first, second] = registers.arguments;
-    match registers.syscall {
+    let is_in = |part| in_kernel().any(|frame| frame.name.contains(part));
+    let syscall = match registers.syscall {
+        // A timed wait that goes on after the job was stopped. It has its arguments still.
+        SYS_restart_syscall if is_in("futex") => SYS_futex,
+        SYS_restart_syscall if is_in("poll") => SYS_poll,
+        SYS_restart_syscall if in_kernel().next().is_some() => SYS_nanosleep,
+        syscall => syscall,
+    };
+    match syscall {
         SYS_futex if runtime.is_some_and(|runtime| runtime.is_gil(first)) => {
             Activity::WaitingForGil
         }

@@ -100,6 +100,9 @@ fn holds_recording(path: &Path) -> bool {
 }
 
 pub fn unwritable(path: &Path, error: &io::Error) -> Problem {
+    if path == "-" {
+        return Problem::new("cannot write to stdout", file_error(error), "send it somewhere else");
+    }
     let (cause, fix) = match error.kind() {
         io::ErrorKind::NotFound => {
             ("its folder does not exist".into(), "create it, or choose another with -o")

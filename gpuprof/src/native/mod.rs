@@ -13,7 +13,7 @@ mod unwind;
 pub use elf::{Elf, Symbol};
 pub use kernel::KernelSymbols;
 pub use mappings::{FileId, Mapping, Mappings};
-pub use memory::RemoteMemory;
+pub use memory::{Paged, RemoteMemory};
 pub use module::{Module, Modules};
 pub use threads::{Task, TurnCounter, Turns, numbered_entries};
 pub use unwind::{NativeFrame, NativeStack, unwind};

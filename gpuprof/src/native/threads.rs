@@ -46,8 +46,22 @@ impl Task {
         stat.get(after_name + 2).copied().filter(|state| !b"ZX".contains(state))
     }
 
+    /// Its state, with its registers if it is asleep.
+    pub fn state_and_registers(self) -> Option<(u8, Option<Registers>)> {
+        let mut state = 0;
+        // It may wake between the two reads.
+        for _ in 0..4 {
+            state = self.state()?;
+            let registers = (state != b'R').then(|| self.registers()).flatten();
+            if state == b'R' || registers.is_some() {
+                return Some((state, registers));
+            }
+        }
+        Some((state, None))
+    }
+
     /// `None` while it runs. The kernel does not tell the frame pointer.
-    pub fn registers(self) -> Option<Registers> {
+    fn registers(self) -> Option<Registers> {
         let line = fs::read_to_string(self.path("syscall")).ok()?;
         let mut fields = line.split_whitespace();
         let syscall = fields.next()?.parse().ok()?;

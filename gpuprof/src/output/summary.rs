@@ -82,7 +82,14 @@ pub fn caveats(profile: &Profile, of_native_too: bool) -> Vec<String> {
     let is_native = |cause| matches!(cause, LossCause::NativeNotCopied | LossCause::NativeCutShort);
     let losses = profile.losses.iter().filter(|(cause, _)| of_native_too || !is_native(**cause));
     let losses = losses.map(|(&cause, &count)| loss(cause, count));
-    notes.map(|note| format!("Note: {}.", printable(&note.text))).chain(losses).collect()
+    let notes = notes.map(|note| format!("Note: {}.", printable(&note.text)));
+    let is_much =
+        profile.unsampled > (profile.total(Activity::Running).duration / 20).max(50 * MILLISECOND);
+    let unsampled = is_much.then(|| {
+        let time = time(profile.unsampled);
+        format!("Note: {time} of CPU time was in threads too brief to sample, whose lines therefore rank too low; raise -r.")
+    });
+    notes.chain(unsampled).chain(losses).collect()
 }
 
 fn line_tables(profile: &Profile) -> Vec<String> {

@@ -91,6 +91,7 @@ impl Finder {
                     file: module.id,
                     globals,
                     root,
+                    own_gils: Vec::new(),
                     active_threads: None,
                 })
             };

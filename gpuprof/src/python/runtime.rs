@@ -17,6 +17,9 @@ const KEYS: i32 = 32;
 /// How far below the thread pointer the interpreter's thread-local variables are looked for.
 const THREAD_LOCAL_REACH: i32 = 2048;
 
+/// The size of `_gil_runtime_state`.
+const GIL_BYTES: u64 = 208;
+
 /// Bounds on lists that the target could make endless.
 const MAX_INTERPRETERS: usize = 1024;
 const MAX_THREADS: usize = 65_536;
@@ -38,6 +41,8 @@ pub struct Runtime {
     pub file: FileId,
     /// `_PyRuntime`, or all global variables before there was one.
     pub(super) globals: Range<u64>,
+    /// Where the GILs of subinterpreters start.
+    pub(super) own_gils: Vec<u64>,
     /// What [`Version::first_interpreter`] is an offset from.
     pub(super) root: u64,
     /// `threading._active`, which maps each thread's ident to its `Thread`, once found.
@@ -75,11 +80,15 @@ impl Runtime {
         let runs_code = |thread: &ThreadState| {
             RawStack::read(&self.interpreter, thread.address, memory).runs_code()
         };
-        let Some(thread) = self.threads(memory).into_iter().rfind(runs_code) else {
+        let threads = self.threads(memory);
+        let Some(thread) = threads.iter().copied().rfind(runs_code) else {
             return Calibration::TooEarly;
         };
+        // It has a state in each interpreter that it has entered.
+        let own = threads.iter().filter(|state| state.ident == thread.ident);
+        let own = Vec::from_iter(own.map(|state| Some(state.address)));
         let mut found = slots.into_iter().filter(|&slot| {
-            memory.word(thread.ident.wrapping_add_signed(slot.into())) == Some(thread.address)
+            own.contains(&memory.word(thread.ident.wrapping_add_signed(slot.into())))
         });
         match (found.next(), self.interpreters(memory).last()) {
             (Some(slot), _) => self.interpreter.state_slots = [slot, found.next().unwrap_or(slot)],
@@ -88,12 +97,22 @@ impl Runtime {
             }
             (None, None) => return Calibration::TooEarly,
         }
+        self.find_gils(memory);
         Calibration::Done
     }
 
-    /// Whether a futex at this address is part of the GIL. Python's other locks are not global.
+    /// Catches up with the interpreters that have come and gone.
+    pub fn find_gils(&mut self, memory: &impl Memory) {
+        if let Some(offset) = self.version.own_gil {
+            let gils = self.interpreters(memory).map(|start| self.field(start, offset, memory));
+            self.own_gils = gils.collect();
+        }
+    }
+
+    /// Whether a futex at this address is part of a GIL. Python's other locks are not global.
     pub fn is_gil(&self, address: u64) -> bool {
         self.globals.contains(&address)
+            || self.own_gils.iter().any(|&gil| address.wrapping_sub(gil) < GIL_BYTES)
     }
 
     /// The address of a field of the structure at `base`.

@@ -6,8 +6,10 @@ use gpuprof_common::{
     python::{Interpreter, Memory, RawFrame, Step, Walker},
 };
 
-/// Three reads of a stack that changes every microsecond still agree too often by chance.
-const STEADY_READS: usize = 4;
+use crate::native::Paged;
+
+/// Fewer reads of a stack that changes every microsecond agree too often by chance.
+const STEADY_READS: usize = 6;
 
 /// A stack whose frames have no names yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,8 +48,10 @@ impl RawStack {
     /// Reads a thread that may be running. A walk of it can join frames that were never on the
     /// stack together, so only the outer frames on which several walks agree are kept.
     pub fn read_steady(python: &Interpreter, state: u64, memory: &impl Memory) -> Self {
-        let walks = std::iter::repeat_with(|| Self::read(python, state, memory));
-        let walks = walks.take(4 * STEADY_READS).filter(|walk| walk.end != stack_end::UNREADABLE);
+        let walks = (0..4 * STEADY_READS).map(|turn| {
+            Self::read(python, state, &Paged::new(&Paced { memory, extra_reads: turn % 3 }))
+        });
+        let walks = walks.filter(|walk| walk.end != stack_end::UNREADABLE);
         let walks: Vec<_> = walks.take(STEADY_READS).collect();
         if walks.len() < STEADY_READS {
             return Self { was_changing: true, ..Self::default() };
@@ -70,5 +74,17 @@ impl RawStack {
 
     pub fn runs_code(&self) -> bool {
         self.frames.iter().any(|frame| frame.entry_address().is_none())
+    }
+}
+
+/// Slows a walk down. Walks of one speed can keep step with a loop, and all be wrong alike.
+struct Paced<'a, M> {
+    memory: &'a M,
+    extra_reads: usize,
+}
+
+impl<M: Memory> Memory for Paced<'_, M> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        (0..=self.extra_reads).try_for_each(|_| self.memory.read(address, into))
     }
 }

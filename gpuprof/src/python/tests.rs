@@ -46,6 +46,7 @@ fn offsets_in(version: &Version) -> BTreeMap<&'static str, u64> {
     let mut offsets: BTreeMap<_, u64> =
         present.map(|(name, offset)| (name, offset.into())).collect();
     let runtime = named!(version, first_interpreter next_interpreter first_thread modules);
+    let runtime = runtime.into_iter().chain(version.own_gil.map(|offset| ("own_gil", offset)));
     offsets.extend(runtime.map(|(name, Offset::Fixed(at) | Offset::Published(at))| (name, at)));
     offsets.extend([
         ("ascii_header", version.string_headers.0),

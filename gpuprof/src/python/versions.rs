@@ -46,6 +46,8 @@ pub struct Version {
     pub first_thread: Offset,
     /// An interpreter's `sys.modules`.
     pub modules: Offset,
+    /// An interpreter's own GIL, in versions where it may have one.
+    pub own_gil: Option<Offset>,
     /// The sizes of `PyASCIIObject` and `PyCompactUnicodeObject`.
     pub string_headers: (u64, u64),
     /// Where a string's `kind` bits begin in its `state`. `compact` and `ascii` follow them.
@@ -97,6 +99,7 @@ const V3_6: Version = Version {
     next_interpreter: Offset::Fixed(0),
     first_thread: Offset::Fixed(8),
     modules: Offset::Fixed(16),
+    own_gil: None,
     string_headers: (48, 72),
     string_kind_bit: 2,
     has_compact_keys: false,
@@ -183,6 +186,7 @@ const V3_12: Version = Version {
     },
     first_thread: Offset::Fixed(72),
     modules: Offset::Fixed(944),
+    own_gil: Some(Offset::Fixed(1040)),
     string_headers: (40, 56),
     attributes: Attributes::TaggedPointer,
     class_keys: 880,
@@ -203,6 +207,7 @@ const V3_13: Version = Version {
     next_interpreter: Offset::Published(64),
     first_thread: Offset::Published(72),
     modules: Offset::Published(88),
+    own_gil: Some(Offset::Published(120)),
     attributes: Attributes::Inline { dictionary_before: 24 },
     ..V3_12
 };
@@ -211,6 +216,7 @@ const V3_14: Version = Version {
     name: "3.14",
     frames: FrameLayout { frame_owner: 74, frame_length: 80, code_bytecode: 208, ..V3_13.frames },
     modules: Offset::Published(96),
+    own_gil: Some(Offset::Published(128)),
     ..V3_13
 };
 

@@ -42,6 +42,9 @@ pub struct Frame {
 static EMPTY: LazyLock<Arc<str>> = LazyLock::new(|| "".into());
 
 impl Frame {
+    /// Names the gap that stands for CPU time with no sample.
+    pub const TOO_BRIEF: &str = "too brief to sample";
+
     /// A frame that has only a name.
     pub fn named(kind: FrameKind, name: impl Into<Arc<str>>) -> Self {
         Self { kind, name: name.into(), file: EMPTY.clone(), line: 0 }

@@ -32,6 +32,7 @@ pub fn kernel_layout(data: &[u8]) -> Result<KernelLayout> {
         task_thread_pointer: task("thread.fsbase")?,
         task_stack: task("stack")?,
         task_memory: task("mm")?,
+        task_cpu_clock: task("se.sum_exec_runtime")?,
         memory_stack_start: offset("mm_struct", "start_stack")?,
         signal_live: offset("signal_struct", "live")?,
         pid_level: offset("pid", "level")?,

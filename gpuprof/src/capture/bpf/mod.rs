@@ -24,7 +24,7 @@ use aya::{
 use aya_log::EbpfLogger;
 pub use events::{Event, Events, Step};
 use gpuprof_common::{
-    maps::{Dropped, Settings, Target, drop_slot},
+    maps::{Dropped, Returns, Settings, Target, drop_slot},
     python::Interpreter,
 };
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
@@ -60,6 +60,7 @@ pub struct Bpf {
     uprobes: Uprobes,
     targets: HashMap<MapData, u32, Plain<Target>>,
     interpreters: HashMap<MapData, u32, Plain<Interpreter>>,
+    places: HashMap<MapData, u64, Plain<Returns>>,
     epoch: Array<MapData, u64>,
     dropped: PerCpuArray<MapData, u64>,
     reported: [u64; Dropped::ALL.len()],
@@ -113,6 +114,7 @@ impl Bpf {
         let bpf = Self {
             targets: take_map(&mut ebpf, "TARGETS")?,
             interpreters: take_map(&mut ebpf, "INTERPRETERS")?,
+            places: take_map(&mut ebpf, "PLACES")?,
             epoch: take_map(&mut ebpf, "EPOCH")?,
             dropped: take_map(&mut ebpf, "DROPPED")?,
             reported: [0; _],
@@ -146,6 +148,12 @@ impl Bpf {
         if let Err(error) = result {
             log::warn!("process {pid} gets no Python stacks: {error}");
         }
+    }
+
+    /// Lets the program recognise a native stack, and so stop sending copies of it.
+    pub fn describe_place(&mut self, place: u64, returns: Returns) {
+        // A failure only costs another copy.
+        let _ = self.places.insert(place, Plain(returns), 0);
     }
 
     /// Makes the program send every stack and code object again, under new ids.
