@@ -254,6 +254,16 @@ fn verbose_prints_the_ebpf_programs_diagnostics() {
     assert!(!scene.run(&["record", "--", "true"]).stderr.contains(marker));
 }
 
+/// The fallback works too, so nothing else would show that it had been taken.
+#[test]
+fn probes_are_attached_one_by_one_only_where_the_kernel_has_no_better_way() {
+    let scene = need!(Scene::as_root());
+    let log = scene.run(&["record", "-v", "--", "true"]).stderr;
+    let has_links =
+        fs::read_to_string("/proc/kallsyms").unwrap().contains(" bpf_uprobe_multi_link_release\n");
+    assert_eq!(log.contains("attaching uprobes one by one"), !has_links, "{log}");
+}
+
 #[test]
 fn an_overflow_is_counted_and_the_recording_goes_on() {
     let mut scene = need!(Scene::as_root());

@@ -36,7 +36,11 @@ impl MultiUprobes {
         let mut maps = Vec::new();
         for (name, definition) in &definitions {
             let Some(
-                Map::Array(map) | Map::HashMap(map) | Map::PerCpuArray(map) | Map::RingBuf(map),
+                Map::Array(map)
+                | Map::HashMap(map)
+                | Map::LruHashMap(map)
+                | Map::PerCpuArray(map)
+                | Map::RingBuf(map),
             ) = ebpf.map(name)
             else {
                 bail!("the map {name} is missing, or of an unexpected type");
