@@ -182,7 +182,7 @@ fn two_jobs_that_take_turns_each_get_their_own_time() {
     let gpu = scene.view("gpu");
     let line = frame_at("<module>", "load.py", "launches");
     assert_near("theirs", gpu.weight(&["[other processes]"]), 2.0 * SECOND, NVML_ERROR);
-    assert_near("ours", gpu.weight(&[&line]), 1.8 * SECOND, NVML_ERROR);
+    assert_near("ours", gpu.weight(&[&line]), 2.0 * SECOND, NVML_ERROR);
 }
 
 #[test]
