@@ -2,7 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::python::{CodeFields, RawFrame};
+use crate::{
+    python::{CodeFields, RawFrame, Sighting},
+    recipes::Peek,
+    thinning::{Pick, Skipped},
+};
 
 /// The values of [`Header::kind`].
 pub mod kind {
@@ -14,13 +18,13 @@ pub mod kind {
     pub const PREEMPTED: u32 = 3;
     /// A bare [`Header`](super::Header): the thread is on a CPU again.
     pub const RESUMED: u32 = 4;
-    /// A [`Point`](super::Point): the thread entered a probed driver function.
+    /// A [`Call`](super::Call).
     pub const CALL: u32 = 5;
     /// A [`Return`](super::Return).
     pub const RETURN: u32 = 6;
     /// An [`Ioctl`](super::Ioctl).
     pub const IOCTL: u32 = 7;
-    /// A bare [`Header`](super::Header): the ioctl returned.
+    /// A [`Return`](super::Return) from an ioctl.
     pub const IOCTL_DONE: u32 = 8;
     /// A [`Task`](super::Task): a new process or thread.
     pub const FORK: u32 = 9;
@@ -42,6 +46,8 @@ pub mod kind {
     pub const STACK_PAGE: u32 = 17;
     /// A [`KernelStack`](super::KernelStack).
     pub const KERNEL_STACK: u32 = 18;
+    /// A [`Contents`](super::Contents), cut after its last byte.
+    pub const CONTENTS: u32 = 19;
 }
 
 /// The stack id of a thread that is running no Python code.
@@ -52,10 +58,12 @@ pub const LOST_STACK: u64 = 1;
 pub const MAX_FRAMES: usize = 512;
 /// Bounds a walk. Every frame may come with an entry mark, and one more step finds the end.
 pub const MAX_STEPS: usize = 2 * MAX_FRAMES + 4;
-/// The size of a page of memory.
+/// The smallest size of a page of memory. Larger pages are read in pieces of this size.
 pub const PAGE: usize = 4096;
 /// At most this much of a native stack is copied.
 pub const MAX_STACK_PAGES: usize = 32;
+/// At most this much of what an argument points to is copied. PyTorch's longest kernel name is half.
+pub const MAX_CONTENTS: usize = 8192;
 
 /// What happened, to whom, and when.
 #[repr(C)]
@@ -83,9 +91,11 @@ pub struct Registers {
     pub sp: u64,
     /// The frame pointer, in code that keeps one.
     pub bp: u64,
+    /// The link register of arm64, which has the return address of a function that calls no other.
+    pub link: u64,
     /// The number of the system call that it is in. Negative if none.
     pub syscall: i64,
-    /// The first arguments of that call, or of a probed function.
+    /// The first arguments of that call.
     pub arguments: [u64; 2],
 }
 
@@ -95,6 +105,10 @@ pub mod flag {
     pub const HAS_NATIVE_STACK: u64 = 1;
     /// The thread's wait cannot be interrupted.
     pub const UNINTERRUPTIBLE: u64 = 2;
+    /// Neither of its stacks was wanted.
+    pub const WITHOUT_STACKS: u64 = 4;
+    /// It tells of a sleep that is over, so there are no frames of the kernel.
+    pub const LATE: u64 = 8;
 }
 
 /// Where a thread was at one instant.
@@ -111,18 +125,60 @@ pub struct Point {
     pub flags: u64,
     /// The thread's own CPU clock, if it is leaving the CPU.
     pub cpu_clock: u64,
+    /// What it finds the garbage collector doing.
+    pub collector: Sighting,
+    /// The nanoseconds that it took to make this.
+    pub cost: u64,
+    /// Which other events it stands for.
+    pub pick: Pick,
+    /// Zero unless the thread's calls are thinned.
+    pub skipped: Skipped,
     /// The thread's registers.
     pub registers: Registers,
 }
 
-/// A probed driver function returned.
+/// The thread entered a probed driver function.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    /// Where it was called from.
+    pub point: Point,
+    /// Those in registers, and the rest from the stack. The function may have fewer.
+    pub arguments: [u64; 9],
+}
+
+/// What precedes the bytes of a [`Contents`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ContentsHead {
+    /// The common part.
+    pub header: Header,
+    /// What was asked for.
+    pub peek: Peek,
+    /// The value of the argument that it names.
+    pub argument: u64,
+}
+
+/// What an argument points to. It comes just before its call, its return or its ioctl's end.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Contents {
+    /// The fixed part.
+    pub head: ContentsHead,
+    /// The copy. A text ends in its NUL.
+    pub bytes: [u8; MAX_CONTENTS],
+}
+
+/// A probed driver function or an ioctl returned.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Return {
     /// The common part.
     pub header: Header,
-    /// The stack pointer afterwards.
+    /// The stack pointer with which the function was entered.
     pub sp: u64,
+    /// What it returned.
+    pub value: u64,
 }
 
 /// The start of an ioctl on a file whose name begins with `nvidia`.
@@ -245,6 +301,10 @@ pub struct NewCode {
     pub header: Header,
     /// The code object's address.
     pub address: u64,
+    /// The real user of the thread that ran it.
+    pub uid: u32,
+    /// That thread's real group.
+    pub gid: u32,
     /// What the code object holds.
     pub fields: CodeFields,
     /// The string at `fields.name`.
@@ -257,5 +317,5 @@ pub struct NewCode {
 
 // SAFETY: it holds only integers and arrays of them, so zero is valid.
 unsafe impl Zeroable for NewCode {}
-// SAFETY: every bit pattern is valid, and every field is a multiple of 8 bytes, so nothing pads.
+// SAFETY: every bit pattern is valid, and the fields fill whole words, so nothing pads.
 unsafe impl Pod for NewCode {}

@@ -5,6 +5,8 @@
 pub mod events;
 pub mod maps;
 pub mod python;
+pub mod recipes;
+pub mod thinning;
 
 /// Folds `value` into `hash`. Not cryptographic: it only tells stacks and code objects apart.
 #[inline(always)]

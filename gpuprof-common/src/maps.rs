@@ -2,8 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// The size of the ring buffer.
-pub const RING_BYTES: u32 = 16 << 20;
 /// The size of the array that counts dropped events by thread.
 pub const DROP_SLOTS: u32 = 1 << 14;
 
@@ -12,6 +10,12 @@ pub const DROP_SLOTS: u32 = 1 << 14;
 pub const fn drop_slot(tid: u32) -> u32 {
     tid % DROP_SLOTS
 }
+
+/// Where glibc on arm64 has a thread's list of robust futexes, past its `pthread_t`.
+///
+/// That is how a thread's pointer is found there. The register for it lies a distance past the
+/// `pthread_t` that varies with glibc, and the kernel saves it only when the thread leaves a CPU.
+pub const ARM64_ROBUST_LIST: u64 = 0xe0;
 
 /// Offsets in the running kernel's structures. Rust has no CO-RE, so the agent reads them from BTF.
 #[repr(C)]
@@ -53,6 +57,10 @@ pub struct Settings {
     pub kernel: KernelLayout,
     /// The inode of the agent's PID namespace, or zero for the initial one.
     pub pid_namespace: u32,
+    /// The size of the ring buffer.
+    pub ring_bytes: u32,
+    /// Not zero if the returns of calls are probed.
+    pub probes_returns: u32,
 }
 
 /// A process that is followed.
@@ -97,9 +105,11 @@ pub enum Dropped {
     RingFull,
     /// A new process, because the table of processes was full.
     TooManyProcesses,
+    /// An event that later ones depend on, such as an allocation. It counts as `RingFull` too.
+    Bookkeeping,
 }
 
 impl Dropped {
     /// Every cause.
-    pub const ALL: [Self; 2] = [Self::RingFull, Self::TooManyProcesses];
+    pub const ALL: [Self; 3] = [Self::RingFull, Self::TooManyProcesses, Self::Bookkeeping];
 }

@@ -3,6 +3,8 @@
 use aya_ebpf::helpers::{bpf_probe_read_kernel, generated};
 use gpuprof_common::maps::Settings;
 
+use crate::machine::POINTER_BIAS;
+
 #[unsafe(no_mangle)]
 static SETTINGS: Settings = bytemuck::zeroed();
 
@@ -25,6 +27,16 @@ const MAX_NAMESPACE_LEVEL: u64 = 7;
 pub fn read<T>(base: u64, offset: u32) -> Option<T> {
     // SAFETY: the helper survives bad addresses, and callers ask only for integers and arrays.
     unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }.ok()
+}
+
+#[inline(always)]
+pub fn ring_bytes() -> u64 {
+    setting!(ring_bytes).into()
+}
+
+#[inline(always)]
+pub fn probes_returns() -> bool {
+    setting!(probes_returns) != 0
 }
 
 #[inline(always)]
@@ -66,8 +78,15 @@ impl Task {
     #[inline(always)]
     pub fn ids(self) -> Option<Ids> {
         if setting!(pid_namespace) == 0 {
-            let pid = read(self.0, setting!(kernel.task_tgid))?;
-            return Some(Ids { pid, tid: read(self.0, setting!(kernel.task_pid))? });
+            // This runs at every wake-up and switch on the host, so one read less counts.
+            if setting!(kernel.task_tgid) == setting!(kernel.task_pid) + 4 {
+                let both: u64 = read(self.0, setting!(kernel.task_pid))?;
+                return Some(Ids { pid: (both >> 32) as u32, tid: both as u32 });
+            }
+            return Some(Ids {
+                pid: read(self.0, setting!(kernel.task_tgid))?,
+                tid: self.own_id()?,
+            });
         }
         let tid = id_in_namespace(self.0);
         if tid == 0 {
@@ -77,15 +96,22 @@ impl Task {
         Some(Ids { pid: id_in_namespace(leader), tid })
     }
 
+    /// Its id in the initial namespace.
+    #[inline(always)]
+    pub fn own_id(self) -> Option<u32> {
+        read(self.0, setting!(kernel.task_pid))
+    }
+
     #[inline(always)]
     pub fn name(self) -> [u8; 16] {
         let name: [u64; 2] = read(self.0, setting!(kernel.task_comm)).unwrap_or([0; 2]);
         bytemuck::must_cast(name)
     }
 
+    /// Its `pthread_t`.
     #[inline(always)]
     pub fn thread_pointer(self) -> Option<u64> {
-        read(self.0, setting!(kernel.task_thread_pointer))
+        read::<u64>(self.0, setting!(kernel.task_thread_pointer))?.checked_sub(POINTER_BIAS)
     }
 
     /// Zero while it can run.

@@ -1,15 +1,16 @@
 //! Copies the running thread's registers and stack, for the agent to unwind.
 
-use core::{ffi::c_void, mem::offset_of};
+use core::ffi::c_void;
 
-use aya_ebpf::{bindings::pt_regs, helpers::generated::bpf_get_stack, macros::map, maps::Array};
+use aya_ebpf::{helpers::generated::bpf_get_stack, macros::map, maps::Array};
 use gpuprof_common::{
     events::{Header, KernelStack, MAX_STACK_PAGES, PAGE, Registers, StackPage, kind},
     python::Memory,
 };
 
 use crate::{
-    kernel::{self, Ids, Task},
+    kernel::{Ids, Task},
+    machine::registers_at,
     ring::{self, EVENTS},
     stack::UserMemory,
 };
@@ -37,18 +38,10 @@ pub fn registers() -> Option<Registers> {
     registers_at(Task::current().kernel_stack()?.wrapping_add(*REGISTERS_OFFSET.get(0)?))
 }
 
-/// Reads a `pt_regs`, in pieces that are small enough for an eBPF stack.
+/// Sends the parts of the native stack for the point with this header, or fails for want of room.
 #[inline(always)]
-pub fn registers_at(address: u64) -> Option<Registers> {
-    let [second, first, syscall, ip, _, _, sp]: [u64; 7] =
-        kernel::read(address, offset_of!(pt_regs, rsi) as u32)?;
-    let bp = kernel::read(address, offset_of!(pt_regs, rbp) as u32)?;
-    Some(Registers { ip, sp, bp, syscall: syscall as i64, arguments: [first, second] })
-}
-
-/// Sends the parts of the native stack for a point of this `kind`, or fails for want of room.
-#[inline(always)]
-pub fn send(kind: u32, ids: Ids, sp: u64, context: Option<*mut c_void>) -> Option<()> {
+pub fn send(header: &Header, sp: u64, context: Option<*mut c_void>) -> Option<()> {
+    let (kind, ids) = (header.kind, Ids { pid: header.pid, tid: header.tid });
     if !ring::has_room_to_spare() || send_pages(kind, ids.pid, ids.tid, sp) == 0 {
         return None;
     }

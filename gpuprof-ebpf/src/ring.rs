@@ -8,13 +8,14 @@ use aya_ebpf::{
 use bytemuck::Pod;
 use gpuprof_common::{
     events::Header,
-    maps::{DROP_SLOTS, Dropped, RING_BYTES, drop_slot},
+    maps::{DROP_SLOTS, Dropped, drop_slot},
 };
 
-use crate::scratch::atomic_add;
+use crate::{kernel::ring_bytes, scratch::atomic_add};
 
+/// The agent sets its size.
 #[map]
-pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(0, 0);
 
 #[map]
 static DROPPED: PerCpuArray<u64> = PerCpuArray::with_max_entries(Dropped::ALL.len() as u32, 0);
@@ -24,10 +25,18 @@ static DROPPED: PerCpuArray<u64> = PerCpuArray::with_max_entries(Dropped::ALL.le
 static THREAD_DROPS: Array<u64> = Array::with_max_entries(DROP_SLOTS, 0);
 
 /// The agent polls on a timer. Waking it costs the job an interrupt, so only a burst does that.
-const WAKE_AT: u64 = RING_BYTES as u64 / 8;
+const WAKE_AT: u64 = 1 << 20;
 const WAKE_BAND: u64 = 16 << 10;
-/// The rest is kept for urgent events, so that a flood never hides a new process.
-const ROUTINE_LIMIT: u64 = RING_BYTES as u64 / 16 * 15;
+
+/// How full the ring may be for an event to go in, in 32nds. The rest is kept for urgent ones, so that
+/// a flood never hides a new process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Rank {
+    Routine = 28,
+    /// Later events cannot be understood without it.
+    Bookkeeping = 31,
+}
 
 #[inline(always)]
 pub fn count(cause: Dropped) {
@@ -48,7 +57,15 @@ fn count_event<Event: Pod>(event: &Event) {
     const { assert!(size_of::<Event>() >= size_of::<Header>() && align_of::<Event>() == 8) };
     // SAFETY: it is large enough and aligned, and any bytes are a valid `Header`.
     let tid = unsafe { (*core::ptr::from_ref(event).cast::<Header>()).tid };
+    count_drop(Rank::Routine, tid);
+}
+
+#[inline(always)]
+pub fn count_drop(rank: Rank, tid: u32) {
     count(Dropped::RingFull);
+    if rank == Rank::Bookkeeping {
+        count(Dropped::Bookkeeping);
+    }
     if let Some(counter) = THREAD_DROPS.get_ptr_mut(drop_slot(tid)) {
         // SAFETY: the pointer is to a map value.
         unsafe { atomic_add(counter, 1) };
@@ -58,16 +75,21 @@ fn count_event<Event: Pod>(event: &Event) {
 /// The flags to submit a routine record with, or `None` if there is no room for one.
 #[inline(always)]
 pub fn routine_flags() -> Option<u64> {
+    flags(Rank::Routine)
+}
+
+#[inline(always)]
+fn flags(rank: Rank) -> Option<u64> {
     let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
     let wake = waiting.wrapping_sub(WAKE_AT) < WAKE_BAND;
     let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    (waiting < ROUTINE_LIMIT).then_some(flags.into())
+    (waiting < ring_bytes() / 32 * rank as u64).then_some(flags.into())
 }
 
 /// Whether there is room for copies of native stacks, which must never crowd out events.
 #[inline(always)]
 pub fn has_room_to_spare() -> bool {
-    EVENTS.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES) / 2
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) < ring_bytes() / 2
 }
 
 /// Sends a record, leaving it to the caller to account for a failure.
@@ -82,6 +104,23 @@ pub fn send(event: &impl Pod) {
     if try_send(bytemuck::bytes_of(event)).is_none() {
         count_event(event);
     }
+}
+
+#[inline(always)]
+pub fn send_bytes(rank: Rank, tid: u32, bytes: &[u8]) {
+    if flags(rank).and_then(|flags| EVENTS.output::<[u8]>(bytes, flags).ok()).is_none() {
+        count_drop(rank, tid);
+    }
+}
+
+/// Sends an event that is written straight into the ring. `fill` must set all of it.
+#[inline(always)]
+pub fn send_filled<Event: Pod>(rank: Rank, tid: u32, fill: impl FnOnce(&mut Event)) {
+    let Some(flags) = flags(rank) else { return count_drop(rank, tid) };
+    let Some(mut entry) = EVENTS.reserve::<Event>(0) else { return count_drop(rank, tid) };
+    // SAFETY: ring memory is initialised, and any bytes are a valid event.
+    fill(unsafe { entry.assume_init_mut() });
+    entry.submit(flags);
 }
 
 /// Sends an event that the agent must act on now.

@@ -1,11 +1,16 @@
-//! Working space for a stack walk, which is too large for an eBPF stack.
+//! Working space for an event, its stack walk or a copy, which are too large for an eBPF stack.
 //!
 //! A walk can be interrupted or preempted by another on its CPU, so each CPU has a pool.
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 use gpuprof_common::{
-    events::NewStack,
+    events::{Call, Contents, NewStack},
     python::{Interpreter, Walker},
+};
+
+use crate::{
+    mirror::{Copies, Mirror},
+    skim::Skim,
 };
 
 const SLOTS: u32 = 8;
@@ -17,9 +22,43 @@ pub struct Scratch {
     pub salt: u64,
     /// How many of the stack's frames are real ones.
     pub real_frames: u64,
+    /// When work on the event began.
+    pub started: u64,
+    /// The largest of those that start with a point.
+    pub event: Call,
     pub python: Interpreter,
     pub walker: Walker,
-    pub stack: NewStack,
+    pub skim: Skim,
+    pub mirror: Mirror,
+    pub space: Space,
+}
+
+/// A map's value may have 32 KiB, which is too little for all three.
+#[repr(C)]
+pub union Space {
+    stack: NewStack,
+    contents: Contents,
+    copies: Copies,
+}
+
+impl Space {
+    #[inline(always)]
+    pub fn stack(&mut self) -> &mut NewStack {
+        // SAFETY: each member is valid with any bytes.
+        unsafe { &mut self.stack }
+    }
+
+    #[inline(always)]
+    pub fn contents(&mut self) -> &mut Contents {
+        // SAFETY: as above.
+        unsafe { &mut self.contents }
+    }
+
+    #[inline(always)]
+    pub fn copies(&mut self) -> &mut Copies {
+        // SAFETY: as above.
+        unsafe { &mut self.copies }
+    }
 }
 
 #[map]

@@ -2,26 +2,31 @@
 //!
 //! The `extern "C"` functions are global in BTF. The verifier checks such a function once, not at
 //! every call, which is what lets a loop of a thousand steps load on Linux 5.10. They can take only
-//! integers there, hence the slot numbers.
+//! integers there, hence the slot numbers. Calls nest 8 deep at most, and share 512 bytes of stack.
 
-use aya_ebpf::helpers::bpf_probe_read_user_buf;
+use aya_ebpf::helpers::{bpf_get_current_uid_gid, bpf_probe_read_user_buf};
 use aya_log_ebpf::debug;
 use gpuprof_common::{
     events::{
-        Excerpt, LOST_STACK, MAX_FRAMES, MAX_STEPS, NO_STACK, NewCode, PAGE, StackHead, kind,
-        stack_end,
+        Excerpt, Header, LOST_STACK, MAX_FRAMES, MAX_STEPS, NO_STACK, NewCode, NewStack, PAGE,
+        StackHead, kind, stack_end,
     },
     mix,
     python::{Memory, RawFrame, Step},
 };
 
 use crate::{
+    collector,
     kernel::{Ids, Task},
     ring::{self, EVENTS},
-    scratch::{Claim, scratch},
-    sent,
-    targets::{INTERPRETERS, Watched, header},
+    scratch::{Scratch, scratch},
+    sent, skim,
+    targets::{INTERPRETERS, header},
+    words,
 };
+
+/// The verifier follows each turn of a loop, so two short ones load far faster than one long one.
+const ROUND: usize = 32;
 
 pub struct UserMemory;
 
@@ -33,42 +38,63 @@ impl Memory for UserMemory {
     }
 }
 
-/// The id of the Python stack of `thread`, which must be the running one.
-#[inline(always)]
-pub fn current(thread: Watched) -> u64 {
-    take_stack(thread.ids.pid, thread.ids.tid, thread.generation)
-}
-
+/// Sets the Python stack of the point in `slot`, which is the running thread's.
+///
+/// Samples are too rare, and too varied, to gain from a skim.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn take_stack(pid: u32, tid: u32, generation: u64) -> u64 {
-    let state = find_thread_state(pid);
+pub extern "C" fn take_stack(slot: u32) -> u32 {
+    let Some(scratch) = scratch(slot) else { return 0 };
+    let Header { kind, pid, .. } = scratch.event.point.header;
     // SAFETY: as in `targets::target`.
-    let Some(python) = (unsafe { INTERPRETERS.get(pid) }).filter(|_| state != 0) else {
-        return NO_STACK;
-    };
-    let Some(claim) = Claim::any() else { return LOST_STACK };
-    let Some(scratch) = scratch(claim.slot) else { return LOST_STACK };
+    let Some(python) = (unsafe { INTERPRETERS.get(pid) }) else { return 0 };
+    words::copy(&mut scratch.python, python);
+    let state = find_thread_state(slot);
+    if state == 0 {
+        return 0;
+    }
+    scratch.skim.hash = 0;
+    if kind != kind::SAMPLE && kind != kind::PREEMPTED {
+        skim::skim(slot, state);
+    }
+    if let Some(id) = skim::trusted(scratch) {
+        scratch.event.point.stack = id;
+        return 0;
+    }
+    scratch.mirror.forget();
+    let id = walk_stack(slot, state);
+    skim::walked(scratch, id);
+    scratch.event.point.stack = id;
+    collector::sight_collector(slot)
+}
 
-    scratch.python = *python;
-    scratch.salt = sent::salt(pid, generation);
+#[inline(always)]
+fn walk_stack(slot: u32, state: u64) -> u64 {
+    let Some(scratch) = scratch(slot) else { return LOST_STACK };
+    let Header { pid, tid, .. } = scratch.event.point.header;
     scratch.real_frames = 0;
-    scratch.stack.head = StackHead {
+    scratch.space.stack().head = StackHead {
         header: header(kind::NEW_STACK, Ids { pid, tid }),
         id: scratch.salt,
         depth: 0,
         end: stack_end::TRUNCATED,
     };
-    if scratch.walker.start(python, state, &UserMemory).is_none() {
-        scratch.stack.head.end = stack_end::UNREADABLE;
+    if scratch.walker.start(&scratch.python, state, &UserMemory).is_none() {
+        scratch.space.stack().head.end = stack_end::UNREADABLE;
     } else {
-        for _ in 0..MAX_STEPS {
-            if take_frame(claim.slot) == 0 {
+        for _ in 0..MAX_STEPS.div_ceil(ROUND) {
+            if take_frames(slot) == 0 {
                 break;
             }
         }
     }
-    announce_stack(claim.slot)
+    announce_stack(slot)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn take_frames(slot: u32) -> u32 {
+    (0..ROUND).all(|_| take_frame(slot) != 0).into()
 }
 
 /// Takes one step. Returns zero when the walk is over.
@@ -76,7 +102,7 @@ extern "C" fn take_stack(pid: u32, tid: u32, generation: u64) -> u64 {
 #[inline(never)]
 extern "C" fn take_frame(slot: u32) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
-    let head = &mut scratch.stack.head;
+    let NewStack { head, frames } = scratch.space.stack();
     let frame = match scratch.walker.step(&scratch.python, &UserMemory) {
         Step::Frame(_) if scratch.real_frames == MAX_FRAMES as u64 => return 0,
         Step::Frame(frame) => {
@@ -93,7 +119,7 @@ extern "C" fn take_frame(slot: u32) -> u32 {
             return 0;
         }
     };
-    let Some(place) = scratch.stack.frames.get_mut(head.depth as usize) else { return 0 };
+    let Some(place) = frames.get_mut(head.depth as usize) else { return 0 };
     *place = frame;
     head.depth += 1;
     let [code, rest]: [u64; 2] = bytemuck::must_cast(frame);
@@ -104,11 +130,11 @@ extern "C" fn take_frame(slot: u32) -> u32 {
 /// The running thread's `PyThreadState`, or zero.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn find_thread_state(pid: u32) -> u64 {
-    // SAFETY: as in `targets::target`.
-    let Some(python) = (unsafe { INTERPRETERS.get(pid) }) else { return 0 };
-    let pointer = Task::current().thread_pointer();
-    pointer.and_then(|pointer| python.thread_state(pointer, &UserMemory)).unwrap_or(0)
+extern "C" fn find_thread_state(slot: u32) -> u64 {
+    let Some(Scratch { python, mirror, .. }) = scratch(slot) else { return 0 };
+    let Some(pointer) = Task::current().thread_pointer() else { return 0 };
+    mirror.end_stack_at(pointer);
+    python.thread_state(pointer, &UserMemory).unwrap_or(0)
 }
 
 /// Makes sure that the agent knows the stack in `slot`, and returns its id.
@@ -116,7 +142,7 @@ extern "C" fn find_thread_state(pid: u32) -> u64 {
 #[inline(never)]
 extern "C" fn announce_stack(slot: u32) -> u64 {
     let Some(scratch) = scratch(slot) else { return LOST_STACK };
-    let StackHead { id, depth, end, header } = scratch.stack.head;
+    let StackHead { id, depth, end, header } = scratch.space.stack().head;
     if scratch.real_frames == 0 && end == stack_end::COMPLETE {
         return NO_STACK;
     }
@@ -130,20 +156,26 @@ extern "C" fn announce_stack(slot: u32) -> u64 {
         debug!(&(), "thread {}: frame {} of its Python stack is unreadable", header.tid, depth);
     }
 
-    for index in 0..MAX_STEPS as u32 {
-        if announce_code(slot, index) == 0 {
+    for round in 0..MAX_STEPS.div_ceil(ROUND) {
+        if announce_codes(slot, (round * ROUND) as u32) == 0 {
             break;
         }
     }
-    scratch.stack.head.id = id;
+    scratch.space.stack().head.id = id;
     // SAFETY: a field of a live map value. Reading it afresh keeps the bound next to its use.
-    let depth = unsafe { (&raw const scratch.stack.head.depth).read_volatile() } as usize;
+    let depth = unsafe { (&raw const scratch.space.stack().head.depth).read_volatile() } as usize;
     let length = size_of::<StackHead>() + depth.min(MAX_STEPS) * size_of::<RawFrame>();
-    if bytemuck::bytes_of(&scratch.stack).get(..length).and_then(ring::try_send).is_none() {
+    if bytemuck::bytes_of(scratch.space.stack()).get(..length).and_then(ring::try_send).is_none() {
         return LOST_STACK;
     }
     *sent = id;
     id
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn announce_codes(slot: u32, first: u32) -> u32 {
+    (0..ROUND as u32).all(|index| announce_code(slot, first.wrapping_add(index)) != 0).into()
 }
 
 /// Sends the code object of one frame if it is new. Returns zero past the last frame.
@@ -153,8 +185,8 @@ extern "C" fn announce_stack(slot: u32) -> u64 {
 #[inline(never)]
 extern "C" fn announce_code(slot: u32, index: u32) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
-    let Some(&frame) = scratch.stack.frames.get(index as usize) else { return 0 };
-    if index >= scratch.stack.head.depth {
+    let Some(&frame) = scratch.space.stack().frames.get(index as usize) else { return 0 };
+    if index >= scratch.space.stack().head.depth {
         return 0;
     }
     let mut announce = || {
@@ -168,9 +200,11 @@ extern "C" fn announce_code(slot: u32, index: u32) -> u32 {
         let mut entry = EVENTS.reserve::<NewCode>(0)?;
         // SAFETY: ring memory is initialised, and any bytes are a valid `NewCode`.
         let event = unsafe { entry.assume_init_mut() };
-        event.header = scratch.stack.head.header;
+        event.header = scratch.space.stack().head.header;
         event.header.kind = kind::NEW_CODE;
         event.address = frame.code;
+        let owner = bpf_get_current_uid_gid();
+        (event.uid, event.gid) = (owner as u32, (owner >> 32) as u32);
         event.fields = fields;
         copy_excerpt(fields.name, &mut event.name);
         copy_excerpt(fields.file, &mut event.file);

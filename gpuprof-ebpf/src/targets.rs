@@ -18,6 +18,17 @@ pub static TARGETS: HashMap<u32, Target> = HashMap::with_max_entries(MAX_PROCESS
 #[map]
 pub static INTERPRETERS: HashMap<u32, Interpreter> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 
+/// Turns an address in a process's libcuda into a recipe's key. Kept like `INTERPRETERS`, and also
+/// set here when the library is mapped, so that it is there for the first call.
+#[map]
+pub static KEY_SHIFTS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+
+#[inline(always)]
+pub fn forget_program(pid: u32) {
+    let _ = INTERPRETERS.remove(pid);
+    let _ = KEY_SHIFTS.remove(pid);
+}
+
 #[inline(always)]
 pub fn target(pid: u32) -> Option<Target> {
     // SAFETY: the map is preallocated, so a racing removal leaves stale numbers, not freed memory.

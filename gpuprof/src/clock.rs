@@ -25,6 +25,10 @@ impl Clock {
         time.saturating_sub(self.origin)
     }
 
+    pub fn monotonic_at(self, time: u64) -> u64 {
+        self.origin + time
+    }
+
     /// Converts a recent wall-clock time. Going by its age stays right after the clock was set.
     pub fn at_unix(self, time: u64) -> u64 {
         self.now().saturating_sub(unix().saturating_sub(time))

@@ -14,6 +14,10 @@ impl Problem {
     pub fn new(what: impl ToString, cause: impl ToString, fix: impl ToString) -> Self {
         Self { what: what.to_string(), cause: cause.to_string(), fix: fix.to_string() }
     }
+
+    pub fn what_and_why(&self) -> String {
+        format!("{} ({})", self.what, self.cause)
+    }
 }
 
 impl fmt::Display for Problem {
@@ -33,4 +37,12 @@ pub fn reason(error: &std::io::Error) -> String {
 /// How to run the present command as root. sudo may not find gpuprof by its name.
 pub fn through_sudo() -> String {
     format!("sudo {} ...", std::env::current_exe().unwrap_or("gpuprof".into()).display())
+}
+
+/// What would let us read another process.
+pub fn right_to_read() -> String {
+    match nix::unistd::geteuid().is_root() {
+        true => "start the container with --cap-add SYS_PTRACE".into(),
+        false => through_sudo(),
+    }
 }

@@ -1,6 +1,6 @@
 //! Text from the target, which may hold any bytes.
 
-use std::fmt::Write;
+use std::{fmt::Write, ops::RangeInclusive};
 
 /// Decodes UTF-8, writing bad bytes as `\xNN`.
 pub fn from_bytes(bytes: &[u8]) -> String {
@@ -19,12 +19,23 @@ pub fn from_c_buffer(buffer: &[u8]) -> String {
     from_bytes(buffer.split(|&byte| byte == 0).next().unwrap_or_default())
 }
 
+/// Its first `longest` bytes, and a mark if there were more.
+pub fn cut(mut text: String, longest: usize) -> String {
+    if text.len() > longest {
+        text = format!("{}…", &text[..text.floor_char_boundary(longest)]);
+    }
+    text
+}
+
 /// Escapes what a terminal would obey or XML would refuse.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         let _ = match character {
-            '\u{fffe}' | '\u{ffff}' => write!(safe, "\\u{:04x}", u32::from(character)),
+            // The others turn the direction of writing.
+            '\u{fffe}' | '\u{ffff}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                write!(safe, "\\u{:04x}", u32::from(character))
+            }
             _ if character.is_control() => write!(safe, "\\x{:02x}", u32::from(character)),
             _ => write!(safe, "{character}"),
         };
@@ -32,7 +43,64 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// A word as it must be typed in a shell.
+pub fn shell_word(word: &str) -> String {
+    let text = printable(word);
+    let is_plain = text.chars().all(|each| each.is_alphanumeric() || "/._-+,:@%=".contains(each));
+    if is_plain && !text.is_empty() { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
 /// What follows the last `/`.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// A trace has its paths without the folder of packages, so these have to be known by name.
+const LIBRARIES: &str = "PIL accelerate asyncio av collections concurrent cupy datasets deepspeed \
+    diffusers flash_attn flashinfer importlib jax json lightning logging megatron multiprocessing \
+    numpy pandas peft pytorch_lightning sglang timm torch torchaudio torchrec torchvision tqdm \
+    transformers triton vllm xformers abc.py contextlib.py copy.py dataclasses.py enum.py \
+    functools.py inspect.py os.py pathlib.py queue.py runpy.py selectors.py socket.py threading.py \
+    typing.py warnings.py";
+
+/// A file's path within the installed packages or the standard library. `None` for the user's own.
+pub fn library_path(path: &str) -> Option<&str> {
+    // This is asked of millions of frames, and `rsplit_once` is slow to set up.
+    let after = |mark: &str| {
+        let mut slashes = path.bytes().enumerate().rev().filter(|&(_, byte)| byte == b'/');
+        slashes.find_map(|(index, _)| path[index..].strip_prefix(mark))
+    };
+    let installed = after("/site-packages/").or_else(|| after("/dist-packages/"));
+    let standard = || Some(after("/lib/python3")?.split_once('/')?.1);
+    let is_known = || match path.split('/').next().unwrap_or_default() {
+        "" => false,
+        first if first.starts_with("<frozen ") || first == "<built-in>" => true,
+        first => LIBRARIES.split(' ').any(|library| library == first),
+    };
+    installed.or_else(standard).or_else(|| is_known().then_some(path))
+}
+
+/// `1, 2, 3`, cut short if there are many.
+pub fn short_list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 8;
+    let mut items = items.into_iter().map(|item| item.to_string());
+    let shown = Vec::from_iter(items.by_ref().take(MOST)).join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// `0-2, 5` for numbers that are in order, cut short if that is still long.
+pub fn short_ranges(numbers: impl IntoIterator<Item = u32>) -> String {
+    let numbers = Vec::from_iter(numbers);
+    let runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b));
+    short_list(runs.map(|run| range(&(run[0]..=run[run.len() - 1]))))
+}
+
+pub fn range(range: &RangeInclusive<u32>) -> String {
+    match (range.start(), range.end()) {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    }
 }

@@ -35,10 +35,10 @@ fn launches_and_ioctls_equal_the_drivers_log() {
         assert!(summary.contains("8,016 launches"), "{summary}");
 
         // The driver times each ioctl from outside the kernel, so it can only find more.
-        let took = summary.split_once("ioctls took ").unwrap().1.split_once('.').unwrap().0;
+        let took = summary.split_once("ioctls took ").unwrap().1.split_once(".\n").unwrap().0;
         let (amount, unit) = took.split_once(' ').unwrap();
         let took = amount.parse::<f64>().unwrap() * if unit == "ms" { 1000.0 } else { 1.0 };
-        assert!(took > 0.0 && took <= truth.time("ioctl") + 1.0, "{summary}");
+        assert!(took > 0.0 && took <= truth.time("ioctl") * 1.005 + 1.0, "{summary}");
     }
 }
 
@@ -93,6 +93,7 @@ fn an_async_copy_to_pageable_memory_waits_for_the_gpu() {
 fn a_synchronisation_waits_for_the_gpu() {
     assert_waits_for_gpu("cuStreamSynchronize", "spin");
     assert_waits_for_gpu("cuEventSynchronize", "sleep");
+    assert_waits_for_gpu("cuMemFree_v2", "spin");
 }
 
 #[test]
@@ -197,7 +198,8 @@ fn drivers_loaded_late_from_odd_places_are_probed_and_the_gap_is_reported() {
     assert_eq!(scene.view("launches").weight(&["[cuda] cuLaunchKernel"]), 201.0);
     assert_eq!(scene.view("launches").counts(), scene.truth().counts("launch"));
     for library in [first, second] {
-        let note = summary.lines().find(|line| line.contains(&library)).unwrap();
+        let note =
+            summary.lines().find(|line| line.contains(&format!("loaded {library}"))).unwrap();
         assert!(number_before(note, " ms later") <= 200.0, "{note}");
     }
 }

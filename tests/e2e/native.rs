@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// The Python functions, and the frames of the workload's library, in their order.
-fn outline(row: &Row) -> String {
+pub fn outline(row: &Row) -> String {
     let own = row.frames.iter().filter_map(|frame| match frame.strip_suffix(" (liblayers.so)") {
         Some(native) => native.strip_prefix("[native] "),
         None if frame.contains("(layers.py:") => frame.split(' ').next(),

@@ -86,13 +86,13 @@ fn an_ordinary_user_can_record_their_own_command_but_not_anothers_job() {
     let fix = format!("sudo {}", scene.path("gpuprof").display());
 
     let job = scene.start(&Python::system(), &["locked.py"]);
-    for command in ["record", "dump"] {
-        as_user(&[command, "-p", &job.pid().to_string()])
+    for command in [&["record", "--no-sudo"][..], &["dump"]] {
+        as_user(&[command, &["-p", &job.pid().to_string()]].concat())
             .assert_error(&["permission denied", &fix]);
     }
     assert!(!scene.path("out.gpuprof").exists());
 
-    let messages = as_user(&["record", "--", "sleep", "0.3"]).stderr;
+    let messages = as_user(&["record", "--no-sudo", "--", "sleep", "0.3"]).stderr;
     assert!(messages.contains("warning: no eBPF") && messages.contains(&fix), "{messages}");
     assert_near("its sleep", scene.folded().weight(&["[wait] sleep"]), 0.3 * SECOND, 0.1 * SECOND);
 }

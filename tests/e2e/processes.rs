@@ -35,12 +35,14 @@ fn a_process_that_was_already_blocked_shows_where_it_waits() {
     let scene = need!(Scene::as_root());
     let job = scene.start(&Python::system(), &["locked.py"]);
     sleep(Duration::from_millis(200));
-    scene.attach(&job, &["-d", "1.5s"]).succeed();
+    for flags in [&["-d", "1.5s"][..], &["-d", "1.5s", "--no-ebpf"]] {
+        scene.attach(&job, flags).succeed();
 
-    let folded = scene.folded();
-    let line = frame_at("wait_for_lock", "locked.py", "waits here");
-    assert_eq!(folded.0.len(), 1, "{folded}");
-    assert_near("the wait", folded.weight(&[&line, "[wait] lock"]), 1.5 * SECOND, 0.2 * SECOND);
+        let folded = scene.folded();
+        let line = frame_at("wait_for_lock", "locked.py", "waits here");
+        assert_eq!(folded.0.len(), 1, "{folded}");
+        assert_near("the wait", folded.weight(&[&line, "[wait] lock"]), 1.5 * SECOND, 0.2 * SECOND);
+    }
 }
 
 #[test]
@@ -97,23 +99,39 @@ fn the_recording_follows_execs_into_other_versions_with_no_stale_names() {
     }
 }
 
+#[track_caller]
+fn assert_orphans_were_seen(scene: &Scene, flags: &[&str]) {
+    let fork = scene.view("cpu").weight(&["detached", "burn"]);
+    assert_near(&format!("the fork, with {flags:?}"), fork, 0.4 * SECOND, 0.1 * SECOND);
+    let command = scene.view("wall").weight(&["sleep (pid", "[wait] sleep"]);
+    assert_near(&format!("the command, with {flags:?}"), command, 0.5 * SECOND, 0.15 * SECOND);
+}
+
 #[test]
 fn a_detached_child_is_followed_after_its_parent_has_gone() {
     let scene = need!(Scene::as_root());
     for flags in [&[][..], &["--no-ebpf"]] {
         scene.record(&Python::system(), &["orphan.py"], flags);
-        assert_near(
-            "the orphan",
-            scene.view("cpu").weight(&["detached", "burn"]),
-            0.4 * SECOND,
-            0.1 * SECOND,
-        );
-        assert_near(
-            "the other",
-            scene.view("wall").weight(&["sleep (pid", "[wait] sleep"]),
-            0.5 * SECOND,
-            0.15 * SECOND,
-        );
+        assert_orphans_were_seen(&scene, flags);
+    }
+}
+
+#[test]
+fn polling_tells_orphans_from_their_adopters_own_children() {
+    let scene = need!(Scene::as_root());
+    for group in ["apart", "together"] {
+        let reaper = scene.start(&Python::system(), &["reaper.py", group]);
+        let job = scene.read("job.pid");
+        let mut recorder = Running::start(&mut scene.gpuprof(&["record", "--no-ebpf", "-p", &job]));
+        recorder.wait_for_stderr(UNDER_WAY);
+        reaper.succeed();
+        recorder.succeed();
+        if group == "apart" {
+            assert_orphans_were_seen(&scene, &["--no-ebpf"]);
+        }
+        let wall = scene.view("wall");
+        assert!(wall.weight(&["detached"]) > 0.0, "{wall}");
+        assert_eq!(wall.weight(&["timeout (pid"]), 0.0, "{wall}");
     }
 }
 

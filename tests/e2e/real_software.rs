@@ -1,5 +1,7 @@
 //! NVIDIA's own libcuda, and PyTorch.
 
+use std::collections::BTreeSet;
+
 use crate::support::*;
 
 fn assert_every_call_is_seen_and_unchanged(driver: &str) {
@@ -36,6 +38,59 @@ fn driver_575_is_probed_from_its_first_call() {
 }
 
 #[test]
+fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
+    let table = std::fs::read_to_string(source("gpuprof/src/cuda/functions.rs")).unwrap();
+    let table = BTreeSet::from_iter(
+        table.split("row(\"").skip(1).map(|row| row.split('"').next().unwrap()),
+    );
+    let newer = ["cuMemcpy3DWithAttributesAsync", "cuMemcpyWithAttributesAsync"];
+    for (driver, lacks) in [("cuda-575", &newer[..]), ("cuda-595", &[])] {
+        let mut scene = need!(Scene::as_root());
+        let library = need!(tool(&format!("{driver}/cuda-compat/libcuda.so.1")));
+        let header = need!(tool("headers/cuda.h"));
+        scene.set("LD_LIBRARY_PATH", library.parent().unwrap());
+        let workload = ["real_arguments.py", header.to_str().unwrap(), library.to_str().unwrap()];
+        let outcome = scene.launch(&Python::system(), &workload);
+        let (probed, calls) = (outcome.job.reports("probed"), scene.calls());
+
+        let function = |report: &Vec<&str>| report[0].split('_').next().unwrap().to_owned();
+        let functions = BTreeSet::from_iter(probed.iter().map(function));
+        assert_eq!(
+            Vec::from_iter(table.iter().filter(|it| !functions.contains(**it)).copied()),
+            lacks
+        );
+
+        // The rest only tell gpuprof what handles mean, and have no rows.
+        let has_rows = |name: &str| {
+            let starts =
+                ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuMemAlloc", "cuMemFree"];
+            let parts = ["Synchronize", "Query", "MemHost", "MemCreate", "MemRelease", "MemUnmap"];
+            let contexts = ["CtxCreate", "CtxDestroy", "PrimaryCtx"];
+            starts.iter().any(|it| name.starts_with(it))
+                || parts.iter().chain(&contexts).any(|it| name.contains(it))
+        };
+        let mut expected = Vec::new();
+        for report in probed.iter().filter(|report| has_rows(report[0])) {
+            assert_ne!(report[1], "0", "{report:?}");
+            expected.push(format!("{} {}", function(report), report[2..].join(" ")));
+        }
+        let mut found = Vec::new();
+        for call in &calls.0 {
+            assert!(call.get("error").starts_with("CUDA_ERROR_"), "{call:?}");
+            let cells =
+                ["function", "bytes_each", "direction", "grid", "block"].map(|it| call.get(it));
+            // An address tells nothing here, since none is a device's.
+            let row = cells.join(" ").replace("host to host", "").replace("unknown", "");
+            found.extend(std::iter::repeat_n(row, call.count() as usize));
+        }
+        expected.sort();
+        found.sort();
+        assert!(expected.len() > 100, "{expected:?}");
+        assert_eq!(found, expected);
+    }
+}
+
+#[test]
 fn pytorch_training_shows_its_model_and_its_data_loader_workers() {
     let scene = need!(Scene::as_root());
     let python = Python::at(need!(tool("pytorch/bin/python3")));
@@ -55,7 +110,7 @@ fn pytorch_training_shows_its_model_and_its_data_loader_workers() {
     );
 
     let in_workers = cpu.0.iter().filter(|row| row.has("_worker_loop (") && row.has("augment ("));
-    let workers: std::collections::BTreeSet<_> = in_workers.map(|row| row.id("pid")).collect();
+    let workers: BTreeSet<_> = in_workers.map(|row| row.id("pid")).collect();
     assert_eq!(workers.len(), 2);
     assert!(cpu.weight(&["[un"]) < 0.01 * cpu.weight(&[]), "{}", outcome.summary);
     let in_python_threads = cpu.weight(&["MainThread"]);

@@ -125,7 +125,7 @@ fn deep_stacks_are_whole_to_512_frames_and_then_marked() {
             }
         }
         assert!(
-            outcome.summary.contains("stacks were deeper than 512 frames"),
+            outcome.summary.contains("stacks went deeper than 512 frames"),
             "{}",
             outcome.summary
         );
@@ -147,7 +147,7 @@ fn a_broken_chain_of_frames_costs_that_stack_alone() {
         );
     }
     assert!(
-        summary.contains("start at [truncated]") && summary.contains("start at [unreadable]"),
+        summary.contains("cut at [truncated]") && summary.contains("cut at [unreadable]"),
         "{summary}"
     );
 }

@@ -68,19 +68,16 @@ fn two_busy_threads_each_wait_half_the_time_for_the_gil_if_there_is_one() {
     for python in one_python_per_layout() {
         let outcome = scene.record(&python, &["rivals.py"], &[]);
         let (gil, wall) = (scene.view("gil"), scene.view("wall"));
-        let (truth, tolerance) = if python.is_free_threaded() { (0.0, 0.0) } else { (0.5, 0.1) };
+        let has_gil = !python.is_free_threaded();
         assert_eq!(outcome.job.reports("rival").len(), 2);
         for rival in outcome.job.reports("rival") {
-            let share = gil.of_thread(rival[0], "compete") / wall.of_thread(rival[0], "compete");
-            assert_near(&format!("{python:?}"), share, truth, tolerance);
+            match has_gil {
+                true => assert_takes_turns(&wall, |row| row.id("tid") == Some(rival[0])),
+                false => assert_eq!(gil.of_thread(rival[0], "compete"), 0.0),
+            }
         }
         assert_eq!(gil.weight(&[]), wall.weight(&["[wait] gil"]));
-        assert_eq!(
-            outcome.summary.contains("longest waits for the GIL"),
-            truth > 0.0,
-            "{}",
-            outcome.summary
-        );
+        assert_eq!(outcome.summary.contains("[gil-contention]"), has_gil, "{}", outcome.summary);
     }
 }
 
@@ -88,8 +85,17 @@ fn two_busy_threads_each_wait_half_the_time_for_the_gil_if_there_is_one() {
 fn a_subinterpreters_threads_have_stacks_and_wait_for_its_own_gil() {
     let scene = need!(Scene::as_root());
     scene.record(&need!(Python::conda("3.14")), &["subinterpreter.py"], &[]);
-    let share = scene.view("gil").weight(&["compete"]) / scene.view("wall").weight(&["compete"]);
-    assert_near("their share", share, 0.5, 0.1);
+    assert_takes_turns(&scene.view("wall"), |_| true);
+}
+
+/// Where the scheduler puts two rivals on one CPU, part of the other's turn is a wait for that.
+#[track_caller]
+fn assert_takes_turns(wall: &Folded, is_chosen: impl Fn(&Row) -> bool) {
+    let time =
+        |leaf| wall.weight_where(|row| is_chosen(row) && row.has("compete") && row.has(leaf));
+    let [for_gil, for_cpu] = ["[wait] gil", "[wait] cpu"].map(|leaf| time(leaf) / time(""));
+    assert_near("the other's turn", for_gil + for_cpu, 0.5, 0.1);
+    assert!(for_gil > 0.2, "{wall}");
 }
 
 #[test]
@@ -149,4 +155,29 @@ fn two_named_threads_keep_their_time_and_calls_beside_200_sleepers() {
             wall.weight(&[&format!("sleeper-{number} "), "wait (threading.py", "[wait] lock"]);
         assert_near("a sleeper", waited, whole, 0.02 * whole);
     }
+}
+
+#[test]
+fn waiting_for_a_client_or_for_stdin_is_told_from_other_streams() {
+    const STREAM: i32 = 7;
+    const REQUEST: i32 = 11;
+    let scene = need!(Scene::as_root());
+    let python = need!(Python::conda("3.12"));
+    let check = |how: &str| {
+        let waits = scene.contents().waits;
+        let requests = ["accepts", "reads_stdin", "asks_for_input"].map(|work| (work, REQUEST));
+        let streams = ["reads_pipe", "selects", "receives"].map(|work| (work, STREAM));
+        for (work, activity) in requests.into_iter().chain(streams) {
+            let own = waits.iter().filter(|wait| wait.1.iter().any(|name| name == work));
+            let mut found = Vec::from_iter(own.map(|wait| wait.0));
+            found.retain(|it| [STREAM, REQUEST].contains(it));
+            found.dedup();
+            assert_eq!(found, [activity], "{work}, {how}");
+        }
+    };
+    scene.launch(&python, &["requests_awaited.py", "0"]);
+    check("launched");
+    let job = scene.start(&python, &["requests_awaited.py", "60"]);
+    scene.attach(&job, &["--no-ebpf", "-d", "0.2s"]).succeed();
+    check("polled");
 }

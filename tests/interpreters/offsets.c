@@ -20,6 +20,7 @@
 #include <internal/pycore_frame.h>
 #endif
 #if MINOR >= 14
+#include <internal/pycore_gc.h>
 #include <internal/pycore_interpframe_structs.h>
 #endif
 
@@ -102,6 +103,9 @@ static void runtime(void) {
 #else
     FIELD(first_thread, PyInterpreterState, tstate_head);
 #endif
+#if MINOR >= 7 && MINOR <= 11
+    FIELD(shared_gil, _PyRuntimeState, ceval.gil);
+#endif
 #if MINOR == 12
     FIELD(modules, PyInterpreterState, imports.modules);
     FIELD(own_gil, PyInterpreterState, _gil);
@@ -111,8 +115,32 @@ static void runtime(void) {
 #endif
 }
 
+static void collector(void) {
+#if MINOR >= 7 && !defined(Py_GIL_DISABLED)
+#if MINOR >= 13
+    FIELD(collector_state, _Py_DebugOffsets, interpreter_state.gc);
+    FIELD(collecting, _Py_DebugOffsets, gc.collecting);
+#else
+#if MINOR >= 9
+    FIELD(collector_state, PyInterpreterState, gc);
+#else
+    FIELD(shared_collector_state, _PyRuntimeState, gc);
+#endif
+    FIELD(collecting, struct _gc_runtime_state, collecting);
+#endif
+#if MINOR >= 8
+    FIELD(oldest_objects, struct _gc_runtime_state, generations[2].head._gc_next);
+    FIELD(object_flags, PyGC_Head, _gc_prev);
+    SHOW(being_collected, _PyGC_PREV_MASK_COLLECTING);
+#endif
+    FIELD(gil_holder, struct _gil_runtime_state, last_holder);
+    FIELD(gil_switches, struct _gil_runtime_state, switch_number);
+#endif
+}
+
 int main(void) {
     frames();
     objects();
     runtime();
+    collector();
 }

@@ -1,178 +1,183 @@
-/* A stand-in for NVML. Like the real one it lags, is coarse, and credits one PID in each sample.
- *
- * SIMULATED_NVML_UNSUPPORTED lists functions that are to fail, by name.
- * SIMULATED_NVML_PID_SHIFT is added to every PID, as older drivers seem to do in a container. */
+/* A stand-in for NVML: its cards, and their MIG instances. */
 
 #include <errno.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
-#include "timeline.h"
+#include "nvml_parts.h"
 
-#pragma GCC visibility push(default)
+_Static_assert((int)DEFAULT_MODE == NVML_COMPUTEMODE_DEFAULT && (int)PROHIBITED == NVML_COMPUTEMODE_PROHIBITED &&
+                   (int)EXCLUSIVE_PROCESS == NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+               "compute modes");
 
-enum {
-    SUCCESS = 0,
-    INVALID_ARGUMENT = 2,
-    NOT_SUPPORTED = 3,
-    NOT_FOUND = 6,
-    INSUFFICIENT_SIZE = 7,
-    DRIVER_NOT_LOADED = 9,
-};
-enum { SAMPLES_KEPT = 72 };
+enum { SLOTS = 7 };
 
-#define PERIOD (1000 * MILLISECOND / 6)
-#define MEMORY_BYTES (16ull << 30)
+struct timeline *timeline;
+static struct nvmlDevice_st cards[DEVICES] = {{0, WHOLE_CARD}, {1, WHOLE_CARD}};
+/* With SIMULATED_NVML_MIG=PID, card 0 has these. That process is in the second, and all others in the first. */
+static struct nvmlDevice_st instances[] = {{0, 0}, {0, 2}};
 
-#define UNLESS_UNSUPPORTED() \
-    if (strstr(getenv("SIMULATED_NVML_UNSUPPORTED") ?: "", __func__)) return NOT_SUPPORTED
+bool is_partitioned(nvmlDevice_t device) { return device->card == 0 && getenv("SIMULATED_NVML_MIG"); }
 
-static struct timeline *timeline;
-static const uint32_t handles[DEVICES] = {0, 1};
-typedef const uint32_t *device_t;
+static bool is_on(const struct context *context, nvmlDevice_t device) {
+    if (context->device != device->card) return false;
+    return device->slot == WHOLE_CARD || device->slot == instances[context->pid == number_in("SIMULATED_NVML_MIG", 0)].slot;
+}
 
-struct sample {
-    uint32_t percent, pid;
+bool is_live_on(const struct context *context, nvmlDevice_t device) {
+    return context->pid && is_on(context, device) && (kill(context->pid, 0) == 0 || errno == EPERM);
+}
+
+struct span {
+    uint64_t from, until;
 };
 
-static uint32_t shown_pid(uint32_t pid) { return pid + atoi(getenv("SIMULATED_NVML_PID_SHIFT") ?: "0"); }
+static int by_start(const void *a, const void *b) {
+    uint64_t first = ((const struct span *)a)->from, second = ((const struct span *)b)->from;
+    return (first > second) - (first < second);
+}
 
-/* The period that ends at `end`, credited to whoever ran last in it. */
-static struct sample take_sample(device_t device, uint64_t end) {
-    struct sample sample = {0};
-    uint64_t start = end - PERIOD, busy = 0, latest = 0;
+static uint64_t length_of_union(struct span *spans, size_t count) {
+    uint64_t length = 0, reached = 0;
+    for (size_t index = 1; index < count; index++)
+        if (spans[index].from < spans[index - 1].from) qsort(spans, count, sizeof *spans, by_start);
+    for (const struct span *span = spans; span < spans + count; span++) {
+        if (span->until <= reached) continue;
+        length += span->until - (span->from > reached ? span->from : reached);
+        reached = span->until;
+    }
+    return length;
+}
+
+/* Whether all of a full chunk of the ring had ended by `time`. Launches wait while we look through it,
+ * as they do not for the real NVML, so the answer is kept. */
+enum { CHUNK = 1024 };
+static bool is_over(uint64_t chunk, uint64_t time) {
+    static struct { uint64_t number, end; } known[KERNELS / CHUNK];
+    if ((chunk + 1) * CHUNK > timeline->kernels_submitted) return false;
+    if (known[chunk % (KERNELS / CHUNK)].number != chunk + 1) {
+        const struct kernel *first = &timeline->kernels[chunk * CHUNK % KERNELS];
+        uint64_t end = 0;
+        for (const struct kernel *kernel = first; kernel < first + CHUNK; kernel++)
+            if (kernel->end > end) end = kernel->end;
+        if (end > now()) return false;
+        known[chunk % (KERNELS / CHUNK)].number = chunk + 1;
+        known[chunk % (KERNELS / CHUNK)].end = end;
+    }
+    return known[chunk % (KERNELS / CHUNK)].end <= time;
+}
+
+struct load load_between(nvmlDevice_t device, uint64_t start, uint64_t end) {
+    struct load load = {0};
+    uint64_t length = end - start, latest = 0;
     uint64_t count = timeline->kernels_submitted < KERNELS ? timeline->kernels_submitted : KERNELS;
-    for (const struct kernel *kernel = timeline->kernels; count--; kernel++) {
+    struct span *spans = malloc((count + 1) * sizeof *spans);
+    size_t span_count = 0;
+    for (uint64_t index = timeline->kernels_submitted - count; index < timeline->kernels_submitted; index++) {
+        if (index % CHUNK == 0 && is_over(index / CHUNK, start)) {
+            index += CHUNK - 1;
+            continue;
+        }
+        const struct kernel *kernel = &timeline->kernels[index % KERNELS];
         const struct context *context = &timeline->contexts[kernel->context];
-        if (kernel->start >= end || kernel->end <= start || context->device != *device) continue;
+        if (kernel->start >= end || kernel->end <= start || !is_on(context, device)) continue;
         uint64_t until = kernel->end < end ? kernel->end : end;
-        busy += until - (kernel->start > start ? kernel->start : start);
-        if (until > latest) latest = until, sample.pid = context->pid;
+        spans[span_count++] = (struct span){kernel->start > start ? kernel->start : start, until};
+        if (until > latest) latest = until, load.pid = context->pid;
     }
-    sample.percent = busy > PERIOD ? 100 : (busy * 100 + PERIOD / 2) / PERIOD;
-    return sample;
+    load.percent = (length_of_union(spans, span_count) * 100 + length / 2) / length;
+    free(spans);
+    return load;
 }
 
-static uint64_t last_period_end(void) { return now() / PERIOD * PERIOD; }
+uint64_t last_period_end(void) { return now() / PERIOD * PERIOD; }
 
-static bool is_live(const struct context *context, device_t device) {
-    return context->pid && context->device == *device && (kill(context->pid, 0) == 0 || errno == EPERM);
+EXPORT nvmlInit_v2(void) {
+    ENTER(NULL);
+    return (timeline = timeline ?: timeline_open()) ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
 }
 
-int nvmlInit_v2(void) {
-    UNLESS_UNSUPPORTED();
-    return (timeline = timeline ?: timeline_open()) ? SUCCESS : DRIVER_NOT_LOADED;
+EXPORT nvmlShutdown(void) { return NVML_SUCCESS; }
+
+EXPORT nvmlSystemGetDriverVersion(char *version, unsigned length) {
+    ENTER(NULL);
+    snprintf(version, length, "%s", driver_version());
+    return NVML_SUCCESS;
 }
 
-int nvmlShutdown(void) { return SUCCESS; }
-
-int nvmlSystemGetDriverVersion(char *version, unsigned length) {
-    snprintf(version, length, "575.57.08");
-    return SUCCESS;
-}
-
-int nvmlDeviceGetCount_v2(unsigned *count) {
+EXPORT nvmlDeviceGetCount_v2(unsigned *count) {
+    ENTER(NULL);
     *count = DEVICES;
-    return SUCCESS;
+    return NVML_SUCCESS;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, device_t *device) {
-    if (index >= DEVICES) return INVALID_ARGUMENT;
-    *device = &handles[index];
-    return SUCCESS;
+EXPORT nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    if (index >= DEVICES) return NVML_ERROR_INVALID_ARGUMENT;
+    ENTER(&cards[index]);
+    *device = &cards[index];
+    return NVML_SUCCESS;
 }
 
-int nvmlDeviceGetName(device_t device, char *name, unsigned length) {
-    snprintf(name, length, "Simulated GPU");
-    return SUCCESS;
+EXPORT nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
+    ENTER(device);
+    snprintf(name, length, "%s%s", card_name(device->card), device->slot == WHOLE_CARD ? "" : " MIG 3g.8gb");
+    return NVML_SUCCESS;
 }
 
-int nvmlDeviceGetUUID(device_t device, char *uuid, unsigned length) {
-    snprintf(uuid, length, "GPU-00000000-0000-0000-0000-%012x", *device);
-    return SUCCESS;
+EXPORT nvmlDeviceGetUUID(nvmlDevice_t device, char *text, unsigned length) {
+    ENTER(device);
+    uint8_t uuid[16];
+    card_uuid(device->card, uuid);
+    if (device->slot != WHOLE_CARD) uuid[0] = device->slot;
+    char digits[40], *end = digits;
+    for (int byte = 0; byte < 16; byte++)
+        end += sprintf(end, byte >= 4 && byte <= 10 && byte % 2 == 0 ? "-%02x" : "%02x", uuid[byte]);
+    snprintf(text, length, "%s-%s", device->slot == WHOLE_CARD ? "GPU" : "MIG", digits);
+    return NVML_SUCCESS;
 }
 
-struct rates {
-    unsigned gpu, memory;
-};
-
-int nvmlDeviceGetUtilizationRates(device_t device, struct rates *rates) {
-    UNLESS_UNSUPPORTED();
-    rates->gpu = take_sample(device, last_period_end()).percent;
-    rates->memory = rates->gpu / 2;
-    return SUCCESS;
+EXPORT nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+    ENTER(device);
+    *pci = (nvmlPciInfo_t){.bus = 0x3b + 0x70 * device->card};
+    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", pci->bus);
+    return NVML_SUCCESS;
 }
 
-int nvmlDeviceGetPowerUsage(device_t device, unsigned *milliwatts) {
-    UNLESS_UNSUPPORTED();
-    *milliwatts = 60000 + 2400 * take_sample(device, last_period_end()).percent;
-    return SUCCESS;
+EXPORT nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
+    ENTER(device);
+    *minor = device->card;
+    return NVML_SUCCESS;
 }
 
-struct memory {
-    unsigned version;
-    uint64_t total, reserved, free, used;
-};
-
-int nvmlDeviceGetMemoryInfo_v2(device_t device, struct memory *memory) {
-    UNLESS_UNSUPPORTED();
-    uint64_t used = 0;
-    for (const struct context *context = timeline->contexts; context < timeline->contexts + CONTEXTS; context++)
-        if (is_live(context, device)) used += context->bytes;
-    *memory = (struct memory){memory->version, MEMORY_BYTES, 0, MEMORY_BYTES - used, used};
-    return SUCCESS;
+EXPORT nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
+    ENTER(device);
+    *mode = compute_mode();
+    return NVML_SUCCESS;
 }
 
-struct process {
-    uint32_t pid;
-    uint64_t bytes;
-    uint32_t gpu_instance, compute_instance;
-};
-
-int nvmlDeviceGetComputeRunningProcesses_v3(device_t device, unsigned *count, struct process *processes) {
-    UNLESS_UNSUPPORTED();
-    unsigned room = *count;
-    *count = 0;
-    for (const struct context *context = timeline->contexts; context < timeline->contexts + CONTEXTS; context++)
-        if (is_live(context, device) && ++*count <= room)
-            processes[*count - 1] = (struct process){shown_pid(context->pid), context->bytes, ~0u, ~0u};
-    return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+EXPORT nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+    ENTER(device);
+    if (is_for_display(device->card)) return NVML_ERROR_NOT_SUPPORTED;
+    *current = *pending = is_partitioned(device) ? NVML_DEVICE_MIG_ENABLE : NVML_DEVICE_MIG_DISABLE;
+    return NVML_SUCCESS;
 }
 
-struct share {
-    uint32_t pid;
-    uint64_t unix_microseconds;
-    uint32_t sm, memory, encoder, decoder;
-};
+EXPORT nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
+    ENTER(device);
+    *count = SLOTS;
+    return NVML_SUCCESS;
+}
 
-/* Each credited process's mean over the samples since `since`. */
-int nvmlDeviceGetProcessUtilization(device_t device, struct share *shares, unsigned *count, uint64_t since) {
-    UNLESS_UNSUPPORTED();
-    unsigned room = *count;
-    if (!shares) return *count = 100, INSUFFICIENT_SIZE;
+EXPORT nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned slot, nvmlDevice_t *instance) {
+    ENTER(device);
+    for (int each = 0; each < 2 && is_partitioned(device); each++)
+        if (instances[each].slot == (int)slot) return *instance = &instances[each], NVML_SUCCESS;
+    return NVML_ERROR_NOT_FOUND;
+}
 
-    static uint64_t unix_offset;
-    if (!unix_offset) {
-        struct timespec wall;
-        clock_gettime(CLOCK_REALTIME, &wall);
-        unix_offset = wall.tv_sec * 1000 * MILLISECOND + wall.tv_nsec - now();
-    }
-    unsigned samples = 0;
-    *count = 0;
-    for (uint64_t end = last_period_end(); end >= PERIOD && samples < SAMPLES_KEPT; end -= PERIOD, samples++) {
-        uint64_t time = (end + unix_offset) / MICROSECOND;
-        if (time <= since) break;
-        struct sample sample = take_sample(device, end);
-        unsigned entry = 0;
-        while (entry < *count && shares[entry].pid != shown_pid(sample.pid)) entry++;
-        if (sample.percent == 0 || entry == room) continue;
-        if (entry == *count) shares[(*count)++] = (struct share){shown_pid(sample.pid), time, 0, 0, 0, 0};
-        shares[entry].sm += sample.percent;
-    }
-    for (unsigned entry = 0; entry < *count; entry++) shares[entry].sm = (shares[entry].sm + samples - 1) / samples;
-    return *count ? SUCCESS : NOT_FOUND;
+/* An instance's id is not its slot. */
+EXPORT nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *id) {
+    ENTER(device);
+    *id = device->slot + 1;
+    return device->slot == WHOLE_CARD ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
 }

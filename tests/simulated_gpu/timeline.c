@@ -33,16 +33,17 @@ struct timeline *timeline_open(void) {
     int file = open_shared("timeline", 0);
     if (file < 0) return NULL;
     flock(file, LOCK_EX);
-    bool is_new = lseek(file, 0, SEEK_END) == 0;
     struct timeline *timeline = MAP_FAILED;
     if (ftruncate(file, sizeof *timeline) == 0)
         timeline = mmap(NULL, sizeof *timeline, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (is_new && timeline != MAP_FAILED) {
+    /* Whoever made the file may have died before this. A plain lock would not wake other processes. */
+    if (timeline != MAP_FAILED && !timeline->has_lock) {
         pthread_mutexattr_t shared;
         pthread_mutexattr_init(&shared);
         pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
         pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
         pthread_mutex_init(&timeline->lock, &shared);
+        timeline->has_lock = true;
     }
     flock(file, LOCK_UN);
     close(file);
@@ -63,8 +64,13 @@ static bool settle(struct timeline *timeline, struct kernel *kernel) {
     uint64_t ready = later(kernel->submitted, context->free_at);
     if (kernel->ranks == 0) {
         uint64_t *device_free_at = &timeline->device_free_at[context->device];
-        kernel->start = later(ready, *device_free_at);
-        kernel->end = context->free_at = *device_free_at = kernel->start + kernel->duration;
+        uint64_t followed =
+            later(timeline_end_of(timeline, kernel->follows[0]), timeline_end_of(timeline, kernel->follows[1]));
+        if (kernel->overlaps && followed == NOT_YET) return false;
+        kernel->start = kernel->overlaps ? later(kernel->submitted, followed) : later(ready, *device_free_at);
+        kernel->end = kernel->start + kernel->duration;
+        context->free_at = later(context->free_at, kernel->end);
+        *device_free_at = later(*device_free_at, kernel->end);
         return true;
     }
 
@@ -95,24 +101,28 @@ static void settle_all(struct timeline *timeline) {
     }
 }
 
-uint64_t timeline_submit(struct timeline *timeline, uint32_t context, uint64_t duration, uint32_t ranks) {
+uint64_t timeline_submit(struct timeline *timeline, struct kernel kernel) {
     timeline_lock(timeline);
     uint64_t index = timeline->kernels_submitted++;
-    timeline->kernels[index % KERNELS] = (struct kernel){
-        .context = context,
-        .ranks = ranks,
-        .collective = ranks ? ++timeline->contexts[context].collectives : 0,
-        .submitted = now(),
-        .duration = duration,
-        .start = NOT_YET,
-        .end = NOT_YET,
-    };
+    kernel.collective = kernel.ranks ? ++timeline->contexts[kernel.context].collectives : 0;
+    kernel.submitted = now();
+    kernel.start = kernel.end = NOT_YET;
+    timeline->kernels[index % KERNELS] = kernel;
     settle_all(timeline);
     timeline_unlock(timeline);
     return index;
 }
 
+static bool is_kept(const struct timeline *timeline, uint64_t kernel) {
+    return kernel != NO_KERNEL && __atomic_load_n(&timeline->kernels_submitted, __ATOMIC_RELAXED) - kernel <= KERNELS;
+}
+
+uint64_t timeline_start_of(const struct timeline *timeline, uint64_t kernel) {
+    if (!is_kept(timeline, kernel)) return 0;
+    return __atomic_load_n(&timeline->kernels[kernel % KERNELS].start, __ATOMIC_RELAXED);
+}
+
 uint64_t timeline_end_of(const struct timeline *timeline, uint64_t kernel) {
-    if (__atomic_load_n(&timeline->kernels_submitted, __ATOMIC_RELAXED) - kernel > KERNELS) return 0;
+    if (!is_kept(timeline, kernel)) return 0;
     return __atomic_load_n(&timeline->kernels[kernel % KERNELS].end, __ATOMIC_RELAXED);
 }

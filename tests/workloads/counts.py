@@ -2,20 +2,23 @@
 
 import ctypes
 import multiprocessing
+import sys
 import threading
 
 from harness import wait_for_test
 from tiny_cuda import ONE_THREAD, Gpu
 
+TIMES = int(sys.argv[1]) if sys.argv[1:] else 100
+
 
 def variants(gpu, driver, times):
-    kernel = ctypes.c_void_p()
+    kernel, config = ctypes.c_void_p(), (ctypes.c_uint * 14)(*ONE_THREAD)
     driver.cuModuleGetFunction(ctypes.byref(kernel), gpu.module, b"short")
     for _ in range(times):
         driver.cuLaunchKernel(kernel, *ONE_THREAD, None, None, None)
     for _ in range(times + 1):
         driver.cuLaunchKernel_ptsz(kernel, *ONE_THREAD, None, None, None)
-        driver.cuLaunchKernelEx(None, kernel, None, None)
+        driver.cuLaunchKernelEx(config, kernel, None, None)
     for _ in range(times + 2):
         driver.cuLaunchCooperativeKernel(kernel, *ONE_THREAD, None, None)
     for _ in range(3):
@@ -25,12 +28,12 @@ def variants(gpu, driver, times):
 
 def with_gil_released(gpu):
     gpu.make_current()
-    variants(gpu, gpu.driver, 700)
+    variants(gpu, gpu.driver, 7 * TIMES)
 
 
 def with_gil_held(gpu):
     gpu.make_current()
-    variants(gpu, ctypes.PyDLL("libcuda.so.1"), 300)
+    variants(gpu, ctypes.PyDLL("libcuda.so.1"), 3 * TIMES)
 
 
 def worker():

@@ -36,7 +36,11 @@ FUNCTION void call_back(void (*callback)(void)) {
 /* Like a JIT compiler's code, this has no unwind table, and uses the frame pointer for data. */
 void handwritten(void);
 __asm__(".text; .globl handwritten; .type handwritten, @function; handwritten:"
+#ifdef __aarch64__
+        "str x29, [sp, -16]!; mov x29, 1 << 28; 1: subs x29, x29, 1; b.ne 1b; ldr x29, [sp], 16; ret;"
+#else
         "push %rbp; mov $300000000, %rbp; 1: dec %rbp; jnz 1b; pop %rbp; ret;"
+#endif
         ".size handwritten, . - handwritten");
 
 FUNCTION static void *native_worker(void *nothing) {

@@ -17,6 +17,7 @@ arguments = {
     "cuMemcpyDtoHAsync_v2": (pageable, memory, size, None),
     "cuStreamSynchronize": (None,),
     "cuEventSynchronize": (event,),
+    "cuMemFree_v2": (memory,),
 }[call]
 
 wait_for_test()

@@ -1,4 +1,4 @@
-//! Builds the eBPF object, to the same bytes in any folder.
+//! Builds the eBPF objects, to the same bytes in any folder.
 
 use std::{
     env,
@@ -10,15 +10,23 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::tools;
 
-const OBJECT: &str = "gpuprof/ebpf/x86_64.bpf.o";
+/// Each object, and the features that make it.
+const OBJECTS: [(&str, &str); 2] =
+    [("gpuprof/ebpf/x86_64.bpf.o", "bpf"), ("gpuprof/ebpf/aarch64.bpf.o", "bpf,arm64")];
 /// Another compiler gives other bytes, and this linker loads this compiler's LLVM.
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.10.3";
 
 pub fn build(shell: &Shell, check: bool) -> Result<()> {
     let toolchain = Toolchain::fetch(shell)?;
-    toolchain.cargo(shell, "build")?.run()?;
+    for (object, features) in OBJECTS {
+        toolchain.cargo(shell, "build", features)?.run()?;
+        save(shell, &toolchain, object, check)?;
+    }
+    Ok(())
+}
 
+fn save(shell: &Shell, toolchain: &Toolchain, object: &str, check: bool) -> Result<()> {
     let built = tools::target_folder(shell).join("ebpf/bpfel-unknown-none/ebpf/gpuprof-ebpf");
     let stripped = built.with_extension("o");
     let objcopy = toolchain.host_tools.join("rust-objcopy");
@@ -29,21 +37,25 @@ pub fn build(shell: &Shell, check: bool) -> Result<()> {
 
     let fresh = shell.read_binary_file(stripped)?;
     if check {
-        let current = shell.read_binary_file(OBJECT)? == fresh;
+        let current = shell.read_binary_file(object)? == fresh;
         ensure!(
             current,
-            "{OBJECT} does not match its source: run `cargo xtask ebpf` and commit it"
+            "{object} does not match its source: run `cargo xtask ebpf` and commit it"
         );
-        eprintln!("{OBJECT} matches its source");
+        eprintln!("{object} matches its source");
     } else {
-        shell.write_file(OBJECT, fresh)?;
-        eprintln!("wrote {OBJECT}");
+        shell.write_file(object, fresh)?;
+        eprintln!("wrote {object}");
     }
     Ok(())
 }
 
 pub fn lint(shell: &Shell) -> Result<()> {
-    Ok(Toolchain::fetch(shell)?.cargo(shell, "clippy")?.args(["--", "-D", "warnings"]).run()?)
+    let toolchain = Toolchain::fetch(shell)?;
+    for (_, features) in OBJECTS {
+        toolchain.cargo(shell, "clippy", features)?.args(["--", "-D", "warnings"]).run()?;
+    }
+    Ok(())
 }
 
 struct Toolchain {
@@ -77,12 +89,9 @@ impl Toolchain {
         Ok(Self { sysroot, host_tools, library, linker })
     }
 
-    fn cargo<'a>(&self, shell: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
-        let cargo_home = match env::var_os("CARGO_HOME") {
-            Some(folder) => PathBuf::from(folder),
-            None => env::home_dir().context("HOME is not set")?.join(".cargo"),
-        };
+    fn cargo<'a>(&self, shell: &'a Shell, verb: &str, features: &str) -> Result<Cmd<'a>> {
         let target = tools::target_folder(shell).join("ebpf");
+        // Of aya's bindings, only those are used that all processors share.
         let mut flags = vec!["--cfg=bpf_target_arch=\"x86_64\"".into(), "-Clink-arg=--btf".into()];
         let mut hide = |folder: &Path, name| {
             flags.push(format!("--remap-path-prefix={}={name}", folder.display()));
@@ -90,7 +99,7 @@ impl Toolchain {
         hide(&shell.current_dir(), ".");
         hide(&target, "target");
         hide(&self.library, "rust");
-        for registry in shell.read_dir(cargo_home.join("registry/src"))? {
+        for registry in shell.read_dir(tools::cargo_home()?.join("registry/src"))? {
             hide(&registry, "crates");
         }
 
@@ -98,7 +107,7 @@ impl Toolchain {
         let own = [self.sysroot.join("bin"), self.linker.join("bin")];
         let path = env::join_paths(own.into_iter().chain(env::split_paths(&inherited)))?;
         let cargo = self.sysroot.join("bin/cargo");
-        Ok(cmd!(shell, "{cargo} {verb} --locked --package gpuprof-ebpf --features bpf")
+        Ok(cmd!(shell, "{cargo} {verb} --locked --package gpuprof-ebpf --features {features}")
             .args(["--profile", "ebpf", "--target", "bpfel-unknown-none", "-Zbuild-std=core"])
             .env("PATH", path)
             .env("CARGO_TARGET_DIR", target)
@@ -108,7 +117,7 @@ impl Toolchain {
     }
 }
 
-fn fetch_library(shell: &Shell, sysroot: &Path) -> Result<PathBuf> {
+pub fn fetch_library(shell: &Shell, sysroot: &Path) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     if !sysroot.join(LIBRARY).exists() {
         if tools::conda_client().is_some() {

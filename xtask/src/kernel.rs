@@ -1,76 +1,81 @@
-//! Fetches Debian's Linux 5.10, and the programs that boot it.
+//! Fetches the kernels that the tests boot in QEMU, and what else those machines need.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
-use crate::tools;
+use crate::{
+    cross::{self, Machine, Profile},
+    debian::{self, Suite},
+    tools,
+};
 
-const SUITE: &str = "bullseye";
+/// The folder that the tests know a kernel by, its suite of Debian, and its flavour there.
+type Kernel = (&'static str, &'static str, &'static str);
+
+const X86_64: [Kernel; 3] = [
+    ("linux-5.10", "bullseye", "cloud-amd64"),
+    ("linux-6.1", "bookworm", "cloud-amd64"),
+    ("linux-6.12", "trixie", "cloud-amd64"),
+];
+const ARM64: [Kernel; 2] =
+    [("arm64-linux-5.10", "bullseye", "cloud-arm64"), ("arm64-linux-6.12", "trixie", "arm64-16k")];
+
+/// Each is a root folder with Python. Only the later suite signs its return addresses.
+const ARM64_ROOTS: [(&str, &str, &str); 2] =
+    [("arm64-bookworm", "bookworm", "python3.11"), ("arm64-trixie", "trixie", "python3.13")];
+
 /// A program, and the Debian package that has it.
 const PROGRAMS: [(&str, &str); 3] =
     [("qemu-system-x86_64", "qemu-system-x86"), ("busybox", "busybox-static"), ("cpio", "cpio")];
 
 pub fn fetch(shell: &Shell) -> Result<()> {
-    if !Path::new("/usr/share/keyrings/debian-archive-keyring.gpg").exists() {
-        eprintln!("skipping Linux 5.10: it is fetched with apt, from a Debian system");
+    if !debian::is_this_system() {
+        eprintln!("skipping the kernels: they are fetched with apt, from a Debian system");
         return Ok(());
     }
-    let missing: Vec<_> = PROGRAMS
-        .into_iter()
-        .filter_map(|(program, package)| (!tools::is_installed(program)).then_some(package))
-        .collect();
-    if !missing.is_empty() {
-        apt_as_root(shell, &["update"])?;
-        apt_as_root(
-            shell,
-            &[&["install", "--yes", "--no-install-recommends"], &*missing].concat(),
-        )?;
+    debian::install(shell, &PROGRAMS)?;
+    X86_64.into_iter().try_for_each(|kernel| fetch_kernel(shell, kernel, "amd64"))
+}
+
+/// Fetches and builds what only the long tests need, and returns the variables that tell them of it.
+pub fn prepare_arm64(shell: &Shell) -> Result<[(&'static str, PathBuf); 2]> {
+    fetch_arm64(shell)?;
+    Ok([
+        ("GPUPROF_ARM64", cross::build(shell, Machine::Arm64, Profile::Dev)?),
+        ("GPUPROF_ARM64_CC", cross::tool(shell, Machine::Arm64, "gcc")?),
+    ])
+}
+
+fn fetch_arm64(shell: &Shell) -> Result<()> {
+    if !debian::is_this_system() {
+        eprintln!("skipping the arm64 machines: they are fetched with apt, from a Debian system");
+        return Ok(());
     }
-    tools::fetch_once(shell, "linux-5.10", SUITE, |place| download(shell, place))?;
+    debian::install(shell, &[("qemu-system-aarch64", "qemu-system-arm"), ("cpio", "cpio")])?;
+    ARM64.into_iter().try_for_each(|kernel| fetch_kernel(shell, kernel, "arm64"))?;
+    for (name, suite, python) in ARM64_ROOTS {
+        let (program, library) = (format!("{python}-minimal"), format!("lib{python}-minimal"));
+        let standard = format!("lib{python}-stdlib");
+        let others = ["busybox-static", "libc6", "libgcc-s1", "libexpat1", "libffi8", "zlib1g"];
+        let packages = [&[&*program, &library, &standard], &others[..]].concat();
+        tools::fetch_once(shell, name, &packages.join(" "), |place| {
+            Suite::open(shell, suite, "arm64")?.unpack(&packages, place)
+        })?;
+    }
     Ok(())
 }
 
-fn apt_as_root(shell: &Shell, arguments: &[&str]) -> Result<()> {
-    let sudo = (!tools::is_root()).then_some("sudo");
-    Ok(cmd!(shell, "env {sudo...} env DEBIAN_FRONTEND=noninteractive apt-get -qq {arguments...}")
-        .run()?)
-}
-
-/// Runs apt on lists of its own, so that the system never learns of the older suite.
-fn download(shell: &Shell, place: &Path) -> Result<()> {
-    let work = shell.create_temp_dir()?;
-    let _inside = shell.push_dir(work.path());
-    let lists = shell.create_dir("lists")?;
-    let sources = work.path().join("sources.list");
-    let keyring = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
-    shell.write_file(&sources, format!("deb [{keyring}] {} {SUITE} main\n", mirror(shell)?))?;
-    let options = &[
-        format!("-oDir::Etc::SourceList={}", sources.display()),
-        format!("-oDir::State::Lists={}", lists.display()),
-        "-oDir::Etc::SourceParts=/dev/null".into(),
-        "-oDir::State::Status=/dev/null".into(),
-        "-oDir::Cache::pkgcache=".into(),
-        "-oDir::Cache::srcpkgcache=".into(),
-        "-oAPT::Sandbox::User=root".into(),
-    ];
-    cmd!(shell, "apt-get -qq {options...} update").quiet().run()?;
-    let depends = cmd!(shell, "apt-cache {options...} depends linux-image-cloud-amd64").read()?;
-    let package = depends
-        .split_whitespace()
-        .find(|word| word.starts_with("linux-image-5.10."))
-        .context("the suite has no Linux 5.10")?;
-    cmd!(shell, "apt-get -qq {options...} download {package}").quiet().run()?;
-    cmd!(shell, "sh -c 'dpkg-deb --extract *.deb files'").quiet().run()?;
-    let image = format!("files/boot/{}", package.replace("linux-image", "vmlinuz"));
-    Ok(shell.copy_file(image, shell.create_dir(place)?.join("vmlinuz"))?)
-}
-
-/// The Debian mirror that this system already uses.
-fn mirror(shell: &Shell) -> Result<String> {
-    let format = "$(REPO_URI)";
-    let all = cmd!(shell, "apt-get indextargets --no-release-info --format {format}").read()?;
-    let main = all.lines().find(|address| address.ends_with("/debian/"));
-    main.map(String::from).context("apt's sources name no Debian mirror")
+fn fetch_kernel(shell: &Shell, (name, suite, flavour): Kernel, architecture: &str) -> Result<()> {
+    tools::fetch_once(shell, name, suite, |place| {
+        let (suite, work) = (Suite::open(shell, suite, architecture)?, shell.create_temp_dir()?);
+        let dependencies = suite.dependencies(&format!("linux-image-{flavour}"))?;
+        let found = dependencies.iter().find_map(|it| Some((it, it.strip_prefix("linux-image-")?)));
+        let (package, release) = found.context("the suite has no such kernel")?;
+        suite.unpack(&[package], work.path())?;
+        let image = work.path().join(format!("boot/vmlinuz-{release}"));
+        Ok(shell.copy_file(image, shell.create_dir(place)?.join("vmlinuz"))?)
+    })?;
+    Ok(())
 }

@@ -1,10 +1,24 @@
 //! gpuprof's chores: `cargo xtask --help`.
 
+mod bench;
+mod browser;
+mod cross;
+mod debian;
 mod demo;
+mod dist;
 mod ebpf;
+mod fuzz;
+mod gpu_check;
 mod kernel;
+mod readers;
+#[allow(dead_code, unused_imports, reason = "the benchmark only writes recordings")]
+#[path = "../../gpuprof/src/recording/mod.rs"]
+mod recording;
 mod setup;
 mod test;
+#[allow(dead_code, reason = "only `recording` needs a part of it")]
+#[path = "../../gpuprof/src/text.rs"]
+mod text;
 mod tools;
 
 use std::path::Path;
@@ -16,24 +30,35 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "gpuprof's chores")]
 enum Chore {
-    /// Rebuild the checked-in eBPF object, fetching the toolchain for it
+    /// Rebuild the checked-in eBPF objects, fetching the toolchain for them
     Ebpf {
         /// Change nothing, and fail if the object does not match its source
         #[arg(long)]
         check: bool,
     },
-    /// Fetch what the optional tests need: Pythons, PyTorch, NVIDIA's libcuda, Linux 5.10
+    /// Build gpuprof for x86-64 or arm64 and an old glibc, and print the path
+    Cross(cross::Arguments),
+    /// Make the wheels, .debs and tarballs, in target/dist
+    Dist(dist::Arguments),
+    /// Fetch what the optional tests need: Pythons, PyTorch, NVIDIA's libcuda, three kernels
     Setup,
     /// Run the tests, through sudo unless this is root
     Test {
+        /// Run the long tests too, and without a name the fuzzers
+        #[arg(long)]
+        long: bool,
         /// Passed to the test programs, such as part of a test's name
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Run rustfmt, clippy, ruff and mypy
+    /// Check gpuprof against a real GPU and PyTorch, or pack that check for another machine
+    GpuCheck(gpu_check::Arguments),
+    /// Run rustfmt, clippy, ruff, mypy, tsc and Prettier, and check the licences
     Lint,
     /// Profile an example job and draw its flame graph
     Demo,
+    /// Measure the figures in docs/performance.md and docs/benchmarks.md
+    Bench(bench::Arguments),
 }
 
 fn main() -> Result<()> {
@@ -42,9 +67,13 @@ fn main() -> Result<()> {
     shell.change_dir(root);
     match Chore::parse() {
         Chore::Ebpf { check } => ebpf::build(&shell, check),
+        Chore::Cross(arguments) => cross::run(&shell, &arguments),
+        Chore::Dist(arguments) => dist::run(&shell, &arguments),
         Chore::Setup => setup::run(&shell),
-        Chore::Test { arguments } => test::run(&shell, &arguments),
+        Chore::Test { long, arguments } => test::run(&shell, long, &arguments),
+        Chore::GpuCheck(arguments) => gpu_check::run(&shell, &arguments),
         Chore::Lint => test::lint(&shell),
         Chore::Demo => demo::run(&shell),
+        Chore::Bench(arguments) => bench::run(&shell, &arguments),
     }
 }

@@ -1,6 +1,6 @@
 use bytemuck::{Pod, Zeroable};
 
-use super::Memory;
+use super::{Collector, Memory};
 
 /// The offset of a field that this version of CPython does not have.
 pub const ABSENT: u8 = u8::MAX;
@@ -67,6 +67,8 @@ pub struct Interpreter {
     pub state_slots: [i32; 2],
     /// The address of the head of the list of threads, if there are no such slots. Otherwise zero.
     pub thread_list: u64,
+    /// Where its garbage collector is.
+    pub collector: Collector,
     /// The offsets for its version.
     pub layout: FrameLayout,
 }

@@ -1,8 +1,10 @@
 //! Walks a CPython thread's frames through any [`Memory`], driven by a table of offsets.
 
+pub mod collector;
 mod layout;
 mod walker;
 
+pub use collector::{Collector, Sighting};
 pub use layout::{ABSENT, FrameLayout, Interpreter};
 pub use walker::{CodeFields, RawFrame, Step, Walker};
 

@@ -10,7 +10,7 @@ use gpuprof_common::{
 use crate::{
     kernel::{Ids, Task, now},
     ring,
-    targets::{INTERPRETERS, TARGETS, header, target},
+    targets::{INTERPRETERS, KEY_SHIFTS, TARGETS, forget_program, header, target},
 };
 
 #[inline(always)]
@@ -36,6 +36,10 @@ fn on_fork(context: RawTracePointContext) -> i32 {
             // If this fails, the agent's own write follows.
             let _ = INTERPRETERS.insert(child.pid, python, 0);
         }
+        // SAFETY: as above.
+        if let Some(shift) = unsafe { KEY_SHIFTS.get(parent.pid) } {
+            let _ = KEY_SHIFTS.insert(child.pid, shift, 0);
+        }
         debug!(&context, "following process {}, forked by {}", child.pid, parent.pid);
     }
     if !inherited.is_launcher() {
@@ -50,7 +54,7 @@ fn on_exec(context: RawTracePointContext) -> i32 {
     let Some(entry) = TARGETS.get_ptr_mut(ids.pid) else { return 0 };
     // SAFETY: the pointer is to a map value, and the process has no other thread now.
     unsafe { (*entry).generation = now() };
-    let _ = INTERPRETERS.remove(ids.pid);
+    forget_program(ids.pid);
     debug!(&context, "process {} runs a new program", ids.pid);
     ring::send_urgent(&task_event(kind::EXEC, Task::current(), ids, ids.pid));
     0
@@ -64,7 +68,7 @@ fn on_exit(_: RawTracePointContext) -> i32 {
     let last = task.live_threads() == Some(0);
     if last {
         let _ = TARGETS.remove(ids.pid);
-        let _ = INTERPRETERS.remove(ids.pid);
+        forget_program(ids.pid);
     }
     if !entry.is_launcher() {
         let kind = if last { kind::PROCESS_EXIT } else { kind::THREAD_EXIT };

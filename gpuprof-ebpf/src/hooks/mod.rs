@@ -8,32 +8,85 @@ mod timer;
 
 use core::ffi::c_void;
 
-use bytemuck::Pod;
-use gpuprof_common::events::{Point, flag};
-
-use crate::{
-    native, place, ring, stack,
-    targets::{Watched, header},
+use gpuprof_common::{
+    events::{Call, Header, Point, flag},
+    thinning::Pick,
 };
 
-/// Sends `event`, once the stacks of the running thread are added to its point.
-///
-/// The point must have its registers and flags. `context` is for the kernel's frames, if wanted.
-#[inline(always)]
-fn send_with_stacks<Event: Pod>(
-    kind: u32,
-    thread: Watched,
-    context: Option<*mut c_void>,
-    event: &mut Event,
-    point_of: impl FnOnce(&mut Event) -> &mut Point,
-) {
-    let point = point_of(event);
-    point.stack = stack::current(thread);
-    if !place::recognise(kind, thread, point)
-        && native::send(kind, thread.ids, point.registers.sp, context).is_some()
-    {
-        point.flags |= flag::HAS_NATIVE_STACK;
+use crate::{
+    kernel::now,
+    meters, native, place,
+    ring::{self, Rank},
+    scratch::{Claim, Scratch, scratch},
+    sent, stack,
+    targets::Watched,
+    words,
+};
+
+/// An event of the running thread that starts with a point, while it is being made.
+struct Draft {
+    claim: Claim,
+    scratch: &'static mut Scratch,
+}
+
+impl Draft {
+    /// The point is blank, but for its header, its pick and what has been skipped.
+    #[inline(always)]
+    fn new(kind: u32, thread: Watched, started: u64, pick: Pick) -> Option<Self> {
+        let (pid, tid) = (thread.ids.pid, thread.ids.tid);
+        let claim = Claim::any();
+        let Some((scratch, claim)) = claim.and_then(|claim| Some((scratch(claim.slot)?, claim)))
+        else {
+            ring::count_drop(Rank::Routine, tid);
+            return None;
+        };
+        (scratch.started, scratch.salt) = (started, sent::salt(pid, thread.generation));
+        let point = &mut scratch.event.point;
+        words::copy(point, &bytemuck::Zeroable::zeroed());
+        point.header = Header { kind, pid, tid, drops: 0, time: 0 };
+        point.pick = pick;
+        if let Some(meter) = meters::of(tid) {
+            point.skipped = meter.skipped;
+        }
+        Some(Self { claim, scratch })
     }
-    point.header = header(kind, thread.ids);
-    ring::send(event);
+
+    #[inline(always)]
+    fn point(&mut self) -> &mut Point {
+        &mut self.scratch.event.point
+    }
+
+    /// The point must have its registers and flags. `context` is for the kernel's frames, if wanted.
+    #[inline(always)]
+    fn add_stacks(&mut self, context: Option<*mut c_void>) {
+        let Scratch { event: Call { point, .. }, mirror, .. } = self.scratch;
+        mirror.start_at(point.registers.sp);
+        if add_known_stacks(self.claim.slot) == 0
+            && native::send(&point.header, point.registers.sp, context).is_some()
+        {
+            point.flags |= flag::HAS_NATIVE_STACK;
+        }
+    }
+
+    /// Sends as much as an `Event` has. It is dated now, unless it has a date.
+    #[inline(always)]
+    fn send<Event>(self, rank: Rank) {
+        let Scratch { event, started, .. } = self.scratch;
+        let (header, time) = (&mut event.point.header, now());
+        header.drops = ring::drops_of(header.tid);
+        if header.time == 0 {
+            header.time = time;
+        }
+        event.point.cost = time.wrapping_sub(*started);
+        let bytes = &bytemuck::bytes_of(event)[..size_of::<Event>()];
+        ring::send_bytes(rank, event.point.header.tid, bytes);
+    }
+}
+
+/// Returns zero if the agent needs a copy of the native stack.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn add_known_stacks(slot: u32) -> u32 {
+    stack::take_stack(slot);
+    scratch(slot).is_some_and(|it| place::recognise(slot, it.salt, &mut it.event.point)).into()
 }

@@ -1,13 +1,17 @@
 //! Time off the CPU.
 
 use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
-use bytemuck::Zeroable;
-use gpuprof_common::events::{Point, flag, kind};
+use gpuprof_common::{
+    events::{Header, Point, flag, kind},
+    thinning::{Pick, QUIET, SWITCHES, near_call},
+};
 
-use super::send_with_stacks;
+use super::Draft;
 use crate::{
-    kernel::Task,
-    native, ring,
+    exits::{self, Reason},
+    kernel::{Ids, Task, now},
+    meters, native,
+    ring::{self, Rank},
     targets::{Watched, header},
 };
 
@@ -15,36 +19,101 @@ const TASK_UNINTERRUPTIBLE: u32 = 2;
 
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn on_switch(context: RawTracePointContext) -> i32 {
-    let preempted = context.arg::<u64>(0) != 0;
-    let (leaving, arriving) = (Task(context.arg(1)), Task(context.arg(2)));
-
-    // The leaving task is still the current one, so its memory can be read.
-    if let Some(thread) = Watched::current()
-        && !leaving.is_exiting()
-        && let Some(registers) = native::registers()
-    {
-        let state = if preempted { 0 } else { leaving.state() };
-        let kind = if state == 0 { kind::PREEMPTED } else { kind::BLOCKED };
-        let flags = if state & TASK_UNINTERRUPTIBLE == 0 { 0 } else { flag::UNINTERRUPTIBLE };
-        let mut point =
-            Point { registers, flags, cpu_clock: leaving.cpu_clock(), ..Zeroable::zeroed() };
-        send_with_stacks(kind, thread, Some(context.as_ptr()), &mut point, |point| point);
-    }
-    send_about(kind::RESUMED, arriving);
+    leave(&context);
+    arrive(Task(context.arg(2)));
     0
+}
+
+/// The leaving task is still the current one, so its memory can be read.
+#[inline(always)]
+fn leave(context: &RawTracePointContext) -> Option<()> {
+    let (ids, leaving) = (Ids::current()?, Task(context.arg(1)));
+    let state = || if context.arg::<u64>(0) != 0 { 0 } else { leaving.state() };
+    let mut pick = Pick::default();
+    if let Some(meter) = meters::of(ids.tid) {
+        if meter.near_call == 0 {
+            let now = now();
+            let Some(chosen) = meters::admit(&mut meter.strata[SWITCHES], SWITCHES as u32, now)
+            else {
+                (meter.off_since, meter.off_state) = (now, state().into());
+                return None;
+            };
+            pick = chosen;
+        } else if meter.near_call == near_call::AFTER {
+            meter.near_call = 0;
+        }
+    }
+    let thread = Watched::with_ids(ids).filter(|_| !leaving.is_exiting())?;
+    let state = state();
+    let kind = if state == 0 { kind::PREEMPTED } else { kind::BLOCKED };
+    let mut draft = Draft::new(kind, thread, now(), pick)?;
+    let point = draft.point();
+    point.registers = native::registers()?;
+    (point.flags, point.cpu_clock) = (flags_of(state), leaving.cpu_clock());
+    draft.add_stacks(Some(context.as_ptr()));
+    draft.send::<Point>(Rank::Routine);
+    None
+}
+
+#[inline(always)]
+fn arrive(task: Task) -> Option<()> {
+    let ids = task.ids()?;
+    let Some(meter) = meters::of(ids.tid).filter(|meter| meter.off_since != 0) else {
+        return send_about(kind::RESUMED, task, ids);
+    };
+    let since = core::mem::take(&mut meter.off_since);
+    if meter.off_state != 0
+        && let now = now()
+        && now.wrapping_sub(since) > QUIET
+    {
+        meter.overslept = [since, now];
+        exits::await_exit(task.own_id()?, Reason::Overslept);
+    }
+    None
+}
+
+/// Sends a sleep that was skipped, and then proved long. The thread's stack is still what it was.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn send_long_sleep() -> u32 {
+    let send = || {
+        let (thread, started) = (Watched::current()?, now());
+        let meter = meters::of(thread.ids.tid)?;
+        let [start, end] = core::mem::take(&mut meter.overslept);
+        // It slept in a page fault, and this is some later system call.
+        if started.wrapping_sub(end) > QUIET / 2 {
+            return None;
+        }
+        let mut draft = Draft::new(kind::BLOCKED, thread, started, Pick::default())?;
+        let point = draft.point();
+        (point.registers, point.header.time) = (native::registers()?, start);
+        point.flags = flags_of(meter.off_state as u32) | flag::LATE;
+        point.cpu_clock = Task::current().cpu_clock();
+        draft.add_stacks(None);
+        draft.send::<Point>(Rank::Routine);
+        ring::send(&Header { time: end, ..header(kind::RESUMED, thread.ids) });
+        Some(())
+    };
+    send().is_some().into()
 }
 
 #[raw_tracepoint(tracepoint = "sched_wakeup")]
 fn on_wakeup(context: RawTracePointContext) -> i32 {
-    send_about(kind::WOKEN, Task(context.arg(0)));
+    let task = Task(context.arg(0));
+    if let Some(ids) = task.ids()
+        && meters::of(ids.tid).is_none_or(|meter| meter.off_since == 0)
+    {
+        send_about(kind::WOKEN, task, ids);
+    }
     0
 }
 
 #[inline(always)]
-fn send_about(kind: u32, task: Task) {
-    if let Some(thread) = task.ids().and_then(Watched::with_ids)
-        && !task.is_exiting()
-    {
-        ring::send(&header(kind, thread.ids));
-    }
+fn flags_of(state: u32) -> u64 {
+    if state & TASK_UNINTERRUPTIBLE == 0 { 0 } else { flag::UNINTERRUPTIBLE }
+}
+
+#[inline(always)]
+fn send_about(kind: u32, task: Task, ids: Ids) -> Option<()> {
+    Watched::with_ids(ids).filter(|_| !task.is_exiting()).map(|_| ring::send(&header(kind, ids)))
 }

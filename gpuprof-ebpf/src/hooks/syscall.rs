@@ -1,33 +1,31 @@
 //! NVIDIA ioctls, and libraries being loaded.
 
-use core::mem::offset_of;
-
-use aya_ebpf::{bindings::pt_regs, macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use bytemuck::Zeroable;
-use gpuprof_common::events::{Ioctl, Mapped, kind};
-
-use super::send_with_stacks;
-use crate::{
-    kernel::{self, Task},
-    native, ring,
-    targets::{Watched, header},
+use gpuprof_common::{
+    events::{Ioctl, Mapped, PAGE, Return, kind},
+    recipes::key_shift,
+    thinning::{Pick, key_of_ioctl, near_call},
 };
 
-const SYS_MMAP: u64 = 9;
-const SYS_IOCTL: u64 = 16;
+use super::{Draft, scheduler::send_long_sleep};
+use crate::{
+    exits::{self, Reason},
+    kernel::{Ids, Task, now},
+    machine::{self, SYS_IOCTL, SYS_MMAP, SYSCALL, system_argument},
+    meters, native, peek,
+    ring::{self, Rank},
+    targets::{KEY_SHIFTS, Watched, header},
+};
+
+/// The usual `vm.mmap_min_addr`. Few other system calls return a multiple of a page above it.
+const LOWEST_MAPPING: i64 = 1 << 16;
 const PROT_EXEC: u64 = 0x4;
 const MAP_ANONYMOUS: u64 = 0x20;
 
-/// Reads a register of the user's, saved at `$registers`.
-macro_rules! register {
-    ($registers:expr, $name:ident) => {
-        kernel::read::<u64>($registers, offset_of!(pt_regs, $name) as u32)
-    };
-}
-
 #[raw_tracepoint(tracepoint = "sys_enter")]
 fn on_sys_enter(context: RawTracePointContext) -> i32 {
-    if context.arg::<u64>(1) == SYS_IOCTL {
+    if context.arg::<u64>(1) == SYS_IOCTL.into() {
         native::learn_where_registers_are(context.arg(0));
         ioctl_started(context.arg(0));
     }
@@ -36,14 +34,25 @@ fn on_sys_enter(context: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn on_sys_exit(context: RawTracePointContext) -> i32 {
-    let Some(thread) = Watched::current() else { return 0 };
     let (registers, result) = (context.arg(0), context.arg::<i64>(1));
-    match register!(registers, orig_rax) {
-        Some(SYS_IOCTL) => ioctl_ended(thread, registers),
-        Some(SYS_MMAP) if result > 0 => mapped(thread, registers, result as u64),
-        _ => None,
-    };
+    let reasons = exits::take();
+    if reasons & Reason::Overslept as u32 != 0 {
+        send_long_sleep();
+    }
+    let is_ioctl = reasons & Reason::Ioctl as u32 != 0;
+    if is_ioctl || result >= LOWEST_MAPPING && (result as usize).is_multiple_of(PAGE) {
+        send_result(registers, result as u64, is_ioctl.into());
+    }
     0
+}
+
+/// Apart, so that its stack does not add to that of a walk.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn send_result(registers: u64, result: u64, is_ioctl: u32) -> u32 {
+    let sent =
+        if is_ioctl == 0 { mapped(registers, result) } else { ioctl_ended(registers, result) };
+    sent.is_some().into()
 }
 
 /// Reads the name of an ioctl's file, and fails unless that may be one of NVIDIA's.
@@ -51,42 +60,64 @@ fn on_sys_exit(context: RawTracePointContext) -> i32 {
 /// Going by the name works in containers, where folders and device numbers vary.
 #[inline(always)]
 fn read_nvidia_file(registers: u64, name: &mut [u8; 24]) -> Option<()> {
-    Task::current().file(register!(registers, rdi)? as u32)?.read_name(name)?;
+    Task::current().file(system_argument(registers, 0)? as u32)?.read_name(name)?;
     matches!(name, [b'n', b'v', b'i', b'd', b'i', b'a', ..]).then_some(())
 }
 
 #[inline(always)]
 fn ioctl_started(registers: u64) -> Option<()> {
+    let (ids, mut pick) = (Ids::current()?, Pick::default());
+    if let Some(meter) = meters::of(ids.tid).filter(|meter| meter.near_call != near_call::INSIDE) {
+        let [descriptor, request] = machine::first_arguments(registers)?;
+        let index = meters::find_stratum(ids.tid, key_of_ioctl(descriptor as u32, request as u32));
+        if let Some(stratum) = meters::stratum(meter, index) {
+            pick = meters::admit(stratum, index, now())?;
+        }
+    }
+    let mut draft = Draft::new(kind::IOCTL, Watched::with_ids(ids)?, now(), pick)?;
+    // An ioctl has its file where a call has its arguments.
+    let file = draft.scratch.event.arguments.first_chunk_mut::<3>()?;
+    read_nvidia_file(registers, bytemuck::must_cast_mut(file))?;
+    draft.point().registers = machine::registers_at(registers)?;
+    draft.add_stacks(None);
+    draft.send::<Ioctl>(Rank::Routine);
+    exits::await_exit(exits::current_thread(), Reason::Ioctl);
+    Some(())
+}
+
+#[inline(always)]
+fn ioctl_ended(registers: u64, value: u64) -> Option<()> {
     let thread = Watched::current()?;
-    let mut event = Ioctl::zeroed();
-    read_nvidia_file(registers, &mut event.file)?;
-    event.point.registers = native::registers_at(registers)?;
-    send_with_stacks(kind::IOCTL, thread, None, &mut event, |event| &mut event.point);
+    // Most failures return zero, and show only in the struct.
+    peek::ioctl_ended(
+        thread.ids,
+        system_argument(registers, 1)? as u32,
+        system_argument(registers, 2)?,
+    );
+    ring::send(&Return { header: header(kind::IOCTL_DONE, thread.ids), sp: 0, value });
     Some(())
 }
 
 #[inline(always)]
-fn ioctl_ended(thread: Watched, registers: u64) -> Option<()> {
-    read_nvidia_file(registers, &mut [0; _])?;
-    ring::send(&header(kind::IOCTL_DONE, thread.ids));
-    Some(())
-}
-
-#[inline(always)]
-fn mapped(thread: Watched, registers: u64, start: u64) -> Option<()> {
-    if register!(registers, rdx)? & PROT_EXEC == 0
-        || register!(registers, r10)? & MAP_ANONYMOUS != 0
+fn mapped(registers: u64, start: u64) -> Option<()> {
+    let thread = Watched::current()?;
+    if machine::saved::<u32>(registers, SYSCALL)? != SYS_MMAP
+        || system_argument(registers, 2)? & PROT_EXEC == 0
+        || system_argument(registers, 3)? & MAP_ANONYMOUS != 0
     {
         return None;
     }
-    let file = Task::current().file(register!(registers, r8)? as u32)?;
+    let file = Task::current().file(system_argument(registers, 4)? as u32)?;
     let mut event = Mapped::zeroed();
     event.header = header(kind::MAPPED, thread.ids);
     event.start = start;
-    event.length = register!(registers, rsi)?;
-    event.offset = register!(registers, r9)?;
+    event.length = system_argument(registers, 1)?;
+    event.offset = system_argument(registers, 5)?;
     event.inode = file.inode()?;
     file.read_name(&mut event.file)?;
+    if matches!(event.file, [b'l', b'i', b'b', b'c', b'u', b'd', b'a', b'.', b's', b'o', ..]) {
+        let _ = KEY_SHIFTS.insert(thread.ids.pid, key_shift(event.inode, event.offset, start), 0);
+    }
     ring::send_urgent(&event);
     Some(())
 }

@@ -1,20 +1,29 @@
 //! CPU samples.
 
 use aya_ebpf::{EbpfContext, macros::perf_event, programs::PerfEventContext};
-use bytemuck::Zeroable;
-use gpuprof_common::events::{Point, kind};
+use gpuprof_common::{
+    events::{Point, kind},
+    thinning::Pick,
+};
 
-use super::send_with_stacks;
-use crate::{kernel::Task, native, targets::Watched};
+use super::Draft;
+use crate::{
+    kernel::{Task, now},
+    native,
+    ring::Rank,
+    targets::Watched,
+};
 
 #[perf_event]
 fn on_timer(context: PerfEventContext) -> u32 {
     if let Some(thread) = Watched::current()
         && !Task::current().is_exiting()
         && let Some(registers) = native::registers()
+        && let Some(mut draft) = Draft::new(kind::SAMPLE, thread, now(), Pick::default())
     {
-        let mut point = Point { registers, ..Zeroable::zeroed() };
-        send_with_stacks(kind::SAMPLE, thread, Some(context.as_ptr()), &mut point, |point| point);
+        draft.point().registers = registers;
+        draft.add_stacks(Some(context.as_ptr()));
+        draft.send::<Point>(Rank::Routine);
     }
     0
 }

@@ -1,53 +1,89 @@
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashMap;
 
 use super::Profile;
-use crate::recording::{Activity, Frame, FrameKind};
+use crate::{
+    recording::{Frame, FrameKind, Stack},
+    text::library_path,
+};
 
-/// What happened while one line was the innermost Python frame. Times are nanoseconds.
-pub struct Line<'a> {
+/// The line that something is put down to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Place<'a> {
+    /// The innermost Python frame.
     pub frame: &'a Frame,
-    /// Where `frame` is a library's, the user's own line that led there.
+    /// Where that is a library's, the user's own line that led there.
     pub caller: Option<&'a Frame>,
-    pub cpu: u64,
-    pub gpu_wait: u64,
-    /// Only of main threads and of threads that use CUDA.
-    pub blocked: u64,
-    pub gil_wait: u64,
-    pub launches: u64,
+    /// Whether either is another thread's.
+    pub is_inferred: bool,
 }
 
-/// A file's path within the installed packages or the standard library. `None` for the user's own.
-pub fn library_path(path: &str) -> Option<&str> {
-    let installed = ["/site-packages/", "/dist-packages/"]
-        .iter()
-        .find_map(|folder| Some(path.rsplit_once(folder)?.1));
-    let standard = || Some(path.rsplit_once("/lib/python3")?.1.split_once('/')?.1);
-    installed.or_else(standard).or(path.starts_with("<frozen ").then_some(path))
-}
-
-/// The measured totals of each line, in order of file and line.
-pub fn by_line(profile: &Profile) -> Vec<Line<'_>> {
-    let mut lines = FxHashMap::default();
-    for (site, total) in &profile.by_site {
-        let mut frames = site.stack.frames().filter(|frame| frame.kind == FrameKind::Python);
-        let Some(frame) = frames.next() else { continue };
-        let is_own = |frame: &&Frame| library_path(&frame.file).is_none();
-        let caller = if is_own(&frame) { None } else { frames.find(is_own) };
-        let empty =
-            Line { frame, caller, cpu: 0, gpu_wait: 0, blocked: 0, gil_wait: 0, launches: 0 };
-        let line = lines.entry((frame, caller)).or_insert(empty);
-        match site.activity {
-            Activity::Running => line.cpu += total.duration,
-            Activity::WaitingForGpu => line.gpu_wait += total.duration,
-            Activity::WaitingForGil => line.gil_wait += total.duration,
-            wait if wait.is_blocked() && profile.holds_up_job(site) => {
-                line.blocked += total.duration
+impl<'a> Place<'a> {
+    /// `None` for a stack with neither Python frames nor operators.
+    pub fn of(stack: &'a Stack) -> Option<Self> {
+        let frames = |kind| {
+            let marked = stack.frames().scan(false, |is_inferred, frame| {
+                *is_inferred |= frame.kind == FrameKind::Inferred;
+                Some((frame, *is_inferred))
+            });
+            marked.filter(move |(frame, _)| frame.kind == kind)
+        };
+        let python = || frames(FrameKind::Python);
+        let (inner, own) = match python().next() {
+            Some(inner) => {
+                // Under `python -c`, the user's own code looks generated too.
+                let generated = || python().find(|(frame, _)| library_path(&frame.file).is_none());
+                (inner, python().find(|(frame, _)| is_own(frame)).or_else(generated))
             }
-            Activity::Launch => line.launches += total.count,
-            _ => {}
+            None => (frames(FrameKind::Operator).next()?, frames(FrameKind::Operator).last()),
+        };
+        let (own, is_inferred) = own.unwrap_or(inner);
+        Some(Self { frame: inner.0, caller: (own != inner.0).then_some(own), is_inferred })
+    }
+
+    pub fn own(self) -> &'a Frame {
+        self.caller.unwrap_or(self.frame)
+    }
+}
+
+/// Whether the user wrote this Python code.
+pub fn is_own(frame: &Frame) -> bool {
+    frame.kind == FrameKind::Python
+        && library_path(&frame.file).is_none()
+        && !is_generated(&frame.file)
+}
+
+/// Whether a library wrote this code while the job ran, as opposed to a person at a prompt.
+fn is_generated(path: &str) -> bool {
+    let is_typed =
+        ["<stdin", "<ipython-input", "<python-input"].iter().any(|it| path.starts_with(it));
+    path.starts_with('<') && !is_typed || path.contains("/torchinductor_")
+}
+
+/// The GPU memory that one line has allocated, in bytes, in the process where that is most.
+pub struct MemoryLine<'a> {
+    pub place: Option<Place<'a>>,
+    /// When that process had the most, and when it or the recording ended.
+    pub at_peak: u64,
+    pub live: u64,
+}
+
+/// Largest first. Processes are not added up, since they may have run one after another.
+pub fn memory_by_line(profile: &Profile) -> Vec<MemoryLine<'_>> {
+    let mut most = FxHashMap::<_, (u64, u64)>::default();
+    for memory in profile.memory.processes.values() {
+        let mut own = FxHashMap::<_, (u64, u64)>::default();
+        for (origin, at_peak, live) in memory.origins() {
+            let line = own.entry(Place::of(&origin.stack)).or_default();
+            *line = (line.0.saturating_add(at_peak), line.1.saturating_add(live));
+        }
+        for (place, bytes) in own.into_iter().filter(|(_, bytes)| *bytes != (0, 0)) {
+            most.entry(place).and_modify(|other| *other = bytes.max(*other)).or_insert(bytes);
         }
     }
-    let mut lines: Vec<_> = lines.into_values().collect();
-    lines.sort_by_key(|line| (&line.frame.file, line.frame.line, &line.frame.name));
+    let line = |(place, (at_peak, live))| MemoryLine { place, at_peak, live };
+    let mut lines = Vec::from_iter(most.into_iter().map(line));
+    lines.sort_by_key(|line| Reverse((line.at_peak, line.live)));
     lines
 }

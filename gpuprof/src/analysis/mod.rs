@@ -1,15 +1,45 @@
 //! Answers drawn from records. Nothing here knows where they came from.
 
+mod calls;
+mod collectives;
+mod doings;
 mod gpu;
+mod holdings;
 mod lines;
+pub mod live;
+mod measured;
+mod memory;
 mod names;
+mod numbering;
+mod occupancy;
+mod operations;
+mod period;
 mod profile;
 mod prune;
+mod report;
+mod selection;
+mod series;
 mod snapshot;
+mod symptoms;
+mod table;
+mod tally;
+mod tower;
 mod views;
 
+pub use calls::{Calls, Transfer};
+pub use collectives::true_activity;
 pub use gpu::Gpu;
-pub use lines::{Line, by_line, library_path};
+pub use holdings::{Balance, Holding, Location};
+pub use lines::{Place, is_own, memory_by_line};
+pub use numbering::{Ordinal, cuda_ordinals};
+pub use occupancy::{Occupancy, OccupiedGpu, Tenant};
+pub use operations::Basis;
+pub use period::{Period, split};
 pub use profile::Profile;
+pub use report::*;
+pub use selection::Selection;
+pub use series::{Grid, Levels, Series, When};
 pub use snapshot::{Group, group_alike};
-pub use views::{Node, Unit, View};
+pub use tally::{CpuSplit, Tally, Total};
+pub use tower::{Share, Work};
+pub use views::{History, Node, Unit, View};

@@ -1,14 +1,26 @@
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::recording::{Process, Thread};
+use super::{Ordinal, cuda_ordinals, memory::Whereabouts};
+use crate::recording::{Context, Device, Launcher, Made, Process, Thread};
 
-/// The job's processes and threads, by key.
+/// Far more than one host runs.
+const MOST_JOBS: usize = 256;
+
+/// The job's processes, threads and contexts, by key.
 #[derive(Default)]
 pub struct Names {
     pub processes: BTreeMap<u32, Process>,
     pub threads: FxHashMap<u32, Thread>,
+    pub contexts: BTreeMap<u32, Made<Context>>,
+    /// By NVML's index.
+    pub devices: BTreeMap<u32, Device>,
+    pub has_ranks: bool,
+    /// The keys of each process's contexts.
+    contexts_by_process: FxHashMap<u32, Vec<u32>>,
+    /// By process key.
+    main_threads: FxHashMap<u32, u32>,
     /// The latest process to have each PID.
     by_pid: FxHashMap<u32, u32>,
 }
@@ -17,7 +29,87 @@ impl Names {
     pub fn add_process(&mut self, process: &Process) {
         let latest = self.by_pid.entry(process.pid).or_default();
         *latest = process.key.max(*latest);
+        self.has_ranks |= process.rank.is_some();
         self.processes.insert(process.key, process.clone());
+    }
+
+    pub fn add_thread(&mut self, thread: &Thread) {
+        if self.processes.get(&thread.process).is_some_and(|process| process.pid == thread.tid) {
+            self.main_threads.insert(thread.process, thread.key);
+        }
+        self.threads.insert(thread.key, thread.clone());
+    }
+
+    pub fn add_context(&mut self, context: &Made<Context>) {
+        let Context { key, process, .. } = context.what;
+        if self.contexts.insert(key, context.clone()).is_none() {
+            self.contexts_by_process.entry(process).or_default().push(key);
+        }
+    }
+
+    /// Those that a process has had, without its failed attempts.
+    pub fn contexts_of(&self, process: u32) -> impl Iterator<Item = &Made<Context>> + Clone {
+        let keys = self.contexts_by_process.get(&process).into_iter().flatten();
+        keys.map(|key| &self.contexts[key]).filter(|context| context.what.status == 0)
+    }
+
+    /// The GPU of something that a process has, where that is certain. They are joined by UUID.
+    pub fn device_of(&self, process: u32, (context, ordinal): Whereabouts) -> Option<&Device> {
+        let context = self.contexts.get(&context).map(|context| &context.what);
+        let uuid = context.map(|context| &context.uuid).filter(|uuid| !uuid.is_empty());
+        let by_uuid = self.devices.values().find(|device| Some(&device.uuid) == uuid);
+        by_uuid.or_else(|| {
+            let ordinal = ordinal.or(context?.ordinal)?;
+            self.devices
+                .values()
+                .find(|device| self.ordinal_of(process, device, &[]) == Some(ordinal))
+        })
+    }
+
+    /// CUDA's number for a GPU in a process. `held` has GPUs on which NVML has shown that process.
+    pub fn ordinal_of(&self, process: u32, device: &Device, held: &[u32]) -> Option<u32> {
+        let seen = |device: &Device| {
+            let contexts = self.contexts_of(process).map(|context| &context.what);
+            let mut here = contexts.filter(|it| !it.uuid.is_empty() && it.uuid == device.uuid);
+            here.find_map(|context| context.ordinal)
+        };
+        seen(device).or_else(|| {
+            let visibility = self.processes.get(&process)?.visibility.as_ref()?;
+            let devices = Vec::from_iter(self.devices.values().cloned());
+            let ordinals = cuda_ordinals(visibility, &devices, held);
+            let derived = |device: &Device| match ordinals.get(&device.index) {
+                Some(&Ordinal::Is(ordinal)) => Some(ordinal),
+                _ => None,
+            };
+            // A script may have changed the variables after CUDA read them.
+            let agrees = |device| seen(device).is_none_or(|seen| derived(device) == Some(seen));
+            derived(device).filter(|_| devices.iter().all(agrees))
+        })
+    }
+
+    /// Takes the rank from a process that only starts the real ones, as torchrun does in a task of Slurm's.
+    pub(super) fn drop_launchers_ranks(&mut self) {
+        let ranks = self.processes.values().filter_map(|process| process.rank.as_ref());
+        let kinds =
+            FxHashSet::from_iter(ranks.map(|it| (it.launcher(), it.job.clone(), it.world_size)));
+        let kinds = Vec::from_iter(kinds.into_iter().take(MOST_JOBS));
+        for process in self.processes.values_mut() {
+            process.rank.take_if(|rank| {
+                kinds.iter().any(|(launcher, job, size)| {
+                    // A script that copies Slurm's rank into `RANK` starts no others.
+                    let starts_others = *launcher == Launcher::Torchrun || *size != rank.world_size;
+                    *launcher > rank.launcher()
+                        && starts_others
+                        && (*job == rank.job || rank.job.is_empty())
+                })
+            });
+        }
+    }
+
+    /// Its parent, that one's parent, and so on.
+    pub fn ancestors<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
+        let parent = |it: &&Process| self.processes.get(&it.parent);
+        std::iter::successors(parent(&process), parent).take(64)
     }
 
     pub fn with_pid(&self, pid: u32) -> Option<&Process> {
@@ -34,8 +126,13 @@ impl Names {
         self.owner(thread).is_some_and(|(process, thread)| process.pid == thread.tid)
     }
 
-    /// How many PIDs there have been. An `exec` keeps its PID.
-    pub fn pid_count(&self) -> usize {
-        self.by_pid.len()
+    pub fn main_thread(&self, process: u32) -> Option<u32> {
+        self.main_threads.get(&process).copied()
+    }
+
+    /// The main thread of the process that is likeliest to be on its way to using a GPU.
+    pub fn leading_thread(&self) -> Option<u32> {
+        let rank = |it: &&Process| (!it.has_driver, it.python.is_empty(), it.end.is_some());
+        self.main_thread(self.processes.values().min_by_key(rank)?.key)
     }
 }

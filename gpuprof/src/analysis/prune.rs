@@ -1,9 +1,5 @@
 //! Bounds a table of stacks by lumping its lightest together.
 
-use std::hash::Hash;
-
-use rustc_hash::FxHashMap;
-
 use crate::recording::{Frame, Stack};
 
 /// About 50 MB of folded text.
@@ -15,16 +11,20 @@ pub fn lump() -> Stack {
 }
 
 /// If the table holds too many frames, removes and returns its lightest entries.
-pub fn take_lightest<K: Hash + Eq, V>(
-    table: &mut FxHashMap<K, V>,
+pub fn take_lightest<K, V, T>(
+    table: &mut T,
     depth: impl Fn(&K) -> usize,
     weight: impl Fn(&V) -> u64,
-) -> Vec<(K, V)> {
-    let mut frames: usize = table.keys().map(&depth).sum();
+) -> Vec<(K, V)>
+where
+    T: Default + IntoIterator<Item = (K, V)> + Extend<(K, V)>,
+    for<'a> &'a T: IntoIterator<Item = (&'a K, &'a V)>,
+{
+    let mut frames: usize = (&*table).into_iter().map(|(key, _)| depth(key)).sum();
     if frames <= MAX_FRAMES {
         return Vec::new();
     }
-    let mut entries: Vec<_> = table.drain().collect();
+    let mut entries = Vec::from_iter(std::mem::take(table));
     entries.sort_unstable_by_key(|(_, value)| weight(value));
     let is_surplus = |(key, _): &&(K, V)| {
         frames -= depth(key);

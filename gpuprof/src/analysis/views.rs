@@ -1,10 +1,10 @@
 //! The views: each is a set of weighted paths, root first.
 
 use super::{
-    Profile,
-    gpu::{Certainty, Gpu, Share},
+    Basis, Location, Profile, Series,
+    tower::{Certainty, Share, Work},
 };
-use crate::recording::{Activity, Device, Frame, Process, Site, Stack, Thread};
+use crate::recording::{Activity, Detail, Device, Frame, MemoryKind, Process, Site, Stack, Thread};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum View {
@@ -17,52 +17,98 @@ pub enum View {
     Wall,
     /// Time spent waiting for the GIL
     Gil,
-    /// Estimated GPU busy time, under the lines that launched work
+    /// GPU busy time, under the lines that launched work
     Gpu,
+    /// GPU idle time, under what the threads that feed it were doing
+    GpuIdle,
+    /// Measured kernels, copies and memsets at their full lengths, though they may overlap
+    Kernels,
     /// Launches of kernels and graphs
     Launches,
     /// Requests to NVIDIA's kernel driver
     Ioctls,
+    /// Bytes copied, by direction
+    Copies,
+    /// GPU memory at each process's peak, under the lines that allocated it
+    GpuMemory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Nanoseconds,
     Calls,
+    Bytes,
 }
 
 /// One step of a path.
 #[derive(Clone, Copy)]
 pub enum Node<'a> {
-    Gpu(&'a Device),
+    Gpu(&'a Device, Basis),
     Process(&'a Process),
     Thread(&'a Process, &'a Thread),
     Frame(&'a Frame),
     Wait(Activity),
+    /// Which way a copy goes.
+    Copy(&'a Detail),
+    /// The GPU that holds some memory.
+    Holder(Option<Location<'a>>),
+    /// `None` for what NVML counts and we have not traced.
+    Memory(Option<MemoryKind>),
     /// A few words that qualify, or stand in for, what follows.
     Mark(&'static str),
+}
+
+/// How a weight came about, for a profile that keeps slices.
+#[derive(Clone, Copy)]
+pub enum History<'a> {
+    Accrued(&'a Series),
+    /// It is a level, which these raised and lowered. What was there at the start rose at once.
+    Held {
+        raised: &'a Series,
+        lowered: &'a Series,
+    },
+    Unknown,
 }
 
 impl View {
     pub fn unit(self) -> Unit {
         match self {
-            Self::Time | Self::Cpu | Self::Wall | Self::Gil | Self::Gpu => Unit::Nanoseconds,
+            Self::Time | Self::Cpu | Self::Wall | Self::Gil => Unit::Nanoseconds,
+            Self::Gpu | Self::GpuIdle | Self::Kernels => Unit::Nanoseconds,
             Self::Launches | Self::Ioctls => Unit::Calls,
+            Self::Copies | Self::GpuMemory => Unit::Bytes,
+        }
+    }
+
+    /// Whether it has this among what the threads did.
+    pub(super) fn shows(self, profile: &Profile, site: &Site, detail: &Detail) -> bool {
+        match (self, site.activity) {
+            (Self::Time, _) => profile.holds_up_job(site),
+            (Self::Cpu, Activity::Running) | (Self::Gil, Activity::WaitingForGil) => true,
+            (Self::Wall, activity) => activity.is_state(),
+            (Self::Launches, Activity::Launch) | (Self::Ioctls, Activity::Ioctl) => true,
+            (Self::Copies, Activity::Copy) => detail.status == 0,
+            _ => false,
         }
     }
 
     /// Calls `visit` with each path and its weight. A path may come more than once.
     pub fn visit<'a>(self, profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u64)) {
-        for (site, total) in &profile.by_site {
-            let weight = match (self, site.activity) {
-                (Self::Time, _) if profile.holds_up_job(site) => total.duration,
-                (Self::Cpu, Activity::Running) | (Self::Gil, Activity::WaitingForGil) => {
-                    total.duration
-                }
-                (Self::Wall, activity) if activity.is_state() => total.duration,
-                (Self::Launches, Activity::Launch) | (Self::Ioctls, Activity::Ioctl) => total.count,
-                _ => continue,
-            };
+        self.visit_histories(profile, |path, weight, _| visit(path, weight));
+    }
+
+    pub fn visit_histories<'a>(
+        self,
+        profile: &'a Profile,
+        mut visit: impl FnMut(&[Node<'a>], u64, History<'a>),
+    ) {
+        if self == Self::GpuMemory {
+            return visit_memory(profile, visit);
+        }
+        for ((site, detail), tally) in &profile.by_site {
+            if !self.shows(profile, site, detail) {
+                continue;
+            }
             let mut path = match profile.names.owner(site.thread) {
                 Some((process, thread)) => {
                     vec![Node::Process(process), Node::Thread(process, thread)]
@@ -70,14 +116,28 @@ impl View {
                 None => vec![Node::Mark("unknown thread")],
             };
             push_site(&mut path, site);
-            visit(&path, weight);
+            path.extend((self == Self::Copies).then_some(Node::Copy(detail)));
+            visit(&path, tally.series.total, History::Accrued(&tally.series));
         }
 
-        for gpu in profile.gpus().filter(|_| matches!(self, Self::Time | Self::Gpu)) {
-            for (share, &time) in &gpu.shares {
-                if self == Self::Time || !matches!(share, Share::Idle(_)) {
-                    visit(&gpu_path(profile, gpu, share), time);
-                }
+        for gpu in profile.gpus().filter(|_| self == Self::Kernels) {
+            for (work, tally) in profile.lane(gpu).into_iter().flat_map(|lane| &lane.sums) {
+                let path = work_path(profile, vec![Node::Gpu(&gpu.device, Basis::Sums)], work);
+                visit(&path, tally.series.total, History::Accrued(&tally.series));
+            }
+        }
+        let wanted = match self {
+            Self::Time => |_: &Share| true,
+            Self::Gpu => Share::is_busy,
+            Self::GpuIdle => Share::is_idle,
+            _ => return,
+        };
+        for gpu in profile.gpus() {
+            let (tower, basis) = profile.tower(gpu);
+            let is_shared = basis == Basis::Measured && profile.is_shared(gpu);
+            for (share, series) in tower.series().filter(|(share, _)| wanted(share)) {
+                let path = gpu_path(profile, Node::Gpu(&gpu.device, basis), share, is_shared);
+                visit(&path, series.total, History::Accrued(series));
             }
         }
     }
@@ -87,14 +147,34 @@ impl View {
         let has_driver = profile.names.processes.values().any(|process| process.has_driver);
         match self {
             _ if profile.names.processes.is_empty() => "no process was recorded",
+            Self::Cpu | Self::Gil | Self::Ioctls | Self::GpuMemory
+                if let Some(note) = profile.trace_note() =>
+            {
+                note
+            }
+            Self::Launches | Self::Copies if profile.trace_note().is_some() => {
+                profile.why_no_gpu().unwrap_or("the trace has no such calls")
+            }
+            Self::Time | Self::Wall if profile.trace_note().is_some() => {
+                "nothing in the trace takes any time"
+            }
+            Self::Gpu | Self::Kernels if profile.operations().next().is_some() => {
+                "its GPU operations took no time"
+            }
             Self::Time | Self::Cpu | Self::Wall => {
                 "the job was never found running; it was asleep, or too brief"
             }
             Self::Gil => "no thread waited for the GIL",
             Self::Gpu => profile.why_no_gpu().unwrap_or("NVML never showed the job's GPUs busy"),
+            Self::GpuIdle => profile.why_no_gpu().unwrap_or("the job's GPUs were never seen idle"),
+            Self::Kernels => profile.why_not_measured(),
             _ if profile.lacks_ebpf() => "it was recorded without eBPF, which alone sees calls",
             _ if !has_driver => "the job has not loaded libcuda.so, so it has not used CUDA",
             Self::Launches => "the job launched nothing while it was recorded",
+            Self::Copies => "the job copied nothing while it was recorded",
+            Self::GpuMemory => {
+                "the job allocated nothing while it was recorded, and NVML gave no figure for it"
+            }
             Self::Ioctls => {
                 "the job made no NVIDIA ioctl; most come when it starts or takes memory"
             }
@@ -102,15 +182,66 @@ impl View {
     }
 }
 
-fn gpu_path<'a>(profile: &'a Profile, gpu: &'a Gpu, share: &'a Share) -> Vec<Node<'a>> {
-    let mut path = vec![Node::Gpu(&gpu.device)];
+fn visit_memory<'a>(profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u64, History<'a>)) {
+    for (key, memory) in &profile.memory.processes {
+        let Some(process) = profile.names.processes.get(key) else { continue };
+        for (origin, at_peak, _) in memory.origins() {
+            let location = profile.locate(*key, origin.whereabouts);
+            let mut path = vec![Node::Process(process), Node::Holder(location)];
+            push_stack(&mut path, &origin.stack);
+            path.push(Node::Memory(Some(origin.kind)));
+            visit(&path, at_peak, memory.history(origin));
+        }
+    }
+    for holding in profile.holdings() {
+        let holder = Node::Holder(Some(Location { device: holding.device, is_inferred: false }));
+        let Some(balance) = holding.near_peak else { continue };
+        let mut path = vec![Node::Process(holding.process), holder];
+        path.extend(
+            (balance.unplaced > 0).then_some(Node::Mark("may include that of the unknown GPU")),
+        );
+        path.push(Node::Memory(None));
+        visit(&path, profile.rest_at_peak(&holding, balance), History::Unknown);
+    }
+}
+
+fn work_path<'a>(profile: &'a Profile, mut path: Vec<Node<'a>>, work: &'a Work) -> Vec<Node<'a>> {
+    path.extend(profile.names.processes.get(&work.process).map(Node::Process));
+    push_stack(&mut path, &work.site.stack);
+    match work.site.activity {
+        Activity::Copy => path.push(Node::Copy(&work.detail)),
+        Activity::Set => path.push(Node::Mark("memset")),
+        _ => {}
+    }
+    path
+}
+
+/// `is_shared` says that the GPU's idle time is only that in which the job left it alone.
+fn gpu_path<'a>(
+    profile: &'a Profile,
+    gpu: Node<'a>,
+    share: &'a Share,
+    is_shared: bool,
+) -> Vec<Node<'a>> {
+    let mut path = vec![gpu];
+    if share.is_idle() {
+        path.push(Node::Mark("idle"));
+        path.extend(is_shared.then_some(Node::Mark("or busy for other processes")));
+    }
     match share {
-        Share::Job { process, line, certainty } => {
+        Share::Work(work) => return work_path(profile, path, work),
+        Share::NotMeasured => path.push(Node::Mark("not measured")),
+        Share::Queued(work) => {
+            path.push(Node::Mark("work already queued"));
+            return work_path(profile, path, work);
+        }
+        Share::Idle(None) => {}
+        Share::Job { process, line, certainty, is_any_gpus } => {
             if *certainty == Certainty::MayIncludeOthers {
                 path.push(Node::Mark("may include other processes"));
             }
             path.extend(profile.names.processes.get(process).map(Node::Process));
-            if profile.gpus().filter(|gpu| gpu.worked_for(*process)).count() > 1 {
+            if *is_any_gpus && profile.gpus().filter(|gpu| gpu.worked_for(*process)).count() > 1 {
                 path.push(Node::Mark("launches to any of its GPUs"));
             }
             match line {
@@ -121,13 +252,11 @@ fn gpu_path<'a>(profile: &'a Profile, gpu: &'a Gpu, share: &'a Share) -> Vec<Nod
             }
         }
         Share::Others => path.push(Node::Mark("other processes")),
+        Share::Unselected => path.push(Node::Mark("not selected")),
         Share::Unknown => path.push(Node::Mark("owner unknown")),
-        Share::Idle(site) => {
-            path.push(Node::Mark("idle"));
-            if let Some(site) = site {
-                path.extend(profile.names.owner(site.thread).map(|owner| Node::Process(owner.0)));
-                push_site(&mut path, site);
-            }
+        Share::Idle(Some(site)) => {
+            path.extend(profile.names.owner(site.thread).map(|owner| Node::Process(owner.0)));
+            push_site(&mut path, site);
         }
     }
     path
@@ -135,7 +264,7 @@ fn gpu_path<'a>(profile: &'a Profile, gpu: &'a Gpu, share: &'a Share) -> Vec<Nod
 
 fn push_site<'a>(path: &mut Vec<Node<'a>>, site: &'a Site) {
     push_stack(path, &site.stack);
-    if site.activity.is_state() && site.activity != Activity::Running {
+    if site.activity.is_state() && !matches!(site.activity, Activity::Running | Activity::Traced) {
         path.push(Node::Wait(site.activity));
     }
 }

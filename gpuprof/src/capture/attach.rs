@@ -4,7 +4,7 @@ use anyhow::Result;
 use gpuprof_common::{maps::Target, python::Memory};
 use rustc_hash::FxHashSet;
 
-use super::{Cgroup, job::Job, process};
+use super::{Cgroup, GpuUsers, SlurmJob, job::Job, process};
 use crate::{
     clock,
     native::{Mappings, RemoteMemory, Task, numbered_entries},
@@ -17,16 +17,22 @@ pub struct Targets {
     pub pids: Vec<u32>,
     /// Whatever is in it now, or joins it later.
     pub cgroup: Option<Cgroup>,
+    /// Likewise.
+    pub slurm_job: Option<SlurmJob>,
+    /// What is on a GPU now, if that and whatever comes later is wanted.
+    pub gpu_users: Option<GpuUsers>,
 }
 
 impl Targets {
-    fn roots(&self) -> Vec<u32> {
+    pub fn roots(&self) -> Vec<u32> {
         let mut roots = self.pids.clone();
         roots.extend(self.cgroup.iter().flat_map(Cgroup::processes));
+        roots.extend(self.slurm_job.iter().flat_map(|job| &job.first));
+        roots.extend(self.gpu_users.iter().flat_map(|users| &users.first));
         roots
     }
 
-    /// Fails unless we may read the memory of each process named, or of some of a cgroup's.
+    /// Fails unless we may read the memory of each process named, or of some of the others.
     pub fn check_access(&self) -> Result<(), Problem> {
         self.pids.iter().copied().try_for_each(check_access)?;
         self.roots().into_iter().map(check_access).reduce(Result::or).unwrap_or(Ok(()))
@@ -65,13 +71,16 @@ fn check_access(pid: u32) -> Result<(), Problem> {
         true => {
             "start the container with --cap-add SYS_PTRACE, or let gpuprof launch the job".into()
         }
-        false => through_sudo(),
+        false => format!("{}, or give it CAP_SYS_PTRACE", through_sudo()),
     };
     Err(Problem::new(format!("cannot read the memory of pid {pid}"), cause, fix))
 }
 
 impl Job {
     pub fn attach(&mut self, targets: &Targets) -> Result<()> {
+        for caveat in targets.gpu_users.iter().flat_map(|users| &users.caveats) {
+            self.ledger.note(caveat.clone());
+        }
         // The kernel follows what a process forks from the moment it is followed, so listing its
         // children after that misses none.
         let mut seen = FxHashSet::from_iter([std::process::id()]);
@@ -146,6 +155,7 @@ impl Job {
             && task.state() != Some(b'R')
             && let Some((moment, Some(why))) = self.observe(task, task.turns().as_ref(), time)
         {
+            self.processes.entry(task.pid).and_modify(|it| it.note_backward(task.tid, &moment));
             let (timeline, ledger) = self.timeline(task, time);
             timeline.left_cpu(&moment, why, ledger);
         }

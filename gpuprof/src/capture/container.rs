@@ -5,10 +5,11 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{Cgroup, Targets, find_process, user::Invoker};
+use super::{Cgroup, Targets, find_process, invoker_name, user};
 use crate::{problem::Problem, text};
 
 const ENGINES: [&str; 2] = ["docker", "podman"];
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin";
 /// Programs that only ask a daemon or a scheduler to run a command.
 const CLIENTS: [&str; 7] =
     ["docker", "docker-compose", "podman", "podman-remote", "nerdctl", "ctr", "kubectl"];
@@ -19,9 +20,8 @@ pub fn find_container(name: &str) -> Result<Targets, Problem> {
     let mut refusals = Vec::new();
     for engine in ENGINES {
         // The user's own rootless containers are unknown to root's engine, and the other way round.
-        let as_user =
-            Invoker::behind_sudo().and_then(|user| first_pid(engine, name, Some(user)).ok());
-        match as_user.map_or_else(|| first_pid(engine, name, None), Ok) {
+        let as_user = invoker_name().and_then(|_| first_pid(engine, name, true).ok());
+        match as_user.map_or_else(|| first_pid(engine, name, false), Ok) {
             Ok(0) => return Err(Problem::new(what, "it is not running", format!("{engine} ps"))),
             Ok(pid) => {
                 let pid = find_process(pid).map_err(|_| {
@@ -33,7 +33,12 @@ pub fn find_container(name: &str) -> Result<Targets, Problem> {
                         "run gpuprof on the container's host, outside any container",
                     )
                 })?;
-                return Ok(Targets { pids: vec![pid], cgroup: Cgroup::apart_for(pid) });
+                return Ok(Targets {
+                    pids: vec![pid],
+                    cgroup: Cgroup::apart_for(pid),
+                    slurm_job: None,
+                    gpu_users: None,
+                });
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
@@ -53,11 +58,14 @@ pub fn find_container(name: &str) -> Result<Targets, Problem> {
     })
 }
 
-fn first_pid(engine: &str, name: &str, user: Option<Invoker>) -> io::Result<u32> {
+fn first_pid(engine: &str, name: &str, is_as_user: bool) -> io::Result<u32> {
     let mut inspect = Command::new(engine);
     inspect.args(["container", "inspect", "--format", "{{.State.Pid}}", "--", name]);
-    if let Some(user) = user {
-        user.will_run(&mut inspect);
+    if is_as_user {
+        user::will_run(&mut inspect);
+    } else if invoker_name().is_some() {
+        // sudo may have passed on the user's.
+        inspect.env("PATH", SYSTEM_PATH);
     }
     let answer = inspect.stdin(Stdio::null()).output()?;
     let complaint =

@@ -3,7 +3,7 @@
 //! Samples alone miscount a thread that runs in short bursts, or in step with the timer.
 
 use super::ledger::Ledger;
-use crate::recording::{Activity, Frame, Site, Stack};
+use crate::recording::{Activity, Detail, Frame, Site, Stack};
 
 /// A debt that waits for a CPU are too short to repay must not grow for ever.
 const MAX_OWED: u64 = 100_000;
@@ -12,7 +12,7 @@ const MAX_OWED: u64 = 100_000;
 pub struct CpuTime {
     /// Not yet booked.
     pub time: u64,
-    /// The part of `time` that was really spent waiting for a CPU.
+    /// The part of `time` that was really spent waiting for a CPU, or in skipped absences.
     pub delay: u64,
     /// Time that the thread's own clock has counted, and we have not.
     owed: u64,
@@ -21,11 +21,25 @@ pub struct CpuTime {
     /// When it last got one.
     resumed_at: Option<u64>,
     samples: Vec<(Site, u64)>,
+    absences: Vec<Absence>,
+}
+
+/// A time off the CPU that stands for others, which were skipped.
+struct Absence {
+    site: Site,
+    time: u64,
+    count: u64,
+    /// What they would add up to, if all were as long as it.
+    weight: u64,
 }
 
 impl CpuTime {
     pub fn sample(&mut self, site: Site, time: u64) {
         self.samples.push((site, time));
+    }
+
+    pub fn stand_in(&mut self, site: Site, time: u64, count: u64, duration: u64) {
+        self.absences.push(Absence { site, time, count, weight: count * duration.max(1) });
     }
 
     /// Notes that it has a CPU from `time`, and returns from when to count it as running.
@@ -58,6 +72,7 @@ impl CpuTime {
 
     /// Books the time so far. If no sample shows where it went, it is kept for the next that does.
     pub fn settle(&mut self, ledger: &mut Ledger) {
+        self.share_out_absences(ledger);
         let mut left = self.samples.len() as u64;
         for (site, time) in self.samples.drain(..) {
             let share = self.time / left;
@@ -72,6 +87,17 @@ impl CpuTime {
                 );
             }
             ledger.add(site, time, 1, share - delay);
+        }
+    }
+
+    /// The thread's own clock says how long it was away in all.
+    fn share_out_absences(&mut self, ledger: &mut Ledger) {
+        let mut left: u128 = self.absences.iter().map(|it| u128::from(it.weight)).sum();
+        for Absence { site, time, count, weight } in self.absences.drain(..) {
+            let share = (u128::from(self.delay.min(self.time)) * u128::from(weight) / left) as u64;
+            (self.time, self.delay) = (self.time - share, self.delay - share);
+            left -= u128::from(weight);
+            ledger.add_estimate(site, Detail::default(), time, count, share);
         }
     }
 

@@ -7,9 +7,12 @@ use gpuprof_common::{
 };
 
 use super::{
-    bpf::{Bpf, Event, Step},
+    bpf::{Event, Step},
+    budget::{Class, KEY_OF_SWITCHES},
     job::Job,
-    process, waits,
+    process,
+    sources::Owner,
+    waits,
 };
 use crate::{
     cuda,
@@ -32,8 +35,12 @@ impl Job {
             }
             Event::Mapped(mapped) => self.mapped(mapped, time),
             Event::NewCode(code) => {
-                if let Some(process) = self.processes.get(&task.pid) {
-                    self.stacks.learn_code(process, code);
+                if let Some(process) = self.processes.get(&task.pid)
+                    && let Some(learnt) = self.stacks.learn_code(process, code)
+                    && let Some(sources) = &mut self.sources
+                {
+                    let owner = Owner { uid: code.uid, gid: code.gid };
+                    sources.origins.meet(process, &learnt.file, Some(owner));
                 }
             }
             Event::NewStack(head, frames) => {
@@ -43,6 +50,7 @@ impl Job {
                     self.stacks.learn_stack(process, head.id, &raw);
                 }
             }
+            Event::Contents(head, bytes) => self.add_pointee(task, head, bytes, time),
             Event::StackPage(page) => self.copies.add_page(page),
             Event::KernelStack(stack) => self.copies.add_kernel_stack(stack),
             Event::Step(step) => {
@@ -55,9 +63,11 @@ impl Job {
     fn step(&mut self, task: Task, step: Step<'_>, time: u64) {
         match step {
             Step::Sample(point) => {
-                let moment = self.moment(point, time);
+                let moment = self.moment_at_work(point, time, false);
                 let (timeline, ledger) = self.timeline(task, time);
+                timeline.account.sampled(point);
                 timeline.sample(&moment, ledger);
+                self.add_to_trail(task, &moment, false);
             }
             Step::LeftCpu(point) => self.left_cpu(point, time),
             Step::Woken => {
@@ -68,23 +78,10 @@ impl Job {
                 let (timeline, ledger) = self.timeline(task, time);
                 timeline.resumed(time, ledger);
             }
-            Step::Call(point) => self.called(point, time),
-            Step::Return(done) => {
-                let (timeline, ledger) = self.timeline(task, time);
-                timeline.returned(time, done.sp, ledger);
-            }
-            Step::Ioctl(ioctl) => {
-                let moment = self.moment(&ioctl.point, time);
-                let request = ioctl.point.registers.arguments[1] as u32;
-                if let Some(name) = cuda::ioctl_name(&text::from_c_buffer(&ioctl.file), request) {
-                    let (timeline, ledger) = self.timeline(task, time);
-                    timeline.ioctl_started(&moment, name, ledger);
-                }
-            }
-            Step::IoctlDone => {
-                let (timeline, ledger) = self.timeline(task, time);
-                timeline.ioctl_done(time, ledger);
-            }
+            Step::Call(call) => self.called(task, call, time),
+            Step::Return(done) => self.returned(task, done, time),
+            Step::Ioctl(ioctl) => self.ioctl_started(task, ioctl, time),
+            Step::IoctlDone(done) => self.ioctl_done(task, done.value as i64, time),
         }
     }
 
@@ -98,6 +95,9 @@ impl Job {
         }
         if has_dropped || thread.drops.is_none() {
             thread.drops = Some(drops);
+        }
+        if has_dropped {
+            self.doubt_calls(task);
         }
         has_dropped
     }
@@ -123,31 +123,26 @@ impl Job {
     }
 
     fn left_cpu(&mut self, point: &Point, time: u64) {
-        let moment = self.moment(point, time);
-        let runtime = self.processes[&point.header.pid].runtime.as_ref();
+        let moment = match point.header.kind {
+            kind::PREEMPTED => self.moment_at_work(point, time, false),
+            _ => self.moment(point, time),
+        };
+        let Some(process) = self.processes.get_mut(&point.header.pid) else { return };
+        process.note_backward(point.header.tid, &moment);
+        let runtime = process.runtime.as_ref();
         let is_interruptible = point.flags & flag::UNINTERRUPTIBLE == 0;
         let why = match point.header.kind {
             kind::PREEMPTED => Activity::WaitingForCpu,
             _ => waits::reason(&point.registers, is_interruptible, &moment.full.stack, runtime),
         };
+        let tolls = self.tolls();
         let (timeline, ledger) = self.timeline(task_of(&point.header), time);
+        timeline.account.sent(KEY_OF_SWITCHES, Class::Switch, point, tolls);
         timeline.left_cpu(&moment, why, ledger);
+        let others = timeline.account.switches_stood_for(point);
+        timeline.stand_for(others);
+        ledger.cost.skipped_switches += others;
         timeline.check_cpu_clock(point.cpu_clock);
-    }
-
-    fn called(&mut self, point: &Point, time: u64) {
-        let (moment, ip) = (self.moment(point, time), point.registers.ip);
-        let mapping = self.processes[&point.header.pid].mappings.find(ip);
-        let Some(function) = mapping.and_then(|mapping| self.drivers.function_at(mapping, ip))
-        else {
-            return self.ledger.lose(LossCause::UnknownFunction, 1);
-        };
-        let sees_returns = self.bpf.as_ref().is_some_and(Bpf::sees_returns);
-        let (timeline, ledger) = self.timeline(task_of(&point.header), time);
-        timeline.called(&moment, function, point.registers.sp, ledger);
-        if !sees_returns {
-            timeline.returned(time, u64::MAX, ledger);
-        }
     }
 
     fn forked(&mut self, fork: &events::Task, time: u64) {
@@ -156,14 +151,19 @@ impl Job {
             && let Some(parent) = self.processes.get(&(fork.creator as u32))
         {
             let (inherited, mappings) = (parent.record.clone(), parent.mappings.clone());
-            let runtime = parent.runtime.clone();
+            let (runtime, project) = (parent.runtime.clone(), parent.project.clone());
             if runtime.is_some() { &mut self.starting } else { &mut self.changed }.insert(pid);
 
             let child = self.add_process(pid, inherited.command, time);
             child.record.parent = inherited.key;
             child.record.python = inherited.python;
             child.record.has_driver = inherited.has_driver;
-            (child.mappings, child.runtime) = (mappings, runtime);
+            child.record.rank = inherited.rank;
+            (child.mappings, child.runtime, child.project) = (mappings, runtime, project);
+            // Nothing of CUDA's is of use after a fork.
+            child.driver.is_whole = true;
+            let key = child.record.key;
+            self.sources.iter_mut().for_each(|it| it.origins.forked(inherited.key, key));
             self.processes[&pid].publish(&mut self.ledger);
         }
         self.born(fork, time);
@@ -174,7 +174,7 @@ impl Job {
         // By now it may have ended, or be running yet another program.
         let command =
             process::read_command(task.pid).filter(|_| task.name().as_ref() == Some(&name));
-        self.add_process(task.pid, command.unwrap_or(vec![name]), time);
+        self.add_process(task.pid, command.unwrap_or(vec![name]), time).was_seen_to_start = true;
         self.born(exec, time);
         self.awaited.take_if(|awaited| *awaited == task.pid);
         // At once, as no event tells of the program itself, and its first samples need that.
@@ -220,6 +220,7 @@ impl Job {
         process.mappings.insert(mapping);
         if is_driver {
             process.driver_mapped_at.get_or_insert(time);
+            process.driver.is_whole |= !process.record.has_driver;
             process.record.has_driver = true;
             process.publish(&mut self.ledger);
         }

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use super::{job::Job, process::Thread};
+use super::{job::Job, process::Thread, project::Project, read_visibility};
 use crate::{
     cuda,
     native::{Mappings, Task},
     problem::reason,
     python::{Calibration, Search},
-    recording::MILLISECOND,
+    recording::{MILLISECOND, Record},
 };
 
 /// A new thread that has no name by then gets one at a checkpoint, if ever.
@@ -16,6 +16,7 @@ const NAMING_TIME: u64 = 100 * MILLISECOND;
 /// For so long, a new thread or interpreter is looked at often, lest it end unread.
 const HURRY_FOR_NAME: u64 = 8 * MILLISECOND;
 const HURRY_FOR_START: u64 = 200 * MILLISECOND;
+const LAST_WORDS: u64 = 100 * MILLISECOND;
 
 impl Job {
     /// Acts on what the events since the last call have changed. Returns whether to call again soon.
@@ -26,6 +27,7 @@ impl Job {
         for pid in std::mem::take(&mut self.starting) {
             self.install_interpreter(pid);
         }
+        self.note_refusals();
         let now = self.clock.now();
         self.christening.retain(|pid, born| {
             let Some(process) = self.processes.get_mut(pid) else { return false };
@@ -43,16 +45,53 @@ impl Job {
             || starts.any(|start| now < start + HURRY_FOR_START)
     }
 
+    pub(super) fn note_refusals(&mut self) {
+        self.modules.take_refusals().into_iter().for_each(|text| self.ledger.note(text));
+    }
+
+    /// Whether an interpreter or a thread is about to be ready for a look, which no event tells of.
+    pub fn awaits_names(&self) -> bool {
+        !self.starting.is_empty() || !self.christening.is_empty()
+    }
+
+    /// Takes a record from NVML.
+    pub fn hear(&mut self, record: Record) {
+        match &record {
+            Record::Device(device) => {
+                let branch = device.driver.split('.').next().and_then(|it| it.parse().ok());
+                self.driver_branch = branch.or(self.driver_branch);
+            }
+            Record::ProcessReading(reading) => {
+                let mut process = reading.cuda_user().and_then(|pid| self.processes.get_mut(&pid));
+                process.as_mut().map(|process| process.driver.gpus.insert(reading.device));
+                if let Some(process) = process.filter(|it| it.record.visibility.is_none())
+                    && let Ok(visibility) = read_visibility(process.handle)
+                {
+                    process.record.visibility = Some(visibility);
+                    process.publish(&mut self.ledger);
+                }
+            }
+            _ => {}
+        }
+        if let Some(kernel_times) = &mut self.kernel_times {
+            kernel_times.hear(&record, &self.processes);
+        }
+        self.ledger.push(record);
+    }
+
     /// Ends processes whose exit went unreported, which would keep the recording going for ever.
-    pub fn reap(&mut self) {
-        let now = self.clock.now();
+    ///
+    /// The events up to `reached` have been handled.
+    pub fn reap(&mut self, reached: u64) {
         let is_gone = |&pid: &u32| Task::living_in(pid).next().is_none();
-        let gone: Vec<_> =
-            self.processes.keys().copied().chain(self.awaited).filter(is_gone).collect();
-        // Its last events may still be on their way, so it gets until the next call.
-        for pid in std::mem::replace(&mut self.vanished, gone) {
-            if self.vanished.contains(&pid) {
-                self.give_up(pid, now);
+        let gone =
+            Vec::from_iter(self.processes.keys().copied().chain(self.awaited).filter(is_gone));
+        let now = self.clock.now();
+        self.vanished.retain(|pid, _| gone.contains(pid));
+        for pid in gone {
+            // Its last events may still be on their way.
+            if *self.vanished.entry(pid).or_insert(now) + LAST_WORDS < reached {
+                self.give_up(pid, reached);
             }
         }
     }
@@ -70,8 +109,10 @@ impl Job {
                     self.modules.open(process.handle, mapping);
                 }
                 process.mappings = mappings;
+                self.find_rank(pid);
                 self.find_interpreter(pid);
                 self.probe_drivers(pid);
+                self.note_refusals();
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let why = reason(&error);
@@ -110,6 +151,10 @@ impl Job {
                 log::debug!("process {pid} runs Python {}", runtime.version.name);
                 process.record.python = runtime.version.name.into();
                 process.runtime = Some(runtime);
+                process.project = Project::of(process.handle, &process.record.command);
+                if let Some(sources) = &mut self.sources {
+                    sources.origins.found_interpreter(process, self.clock);
+                }
             }
         }
         process.publish(&mut self.ledger);
@@ -137,7 +182,8 @@ impl Job {
             let Some(bpf) = &mut self.bpf else { break };
             let file = mapping.open(process.handle).map_err(anyhow::Error::from);
             let path = &mapping.path;
-            match (file.and_then(|file| self.drivers.probe(&file, bpf)), mapped_at) {
+            let probed = file.and_then(|file| self.drivers.probe_mapped(pid, mapping, &file, bpf));
+            match (probed, mapped_at) {
                 (Ok(true), Some(mapped_at)) => {
                     let gap = self.clock.now().saturating_sub(mapped_at).div_ceil(MILLISECOND);
                     self.ledger.note(format!(

@@ -5,9 +5,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     bpf::Bpf,
+    budget::Budget,
     drivers::Drivers,
+    kernel_times::KernelTimes,
     ledger::Ledger,
     process::{self, Process, Thread},
+    sources::Sources,
     stack_copies::StackCopies,
     stacks::Stacks,
     timeline::Timeline,
@@ -19,11 +22,18 @@ use crate::{
     recording::{self, Record, SECOND},
 };
 
+/// With more threads than this, processes take turns to have their names read again.
+const NAMES_A_SECOND: usize = 128;
+
 pub struct Job {
     /// `None` where the job is only looked at from outside.
     pub bpf: Option<Bpf>,
+    pub budget: Budget,
     pub clock: Clock,
     pub ledger: Ledger,
+    pub(super) kernel_times: Option<KernelTimes>,
+    /// `None` unless source is captured.
+    pub(super) sources: Option<Sources>,
     /// By PID.
     pub(super) processes: FxHashMap<u32, Process>,
     /// A launched command whose `exec` has not been reported yet.
@@ -34,18 +44,16 @@ pub struct Job {
     pub(super) starting: FxHashSet<u32>,
     /// Processes with a thread that may be about to get its name, and when that thread began.
     pub(super) christening: FxHashMap<u32, u64>,
-    /// Processes that were missing from `/proc` at the last look.
-    pub(super) vanished: Vec<u32>,
+    /// Processes that were missing from `/proc` at the last look, and since when.
+    pub(super) vanished: FxHashMap<u32, u64>,
     pub(super) stacks: Stacks,
     pub(super) copies: StackCopies,
     pub(super) modules: Modules,
-
     pub(super) kernel: KernelSymbols,
     pub(super) drivers: Drivers,
     pub(super) finder: Finder,
-    /// The limit on open files that we were started with, for a launched job to have too.
-    pub(super) file_limit: Option<(u64, u64)>,
-    last_key: u32,
+    /// The first part of the kernel driver's version, once NVML has told it.
+    pub(super) driver_branch: Option<u32>,
 }
 
 impl Job {
@@ -55,23 +63,24 @@ impl Job {
         let _ = file_limit.map(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
         Self {
             bpf,
+            budget: Budget::default(),
             clock: Clock::starting_now(),
             ledger: Ledger::default(),
+            kernel_times: None,
+            sources: None,
             processes: FxHashMap::default(),
             awaited: None,
             changed: FxHashSet::default(),
             starting: FxHashSet::default(),
             christening: FxHashMap::default(),
-            vanished: Vec::new(),
+            vanished: FxHashMap::default(),
             stacks: Stacks::default(),
             copies: StackCopies::default(),
             modules: Modules::default(),
-
             kernel,
             drivers: Drivers::default(),
             finder: Finder::default(),
-            file_limit,
-            last_key: 0,
+            driver_branch: None,
         }
     }
 
@@ -82,11 +91,15 @@ impl Job {
     /// Brings the ledger up to date, for a checkpoint at `now`.
     pub fn settle(&mut self, now: u64) -> anyhow::Result<()> {
         self.account_for_drops(now)?;
+        self.review_ranks(now);
+        let threads: usize = self.processes.values().map(|process| process.threads.len()).sum();
+        let turns = threads.div_ceil(NAMES_A_SECOND).max(1) as u64;
         for process in self.processes.values_mut() {
             // A thread that renames another is rare, and is caught up with at the end.
-            let has_run =
-                |thread: &Thread| !thread.timeline.has_slept_since(now.saturating_sub(SECOND));
-            process.name_threads(has_run, &mut self.ledger);
+            let since = now.saturating_sub(turns * SECOND);
+            if (now / SECOND + u64::from(process.record.key)).is_multiple_of(turns) {
+                process.name_threads(|it| !it.timeline.has_slept_since(since), &mut self.ledger);
+            }
             for thread in process.threads.values_mut() {
                 thread.timeline.settle(now, &mut self.ledger);
             }
@@ -101,6 +114,7 @@ impl Job {
     /// Ends every open wait, as the recording ends, and takes the threads' latest names.
     pub fn close(&mut self, now: u64) -> anyhow::Result<()> {
         self.account_for_drops(now)?;
+        self.note_refusals();
         for (&pid, process) in &mut self.processes {
             process.name_threads(|_| true, &mut self.ledger);
             for (&tid, thread) in &mut process.threads {
@@ -135,11 +149,6 @@ impl Job {
         (&mut thread.timeline, ledger)
     }
 
-    fn new_key(&mut self) -> u32 {
-        self.last_key += 1;
-        self.last_key
-    }
-
     /// Starts a process, in place of any that had its PID.
     pub(super) fn add_process(
         &mut self,
@@ -148,10 +157,11 @@ impl Job {
         time: u64,
     ) -> &mut Process {
         let parent = self.end_process(pid, time).unwrap_or(0);
-        let key = self.new_key();
+        let key = self.ledger.new_key();
         let record =
             recording::Process { key, pid, parent, command, start: time, ..Default::default() };
         let process = self.processes.entry(pid).or_insert(Process::new(record));
+        process.was_seen_to_start = parent != 0;
         process.publish(&mut self.ledger);
         process
     }
@@ -159,7 +169,7 @@ impl Job {
     /// Starts a thread. `born_as` is its name if its birth was seen.
     pub(super) fn add_thread(&mut self, task: Task, time: u64, born_as: Option<String>) {
         let Task { pid, tid } = task;
-        let (key, was_running_before) = (self.new_key(), born_as.is_none());
+        let (key, was_running_before) = (self.ledger.new_key(), born_as.is_none());
         let name = born_as.or_else(|| task.name()).unwrap_or_default();
         let process = match self.processes.get_mut(&pid) {
             Some(process) => process,
@@ -203,6 +213,7 @@ impl Job {
             }
             // Ours may have landed after the kernel's own clean-up.
             bpf.set_interpreter(pid, None);
+            bpf.set_key_shift(pid, None);
         }
         let key = process.record.key;
         process.end(time, &mut self.ledger);

@@ -3,55 +3,61 @@
 use std::{ffi::OsString, fs::File, io};
 
 use gpuprof_common::maps::Target;
-use nix::sys::{
-    resource::{Resource, setrlimit},
-    signal::{SigHandler, Signal, signal},
-};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use tokio::process::{Child, Command};
 
-use super::{job::Job, user::Invoker};
+use super::{Shell, as_invoker, job::Job, user};
 use crate::cuda;
 
-impl Job {
-    /// Runs `command` as the invoking user, with the `ignored` signals ignored.
-    pub fn launch(&mut self, command: &[OsString], ignored: Vec<Signal>) -> io::Result<Child> {
-        let mut launch = Command::new(&command[0]);
-        launch.args(&command[1..]);
-        let file_limit = self.file_limit;
-        let restore = move || {
-            for &ignored in &ignored {
-                // SAFETY: no handler is installed.
-                unsafe { signal(ignored, SigHandler::SigIgn) }?;
-            }
-            Ok(file_limit
-                .map_or(Ok(()), |(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft, hard))?)
-        };
-        // SAFETY: `restore` only makes system calls.
-        unsafe { launch.pre_exec(restore) };
-        if let Some(invoker) = Invoker::behind_sudo() {
-            invoker.will_run(launch.as_std_mut());
-        }
+/// What a job's environment needs for it to be measured.
+pub type Additions = Vec<(OsString, OsString)>;
 
+/// Runs `command` as the invoking user's shell would have, with the `ignored` signals ignored.
+pub fn spawn(
+    command: &[OsString],
+    ignored: Vec<Signal>,
+    additions: Additions,
+) -> io::Result<Child> {
+    let mut launch = Command::new(&command[0]);
+    launch.args(&command[1..]);
+    user::will_run(launch.as_std_mut());
+    let restore = move || {
+        // SAFETY: no handler is installed.
+        let ignore = |&each| unsafe { signal(each, SigHandler::SigIgn) }.map(drop);
+        Ok(ignored.iter().try_for_each(ignore)?)
+    };
+    // SAFETY: `restore` only makes system calls.
+    unsafe { launch.pre_exec(restore) };
+    launch.envs(additions).spawn()
+}
+
+impl Job {
+    /// Follows the child that `start` has the process `launcher` make, and returns its PID.
+    pub fn launch(
+        &mut self,
+        launcher: u32,
+        start: impl FnOnce(Additions) -> io::Result<u32>,
+    ) -> io::Result<u32> {
+        let additions = self.kernel_times.as_ref().map(|it| it.additions()).unwrap_or_default();
         let Some(bpf) = &mut self.bpf else {
-            let child = launch.spawn()?;
-            child.id().map_or(Ok(()), |pid| self.adopt(pid)).map_err(io::Error::other)?;
-            return Ok(child);
+            let pid = start(additions)?;
+            return self.adopt(pid).map(|()| pid).map_err(io::Error::other);
         };
         // The libcuda that the loader would find is probed now, so that no call is missed.
-        for path in cuda::find_driver() {
-            match File::open(&path)
-                .map_err(anyhow::Error::from)
-                .and_then(|file| self.drivers.probe(&file, bpf))
-            {
+        let folders = Shell::get().variable("LD_LIBRARY_PATH");
+        let open = |path| Some((File::open(&path).ok()?, path));
+        let found = as_invoker(|| Vec::from_iter(cuda::find_driver(folders).filter_map(open)))?;
+        for (file, path) in found {
+            match self.drivers.probe(&file, bpf) {
                 Ok(_) => break,
                 // The loader would skip a 32-bit one too.
                 Err(error) => log::debug!("not probing {}: {error:#}", path.display()),
             }
         }
-        bpf.follow(std::process::id(), Target::LAUNCHER).map_err(io::Error::other)?;
-        let child = launch.spawn();
-        bpf.forget(std::process::id());
-        self.awaited = child.as_ref().ok().and_then(Child::id);
-        child
+        bpf.follow(launcher, Target::LAUNCHER).map_err(io::Error::other)?;
+        let pid = start(additions);
+        bpf.forget(launcher);
+        self.awaited = pid.as_ref().ok().copied();
+        pid
     }
 }

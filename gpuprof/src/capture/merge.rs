@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     cuda,
-    native::{NativeFrame, NativeStack},
+    native::{NativeFrame, NativeStack, code::PUSHED_BY_CALL},
     recording::{Frame, FrameKind, LossCause, Stack},
     text,
 };
@@ -77,7 +77,11 @@ impl Stacks {
             _ => (!native.is_whole).then_some(LossCause::NativeCutShort),
         };
         let in_driver = frames.iter().any(is_driver);
-        FullStack { stack: self.intern(frames), damage, in_driver }
+        let entry = native.frames.iter().filter(|_| in_driver).rfind(|frame| {
+            frame.module.as_ref().is_some_and(|it| cuda::is_driver(text::file_name(&it.path)))
+        });
+        let driver_entry = entry.map(|frame| frame.stack.end.wrapping_sub(PUSHED_BY_CALL));
+        FullStack { stack: self.intern(frames), damage, in_driver, driver_entry, kernel: None }
     }
 }
 

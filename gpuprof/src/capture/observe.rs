@@ -34,7 +34,9 @@ impl Job {
             });
             state.map(|(python, state)| read(python, state, &memory)).unwrap_or_default()
         };
+        let sight = || python?.sight_collector(pointer?, &memory);
 
+        let sighting_before = sight();
         let turns_before = turns.and_then(TurnCounter::read);
         let (state, registers) = task.state_and_registers()?;
         let still = registers.map(|registers| {
@@ -50,12 +52,20 @@ impl Job {
                 (read_with(RawStack::read_steady), NativeStack::default(), Vec::new())
             });
 
+        // The thread runs on, so only what held throughout goes with its stack.
+        let sighting = sighting_before.filter(|&before| sight() == Some(before));
+
         let python = self.stacks.name(process, &raw);
+        if let Some(sources) = &mut self.sources {
+            python.stack.frames().for_each(|it| sources.origins.meet(process, &it.file, None));
+        }
         let full = if native.frames.is_empty() {
             FullStack {
                 stack: python.stack.push(Frame::native_gap()),
                 damage: None,
                 in_driver: false,
+                driver_entry: None,
+                kernel: None,
             }
         } else {
             self.stacks.merge(process, &python, &native, kernel.iter().map(String::as_str))
@@ -69,6 +79,10 @@ impl Job {
             )),
             _ => (state != b'R').then_some(Activity::Blocked),
         };
-        Some((Moment { time, python, full }, why))
+        let mut moment = Moment::new(time, python, full);
+        if self.runs_collector(task, sighting.unwrap_or_default()) && why.is_none() {
+            moment.mark_as_collection();
+        }
+        Some((moment, why))
     }
 }

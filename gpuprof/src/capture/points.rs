@@ -7,13 +7,34 @@ use gpuprof_common::{
 };
 
 use super::{
-    job::Job, process::Process, stack_copies::StackCopy, stacks::PythonStack, timeline::Moment,
+    job::Job,
+    process::Process,
+    stack_copies::StackCopy,
+    stacks::PythonStack,
+    timeline::{Moment, SkippedCall},
 };
-use crate::native::{self, NativeStack};
+use crate::native::{self, NativeStack, Task};
 
 impl Job {
     /// The point's process must be known.
     pub(super) fn moment(&mut self, point: &Point, time: u64) -> Moment {
+        let mut moment = self.stacks_of(point, time);
+        let skipped = point.skipped;
+        let is_inside = moment.full.driver_entry.is_some_and(|sp| sp as u32 == skipped.sp);
+        moment.skipped_call = (skipped.time != 0 && is_inside).then(|| SkippedCall {
+            start: self.clock.at_monotonic(skipped.time),
+            stratum: skipped.stratum,
+        });
+        let task = Task { pid: point.header.pid, tid: point.header.tid };
+        if self.runs_collector(task, point.collector)
+            && matches!(point.header.kind, kind::SAMPLE | kind::PREEMPTED)
+        {
+            moment.mark_as_collection();
+        }
+        moment
+    }
+
+    fn stacks_of(&mut self, point: &Point, time: u64) -> Moment {
         let (process, python) =
             (&self.processes[&point.header.pid], self.stacks.python(point.stack));
         let has_copy = point.flags & flag::HAS_NATIVE_STACK != 0;
@@ -22,8 +43,16 @@ impl Job {
             let full = known.unwrap_or_else(|| {
                 self.stacks.merge(process, &python, &NativeStack::default(), std::iter::empty())
             });
-            return Moment { time, python, full };
+            return Moment::new(time, python, full);
         };
+
+        // Copies keep coming until the program hears of their place. Unwinding them would delay that.
+        if let Some((full, returns)) = self.stacks.places.get(&point.place)
+            && has_returns(&copy, point.registers.sp, returns)
+        {
+            self.bpf.iter_mut().for_each(|bpf| bpf.describe_place(point.place, *returns));
+            return Moment::new(time, python, full.clone());
+        }
 
         // Those of the interrupt that took the CPU away say nothing of the thread.
         if point.header.kind == kind::PREEMPTED && point.registers.syscall < 0 {
@@ -31,7 +60,11 @@ impl Job {
         }
         let native =
             native::unwind(&process.mappings, &point.registers, |address| copy.word(address));
-        let full = self.stacks.merge(process, &python, &native, self.kernel.names(&copy.kernel));
+        let mut full =
+            self.stacks.merge(process, &python, &native, self.kernel.names(&copy.kernel));
+        if point.header.kind == kind::CALL {
+            full.kernel = Some(self.stacks.stubs.kernel(&native.frames));
+        }
 
         if let Some(bpf) = self.bpf.as_mut().filter(|_| point.place != 0) {
             // The first stack keeps the place: later events may already have been matched to it.
@@ -43,8 +76,15 @@ impl Job {
             });
             bpf.describe_place(point.place, returns);
         }
-        Moment { time, python, full }
+        Moment::new(time, python, full)
     }
+}
+
+fn has_returns(copy: &StackCopy, sp: u64, returns: &Returns) -> bool {
+    returns.iter().take_while(|slot| slot.position != 0).all(|slot| {
+        let word = copy.word(sp.wrapping_add(8 * u64::from(slot.position - 1)));
+        word.is_some_and(|address| address as u16 == slot.low_bits)
+    })
 }
 
 /// The return addresses that lead to frames which will be shown.
@@ -58,7 +98,7 @@ fn returns_of(
     let hidden = process.runtime.as_ref().filter(|_| !python.groups.is_empty());
     let slots = native.frames.iter().skip(1).filter_map(|caller| {
         let file = caller.module.as_ref()?.id;
-        let address = caller.stack.start.checked_sub(8)?;
+        let address = caller.return_slot?;
         let position = (address.checked_sub(sp)? / 8 + 1).try_into().ok()?;
         let slot = ReturnSlot { position, low_bits: copy.word(address)? as u16 };
         hidden.is_none_or(|runtime| runtime.file != file).then_some(slot)

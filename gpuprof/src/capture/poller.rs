@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{job::Job, process};
 use crate::{
     native::{Task, TurnCounter, Turns, numbered_entries},
-    recording::{MILLISECOND, SECOND},
+    recording::{self, MILLISECOND, SECOND},
 };
 
 /// How often new processes and threads are looked for.
@@ -18,8 +18,6 @@ pub struct Poller {
     next_scan: u64,
     /// The processes of the host at the last scan.
     listed: FxHashSet<u32>,
-    /// The job's commands, by the random address of their stack, which a fork keeps.
-    stacks: FxHashMap<u64, Vec<String>>,
     /// By process key.
     programs: FxHashMap<u32, Program>,
     /// By thread key.
@@ -27,6 +25,9 @@ pub struct Poller {
 }
 
 struct Program {
+    pid: u32,
+    group: i32,
+    command: Vec<String>,
     /// Changes at an `exec`, and when the PID is reused.
     identity: [u64; 3],
     /// The size of its address space at the last look into it, and when that was.
@@ -54,9 +55,11 @@ impl Poller {
         for task in job.tasks() {
             self.look_at(job, task, now);
         }
-        // A daemon may be all that is left.
-        if job.has_ended() {
-            self.find_children(job)?;
+        // A daemon may be all that is left. It forks twice, and may do so while we list processes.
+        for _ in 0..2 {
+            if job.has_ended() {
+                self.find_children(job)?;
+            }
         }
         Ok(now)
     }
@@ -66,7 +69,9 @@ impl Poller {
         let with_stat = |&pid: &u32| Some((pid, process::read_stat(pid)?));
         let mut new: Vec<_> = listed.difference(&self.listed).filter_map(with_stat).collect();
         while let Some(index) = new.iter().position(|(pid, stat)| {
-            job.processes.contains_key(&(stat.ppid as u32)) || self.is_orphan(*pid, stat)
+            job.processes.contains_key(&(stat.ppid as u32))
+                || self.is_orphaned_fork(*pid, stat)
+                || self.is_left_in_group(stat)
         }) {
             job.adopt_if_new(new.swap_remove(index).0)?;
         }
@@ -75,13 +80,26 @@ impl Poller {
     }
 
     /// Whether it is a fork of one of the job's programs, whose parent left before it was seen.
-    fn is_orphan(&self, pid: u32, stat: &Stat) -> bool {
+    fn is_orphaned_fork(&self, pid: u32, stat: &Stat) -> bool {
         let has_other_parent = || {
             process::read_stat(stat.ppid as u32)
                 .is_none_or(|parent| parent.startstack != stat.startstack)
         };
-        let command = self.stacks.get(&stat.startstack);
+        // The address of a stack is random, and a fork keeps it.
+        let origin = self.programs.values().find(|it| it.identity[2] == stat.startstack);
+        let command = origin.map(|it| &it.command);
         command.is_some() && command == process::read_command(pid).as_ref() && has_other_parent()
+    }
+
+    /// Whether it is an orphan in the process group of one of the job's programs that has just ended.
+    fn is_left_in_group(&self, stat: &Stat) -> bool {
+        let is_bereft = self.programs.values().any(|program| {
+            program.group == stat.pgrp
+                && program.identity[0] <= stat.starttime
+                && Task::living_in(program.pid).next().is_none()
+        });
+        // Its adopter is outside the group, but may share the session, as a container's init does.
+        is_bereft && process::read_stat(stat.ppid as u32).is_none_or(|it| it.pgrp != stat.pgrp)
     }
 
     fn check_program(&mut self, job: &mut Job, pid: u32, now: u64) -> Result<()> {
@@ -92,6 +110,9 @@ impl Poller {
         };
         let born = process::read_stat(pid).map_or(0, |main| main.starttime);
         let seen = Program {
+            pid,
+            group: stat.pgrp,
+            command: process.record.command.clone(),
             identity: [born, stat.startcode, stat.startstack],
             size: stat.vsize,
             inspected_at: now,
@@ -103,7 +124,6 @@ impl Poller {
             {
                 return job.adopt(pid);
             }
-            self.stacks.insert(stat.startstack, process.record.command.clone());
             self.programs.insert(process.record.key, seen);
             job.changed.insert(pid);
             return Ok(());
@@ -139,14 +159,16 @@ impl Poller {
 
     fn look_at(&mut self, job: &mut Job, task: Task, now: u64) {
         let new = || Polled { counter: task.turns(), turns: None, is_asleep: false };
-        let polled = self.threads.entry(job.thread(task, now).0.record.key).or_insert_with(new);
+        let recording::Thread { key, start, .. } = job.thread(task, now).0.record;
+        let is_first_look = !self.threads.contains_key(&key);
+        let polled = self.threads.entry(key).or_insert_with(new);
         let turns = polled.counter.as_ref().and_then(TurnCounter::read);
         let earlier = std::mem::replace(&mut polled.turns, turns);
         if polled.is_asleep && turns.is_some() && turns == earlier {
             return;
         }
 
-        let Some((moment, why)) = job.observe(task, polled.counter.as_ref(), now) else {
+        let Some((mut moment, why)) = job.observe(task, polled.counter.as_ref(), now) else {
             let Some(process) = job.processes.get_mut(&task.pid) else { return };
             process.end_thread(task.tid, now, &mut job.ledger);
             if process.threads.is_empty() && Task::living_in(task.pid).next().is_none() {
@@ -159,9 +181,14 @@ impl Poller {
             timeline.was_delayed(turns.delay.saturating_sub(earlier.delay));
         }
         polled.is_asleep = why.is_some();
+        if is_first_look && polled.is_asleep {
+            // Or the time that we took to attach would count as its CPU time.
+            moment.time = start;
+        }
         match why {
             Some(why) => timeline.left_cpu(&moment, why, ledger),
             None => timeline.sample(&moment, ledger),
         }
+        job.add_to_trail(task, &moment, why.is_some());
     }
 }

@@ -1,10 +1,17 @@
 //! What the agent keeps about one process of the job.
 
-use std::fs;
+use std::{fs::File, io::Read};
 
 use rustc_hash::FxHashMap;
 
-use super::{ledger::Ledger, secrets, timeline::Timeline};
+use super::{
+    calls::{DriverState, ThreadCalls},
+    collection::Witness,
+    ledger::Ledger,
+    project::Project,
+    secrets,
+    timeline::Timeline,
+};
 use crate::{
     native::{Mappings, RemoteMemory, Task},
     python::Runtime,
@@ -18,10 +25,16 @@ pub struct Process {
     pub record: recording::Process,
     /// A living thread. Once the main one has ended, the PID leads to no memory or files.
     pub handle: u32,
+    /// Whether its record starts when its program did.
+    pub was_seen_to_start: bool,
     pub mappings: Mappings,
     pub runtime: Option<Runtime>,
+    pub project: Project,
     /// When it mapped a libcuda that has not been looked at yet.
     pub driver_mapped_at: Option<u64>,
+    /// The age at which its variables are next read for a rank. `None` before the first time.
+    pub next_rank_look: Option<u64>,
+    pub driver: DriverState,
     /// By thread id.
     pub threads: FxHashMap<u32, Thread>,
 }
@@ -29,6 +42,8 @@ pub struct Process {
 pub struct Thread {
     pub record: recording::Thread,
     pub timeline: Timeline,
+    pub calls: ThreadCalls,
+    pub witness: Witness,
     /// The count of dropped events that its last event carried.
     pub drops: Option<u32>,
     pointer: Option<u64>,
@@ -36,8 +51,19 @@ pub struct Thread {
 
 impl Process {
     pub fn new(record: recording::Process) -> Self {
-        let (handle, (mappings, threads)) = (record.pid, Default::default());
-        Self { record, handle, mappings, runtime: None, driver_mapped_at: None, threads }
+        let (handle, (mappings, driver, threads)) = (record.pid, Default::default());
+        Self {
+            record,
+            handle,
+            was_seen_to_start: false,
+            mappings,
+            runtime: None,
+            project: Project::default(),
+            driver_mapped_at: None,
+            next_rank_look: None,
+            driver,
+            threads,
+        }
     }
 
     pub fn memory(&self) -> RemoteMemory {
@@ -89,7 +115,8 @@ impl Process {
 impl Thread {
     pub fn new(record: recording::Thread, was_running_before: bool) -> Self {
         let timeline = Timeline::new(record.key, record.start, was_running_before);
-        Self { record, timeline, drops: None, pointer: None }
+        let (calls, witness) = Default::default();
+        Self { record, timeline, calls, witness, drops: None, pointer: None }
     }
 
     /// Its thread pointer.
@@ -107,8 +134,12 @@ impl Thread {
 
 /// The command line, with secrets masked. `None` if the thread `handle` is gone.
 pub fn read_command(handle: u32) -> Option<Vec<String>> {
-    let mut line = fs::read(format!("/proc/{handle}/cmdline")).ok()?;
-    line.truncate(MAX_COMMAND_BYTES);
+    let (file, mut line) = (File::open(format!("/proc/{handle}/cmdline")).ok()?, Vec::new());
+    file.take(MAX_COMMAND_BYTES as u64 + 1).read_to_end(&mut line).ok()?;
+    // A program that renames itself fills the rest with NULs.
+    if line.get(MAX_COMMAND_BYTES - 1..).is_some_and(|end| end.len() > 1 && end != [0, 0]) {
+        line.splice(MAX_COMMAND_BYTES.., "…".bytes());
+    }
     let end = line.iter().rposition(|&byte| byte != 0)?;
     Some(secrets::mask(line[..=end].split(|&byte| byte == 0).map(text::from_bytes).collect()))
 }

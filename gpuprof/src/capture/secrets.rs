@@ -1,6 +1,6 @@
 //! Masks what looks like a secret in a command line, since recordings get passed around.
 
-const MASK: &str = "***";
+pub const MASK: &str = "***";
 /// A name whose last word ends in one of these holds a secret: `--hf-token`, not `--tokenizer`.
 const SECRET_ENDINGS: [&str; 10] = [
     "key",
@@ -44,7 +44,7 @@ fn announces_secret(word: &str) -> bool {
     is_name && names_secret(word) || word == "Bearer"
 }
 
-fn names_secret(name: &str) -> bool {
+pub fn names_secret(name: &str) -> bool {
     let name = name.trim_end_matches(['"', '\'', ':']).to_lowercase();
     SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }

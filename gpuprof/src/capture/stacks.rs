@@ -11,12 +11,15 @@ use rustc_hash::FxHashMap;
 
 use super::process::Process;
 use crate::{
+    cuda::Stubs,
     python::{Code, RawStack},
-    recording::{Frame, Interner, LossCause, Stack},
+    recording::{Frame, FrameKind, Interner, LossCause, Stack},
 };
 
 /// With this many stacks, frames and code objects in hand, it is time to start forgetting.
 const CAPACITY: usize = 150_000;
+/// Or with this much in code objects, whose names and line tables may be long.
+const CODE_BYTES: usize = 128 << 20;
 
 /// Python frames that one call of the interpreter's eval function runs.
 pub struct Group {
@@ -32,6 +35,8 @@ pub struct PythonStack {
     pub groups: Rc<[Group]>,
     /// What is wrong with it, to be counted at each use.
     pub damage: Option<LossCause>,
+    /// Whether it has asked for a backward pass.
+    pub is_in_backward: bool,
 }
 
 /// Python, native and kernel frames together.
@@ -42,6 +47,10 @@ pub struct FullStack {
     pub damage: Option<LossCause>,
     /// Whether any of them is libcuda's.
     pub in_driver: bool,
+    /// The stack pointer with which libcuda was entered.
+    pub driver_entry: Option<u64>,
+    /// What they say of the kernel, should this be a launch.
+    pub kernel: Option<Frame>,
 }
 
 #[derive(Default)]
@@ -50,6 +59,9 @@ pub struct Stacks {
     pub places: Cache<u64, (FullStack, Returns)>,
     /// By process key, address and identity.
     codes: Cache<(u32, u64, u32), Rc<Code>>,
+    code_bytes: usize,
+    grafts: FxHashMap<(Stack, Stack), Stack>,
+    pub stubs: Stubs,
     interner: Interner,
 }
 
@@ -66,13 +78,12 @@ impl Stacks {
         }
     }
 
-    pub fn learn_code(&mut self, process: &Process, event: &NewCode) {
-        if let Some(runtime) = &process.runtime
-            && let Some(code) = Code::from_event(runtime, event, &process.memory())
-        {
-            let key = (process.record.key, event.address, event.fields.identity);
-            self.codes.insert(key, Rc::new(code));
-        }
+    pub fn learn_code(&mut self, process: &Process, event: &NewCode) -> Option<Rc<Code>> {
+        let code = Rc::new(Code::from_event(process.runtime.as_ref()?, event, &process.memory())?);
+        let key = (process.record.key, event.address, event.fields.identity);
+        self.code_bytes += code.bytes();
+        self.codes.insert(key, code.clone());
+        Some(code)
     }
 
     pub fn learn_stack(&mut self, process: &Process, id: u64, raw: &RawStack) {
@@ -99,7 +110,10 @@ impl Stacks {
                 damage = damage.or(code.is_none().then_some(LossCause::CodeGone));
                 frames.extend(code.map_or_else(
                     || Some(Frame::gap("unknown code")),
-                    |code| code.frame(frame.instruction),
+                    |code| {
+                        let folders = process.project.folders_of(&code.file);
+                        Some(Frame { folders, ..code.frame(frame.instruction)? })
+                    },
                 ));
             }
             let ends_group = entry.is_some() || has_c_frame_each || index + 1 == raw.frames.len();
@@ -109,7 +123,23 @@ impl Stacks {
             }
         }
         frames.extend(root.map(Frame::gap));
-        PythonStack { stack: self.intern(frames), groups: groups.into(), damage }
+        let is_in_backward = frames.iter().any(|frame| {
+            matches!(&*frame.name, "backward" | "_engine_run_backward")
+                || *frame.name == *"grad" && frame.file.contains("autograd")
+        });
+        PythonStack { stack: self.intern(frames), groups: groups.into(), damage, is_in_backward }
+    }
+
+    /// A thread's stack on top of that of the thread which it is taken to work for.
+    pub fn graft(&mut self, caller: &Stack, own: &Stack) -> Stack {
+        let grafted = self.grafts.entry((caller.clone(), own.clone())).or_insert_with(|| {
+            let mark = Frame::named(FrameKind::Inferred, "backward pass");
+            let frames = Vec::from_iter(own.frames().cloned().chain([mark]));
+            frames
+                .into_iter()
+                .rfold(caller.clone(), |stack, frame| self.interner.push(&stack, frame))
+        });
+        grafted.clone()
     }
 
     /// The stack of these frames, which are innermost first.
@@ -124,14 +154,14 @@ impl Stacks {
         }
         let runtime = process.runtime.as_ref()?;
         let code = Rc::new(Code::read(runtime, frame.code, frame.identity, &process.memory())?);
+        self.code_bytes += code.bytes();
         self.codes.insert(key, code.clone());
         Some(code)
     }
 
     pub fn is_full(&self) -> bool {
-        let cached =
-            self.python.current.len() + self.places.current.len() + self.codes.current.len();
-        cached + self.interner.len() > CAPACITY
+        let cached = self.python.len() + self.places.len() + self.codes.len();
+        cached + self.interner.len() > CAPACITY || self.code_bytes > CODE_BYTES
     }
 
     /// Forgets the epoch before this one. Events of this one may still be in the ring buffer.
@@ -139,7 +169,7 @@ impl Stacks {
         self.python.start_epoch();
         self.places.start_epoch();
         self.codes.start_epoch();
-        self.interner = Interner::default();
+        (self.grafts, self.stubs, self.interner, self.code_bytes) = Default::default();
     }
 }
 
@@ -163,7 +193,12 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         self.current.insert(key, value);
     }
 
-    fn start_epoch(&mut self) {
+    /// How many have been put in during this epoch.
+    pub fn len(&self) -> usize {
+        self.current.len()
+    }
+
+    pub fn start_epoch(&mut self) {
         self.previous = std::mem::take(&mut self.current);
     }
 }

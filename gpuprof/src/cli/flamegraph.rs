@@ -1,17 +1,25 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use clap::ValueEnum;
 
 use super::{
-    inputs::{Accept, Inputs},
+    inputs::{Accept, Inputs, Needs},
     outputs, quoted,
+    shared::Shared,
 };
-use crate::{analysis::View, output::svg, problem::Problem};
+use crate::{
+    analysis::View,
+    output::{labels, svg},
+    problem::Problem,
+};
+
+const CAPTION_LINES: usize = 8;
+/// The picture tells of any stacks that it shortens, and the terminal if they weigh more than this.
+const NOTABLE_OMISSION: f64 = 0.05;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Folded files or recordings, which are added up; - is stdin
+    /// Folded files, recordings, torch.profiler traces or folders of them, which are added up; - is stdin
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -19,27 +27,25 @@ pub struct Arguments {
     #[arg(long)]
     view: Option<View>,
 
-    /// Show native and kernel frames among Python's, from recordings
-    #[arg(long)]
-    native: bool,
-
     /// Where to write the picture; - is stdout [default: the first FILE, ending in .svg]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
+
+    #[command(flatten)]
+    shared: Shared,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (files, view) = (&arguments.files, arguments.view.unwrap_or_default());
-    let inputs = Inputs::read(files, view, arguments.native, Accept::RecordingsAndFolded)?;
-    let view_name = view.to_possible_value().map(|value| value.get_name().to_owned());
-    let view_name = view_name.unwrap_or_default();
-    if inputs.folded_files > 0 && (view != View::default() || arguments.native) {
-        let (recording, native) =
-            (with_suffix(&files[0], "gpuprof"), if arguments.native { " --native" } else { "" });
+    let needs = Needs { caveats: true, ..Needs::default() };
+    let mut found = Inputs::find(files, &arguments.shared, Accept::RecordingsAndFolded, needs)?;
+    let inputs = found.add_up(view)?;
+    if let Some(flag) = needs_recording(view, &arguments.shared).filter(|_| inputs.folded_files > 0)
+    {
         bail!(Problem::new(
-            format!("cannot draw --view {view_name}{native}"),
+            format!("cannot draw with {flag}"),
             "a folded file holds one view only; the others come from the recording",
-            format!("gpuprof flamegraph {} --view {view_name}{native}", quoted(&recording)),
+            format!("gpuprof flamegraph {} {flag}", quoted(&with_suffix(&files[0], "gpuprof"))),
         ));
     }
     if inputs.folded.is_empty() {
@@ -54,32 +60,55 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let names = files.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy());
     let mut title =
         Vec::from_iter(names.take(3)).join(", ") + if files.len() > 3 { ", ..." } else { "" };
-    let known_view = (inputs.folded_files == 0).then_some(view);
-    if known_view.is_some() {
-        title += &format!(": {view_name}");
+    if inputs.folded_files == 0 {
+        title += &format!(": {}", labels::view(view));
     }
-    let picture = svg::draw(&inputs.folded, known_view, &title)?;
-
+    let caption = &inputs.caption[..inputs.caption.len().min(CAPTION_LINES)];
     let path = arguments.output.clone().unwrap_or_else(|| with_suffix(&files[0], "svg"));
+    write_picture(&path, &found.paths, svg::draw(&inputs.folded, &title, caption)?)
+}
+
+/// The first flag that a folded file cannot follow.
+pub fn needs_recording(view: View, shared: &Shared) -> Option<String> {
+    let other_view = (view != View::default()).then(|| format!("--view {}", labels::view(view)));
+    other_view.or(shared.needs_recording().map(String::from))
+}
+
+/// Writes a picture made from `inputs`, and says where it is and what it lacks.
+pub fn write_picture(
+    path: &Path,
+    inputs: &[PathBuf],
+    (picture, omission): (String, Option<svg::Omission>),
+) -> Result<()> {
     if path.extension().is_some_and(|suffix| suffix == "folded") {
         bail!(Problem::new(
-            format!("cannot write {}", quoted(&path)),
+            format!("cannot write {}", quoted(path)),
             "a picture is no folded file",
             "a name that ends in .svg, or `gpuprof export`"
         ));
     }
-    outputs::write_derived(&path, files, |file| file.write_all(picture.as_bytes()))?;
+    outputs::write_derived(path, inputs, |file| file.write_all(picture.as_bytes()))?;
+    if let Some(omission) = omission.filter(|omission| omission.share > NOTABLE_OMISSION) {
+        say!("Note: {omission}");
+    }
     if path != Path::new("-") {
-        say!("Wrote {}. Open it in a browser: click a frame to zoom.", quoted(&path));
+        say!("Wrote {}. Open it in a browser: click a frame to zoom.", quoted(path));
     }
     Ok(())
 }
 
 /// The name of a file made from `input`.
 fn with_suffix(input: &Path, suffix: &str) -> PathBuf {
-    match input.extension() {
-        _ if input == "-" || !input.is_file() => Path::new("out").with_extension(suffix),
-        Some(last) if last == "gz" => input.with_extension("").with_extension(suffix),
-        _ => input.with_extension(suffix),
+    if let Some(name) = input.file_name().filter(|_| input.is_dir()) {
+        return Path::new(name).with_added_extension(suffix);
+    } else if input == "-" || !input.is_file() {
+        return Path::new("out").with_extension(suffix);
+    }
+    let is_gzip = input.extension().is_some_and(|last| last == "gz");
+    let plain = if is_gzip { input.with_extension("") } else { input.into() };
+    // TensorBoard's handler writes `x.pt.trace.json`.
+    match plain.to_str().and_then(|name| name.strip_suffix(".pt.trace.json")) {
+        Some(stem) => format!("{stem}.{suffix}").into(),
+        None => plain.with_extension(suffix),
     }
 }

@@ -8,16 +8,29 @@ macro_rules! say {
     }};
 }
 
+mod diff;
+mod doctor;
 mod dump;
 mod export;
 mod flamegraph;
+mod flight;
 mod inputs;
 mod launched;
+mod manual;
 mod outputs;
+mod page;
 mod progress;
+mod ps;
 mod record;
+mod record_files;
+mod report;
+mod shared;
 mod signals;
+mod stem;
+mod sudo;
 mod targets;
+mod top;
+mod traces;
 
 use std::process::ExitCode;
 
@@ -42,14 +55,29 @@ struct Arguments {
 enum Command {
     /// Record a running job, or a command, with all its threads and child processes
     Record(record::Arguments),
+    /// Watch a running job's GPUs and hottest lines, live
+    Top(top::Arguments),
     /// Print where every thread of a running job is now
     Dump(dump::Arguments),
-    /// Draw a flame graph from folded files or recordings
+    /// List the processes on each GPU
+    Ps(ps::Arguments),
+    /// Check whether recording can work here, and say what to do if not
+    Doctor(doctor::Arguments),
+    /// Say what holds a recorded job back, where, and what to try
+    Report(report::Arguments),
+    /// Draw a flame graph from folded files, recordings or torch.profiler traces
     Flamegraph(flamegraph::Arguments),
-    /// Write a view of recordings in a format that other tools read
+    /// Compare two profiles: the largest changes, and a flame graph of them
+    Diff(diff::Arguments),
+    /// Write a view of recordings or torch.profiler traces in a format that other tools read
     Export(export::Arguments),
+    /// Print a script that lets a shell complete gpuprof's commands and options
+    Completions(manual::Completions),
+    /// Print the man page; read it with `gpuprof man | man -l -`
+    Man,
 }
 
+/// Does what the command line says.
 pub fn run() -> ExitCode {
     let arguments = Arguments::parse();
     let level = if arguments.verbose { LevelFilter::Debug } else { LevelFilter::Off };
@@ -60,9 +88,16 @@ pub fn run() -> ExitCode {
     };
     let result = match &arguments.command {
         Command::Record(arguments) => record::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
         Command::Dump(arguments) => dump::run(arguments).map(|()| ExitCode::SUCCESS),
+        Command::Ps(arguments) => ps::run(arguments).map(|()| ExitCode::SUCCESS),
+        Command::Doctor(arguments) => doctor::run(arguments),
         Command::Flamegraph(arguments) => as_user(&|| flamegraph::run(arguments)),
+        Command::Report(arguments) => as_user(&|| report::run(arguments)),
+        Command::Diff(arguments) => as_user(&|| diff::run(arguments)),
         Command::Export(arguments) => as_user(&|| export::run(arguments)),
+        Command::Completions(arguments) => as_user(&|| manual::completions(arguments)),
+        Command::Man => as_user(&manual::man),
     };
     result.unwrap_or_else(|error| {
         say!("error: {error:#}");
@@ -72,9 +107,7 @@ pub fn run() -> ExitCode {
 
 /// A path as it must be typed in a shell.
 fn quoted(path: &std::path::Path) -> String {
-    let text = crate::text::printable(&path.to_string_lossy());
-    let is_plain = text.chars().all(|each| each.is_alphanumeric() || "/._-+,:@%=".contains(each));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    crate::text::shell_word(&path.to_string_lossy())
 }
 
 /// Why a file could not be used. In a root shell from `sudo -s`, a refusal would be a riddle.

@@ -1,28 +1,24 @@
-use std::{
-    ffi::OsString,
-    fs::File,
-    path::{Path, PathBuf},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 use tokio::time::timeout;
 
 use super::{
     launched,
-    outputs::{Replacement, unwritable},
+    outputs::Replacement,
     progress::Progress,
     quoted,
+    record_files::Files,
+    shared::parse_time,
     signals::StopSignals,
+    stem::Stem,
+    sudo::{Role, SudoArguments, Work},
     targets::{self, TargetArguments},
 };
 use crate::{
-    analysis::{Profile, View},
-    capture::{self, Recorder},
-    output::{folded::Folded, summary},
+    capture::{self, Options, Recorder},
+    output::summary,
     problem::Problem,
-    recording::{Record, Writer},
 };
 
 #[derive(clap::Args)]
@@ -39,29 +35,64 @@ pub struct Arguments {
     #[arg(short, long, default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     rate: u32,
 
-    /// Write STEM.gpuprof and STEM.folded; earlier files are kept as .old
+    /// Keep only the latest stretch of this length, such as 10m, so as to run for days
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    keep: Option<Duration>,
+
+    /// Write STEM.gpuprof and STEM.folded; %h is the host, %j the job, %r the rank and %p the pid
     #[arg(short, long, default_value = "out", value_name = "STEM")]
     output: PathBuf,
+
+    #[command(flatten)]
+    budget: BudgetArgument,
 
     /// Show native frames among Python's in STEM.folded; the recording always has them
     #[arg(long)]
     native: bool,
 
+    /// Measure each kernel's time on the GPU, by a library put into COMMAND; needs no root
+    #[arg(long)]
+    kernel_times: bool,
+
     /// Read stacks from outside, as is done anyway where eBPF is not allowed
     #[arg(long)]
     no_ebpf: bool,
+
+    /// Keep the job's lines of source out of the recording
+    #[arg(long)]
+    no_source: bool,
+
+    #[command(flatten)]
+    sudo: SudoArguments,
 
     /// Run this command and record it, then exit with its status
     #[arg(group = "target", trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
-    let duration = seconds().or_else(|| humantime::parse_duration(text).ok());
-    duration
-        .filter(|duration| !duration.is_zero())
-        .ok_or("give a time such as 30, 1.5s, 200ms or 5m")
+#[derive(clap::Args)]
+pub struct BudgetArgument {
+    /// Thin frequent events to take at most this much of a thread's time; `off` gives exact counts
+    #[arg(long = "budget", default_value = "3%", value_name = "PERCENT|off", value_parser = parse_budget)]
+    pub share: Share,
+}
+
+/// An alias, so that clap does not take the flag for an optional one.
+type Share = Option<f64>;
+
+fn parse_budget(text: &str) -> Result<Option<f64>, &'static str> {
+    if text == "off" {
+        return Ok(None);
+    }
+    let percent = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
+    let percent = percent.filter(|percent| (0.1..=100.0).contains(percent));
+    percent
+        .map(|it: f64| Some(it / 100.0))
+        .ok_or("give a share from 0.1% to 100%, such as 3%, or off")
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_time(text)?).filter(|it| !it.is_zero()).ok_or("give a time over zero, such as 30s")
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -70,17 +101,54 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 async fn record(arguments: &Arguments) -> Result<ExitCode> {
     // Whatever can be refused is refused before anything is started or replaced.
-    let targets = arguments.targets.find()?;
+    ensure!(
+        !arguments.kernel_times || !arguments.command.is_empty(),
+        Problem::new(
+            "cannot measure the kernels of a job that is already running",
+            "--kernel-times needs to launch the job, since the driver loads its library only as CUDA starts",
+            "gpuprof record --kernel-times -- COMMAND, or leave the flag out for estimates"
+        )
+    );
+    let (command, wants_ebpf) = (&arguments.command, !arguments.no_ebpf);
     let mut signals = StopSignals::listen()?;
-    let mut recorder = Recorder::new(arguments.rate, !arguments.no_ebpf)?;
-    let (replacement, mut files) = Files::create(&arguments.output, arguments.native)?;
+    let work = Work { verb: "record", targets: &arguments.targets, command, wants_ebpf };
+    let line = match arguments.sudo.settle(work, &mut signals).await? {
+        Role::Recorder(line) => line,
+        Role::Done(status) => return Ok(status),
+    };
+    let targets = arguments.targets.find()?;
+    let pid = arguments.targets.first_pid().unwrap_or(std::process::id());
+    let stem = Stem::new(&arguments.output, || arguments.targets.membership(&targets), pid)?;
+    let mut recorder = Recorder::new(Options {
+        sample_rate: arguments.rate,
+        wants_ebpf,
+        wants_kernel_times: arguments.kernel_times,
+        wants_source: !arguments.no_source,
+        budget: arguments.budget.share,
+    })?;
+    let attached = recorder.attach(targets)?;
+    // The command would never get a signal that came before it.
+    if !command.is_empty()
+        && let Ok(signal) =
+            timeout(Duration::from_millis(1), signals.next_or_closing(line.as_ref())).await
+    {
+        say!("Stopped before the command began.");
+        return Ok(ExitCode::from(128 + signal as u8));
+    }
+    let window = arguments.keep.map(|keep| keep.as_nanos().try_into().unwrap_or(u64::MAX));
+    let (replacement, mut files) = Files::create(&stem, arguments.native, window)?;
 
-    let command = &arguments.command;
-    let mut launched =
-        (!command.is_empty()).then(|| recorder.launch(command, signals.ignored.clone()));
-    let attached = recorder.attach(targets);
+    // Its `Child` is ours, unless it is launched at the other end of the line.
+    let mut job = None;
+    let launched = (!command.is_empty()).then(|| match &line {
+        Some(line) => recorder.launch(line.peer, |additions| line.ask_for_launch(additions)),
+        None => recorder.launch(std::process::id(), |additions| {
+            let child = capture::spawn(command, signals.ignored.clone(), additions)?;
+            Ok(job.insert(child).id().unwrap_or_default())
+        }),
+    });
     // A mistyped command must not cost the last recording.
-    let is_empty = attached.is_err() || matches!(launched, Some(Err(_)));
+    let is_empty = matches!(launched, Some(Err(_)));
     let finish = if is_empty && replacement.has_earlier_files() {
         Replacement::undo
     } else {
@@ -88,25 +156,19 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
     };
     capture::as_invoker(|| finish(replacement))?;
 
-    let attached = attached?;
     match &launched {
         None => {
             say!("{}", summary::attached(&attached));
             targets::warn_of_clients(attached.iter().map(|(process, _)| &process.command));
         }
-        Some(Ok(job)) => {
-            say!(
-                "Recording {} (pid {}).",
-                quoted(command[0].as_ref()),
-                job.id().unwrap_or_default()
-            );
+        Some(Ok(pid)) => {
+            say!("Recording {} (pid {pid}).", quoted(command[0].as_ref()));
             targets::warn_of_clients([&vec![command[0].to_string_lossy().into()]].into_iter());
         }
         Some(Err(_)) => {}
     }
-    if let Some(shortfall) = recorder.shortfall.as_ref().filter(|_| !arguments.no_ebpf && !is_empty)
-    {
-        say!("warning: {shortfall}.");
+    for warning in recorder.warnings.iter().filter(|_| !is_empty) {
+        say!("warning: {warning}.");
     }
     if launched.is_none() {
         say!("Recording, with all new threads and children. Press Ctrl-C to stop.");
@@ -115,31 +177,33 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
     let mut progress = Progress::new(launched.is_some());
     let mut signal = None;
     let stop = async {
-        let job = launched.as_mut().and_then(|launched| launched.as_mut().ok());
+        let next = signals.next_or_closing(line.as_ref());
         tokio::select! {
-            arrived = timeout(arguments.duration.unwrap_or(Duration::MAX), signals.next()) => signal = arrived.ok(),
-            () = launched::mention_orphans(job) => {}
+            arrived = timeout(arguments.duration.unwrap_or(Duration::MAX), next) => signal = arrived.ok(),
+            () = launched::mind_orphans(job.as_mut()) => {}
         }
     };
     let recorded = recorder
         .run(stop, |records| {
             files.append(records)?;
-            progress.show(&summary::progress(&files.profile));
+            progress.show(&files.progress());
             Ok(())
         })
         .await;
     progress.clear();
-    let written = recorded.and_then(|()| files.finish());
+    drop(line);
+    // First, so that the job is rid of the probes and the ring buffer's memory is free for the rest.
     recorder.detach();
+    let written = recorded.and_then(|()| files.finish());
 
     let summary = written.map(|()| files.summary());
     // Freeing its many stacks one by one would only delay the exit.
     std::mem::forget(files);
 
-    match launched {
-        None => summary.map(|summary| say!("{summary}")).map(|()| ExitCode::SUCCESS),
-        Some(Err(error)) => Ok(launched::not_started(&command[0], &error)),
-        Some(Ok(job)) => {
+    match (launched, job) {
+        (Some(Err(error)), _) => Ok(launched::not_started(&command[0], &error)),
+        (_, None) => summary.map(|summary| say!("{summary}")).map(|()| ExitCode::SUCCESS),
+        (_, Some(job)) => {
             // Leaving now could hang up on the job, so even a failure waits for it.
             match &summary {
                 Ok(summary) => say!("{summary}"),
@@ -148,79 +212,5 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
             let status = launched::wait_for(job, signal, &mut signals).await?;
             Ok(ExitCode::from(if status == 0 && summary.is_err() { 1 } else { status }))
         }
-    }
-}
-
-/// The two files of a recording, and the totals that the second is made from.
-struct Files {
-    recording_path: PathBuf,
-    recording: Writer<File>,
-    folded_path: PathBuf,
-    folded: File,
-    profile: Profile,
-}
-
-impl Files {
-    fn create(stem: &Path, shows_native: bool) -> Result<(Replacement, Self)> {
-        ensure!(
-            stem != "-",
-            Problem::new(
-                "cannot record to stdout",
-                "record writes two files",
-                "-o STEM, then `gpuprof export STEM.gpuprof`"
-            )
-        );
-        let is_folder = stem.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let stem = match stem.extension() {
-            _ if is_folder => stem.join("out"),
-            Some(suffix) if suffix == "gpuprof" || suffix == "folded" => stem.with_extension(""),
-            _ => stem.to_owned(),
-        };
-        let (recording_path, folded_path) =
-            (stem.with_added_extension("gpuprof"), stem.with_added_extension("folded"));
-        let (replacement, [recording, folded]) =
-            capture::as_invoker(|| Replacement::create([&recording_path, &folded_path]))??;
-        let recording = match Writer::new(recording) {
-            Ok(recording) => recording,
-            Err(error) => {
-                capture::as_invoker(|| replacement.undo())?;
-                return Err(unwritable(&recording_path, &error).into());
-            }
-        };
-        let profile = Profile::new(shows_native);
-        Ok((replacement, Self { recording_path, recording, folded_path, folded, profile }))
-    }
-
-    fn append(&mut self, records: &[Record]) -> Result<()> {
-        for record in records {
-            self.recording
-                .write(record)
-                .map_err(|error| unwritable(&self.recording_path, &error))?;
-            self.profile.add(record);
-        }
-        self.profile.prune();
-        Ok(())
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.profile.finish();
-        let mut folded = Folded::default();
-        folded.add_view(&self.profile, View::Time);
-        Ok(folded.write(&self.folded).map_err(|error| unwritable(&self.folded_path, &error))?)
-    }
-
-    fn summary(&self) -> String {
-        let (recording, folded) = (quoted(&self.recording_path), quoted(&self.folded_path));
-        let summary = summary::summary(&self.profile);
-        let next = if self.folded.metadata().is_ok_and(|file| file.len() == 0) {
-            format!("There is nothing to draw: {}.", View::Time.why_empty(&self.profile))
-        } else if self.profile.is_pruned {
-            format!(
-                "{folded} lumps some stacks together as [lightest stacks]; the recording has all.\nNext: gpuprof flamegraph {recording}"
-            )
-        } else {
-            format!("Next: gpuprof flamegraph {folded}")
-        };
-        format!("\n{summary}\n\nWrote {recording} and {folded}.\n{next}")
     }
 }

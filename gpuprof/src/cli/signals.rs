@@ -5,6 +5,8 @@ use std::{future::poll_fn, io, task::Poll};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use tokio::signal::unix;
 
+use super::sudo::Line;
+
 pub struct StopSignals {
     listeners: Vec<(Signal, unix::Signal)>,
     /// Those that we were started with ignored, as a launched job must be too.
@@ -25,7 +27,25 @@ impl StopSignals {
             }
             listeners.push((each, unix::signal(unix::SignalKind::from_raw(each as i32))?));
         }
+        // Schedulers warn a whole job with these, and end it if its first process dies of one.
+        for each in [Signal::SIGUSR1, Signal::SIGUSR2] {
+            // SAFETY: as above.
+            if let SigHandler::SigIgn = unsafe { signal(each, SigHandler::SigIgn) }? {
+                ignored.push(each);
+            }
+            // A handler, unlike that, is not inherited. It outlasts its listener.
+            drop(unix::signal(unix::SignalKind::from_raw(each as i32))?);
+        }
         Ok(Self { listeners, ignored })
+    }
+
+    /// As [`Self::next`]. The closing of the `line` counts as SIGTERM.
+    pub async fn next_or_closing(&mut self, line: Option<&Line>) -> Signal {
+        let Some(line) = line else { return self.next().await };
+        tokio::select! {
+            signal = self.next() => signal,
+            _ = line.stirred() => Signal::SIGTERM,
+        }
     }
 
     pub async fn next(&mut self) -> Signal {

@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::{self, File},
     os::unix::ffi::OsStrExt,
     path::PathBuf,
@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Function, probe_site};
+use super::{Export, probe_site};
 use crate::native::{Elf, Symbol};
 
 const SONAME: &str = "libcuda.so.1";
@@ -23,19 +23,21 @@ pub fn is_driver(file_name: &str) -> bool {
 }
 
 /// The function behind each place to probe, by file offset.
-pub fn probe_sites(file: &File) -> Result<FxHashMap<u64, &'static Function>> {
-    let elf = Elf::read(file, |symbol| Function::of_symbol(symbol).is_some())?;
+pub fn probe_sites(file: &File) -> Result<FxHashMap<u64, Export>> {
+    let elf = Elf::read(file, |symbol| Export::of_symbol(symbol).is_some())?;
     let site = |(name, &Symbol { address, size }): (&String, _)| {
         let mut code = vec![0; if size <= MAX_FUNCTION_BYTES { size as usize } else { 0 }];
         elf.read_at(file, address, &mut code)?;
-        Some((elf.file_offset(address)? + probe_site::choose(&code), Function::of_symbol(name)?))
+        let site = probe_site::choose(&code);
+        let export = Export { is_stepped: site.is_none(), ..Export::of_symbol(name)? };
+        Some((elf.file_offset(address)? + site.unwrap_or(0), export))
     };
     Ok(elf.symbols.iter().filter_map(site).collect())
 }
 
-/// The files where the loader would look for the driver, for a command started from here.
-pub fn find_driver() -> impl Iterator<Item = PathBuf> {
-    let folders = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+/// The files where the loader would look for the driver, given this `LD_LIBRARY_PATH`.
+pub fn find_driver(folders: Option<OsString>) -> impl Iterator<Item = PathBuf> {
+    let folders = folders.unwrap_or_default();
     let folders: Vec<_> = env::split_paths(&folders).filter(|_| !folders.is_empty()).collect();
 
     // The cache ends in a table of NUL-terminated paths, which is all that is needed of it.
@@ -46,7 +48,8 @@ pub fn find_driver() -> impl Iterator<Item = PathBuf> {
         .filter(|path| path.is_absolute() && path.ends_with(SONAME))
         .collect();
 
-    let defaults = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"].map(PathBuf::from);
+    let debian = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
+    let defaults = [&*debian, "/usr/lib64", "/usr/lib"].map(PathBuf::from);
     let inside = |folder: PathBuf| folder.join(SONAME);
     let all = folders.into_iter().map(inside).chain(cached).chain(defaults.map(inside));
     all.filter(|path| path.is_file())

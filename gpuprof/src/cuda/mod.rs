@@ -1,10 +1,22 @@
 //! What is known of NVIDIA's user-space driver and its ioctls.
 
+mod arguments;
+mod errors;
 mod functions;
+pub mod ioctl_structs;
 mod ioctls;
+mod kernel_names;
 mod library;
-mod probe_site;
+pub mod probe_site;
+mod signature;
+mod stubs;
+#[cfg(test)]
+mod tests;
 
-pub use functions::{Function, Waits};
+pub use arguments::{Arguments, End, Pointee, uuid};
+pub use errors::{NOT_READY, error_name};
+pub use functions::{Export, Role, Waits};
 pub use ioctls::ioctl_name;
+pub use kernel_names::kernel_frame;
 pub use library::{find_driver, is_driver, probe_sites};
+pub use stubs::{Stubs, unnamed};

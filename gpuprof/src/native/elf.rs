@@ -1,17 +1,21 @@
 use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use object::{
-    LittleEndian, ReadCache, StringTable,
-    elf::{EM_X86_64, FileHeader64, PF_W, PF_X, PT_LOAD, SHT_NOBITS, Sym64},
+    LittleEndian, ReadCache,
+    elf::{EM_AARCH64, EM_X86_64, FileHeader64, PF_W, PF_X, PT_LOAD, SHT_NOBITS, Sym64},
     read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
 };
 use rustc_hash::FxHashMap;
 
-use super::Mapping;
+use super::{Mapping, code::IS_ARM64};
 
 /// Far above the largest real table, libtorch's.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
+/// Of segments, and of sections. Linked files have a few dozen, and a sparse one can claim billions.
+const MAX_HEADERS: usize = 1024;
+/// No section or symbol that is looked for has a longer name.
+const LONGEST_NAME: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
@@ -30,6 +34,12 @@ pub struct Section {
 impl Section {
     pub fn addresses(self) -> Range<u64> {
         self.address..self.address.saturating_add(self.length)
+    }
+
+    /// Its length, or why it is not read.
+    pub fn checked_length(self, name: &str) -> Result<u64> {
+        ensure!(self.length <= MAX_SECTION_BYTES, "its {name} is over 256 MiB");
+        Ok(self.length)
     }
 
     /// With `read`, not `mmap`: a file that shrinks must not kill the agent.
@@ -63,7 +73,11 @@ impl Elf {
     pub fn read_layout(file: &File) -> Result<Self> {
         let (data, endian) = (&ReadCache::new(file), LittleEndian);
         let header = FileHeader64::<LittleEndian>::parse(data)?;
-        ensure!(header.e_machine(endian) == EM_X86_64, "it is not for x86-64");
+        let (machine, name) = if IS_ARM64 { (EM_AARCH64, "arm64") } else { (EM_X86_64, "x86-64") };
+        ensure!(header.e_machine(endian) == machine, "it is not for {name}");
+
+        let count = header.phnum(endian, data)?.max(header.shnum(endian, data)?);
+        ensure!(count <= MAX_HEADERS, "it has over {MAX_HEADERS} sections or segments");
 
         let loaded = header.program_headers(endian, data)?.iter();
         let segments = loaded
@@ -84,7 +98,8 @@ impl Elf {
         let sections = stored
             .filter_map(|section| {
                 let (address, offset) = (section.sh_addr(endian), section.sh_offset(endian));
-                let name = table.section_name(endian, section).ok()?.to_vec();
+                let name = table.section_name(endian, section).ok();
+                let name = name.filter(|name| name.len() <= LONGEST_NAME)?.to_vec();
                 Some((name, Section { address, offset, length: section.sh_size(endian) }))
             })
             .collect();
@@ -99,13 +114,20 @@ impl Elf {
     /// Also reads the exported symbols that are `wanted`.
     pub fn read(file: &File, wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut elf = Self::read_layout(file)?;
-        let contents =
-            |name| elf.section(name).and_then(|table| table.read(file)).unwrap_or_default();
-        let (symbols, names) = (contents(".dynsym"), contents(".dynstr"));
-        let names = StringTable::new(names.as_slice(), 0, names.len() as u64);
+        let contents = |name| -> Result<_> {
+            let Some(table) = elf.section(name) else { return Ok(Vec::new()) };
+            table.checked_length(name)?;
+            table.read(file).with_context(|| format!("its {name} is cut short"))
+        };
+        let (symbols, names) = (contents(".dynsym")?, contents(".dynstr")?);
+        // The table may lack NULs, and each symbol would then search all of it.
+        let name_at = |start: u32| {
+            let rest = names.get(start as usize..)?;
+            str::from_utf8(&rest[..memchr::memchr(0, &rest[..rest.len().min(LONGEST_NAME)])?]).ok()
+        };
         for symbol in object::pod::slice_from_all_bytes::<Sym64<_>>(&symbols).unwrap_or_default() {
             if !symbol.is_undefined(LittleEndian)
-                && let Ok(Ok(name)) = symbol.name(LittleEndian, names).map(str::from_utf8)
+                && let Some(name) = name_at(symbol.st_name(LittleEndian))
                 && wanted(name)
             {
                 let (address, size) = (symbol.st_value(LittleEndian), symbol.st_size(LittleEndian));

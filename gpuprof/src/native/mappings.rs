@@ -2,7 +2,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io,
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::fs::MetadataExt,
     rc::Rc,
     sync::Arc,
 };
@@ -48,33 +48,6 @@ impl Mapping {
 
     pub fn file_offset(&self, address: u64) -> u64 {
         (address - self.start).wrapping_add(self.offset)
-    }
-
-    /// Opens the very file that is mapped, even if it is in a container or was deleted.
-    ///
-    /// `handle` is a living thread of the process.
-    pub fn open(&self, handle: u32) -> io::Result<File> {
-        // The target chose this file, so opening it must not block.
-        let open = |path: &str| {
-            let mut options = File::options();
-            options.read(true).custom_flags(libc::O_NONBLOCK).open(format!("/proc/{handle}/{path}"))
-        };
-        let if_same = |file: File| match file.metadata()?.ino() == self.inode {
-            true => Ok(file),
-            false => Err(io::Error::other("it was replaced, and only root can open the old one")),
-        };
-        // The first way needs CAP_SYS_ADMIN.
-        let file = open(&format!("map_files/{:x}-{:x}", self.start, self.end))
-            .or_else(|_| open("exe").and_then(if_same))
-            .or_else(|_| match open(&format!("root{}", self.path)) {
-                // Overlay file systems can give one file two inode numbers.
-                opened if self.is_deleted => opened.and_then(if_same),
-                opened => opened,
-            })?;
-        if !file.metadata()?.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
-        Ok(file)
     }
 }
 

@@ -1,10 +1,15 @@
 //! A process's memory, the files mapped into it, and the stacks of its machine code.
 
+mod allowance;
+pub mod code;
 mod elf;
 mod kernel;
 mod mappings;
 mod memory;
 mod module;
+mod opening;
+mod references;
+mod search;
 mod symbols;
 mod tables;
 mod threads;

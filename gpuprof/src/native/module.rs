@@ -1,29 +1,41 @@
 //! The files of machine code that the job has mapped. Each is opened early, since its process may
 //! soon be gone, and read late, since most are never on a stack.
 
-use std::{cell::OnceCell, fs::File, io::Write, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, OnceCell},
+    fs::File,
+    io::Write,
+    ops::Range,
+    os::unix::fs::FileExt,
+    rc::Rc,
+    sync::Arc,
+};
 
-use iced_x86::{Decoder, DecoderOptions};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::{
+    memfd::{MFdFlags, memfd_create},
+    resource::{Resource, getrlimit},
+};
+use object::elf::ELFMAG;
 use rustc_hash::FxHashMap;
 
-use super::{Elf, FileId, Mapping, Mappings, symbols::Symbols, tables::Tables};
+use super::{
+    Elf, FileId, Mapping, Mappings,
+    allowance::Allowance,
+    code::{CallKind, LONGEST_CALL, last_call},
+    references::Slots,
+    symbols::Symbols,
+    tables::Tables,
+};
 use crate::text;
 
 /// With more files open than this, those that no process maps any more are closed.
 const KEPT_OPEN: usize = 512;
+/// Nor more than half of what the process may open, which leaves room for all else.
+const MOST_OPEN: usize = 16_384;
 const VDSO: &str = "[vdso]";
 
-/// The longest near call, and the shortest.
-const CALL_BYTES: std::ops::RangeInclusive<usize> = 2..=7;
 /// The first function of the loader, or of an old program, has no unwind table. It is shorter than this.
 const ENTRY_BYTES: u64 = 64;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CallKind {
-    Direct,
-    Indirect,
-}
 
 pub struct Module {
     pub file: File,
@@ -32,15 +44,56 @@ pub struct Module {
     layout: OnceCell<Option<Elf>>,
     tables: OnceCell<Option<Tables>>,
     symbols: OnceCell<Option<Symbols>>,
+    slots: OnceCell<Option<Slots>>,
+    allowance: Rc<Allowance>,
+    /// What it has taken of that.
+    taken: Cell<u64>,
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        self.allowance.give_back(self.taken.get());
+    }
 }
 
 impl Module {
     pub fn layout(&self) -> Option<&Elf> {
-        self.layout.get_or_init(|| Elf::read_layout(&self.file).ok()).as_ref()
+        let read = || Elf::read_layout(&self.file).inspect_err(|error| self.refuse(error)).ok();
+        self.layout.get_or_init(read).as_ref()
+    }
+
+    /// Its layout, with the exported symbols that are `wanted`.
+    pub fn exports(&self, wanted: impl Fn(&str) -> bool) -> Option<Elf> {
+        Elf::read(&self.file, wanted).inspect_err(|error| self.refuse(error)).ok()
+    }
+
+    fn refuse(&self, error: &anyhow::Error) {
+        // Compilers of code at run time map files of their own making.
+        let mut start = [0; ELFMAG.len()];
+        if self.file.read_exact_at(&mut start, 0).is_ok() && start == ELFMAG {
+            self.allowance.refuse(&self.path, &error.to_string());
+        }
+    }
+
+    /// Reads what is made of these sections, or tells why not. Without the first there is nothing.
+    fn load<T>(&self, sections: &[&str], read: fn(&File, &Elf) -> Option<T>) -> Option<T> {
+        let elf = self.layout()?;
+        elf.section(sections[0])?;
+        let attempt = || {
+            let lengths =
+                sections.iter().filter_map(|it| Some(elf.section(it)?.checked_length(it)));
+            let bytes = lengths.sum::<anyhow::Result<u64>>().map_err(|error| error.to_string())?;
+            self.allowance.take(bytes)?;
+            self.taken.set(self.taken.get() + bytes);
+            read(&self.file, elf).ok_or(format!("its {} is cut short or malformed", sections[0]))
+        };
+        attempt().inspect_err(|why| self.allowance.refuse(&self.path, why)).ok()
     }
 
     pub(super) fn tables(&self) -> Option<&Tables> {
-        self.tables.get_or_init(|| Tables::read(&self.file, self.layout()?)).as_ref()
+        self.tables
+            .get_or_init(|| self.load(&[".eh_frame", ".eh_frame_hdr"], Tables::read))
+            .as_ref()
     }
 
     /// Whether a linked address is in the code that a process starts with.
@@ -54,21 +107,32 @@ impl Module {
 
     /// The call that ends at a linked address, if the bytes there can be read as one.
     pub(super) fn call_before(&self, address: u64) -> Option<CallKind> {
-        let mut code = [0; *CALL_BYTES.end()];
+        let mut code = [0; LONGEST_CALL];
         self.layout()?.read_at(&self.file, address.checked_sub(code.len() as u64)?, &mut code)?;
-        CALL_BYTES.rev().find_map(|length| {
-            let call =
-                Decoder::new(64, &code[code.len() - length..], DecoderOptions::NONE).decode();
-            let kind = call.is_call_near().then_some(CallKind::Direct);
-            kind.or(call.is_call_near_indirect().then_some(CallKind::Indirect))
-                .filter(|_| call.len() == length)
-        })
+        last_call(&code)
     }
 
     /// The demangled name of the function at a linked address.
     pub fn function_at(&self, address: u64) -> Option<Arc<str>> {
-        let symbols = self.symbols.get_or_init(|| Symbols::read(&self.file, self.layout()?));
-        symbols.as_ref()?.name_at(&self.file, address)
+        self.symbols()?.name_at(&self.file, address)
+    }
+
+    /// Its symbol, and the addresses that it covers.
+    pub fn symbol_at(&self, address: u64) -> Option<(String, Range<u64>)> {
+        self.symbols()?.symbol_at(&self.file, address)
+    }
+
+    fn symbols(&self) -> Option<&Symbols> {
+        let read = || {
+            let is_whole = self.layout()?.section(".symtab").is_some();
+            self.load(&[if is_whole { ".symtab" } else { ".dynsym" }], Symbols::read)
+        };
+        self.symbols.get_or_init(read).as_ref()
+    }
+
+    pub(super) fn slots(&self) -> Option<&Slots> {
+        let read = || self.load(&[".dynsym", ".rela.dyn", ".rela.plt"], Slots::read);
+        self.slots.get_or_init(read).as_ref()
     }
 }
 
@@ -76,6 +140,7 @@ impl Module {
 pub struct Modules {
     open: FxHashMap<FileId, Rc<Module>>,
     vdso: Option<Rc<Module>>,
+    allowance: Rc<Allowance>,
 }
 
 impl Modules {
@@ -98,13 +163,27 @@ impl Modules {
         });
     }
 
-    fn add(&mut self, file: File, mapping: &Mapping) -> Option<Rc<Module>> {
-        if self.open.len() > KEPT_OPEN {
+    /// A sentence for each file that was found wanting since the last call.
+    pub fn take_refusals(&self) -> Vec<String> {
+        self.allowance.take_refusals()
+    }
+
+    /// The module of a mapping whose file is open already.
+    pub fn add(&mut self, file: File, mapping: &Mapping) -> Option<Rc<Module>> {
+        let most = getrlimit(Resource::RLIMIT_NOFILE).map_or(usize::MAX, |it| it.0 as usize / 2);
+        let most = most.min(MOST_OPEN);
+        if self.open.len() >= KEPT_OPEN.min(most) {
             self.open.retain(|_, module| Rc::strong_count(module) > 1);
         }
         let (id, path) = (FileId::of(&file).ok()?, mapping.path.clone());
-        let (layout, tables, symbols) = Default::default();
-        let module = || Rc::new(Module { file, id, path, layout, tables, symbols });
+        if self.open.len() >= most && !self.open.contains_key(&id) {
+            self.allowance.refuse(&path, &format!("the job maps over {most} files of code"));
+            return None;
+        }
+        let ((layout, tables, symbols, slots, taken), allowance) =
+            (Default::default(), self.allowance.clone());
+        let module =
+            || Rc::new(Module { file, id, path, layout, tables, symbols, slots, allowance, taken });
         Some(self.open.entry(id).or_insert_with(module).clone())
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The names stay on disk until they are asked for: libtorch's come to 70 MB.
 
-use std::{cell::RefCell, fs::File, os::unix::fs::FileExt, sync::Arc};
+use std::{cell::RefCell, fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 use cpp_demangle::DemangleOptions;
 use object::{
@@ -13,9 +13,11 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use super::{Elf, elf::Section};
-use crate::text;
+use crate::{demangle, text};
 
-const LONGEST_SYMBOL: usize = 4096;
+const LONGEST_SYMBOL: usize = 8192;
+/// With the arguments that are then dropped.
+const LONGEST_DEMANGLED: usize = 256 << 10;
 
 struct Function {
     address: u64,
@@ -54,19 +56,30 @@ impl Symbols {
     }
 
     /// `None` between symbols: the nearest name would be a wrong one.
-    pub fn name_at(&self, file: &File, address: u64) -> Option<Arc<str>> {
+    fn function_at(&self, address: u64) -> Option<&Function> {
         let after = self.functions.partition_point(|function| function.address <= address);
         let function = self.functions.get(after.checked_sub(1)?)?;
-        if address - function.address >= function.size.into() {
-            return None;
-        }
-        let read = || {
-            let mut symbol = [0; LONGEST_SYMBOL];
-            let position = self.strings.offset.saturating_add(function.name.into());
-            let length = file.read_at(&mut symbol, position).unwrap_or(0);
-            demangle(&text::from_c_buffer(&symbol[..length])).into()
-        };
+        (address - function.address < function.size.into()).then_some(function)
+    }
+
+    pub fn name_at(&self, file: &File, address: u64) -> Option<Arc<str>> {
+        let function = self.function_at(address)?;
+        let read = || demangle(&self.symbol(file, function)).into();
         Some(self.names.borrow_mut().entry(function.name).or_insert_with(read).clone())
+    }
+
+    /// The symbol as it is in the file, and the addresses that it covers.
+    pub fn symbol_at(&self, file: &File, address: u64) -> Option<(String, Range<u64>)> {
+        let function = self.function_at(address)?;
+        let end = function.address.saturating_add(function.size.into());
+        Some((self.symbol(file, function), function.address..end))
+    }
+
+    fn symbol(&self, file: &File, function: &Function) -> String {
+        let mut symbol = [0; LONGEST_SYMBOL];
+        let position = self.strings.offset.saturating_add(function.name.into());
+        let length = file.read_at(&mut symbol, position).unwrap_or(0);
+        text::from_c_buffer(&symbol[..length])
     }
 }
 
@@ -77,10 +90,9 @@ fn demangle(symbol: &str) -> String {
     let plain = symbol.split(['.', '@']).next().unwrap_or(symbol);
     let cpp = || {
         let options = DemangleOptions::new().no_params().no_return_type();
-        let parsed = cpp_demangle::Symbol::new(plain).ok().filter(|_| plain.starts_with("_Z"))?;
-        parsed.demangle_with_options(&options).ok().map(|name| without_arguments(&name))
+        demangle::cpp(plain, options, LONGEST_DEMANGLED).map(|name| without_arguments(&name))
     };
-    rust().or_else(cpp).unwrap_or_else(|| plain.to_owned())
+    text::cut(rust().or_else(cpp).unwrap_or_else(|| plain.to_owned()), LONGEST_SYMBOL)
 }
 
 /// Empties the brackets in a C++ name. In PyTorch, they run to pages.

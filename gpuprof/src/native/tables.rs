@@ -6,17 +6,28 @@
 use std::{cell::RefCell, fs::File};
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult,
+    AArch64, BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult,
     LittleEndian, Location, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
-    Value, X86_64,
+    Value, Vendor, X86_64,
 };
 use rustc_hash::FxHashMap;
 
-use super::Elf;
+use super::{
+    Elf,
+    code::{IS_ARM64, unsigned},
+};
 
 const MAX_CACHED_ROWS: usize = 1 << 16;
 /// The file is the target's, and an expression can loop.
 const MAX_OPERATIONS: u32 = 256;
+/// Each new address runs through its function's entry, and with no index through all before it.
+const LONGEST_ENTRY: usize = 256 << 10;
+const LONGEST_UNINDEXED: usize = 4 << 20;
+
+const RETURN_ADDRESS: Register = if IS_ARM64 { AArch64::X30 } else { X86_64::RA };
+const SP: Register = if IS_ARM64 { AArch64::SP } else { X86_64::RSP };
+const BP: Register = if IS_ARM64 { AArch64::X29 } else { X86_64::RBP };
+const BX: Register = if IS_ARM64 { AArch64::X19 } else { X86_64::RBX };
 
 /// The registers that compilers find frames by.
 #[derive(Clone, Copy)]
@@ -25,6 +36,10 @@ pub struct State {
     pub sp: u64,
     pub bp: Option<u64>,
     pub bx: Option<u64>,
+    /// Only known in the innermost frame, on arm64.
+    pub link: Option<u64>,
+    /// Where on the stack `ip` was found.
+    pub return_slot: Option<u64>,
     /// Whether `ip` is the next instruction to run, and not a return address.
     pub is_interrupted: bool,
 }
@@ -74,7 +89,8 @@ impl Tables {
         }
         let row = rows.entry(address).or_insert_with(|| self.find_row(address)).as_ref()?;
         let [ip, bp, bx] = &row.saved;
-        if matches!(ip, None | Some(RegisterRule::Undefined)) {
+        // On arm64, no rule means that it is still in the link register.
+        if matches!(ip, Some(RegisterRule::Undefined)) || ip.is_none() && !IS_ARM64 {
             return Some(Outcome::Start);
         }
         let sp = match &row.frame {
@@ -93,18 +109,39 @@ impl Tables {
             }
             _ => None,
         };
-        let (ip, bp, bx) = (restore(ip, None)?, restore(bp, state.bp), restore(bx, state.bx));
-        (sp > state.sp).then_some(Outcome::Caller(State {
-            ip,
-            sp,
-            bp,
-            bx,
+        let return_slot = match ip {
+            Some(RegisterRule::Offset(offset)) => Some(sp.wrapping_add_signed(*offset)),
+            _ => None,
+        };
+        let ip = unsigned(restore(ip, state.link)?);
+        let caller = State {
+            bx: restore(bx, state.bx),
             is_interrupted: row.is_signal_frame,
-        }))
+            ..State::returning(ip, sp, restore(bp, state.bp), return_slot)
+        };
+        // On arm64 a frame may take no room, or lie within its caller's, as libffi's does.
+        let is_progress = sp > state.sp || IS_ARM64 && sp == state.sp && ip != state.ip;
+        is_progress.then_some(Outcome::Caller(caller))
+    }
+
+    /// The stack pointer at a linked address, if `bp` points to where its caller's was saved.
+    pub fn stack_pointer(&self, address: u64, bp: u64) -> Option<u64> {
+        let row = self.find_row(address)?;
+        let (
+            CfaRule::RegisterAndOffset { register: SP, offset },
+            Some(RegisterRule::Offset(saved)),
+        ) = (row.frame, &row.saved[1])
+        else {
+            return None;
+        };
+        Some(bp.wrapping_sub(saved.wrapping_add(offset) as u64))
     }
 
     fn section(&self) -> EhFrame<EndianSlice<'_, LittleEndian>> {
-        EhFrame::new(&self.frames, LittleEndian)
+        let mut section = EhFrame::new(&self.frames, LittleEndian);
+        // Or it would refuse the functions that sign their return addresses.
+        section.set_vendor(if IS_ARM64 { Vendor::AArch64 } else { Vendor::Default });
+        section
     }
 
     fn find_row(&self, address: u64) -> Option<Row> {
@@ -114,13 +151,15 @@ impl Tables {
             Some(table) => {
                 table.fde_for_address(&section, bases, address, EhFrame::cie_from_offset)
             }
+            None if self.frames.len() > LONGEST_UNINDEXED => return None,
             None => section.fde_for_address(bases, address, EhFrame::cie_from_offset),
         };
         let (entry, mut context) = (entry.ok()?, UnwindContext::new());
+        (entry.entry_len().max(entry.cie().entry_len()) <= LONGEST_ENTRY).then_some(())?;
         let row = entry.unwind_info_for_address(&section, bases, &mut context, address).ok()?;
         Some(Row {
             frame: row.cfa().clone(),
-            saved: [X86_64::RA, X86_64::RBP, X86_64::RBX].map(|register| row.register(register)),
+            saved: [RETURN_ADDRESS, BP, BX].map(|register| row.register(register)),
             encoding: entry.cie().encoding(),
             is_signal_frame: entry.is_signal_trampoline(),
         })
@@ -158,12 +197,18 @@ impl Tables {
 }
 
 impl State {
+    /// That of a function which has made a call.
+    pub fn returning(ip: u64, sp: u64, bp: Option<u64>, return_slot: Option<u64>) -> Self {
+        Self { ip, sp, bp, bx: None, link: None, return_slot, is_interrupted: false }
+    }
+
     fn get(&self, register: Register) -> Option<u64> {
         match register {
-            X86_64::RA => Some(self.ip),
-            X86_64::RSP => Some(self.sp),
-            X86_64::RBP => self.bp,
-            X86_64::RBX => self.bx,
+            RETURN_ADDRESS if IS_ARM64 => self.link,
+            RETURN_ADDRESS => Some(self.ip),
+            SP => Some(self.sp),
+            BP => self.bp,
+            BX => self.bx,
             _ => None,
         }
     }

@@ -5,8 +5,9 @@ use std::{
     os::unix::fs::FileExt,
 };
 
-use gpuprof_common::{events::Registers, python::Memory};
+use gpuprof_common::{events::Registers, maps::ARM64_ROBUST_LIST, python::Memory};
 
+use super::code::IS_ARM64;
 use crate::text;
 
 /// The C library's block for a thread starts at the thread pointer, is aligned so, and is smaller.
@@ -39,6 +40,13 @@ impl Task {
         Some(text::from_bytes(fs::read(self.path("comm")).ok()?.strip_suffix(b"\n")?))
     }
 
+    /// Its id in its own PID namespace.
+    pub fn inner_id(self) -> Option<u32> {
+        let status = text::from_bytes(&fs::read(self.path("status")).ok()?);
+        let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?;
+        ids.split_whitespace().next_back()?.parse().ok()
+    }
+
     /// The letter that `ps` shows. `None` once it has ended.
     pub fn state(self) -> Option<u8> {
         let stat = fs::read(self.path("stat")).ok()?;
@@ -60,7 +68,7 @@ impl Task {
         Some((state, None))
     }
 
-    /// `None` while it runs. The kernel does not tell the frame pointer.
+    /// `None` while it runs. The kernel tells neither frame pointer nor link register.
     fn registers(self) -> Option<Registers> {
         let line = fs::read_to_string(self.path("syscall")).ok()?;
         let mut fields = line.split_whitespace();
@@ -69,7 +77,7 @@ impl Task {
         let words: Vec<_> = fields.map(hex).collect::<Option<_>>()?;
         let (arguments, &[sp, ip]) = words.split_last_chunk()?;
         let arguments = arguments.first_chunk().copied().unwrap_or_default();
-        Some(Registers { ip, sp, bp: 0, syscall, arguments })
+        Some(Registers { ip, sp, bp: 0, link: 0, syscall, arguments })
     }
 
     /// The kernel's functions under it, innermost first. Only root may read them.
@@ -79,7 +87,7 @@ impl Task {
         listing.lines().filter_map(function).collect()
     }
 
-    /// Its thread pointer, which is also Python's ident for it.
+    /// Its `pthread_t`, which is also Python's ident for it.
     ///
     /// glibc registers a list head inside each thread's block, and the kernel tells its address.
     /// Unlike the id in a thread's state, that works before 3.11 and across PID namespaces.
@@ -87,6 +95,9 @@ impl Task {
         let (mut head, mut length) = (0u64, 0usize);
         // SAFETY: the call writes one word through each pointer.
         unsafe { libc::syscall(libc::SYS_get_robust_list, self.tid, &mut head, &mut length) };
+        if IS_ARM64 {
+            return head.checked_sub(ARM64_ROBUST_LIST);
+        }
         let last = head.checked_sub(1)? / BLOCK_ALIGNMENT * BLOCK_ALIGNMENT;
         let mut starts =
             (last.checked_sub(BLOCK_BYTES)?..=last).rev().step_by(BLOCK_ALIGNMENT as usize);

@@ -5,26 +5,21 @@ use std::{ops::Range, rc::Rc, sync::Arc};
 use gpuprof_common::events::Registers;
 
 use super::{
-    Mappings, Module,
-    module::CallKind,
+    Mappings, Module, search,
     tables::{Outcome, State},
 };
 
 const MAX_FRAMES: usize = 2048;
-/// How far above a frame with no unwind table its caller is searched for, and with how many tries.
-const SEARCHED_BYTES: u64 = 64 << 10;
-const MAX_TRIES: usize = 64;
-/// A function saves its caller's frame pointer among this many words below its return address.
-const SAVED_REGISTERS: u64 = 7;
-const LARGEST_STACK: u64 = 8 << 20;
 
 pub struct NativeFrame {
     /// `None` in code that has no file, such as a JIT compiler's.
     pub module: Option<Rc<Module>>,
     /// An address inside its instruction, as linked.
-    address: u64,
+    pub address: u64,
     /// Its part of the stack.
     pub stack: Range<u64>,
+    /// Where on the stack the address of its instruction was found.
+    pub return_slot: Option<u64>,
     /// Whether its caller was found by a search, which may skip frames or take a stale one.
     pub caller_is_inferred: bool,
 }
@@ -49,12 +44,13 @@ pub fn unwind(
     registers: &Registers,
     mut read: impl FnMut(u64) -> Option<u64>,
 ) -> NativeStack {
-    let Registers { ip, sp, bp, .. } = *registers;
-    let state = State { ip, sp, bp: (bp != 0).then_some(bp), bx: None, is_interrupted: true };
+    let Registers { ip, sp, bp, link, .. } = *registers;
+    let [bp, link] = [bp, link].map(|value| (value != 0).then_some(value));
+    let state = State { link, is_interrupted: true, ..State::returning(ip, sp, bp, None) };
     let (mut stack, last) = walk(mappings, state, &mut read);
     if !stack.is_whole
         && let Some(stuck) = stack.frames.last_mut()
-        && let Some(callers) = search(mappings, last, stuck.module.is_some(), &mut read)
+        && let Some(callers) = search::callers(mappings, last, stuck.module.is_some(), &mut read)
     {
         (stuck.stack.end, stuck.caller_is_inferred) = (callers[0].stack.start, true);
         stack.frames.extend(callers);
@@ -64,7 +60,7 @@ pub fn unwind(
 }
 
 /// Also returns the registers of the last frame.
-fn walk(
+pub(super) fn walk(
     mappings: &Mappings,
     mut state: State,
     read: &mut impl FnMut(u64) -> Option<u64>,
@@ -83,6 +79,7 @@ fn walk(
             module: module.cloned(),
             address,
             stack: state.sp..state.sp,
+            return_slot: state.return_slot,
             caller_is_inferred: false,
         };
         let Some(Outcome::Caller(caller)) = outcome.as_ref().filter(|_| frames.len() < MAX_FRAMES)
@@ -98,40 +95,8 @@ fn walk(
     }
 }
 
-/// Finds the callers of JIT-compiled or handwritten code, where oneDNN and MKL spend their time.
-///
-/// It takes the nearest word that follows a call, and from which the tables lead to the start.
-fn search(
-    mappings: &Mappings,
-    stuck: State,
-    has_file: bool,
-    read: &mut impl FnMut(u64) -> Option<u64>,
-) -> Option<Vec<NativeFrame>> {
-    let mut tries = 0;
-    for slot in (stuck.sp..stuck.sp.saturating_add(SEARCHED_BYTES)).step_by(8) {
-        let ip = read(slot)?;
-        let call = locate(mappings, ip).and_then(|(module, linked)| module.call_before(linked));
-        // Code that has no file can only be called through a pointer.
-        if call.is_none() || call == Some(CallKind::Direct) && !has_file {
-            continue;
-        }
-        let below = (1..=SAVED_REGISTERS).filter_map(|index| read(slot.checked_sub(8 * index)?));
-        let saved: Vec<_> =
-            below.filter(|&word| word > slot && word - slot < LARGEST_STACK).collect();
-        for bp in [stuck.bp].into_iter().chain(saved.into_iter().map(Some)) {
-            let caller = State { ip, sp: slot + 8, bp, bx: None, is_interrupted: false };
-            let (callers, _) = walk(mappings, caller, read);
-            tries += 1;
-            if callers.is_whole || tries == MAX_TRIES {
-                return callers.is_whole.then_some(callers.frames);
-            }
-        }
-    }
-    None
-}
-
 /// The module that holds an address, and the address as linked.
-fn locate(mappings: &Mappings, address: u64) -> Option<(&Rc<Module>, u64)> {
+pub(super) fn locate(mappings: &Mappings, address: u64) -> Option<(&Rc<Module>, u64)> {
     let mapping = mappings.find(address)?;
     let module = mapping.module.as_ref()?;
     Some((module, address.wrapping_sub(module.layout()?.load_bias(mapping)?)))

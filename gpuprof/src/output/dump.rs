@@ -7,6 +7,7 @@ use crate::{
     analysis::{Group, Profile},
     recording::{Activity, Frame, FrameKind, Process},
     text::printable,
+    units,
 };
 
 const LISTED_THREADS: usize = 8;
@@ -18,19 +19,14 @@ pub fn text(profile: &Profile, groups: &[Group<'_>]) -> String {
         lines.push(summary::process_line(process, threads.count()));
     }
     for group in groups {
-        let count = summary::counted(group.threads.len() as u64, "thread", "threads");
+        let count = units::counted(group.threads.len() as u64, "thread", "threads");
         let state = match group.activity {
             Activity::Running | Activity::Blocked => labels::state(group.activity).into(),
             wait => format!("waiting ({})", labels::state(wait)),
         };
         lines.extend([String::new(), format!("{count}, {state}")]);
         lines.extend(group.threads.iter().take(LISTED_THREADS).map(|(process, thread)| {
-            format!(
-                "  {} (pid {}, tid {})",
-                labels::thread_name(process, thread),
-                process.pid,
-                thread.tid
-            )
+            format!("  {} (pid {}, tid {})", thread.shown_name(process), process.pid, thread.tid)
         }));
         if let Some(more @ 1..) = group.threads.len().checked_sub(LISTED_THREADS) {
             lines.push(format!("  and {more} more; --json lists all"));
@@ -53,7 +49,7 @@ pub fn json(profile: &Profile, groups: &[Group<'_>]) -> String {
     };
     let group = |group: &Group<'_>| {
         let threads = group.threads.iter().map(|(process, thread)| {
-            json!({"pid": process.pid, "tid": thread.tid, "name": labels::thread_name(process, thread)})
+            json!({"pid": process.pid, "tid": thread.tid, "name": thread.shown_name(process)})
         });
         json!({
             "state": labels::state(group.activity),
@@ -74,7 +70,7 @@ fn frame(frame: &Frame) -> Value {
         FrameKind::Python => "python",
         FrameKind::Native | FrameKind::Cuda => "native",
         FrameKind::Linux | FrameKind::Ioctl => "linux",
-        FrameKind::Gap | FrameKind::NativeGap => "gap",
+        _ => "gap",
     };
     let line = (frame.line != 0).then_some(frame.line);
     json!({"kind": kind, "function": known(&frame.name), "file": known(&frame.file), "line": line})

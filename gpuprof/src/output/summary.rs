@@ -1,16 +1,15 @@
-//! What `record` prints while it runs, and when it ends.
+//! What `record` prints while it runs, and what is said of any recording's extent and gaps.
 
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use super::labels;
+use super::{labels, operations};
 use crate::{
-    analysis::{self, Gpu, Line, Profile},
-    recording::{Activity, LossCause, MILLISECOND, Process, SECOND, Topic},
+    analysis::Profile,
+    recording::{Activity, Checkpoint, Cost, LossCause, MILLISECOND, Process, SECOND, Topic},
     text::printable,
+    units::{self, counted, grouped, time},
 };
 
-const HOT_LINES: usize = 6;
-const WAITING_LINES: usize = 3;
 const LISTED_PROCESSES: usize = 10;
 
 /// The progress line.
@@ -37,7 +36,7 @@ pub fn process_line(process: &Process, threads: usize) -> String {
     printable(&format!(
         "pid {}: {} ({python}, {threads}{cuda})",
         process.pid,
-        labels::program(process)
+        labels::process(process)
     ))
 }
 
@@ -53,27 +52,28 @@ pub fn attached(attached: &[(Process, usize)]) -> String {
     text
 }
 
-pub fn summary(profile: &Profile) -> String {
-    let mut text = vec![format!(
-        "Recorded {} of {}: {}.",
-        time(profile.duration()),
-        processes(profile.names.pid_count()),
-        counts(profile)
-    )];
+/// How much was recorded.
+pub fn extent(profile: &Profile) -> Vec<String> {
+    let (period, selection) = (profile.common_period(), &profile.selection);
+    let whose = processes(process_count(profile));
+    let part = match selection.from.or(selection.to).is_some() || profile.period().start > 0 {
+        true => format!(" (from {} to {})", time(period.start), time(period.end)),
+        false => String::new(),
+    };
+    let verb = if profile.trace_note().is_some() { "Traced" } else { "Recorded" };
+    let mut text =
+        vec![format!("{verb} {}{part} of {whose}: {}.", time(period.length()), counts(profile))];
     let ioctls = profile.total(Activity::Ioctl);
     if ioctls.count > 0 {
         let calls = counted(ioctls.count, "NVIDIA ioctl", "NVIDIA ioctls");
         text.push(format!("{calls} took {}.", time(ioctls.duration)));
     }
-    text.push(String::new());
-    text.extend(line_tables(profile));
-    text.extend(profile.gpus().flat_map(gpu_lines));
-    text.extend(profile.why_no_gpu().map(|why| format!("No GPU data: {why}.")));
-    text.extend(caveats(profile, true));
-    if profile.losses.is_empty() {
-        text.push("Lost: nothing.".into());
-    }
-    Vec::from_iter(text.iter().map(|line| printable(line))).join("\n")
+    text
+}
+
+pub fn process_count(profile: &Profile) -> usize {
+    let chosen = profile.names.processes.values().filter(|it| profile.is_process_selected(it.key));
+    BTreeSet::from_iter(chosen.map(|process| process.pid)).len()
 }
 
 /// What is missing from a recording, a line for each cause.
@@ -89,143 +89,113 @@ pub fn caveats(profile: &Profile, of_native_too: bool) -> Vec<String> {
         let time = time(profile.unsampled);
         format!("Note: {time} of CPU time was in threads too brief to sample, whose lines therefore rank too low; raise -r.")
     });
-    notes.chain(unsampled).chain(losses).collect()
+    let thinning = profile.last_checkpoint.cost.as_ref().and_then(thinning);
+    notes
+        .chain(operations::caveats(profile))
+        .chain(unsampled)
+        .chain(thinning)
+        .chain(losses)
+        .collect()
 }
 
-fn line_tables(profile: &Profile) -> Vec<String> {
-    let mut text = Vec::new();
-    let mut lines = analysis::by_line(profile);
-    let cell =
-        |value: u64, show: fn(u64) -> String| if value == 0 { "-".into() } else { show(value) };
-
-    let heat = |line: &Line| line.cpu + line.gpu_wait;
-    lines.sort_by_key(|line| Reverse(heat(line)));
-    if lines.first().is_some_and(|line| heat(line) > 0) {
-        text.push(format!("{:>9} {:>9} {:>9}  hottest lines", "CPU", "GPU wait", "launches"));
-        for line in lines.iter().take(HOT_LINES).filter(|line| heat(line) > 0) {
-            let (cpu, wait) = (cell(line.cpu, time), cell(line.gpu_wait, time));
-            let (launches, label) = (cell(line.launches, grouped), line_label(line));
-            text.push(format!("{cpu:>9} {wait:>9} {launches:>9}  {label}"));
-        }
-        text.push(String::new());
-    }
-
-    let mut wait_table = |heading: &str, title: &str, wait: fn(&Line) -> u64| {
-        lines.sort_by_key(|line| Reverse(wait(line)));
-        let long =
-            lines.iter().take(WAITING_LINES).filter(|line| wait(line) > profile.duration() / 20);
-        let rows: Vec<_> =
-            long.map(|line| format!("{:>9}  {}", time(wait(line)), line_label(line))).collect();
-        if !rows.is_empty() {
-            text.extend(
-                [format!("{heading:>9}  {title}")].into_iter().chain(rows).chain([String::new()]),
-            );
-        }
-    };
-    wait_table("blocked", "longest waits", |line| line.blocked);
-    wait_table("GIL wait", "longest waits for the GIL", |line| line.gil_wait);
-
-    let processes = &profile.names.processes;
-    if !processes.is_empty() && processes.values().all(|process| process.python.is_empty()) {
-        text.push("No Python frames: no process of the job was found running CPython.".into());
-    }
-    text
+/// What the recording cost the job, and the machine.
+pub fn cost(profile: &Profile) -> Option<String> {
+    let Checkpoint { time, agent_cpu, agent_peak_bytes, cost, .. } = profile.last_checkpoint;
+    let cost = cost.filter(|_| time > 0)?;
+    let budget =
+        cost.budget.map_or("no budget".into(), |it| format!("budget {}", fine_percent(it)));
+    Some(format!(
+        "Cost: ~{} of a thread's time at most (estimated; {budget}). gpuprof itself used {} of CPU and {}.",
+        fine_percent(cost.thread_share),
+        units::time(agent_cpu),
+        units::bytes(agent_peak_bytes)
+    ))
 }
 
-fn line_label(line: &Line) -> String {
-    match line.caller {
-        Some(caller) => format!("{}, in {}", labels::frame(caller), labels::frame(line.frame)),
-        None => labels::frame(line.frame),
-    }
+fn fine_percent(share: f32) -> String {
+    format!("{}%", ((share * 1000.0).round() / 10.0).max(0.1))
 }
 
-fn gpu_lines(gpu: &Gpu) -> [String; 2] {
-    let observed = gpu.observed();
-    let percent = |time: u64| format!("{:.0}%", time as f64 * 100.0 / observed as f64);
-    let mut load = "load unknown".to_owned();
-    if observed > 0 {
-        let (busy, job, others) = (gpu.busy(), gpu.busy_for_job(), gpu.busy_for_others());
-        load = format!("{} busy; estimated: this job {}", percent(busy), percent(job));
-        for (owner, time) in [("other processes", others), ("owner unknown", busy - job - others)] {
-            if time > 0 {
-                load += &format!(", {owner} {}", percent(time));
-            }
-        }
-    }
-
-    let known = |value: Option<u64>| value.map_or("unknown".into(), bytes);
-    let job_bytes = gpu.peak_job_bytes.values().copied().reduce(u64::saturating_add);
-    let power = gpu.peak_milliwatts.map_or("unknown".into(), |power| format!("{} W", power / 1000));
-    [
-        format!("GPU {}: {}: {load}.", gpu.device.index, gpu.device.name),
-        format!(
-            "  Peak memory {} of {} (this job {}), peak power {power}.",
-            known(gpu.peak_used_bytes),
-            known(gpu.device.memory_bytes),
-            known(job_bytes)
+fn thinning(cost: &Cost) -> Option<String> {
+    let parts = [
+        (cost.skipped_calls, "", "calls were counted without their stacks"),
+        (
+            cost.unprobed_launches,
+            "about ",
+            "launches were not probed, and are extrapolated, but for brief threads'",
         ),
-    ]
+        (cost.skipped_switches, "about ", "context switches were skipped"),
+    ];
+    let parts = parts.iter().filter(|part| part.0 > 0);
+    let parts = Vec::from_iter(
+        parts.map(|(count, about, what)| format!("{about}{} {what}", grouped(*count))),
+    );
+    (!parts.is_empty()).then(|| {
+        format!(
+            "Thinned: {}. Their figures by line and by kernel are estimates (~); record with --budget off for exact ones.",
+            parts.join("; ")
+        )
+    })
 }
 
 fn loss(cause: LossCause, count: u64) -> String {
-    let what = match cause {
-        LossCause::RingFull => "events came faster than gpuprof could read; give it a free CPU",
+    const EVENTS: (&str, &str) = ("event", "events");
+    const STACKS: (&str, &str) = ("stack", "stacks");
+    const NATIVE: (&str, &str) = ("native stack", "native stacks");
+    const CALLS: (&str, &str) = ("CUDA call", "CUDA calls");
+    let ((one, many), what) = match cause {
+        LossCause::RingFull => (EVENTS, "came faster than gpuprof could read; give it a free CPU"),
         LossCause::TooManyProcesses => {
-            "processes were not followed, as there were too many at once"
+            (("process was", "processes were"), "not followed, as there were too many at once")
         }
-        LossCause::StackLost => "stacks could not be sent, and show as [stack lost]",
-        LossCause::StackTruncated => "stacks were deeper than 512 frames, and start at [truncated]",
-        LossCause::StackUnreadable => "stacks were caught changing, and start at [unreadable]",
-        LossCause::CodeGone => "stacks hold code that was freed unread, shown as [unknown code]",
-        LossCause::UnknownFunction => "CUDA calls came from a mapping that gpuprof had not seen",
+        LossCause::StackLost => (STACKS, "could not be sent, shown as [stack lost]"),
+        LossCause::StackTruncated => (STACKS, "went deeper than 512 frames, cut at [truncated]"),
+        LossCause::StackUnreadable => {
+            (STACKS, "could not be walked while changing, cut at [unreadable]")
+        }
+        LossCause::CodeGone => (STACKS, "held code that was freed unread, shown as [unknown code]"),
+        LossCause::UnknownFunction => (CALLS, "came from a mapping that gpuprof had not seen"),
         LossCause::NativeNotCopied => {
-            "native stacks could not be copied, and show as [native frames missing]"
+            (NATIVE, "could not be copied, shown as [native frames missing]")
         }
         LossCause::NativeCutShort => {
-            "native stacks could not be unwound to their start, and show [native frames missing]"
+            (NATIVE, "could not be unwound to the start, shown by [native frames missing]")
         }
         LossCause::StackChanging => {
-            "stacks changed while being read; their inner frames were dropped for [changing]"
+            (STACKS, "changed while being read; the inner frames were dropped for [changing]")
         }
-        LossCause::Other => "events, for a reason that a newer gpuprof can name",
+        LossCause::ArgumentsUnread => {
+            (CALLS, "had arguments that could not be read, so bytes or names are missing")
+        }
+        LossCause::Bookkeeping => (
+            ("of them", "of them"),
+            "told of memory, contexts or names, so traced memory may be wrong, and some kernels unnamed",
+        ),
+        LossCause::OperationsDropped => (
+            ("CUPTI record", "CUPTI records"),
+            "came faster than gpuprof could read; that time shows as [not measured]",
+        ),
+        LossCause::OperationsUntimed => {
+            (("GPU operation", "GPU operations"), "got no times from CUPTI, or had not ended")
+        }
+        LossCause::LaunchesUnmeasured => {
+            (("launch", "launches"), "got no record from CUPTI, so that GPU time is missing")
+        }
+        LossCause::Other => (EVENTS, "for a reason that a newer gpuprof can name"),
     };
-    format!("Lost: {} {what}.", grouped(count))
+    format!("Lost: {} {what}.", counted(count, one, many))
 }
 
 fn counts(profile: &Profile) -> String {
     let samples = counted(profile.total(Activity::Running).count, "sample", "samples");
-    if profile.lacks_ebpf() {
-        return samples;
+    let launches = counted(profile.total(Activity::Launch).count, "launch", "launches");
+    match profile.trace_note() {
+        Some(_) => launches,
+        None if profile.lacks_ebpf() => samples,
+        None => format!("{samples}, {launches}"),
     }
-    format!("{samples}, {}", counted(profile.total(Activity::Launch).count, "launch", "launches"))
 }
 
 fn processes(count: usize) -> String {
     counted(count as u64, "process", "processes")
-}
-
-pub fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", grouped(count), if count == 1 { one } else { many })
-}
-
-fn grouped(number: u64) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
-    }
-}
-
-pub fn time(nanoseconds: u64) -> String {
-    match nanoseconds {
-        ..MILLISECOND => format!("{} µs", nanoseconds.div_ceil(1000)),
-        MILLISECOND..SECOND => format!("{} ms", nanoseconds / MILLISECOND),
-        _ => format!("{:.2} s", nanoseconds as f64 / SECOND as f64),
-    }
-}
-
-fn bytes(bytes: u64) -> String {
-    match bytes >> 20 {
-        mebibytes @ ..1024 => format!("{mebibytes} MiB"),
-        mebibytes => format!("{:.1} GiB", mebibytes as f64 / 1024.0),
-    }
 }

@@ -11,10 +11,13 @@ use gpuprof_common::{
 use super::{Runtime, lines::Lines, objects, versions::Version};
 use crate::recording::{Frame, FrameKind};
 
+/// Of a line table. Instructions beyond what that much tells of have no line.
+const MAX_TABLE_BYTES: usize = 4 << 20;
+
 #[derive(Debug)]
 pub struct Code {
     name: Arc<str>,
-    file: Arc<str>,
+    pub file: Arc<str>,
     lines: Lines,
 }
 
@@ -60,13 +63,18 @@ impl Code {
         table_limit: usize,
     ) -> Option<Self> {
         let (start, length) = objects::locate_bytes(version, fields.line_table, memory)?;
-        let mut table = vec![0; length.min(table_limit)];
+        let mut table = vec![0; length.min(table_limit).min(MAX_TABLE_BYTES)];
         memory.read(start, &mut table)?;
         Some(Self {
             name: objects::read_string(version, fields.name, memory)?.into(),
             file: objects::read_string(version, fields.file, memory)?.into(),
             lines: Lines::decode(version.lines, fields.first_line, &table, table.len() == length),
         })
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.name.len() + self.file.len() + self.lines.bytes()
     }
 
     /// The frame at this instruction, or `None` if tracebacks leave it out too.
@@ -81,6 +89,7 @@ impl Code {
             name: self.name.clone(),
             file: self.file.clone(),
             line,
+            folders: 0,
         })
     }
 }

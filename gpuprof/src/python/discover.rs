@@ -2,15 +2,17 @@
 
 use std::{fs::File, os::unix::fs::MetadataExt, rc::Rc};
 
-use gpuprof_common::python::Interpreter;
-use iced_x86::{Decoder, DecoderOptions, Instruction};
+use gpuprof_common::python::{Collector, Interpreter};
 use rustc_hash::FxHashMap;
 
 use super::{
     Runtime,
     versions::{SUPPORTED, VERSIONS},
 };
-use crate::native::{Elf, FileId, Mappings, Module, Symbol};
+use crate::native::{
+    Elf, FileId, Mappings, Module, Symbol,
+    code::{Reference, references},
+};
 
 const RUNTIME: &str = "_PyRuntime";
 const CODE_TYPE: &str = "PyCode_Type";
@@ -83,6 +85,7 @@ impl Finder {
                     code_type: code_type?.start,
                     state_slots: Runtime::usual_slots(version),
                     thread_list: 0,
+                    collector: Collector::default(),
                     layout: version.frames,
                 };
                 Some(Runtime {
@@ -107,7 +110,7 @@ impl Finder {
             let wanted = |name: &str| {
                 [CODE_TYPE, VERSION].contains(&name) || LANDMARKS.iter().any(|mark| mark.0 == name)
             };
-            let elf = Elf::read(&module.file, wanted).ok()?;
+            let elf = module.exports(wanted)?;
             Some(Rc::new(Contents { version: version_of(&module.file, &elf), elf }))
         };
         self.0.entry(module.id).or_insert_with(read).clone()
@@ -136,8 +139,8 @@ fn version_of(file: &File, elf: &Elf) -> Option<String> {
 fn first_interpreter_variable(file: &File, elf: &Elf) -> Option<u64> {
     let (address, mut code) = (elf.symbols.get(FIRST_INTERPRETER)?.address, [0; 16]);
     elf.read_at(file, address, &mut code)?;
-    let mut instructions = Decoder::with_ip(64, &code, address, DecoderOptions::NONE).into_iter();
-    instructions
-        .find(Instruction::is_ip_rel_memory_operand)
-        .map(|load| load.ip_rel_memory_address())
+    references(&code, address).into_iter().find_map(|reference| match reference {
+        Reference::Load(variable) => Some(variable),
+        _ => None,
+    })
 }

@@ -10,6 +10,9 @@ pub enum LineFormat {
     Locations,
 }
 
+/// Instructions after so many changes of line have none.
+const MAX_STRETCHES: usize = 1 << 17;
+
 /// The line of each stretch of a code object's bytecode.
 #[derive(Debug)]
 pub struct Lines {
@@ -25,7 +28,9 @@ impl Lines {
         let (mut end, mut line) = (0u32, first_line);
         let mut add = |length: u32, line: u32| {
             end = end.saturating_add(length);
+            let is_full = stretches.len() == MAX_STRETCHES;
             match stretches.last_mut() {
+                _ if is_full => {}
                 Some(last) if last.1 == line => last.0 = end,
                 _ if length > 0 => stretches.push((end, line)),
                 _ => {}
@@ -60,6 +65,10 @@ impl Lines {
             }
         }
         Self { first_line, stretches }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.stretches)
     }
 
     /// The line of the instruction at this byte offset, if the table reaches that far.

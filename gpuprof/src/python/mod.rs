@@ -14,5 +14,6 @@ mod versions;
 
 pub use code::Code;
 pub use discover::{Finder, Search};
+pub use lines::{LineFormat, Lines};
 pub use runtime::{Calibration, Runtime};
 pub use stack::RawStack;

@@ -5,7 +5,8 @@ use gpuprof_common::python::Memory;
 use super::versions::Version;
 
 const MAX_CHARACTERS: u64 = 4096;
-const MAX_BYTES: u64 = 16 << 20;
+/// A longer one is taken for memory that holds something else by now.
+const MAX_BYTES: u64 = 1 << 30;
 
 /// Where an object keeps its length: just after its type.
 fn length_field(version: &Version, object: u64) -> u64 {
@@ -15,7 +16,8 @@ fn length_field(version: &Version, object: u64) -> u64 {
 /// Reads a `str`. A byte that Python could not decode in a path comes out as `\xNN`.
 pub fn read_string(version: &Version, address: u64, memory: &impl Memory) -> Option<String> {
     let length_at = length_field(version, address);
-    let length = memory.word(length_at)?.min(MAX_CHARACTERS) as usize;
+    let whole = memory.word(length_at)?;
+    let length = whole.min(MAX_CHARACTERS) as usize;
     let state = memory.word(length_at.wrapping_add(16))? as u32 >> version.string_kind_bit;
     let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
     if !matches!(width, 1 | 2 | 4) {
@@ -41,6 +43,7 @@ pub fn read_string(version: &Version, address: u64, memory: &impl Memory) -> Opt
             None => text.push_str(&format!("\\u{point:04x}")),
         }
     }
+    text.extend((whole > MAX_CHARACTERS).then_some('…'));
     Some(text)
 }
 

@@ -2,22 +2,23 @@
 
 use std::{iter::successors, ops::Range};
 
-use gpuprof_common::python::{Interpreter, Memory};
+use gpuprof_common::python::{Collector, Interpreter, Memory};
 
 use super::{
     RawStack,
-    versions::{Offset, StateSlot, Version},
+    versions::{Home, Offset, StateSlot, Version},
 };
-use crate::native::FileId;
+use crate::native::{FileId, code::IS_ARM64};
 
 /// glibc keeps the first 32 pthread keys here, past the thread pointer, 16 bytes each.
-const GLIBC_FIRST_KEY: i32 = 0x318;
+const GLIBC_FIRST_KEY: i32 = if IS_ARM64 { 0x118 } else { 0x318 };
 const KEY_SIZE: i32 = 16;
 const KEYS: i32 = 32;
-/// How far below the thread pointer the interpreter's thread-local variables are looked for.
-const THREAD_LOCAL_REACH: i32 = 2048;
+/// How far from the thread pointer the interpreter's thread-local variables are looked for. On arm64
+/// they follow glibc's block, whose size varies.
+const THREAD_LOCALS: Range<i32> = if IS_ARM64 { 0x600..0x1000 } else { -0x7f8..0 };
 
-/// The size of `_gil_runtime_state`.
+/// The part of `_gil_runtime_state` that has its futexes.
 const GIL_BYTES: u64 = 208;
 
 /// Bounds on lists that the target could make endless.
@@ -73,7 +74,11 @@ impl Runtime {
             StateSlot::Key { .. } => {
                 (0..KEYS).map(|key| GLIBC_FIRST_KEY + KEY_SIZE * key).collect()
             }
-            StateSlot::ThreadLocal => (1..THREAD_LOCAL_REACH / 8).map(|word| -8 * word).collect(),
+            StateSlot::ThreadLocal => {
+                let mut slots = Vec::from_iter(THREAD_LOCALS.step_by(8));
+                slots.sort_by_key(|slot| slot.abs());
+                slots
+            }
         };
         // A thread is listed a moment before its slot is set, but runs no code until then. The
         // oldest has no stack just below its variables, where copies of the address would lie.
@@ -98,12 +103,27 @@ impl Runtime {
             (None, None) => return Calibration::TooEarly,
         }
         self.find_gils(memory);
+        self.interpreter.collector = self.find_collector(memory).unwrap_or_default();
         Calibration::Done
+    }
+
+    fn find_collector(&self, memory: &impl Memory) -> Option<Collector> {
+        let (layout, main) = (self.version.collector?, self.interpreters(memory).last()?);
+        let address = |home| match home {
+            Home::Runtime(offset) => self.root.wrapping_add(offset),
+            Home::Interpreter(offset) => self.field(main, offset, memory),
+        };
+        let state = address(layout.state);
+        Some(Collector {
+            collecting: self.field(state, layout.collecting, memory),
+            oldest_objects: layout.oldest_objects.map_or(0, |offset| state.wrapping_add(offset)),
+            gil: address(self.version.gil?),
+        })
     }
 
     /// Catches up with the interpreters that have come and gone.
     pub fn find_gils(&mut self, memory: &impl Memory) {
-        if let Some(offset) = self.version.own_gil {
+        if let Some(Home::Interpreter(offset)) = self.version.gil {
             let gils = self.interpreters(memory).map(|start| self.field(start, offset, memory));
             self.own_gils = gils.collect();
         }

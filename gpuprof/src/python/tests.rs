@@ -1,13 +1,10 @@
 //! Holds the tables against real interpreters, and the readers against arbitrary bytes.
 
-#[path = "../../../tests/e2e/support/tools.rs"]
-mod tools;
-
 use std::{cell::Cell, collections::BTreeMap, process::Command};
 
 use gpuprof_common::{
     events::{MAX_FRAMES, MAX_STEPS, stack_end},
-    python::{ABSENT, FrameLayout, Interpreter, Memory},
+    python::{ABSENT, Collector, FrameLayout, Interpreter, Memory, collector},
 };
 use proptest::{
     prelude::*,
@@ -19,8 +16,9 @@ use super::{
     dictionaries::Dictionaries,
     lines::{LineFormat, Lines},
     objects,
-    versions::{Offset, VERSIONS, Version},
+    versions::{Home, Offset, VERSIONS, Version},
 };
+use crate::tools;
 
 fn installed() -> impl Iterator<Item = (&'static Version, std::path::PathBuf)> {
     tools::VERSIONS.into_iter().filter_map(|name| {
@@ -46,7 +44,27 @@ fn offsets_in(version: &Version) -> BTreeMap<&'static str, u64> {
     let mut offsets: BTreeMap<_, u64> =
         present.map(|(name, offset)| (name, offset.into())).collect();
     let runtime = named!(version, first_interpreter next_interpreter first_thread modules);
-    let runtime = runtime.into_iter().chain(version.own_gil.map(|offset| ("own_gil", offset)));
+    let place = |home, shared, own| match home {
+        Home::Runtime(offset) => (shared, Offset::Fixed(offset)),
+        Home::Interpreter(offset) => (own, offset),
+    };
+    let gil = version.gil.map(|home| place(home, "shared_gil", "own_gil"));
+    let collector = version.collector.into_iter().flat_map(|layout| {
+        [
+            place(layout.state, "shared_collector_state", "collector_state"),
+            ("collecting", layout.collecting),
+            ("gil_holder", Offset::Fixed(collector::GIL_HOLDER)),
+            ("gil_switches", Offset::Fixed(collector::GIL_SWITCHES)),
+        ]
+    });
+    if let Some(oldest) = version.collector.and_then(|layout| layout.oldest_objects) {
+        offsets.extend([
+            ("oldest_objects", oldest),
+            ("object_flags", collector::OBJECT_FLAGS),
+            ("being_collected", collector::BEING_COLLECTED),
+        ]);
+    }
+    let runtime = runtime.into_iter().chain(gil).chain(collector);
     offsets.extend(runtime.map(|(name, Offset::Fixed(at) | Offset::Published(at))| (name, at)));
     offsets.extend([
         ("ascii_header", version.string_headers.0),
@@ -130,7 +148,13 @@ impl Memory for Image {
 }
 
 fn interpreter(layout: FrameLayout) -> Interpreter {
-    Interpreter { code_type: BASE, state_slots: [8, -8], thread_list: 0, layout }
+    Interpreter {
+        code_type: BASE,
+        state_slots: [8, -8],
+        thread_list: 0,
+        collector: Collector::default(),
+        layout,
+    }
 }
 
 /// Mostly pointers into the image, as other bytes would end every walk at its first step.

@@ -1,4 +1,4 @@
-//! Everything that differs between versions of CPython, on x86-64.
+//! Everything that differs between versions of CPython. x86-64 and arm64 have the same offsets.
 
 use gpuprof_common::python::{ABSENT, FrameLayout};
 
@@ -31,6 +31,24 @@ pub enum Attributes {
     Inline { dictionary_before: u64 },
 }
 
+/// What a structure is a field of.
+#[derive(Clone, Copy, Debug)]
+pub enum Home {
+    Runtime(u64),
+    Interpreter(Offset),
+}
+
+/// Where the garbage collector keeps its state.
+#[derive(Clone, Copy, Debug)]
+pub struct CollectorLayout {
+    /// `_gc_runtime_state`.
+    pub state: Home,
+    /// Its `collecting`.
+    pub collecting: Offset,
+    /// Its link to the oldest generation, in versions whose objects show that they are being marked.
+    pub oldest_objects: Option<u64>,
+}
+
 #[derive(Debug)]
 pub struct Version {
     /// Such as `3.12`, with a `t` for a free-threaded build.
@@ -46,8 +64,10 @@ pub struct Version {
     pub first_thread: Offset,
     /// An interpreter's `sys.modules`.
     pub modules: Offset,
-    /// An interpreter's own GIL, in versions where it may have one.
-    pub own_gil: Option<Offset>,
+    /// The GIL, in versions whose headers place it.
+    pub gil: Option<Home>,
+    /// `None` where the headers do not place it, or no GIL tells which thread runs it.
+    pub collector: Option<CollectorLayout>,
     /// The sizes of `PyASCIIObject` and `PyCompactUnicodeObject`.
     pub string_headers: (u64, u64),
     /// Where a string's `kind` bits begin in its `state`. `compact` and `ascii` follow them.
@@ -65,6 +85,14 @@ impl Version {
     pub fn has_c_frame_each(&self) -> bool {
         self.frames.code_bytecode == ABSENT
     }
+}
+
+const fn collector(
+    state: Home,
+    collecting: Offset,
+    oldest_objects: Option<u64>,
+) -> Option<CollectorLayout> {
+    Some(CollectorLayout { state, collecting, oldest_objects })
 }
 
 const V3_6: Version = Version {
@@ -99,7 +127,8 @@ const V3_6: Version = Version {
     next_interpreter: Offset::Fixed(0),
     first_thread: Offset::Fixed(8),
     modules: Offset::Fixed(16),
-    own_gil: None,
+    gil: None,
+    collector: None,
     string_headers: (48, 72),
     string_kind_bit: 2,
     has_compact_keys: false,
@@ -117,6 +146,8 @@ const V3_7: Version = Version {
     },
     first_interpreter: Offset::Fixed(24),
     modules: Offset::Fixed(40),
+    gil: Some(Home::Runtime(1264)),
+    collector: collector(Home::Runtime(320), Offset::Fixed(312), None),
     ..V3_6
 };
 
@@ -130,10 +161,18 @@ const V3_8: Version = Version {
     },
     first_interpreter: Offset::Fixed(32),
     modules: Offset::Fixed(56),
+    gil: Some(Home::Runtime(1152)),
+    collector: collector(Home::Runtime(344), Offset::Fixed(200), Some(72)),
     ..V3_7
 };
 
-const V3_9: Version = Version { name: "3.9", modules: Offset::Fixed(856), ..V3_8 };
+const V3_9: Version = Version {
+    name: "3.9",
+    modules: Offset::Fixed(856),
+    gil: Some(Home::Runtime(352)),
+    collector: collector(Home::Interpreter(Offset::Fixed(616)), Offset::Fixed(200), Some(72)),
+    ..V3_8
+};
 
 const V3_10: Version = Version {
     name: "3.10",
@@ -163,6 +202,8 @@ const V3_11: Version = Version {
     first_interpreter: Offset::Fixed(40),
     first_thread: Offset::Fixed(16),
     modules: Offset::Fixed(888),
+    gil: Some(Home::Runtime(360)),
+    collector: collector(Home::Interpreter(Offset::Fixed(648)), Offset::Fixed(200), Some(72)),
     has_compact_keys: true,
     attributes: Attributes::TwoPointers,
     class_keys: 872,
@@ -186,7 +227,8 @@ const V3_12: Version = Version {
     },
     first_thread: Offset::Fixed(72),
     modules: Offset::Fixed(944),
-    own_gil: Some(Offset::Fixed(1040)),
+    gil: Some(Home::Interpreter(Offset::Fixed(1040))),
+    collector: collector(Home::Interpreter(Offset::Fixed(112)), Offset::Fixed(200), Some(72)),
     string_headers: (40, 56),
     attributes: Attributes::TaggedPointer,
     class_keys: 880,
@@ -207,7 +249,12 @@ const V3_13: Version = Version {
     next_interpreter: Offset::Published(64),
     first_thread: Offset::Published(72),
     modules: Offset::Published(88),
-    own_gil: Some(Offset::Published(120)),
+    gil: Some(Home::Interpreter(Offset::Published(120))),
+    collector: collector(
+        Home::Interpreter(Offset::Published(80)),
+        Offset::Published(576),
+        Some(72),
+    ),
     attributes: Attributes::Inline { dictionary_before: 24 },
     ..V3_12
 };
@@ -216,7 +263,12 @@ const V3_14: Version = Version {
     name: "3.14",
     frames: FrameLayout { frame_owner: 74, frame_length: 80, code_bytecode: 208, ..V3_13.frames },
     modules: Offset::Published(96),
-    own_gil: Some(Offset::Published(128)),
+    gil: Some(Home::Interpreter(Offset::Published(128))),
+    collector: collector(
+        Home::Interpreter(Offset::Published(88)),
+        Offset::Published(656),
+        Some(72),
+    ),
     ..V3_13
 };
 
@@ -224,6 +276,11 @@ const V3_15: Version = Version {
     name: "3.15",
     frames: FrameLayout { thread_id: 176, ..V3_14.frames },
     state_slot: StateSlot::ThreadLocal,
+    collector: collector(
+        Home::Interpreter(Offset::Published(88)),
+        Offset::Published(760),
+        Some(56),
+    ),
     class_keys: 888,
     ..V3_14
 };
@@ -246,6 +303,7 @@ const fn free_threaded(name: &'static str, version: Version) -> Version {
         string_headers: (version.string_headers.0 + 16, version.string_headers.1 + 16),
         attributes: Attributes::Inline { dictionary_before: 8 },
         class_keys: version.class_keys + 16,
+        collector: None,
         ..version
     }
 }

@@ -1,17 +1,34 @@
 //! What a recording holds, and its file. `docs/formats.md` describes the bytes.
 
+mod cuda;
+mod curve;
+mod decoder;
+mod devices;
+mod facts;
+mod gaps;
 mod model;
+mod operations;
+mod rank;
 mod reader;
 mod stack;
+mod standing;
 #[cfg(test)]
 mod tests;
 mod wire;
 mod writer;
 
+pub use cuda::*;
+pub use curve::{Curve, Curves};
+pub use devices::*;
+pub use facts::ProcessFacts;
+pub use gaps::{Gap, Metric};
 pub use model::*;
-pub use reader::{ReadError, is_recording, read};
-pub use stack::{Frame, FrameKind, Interner, Stack};
-pub use writer::Writer;
+pub use operations::{Hole, Operation};
+pub use rank::{Launcher, Rank};
+pub use reader::{ReadError, is_recording, read, read_ends, read_one_of_many};
+pub use stack::{Collectives, Frame, FrameKind, Interner, Stack, prefetch};
+pub use standing::Standing;
+pub use writer::{Writer, header};
 
 const MAGIC: &[u8; 8] = b"GPUPROF\0";
 const VERSION: u32 = 1;

@@ -4,7 +4,10 @@
 
 use prost::{Enumeration, Message};
 
-use super::Stack;
+use super::{
+    Allocation, Context, Curve, Detail, Device, DeviceReading, Free, Hole, Made, Operation,
+    ProcessReading, Rank, Stack, Visibility,
+};
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000 * MILLISECOND;
@@ -13,7 +16,7 @@ pub const SUM_PERIOD: u64 = 100 * MILLISECOND;
 /// Longer waits are timed events, and shorter ones are summed.
 pub const LONG_WAIT: u64 = MILLISECOND;
 /// A longer time between two launches of one thread is a [`Pause`].
-pub const LONG_PAUSE: u64 = 10 * MILLISECOND;
+pub const LONG_PAUSE: u64 = MILLISECOND;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
@@ -23,17 +26,24 @@ pub enum Record {
     Thread(Thread),
     Device(Device),
     Note(Note),
+    Context(Made<Context>),
+    Source(Source),
 
     Sum(Sum),
 
     // Timed events.
     Wait(Wait),
     Pause(Pause),
+    Allocation(Made<Allocation>),
+    Free(Free),
+    Operation(Made<Operation>),
+    Hole(Hole),
 
     // Counters.
     DeviceReading(DeviceReading),
     ProcessReading(ProcessReading),
     Loss(Loss),
+    Curve(Curve),
     Checkpoint(Checkpoint),
 }
 
@@ -53,6 +63,9 @@ pub struct Segment {
     /// CPU samples a second.
     #[prost(uint32, tag = "5")]
     pub sample_rate: u32,
+    /// Whether GPU operations were to be measured.
+    #[prost(bool, tag = "6")]
+    pub has_operations: bool,
 }
 
 /// One program run under one PID: `exec` ends one and starts another.
@@ -79,6 +92,15 @@ pub struct Process {
     pub start: u64,
     #[prost(uint64, optional, tag = "8")]
     pub end: Option<u64>,
+    /// Read once NVML has shown it on a GPU.
+    #[prost(message, optional, tag = "9")]
+    pub visibility: Option<Visibility>,
+    /// As its variables have it, so a rank's workers and its launcher have one too.
+    #[prost(message, optional, tag = "10")]
+    pub rank: Option<Rank>,
+    /// Empty in a file, whose segments have it. A reader fills it in where labels need it.
+    #[prost(string, tag = "11")]
+    pub host: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -101,19 +123,31 @@ pub struct Thread {
     /// What `threading` calls it, or empty.
     #[prost(string, tag = "7")]
     pub python_name: String,
+    /// Where a segment repeats it: the time of its last launch before that.
+    #[prost(uint64, optional, tag = "8")]
+    pub last_launch: Option<u64>,
 }
 
+impl Thread {
+    pub fn shown_name(&self, process: &Process) -> &str {
+        match self.python_name.as_str() {
+            "" if self.tid == process.pid && !process.python.is_empty() => "MainThread",
+            "" => &self.name,
+            name => name,
+        }
+    }
+}
+
+/// Lines in a row from one of the job's files.
 #[derive(Clone, PartialEq, Message)]
-pub struct Device {
-    /// NVML's number for it, which need not be CUDA's.
-    #[prost(uint32, tag = "1")]
-    pub index: u32,
-    #[prost(string, tag = "2")]
-    pub name: String,
-    #[prost(string, tag = "3")]
-    pub uuid: String,
-    #[prost(uint64, optional, tag = "4")]
-    pub memory_bytes: Option<u64>,
+pub struct Source {
+    /// As frames have it.
+    #[prost(string, tag = "1")]
+    pub file: String,
+    #[prost(uint32, tag = "2")]
+    pub first_line: u32,
+    #[prost(string, repeated, tag = "3")]
+    pub lines: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -123,6 +157,10 @@ pub enum Topic {
     NoDevices = 1,
     /// Why it was made without eBPF, and what it therefore lacks.
     NoEbpf = 2,
+    /// Why GPU operations were not measured, though that was asked for.
+    NotMeasured = 3,
+    /// That it was read from a `torch.profiler` trace, and what it therefore lacks.
+    Trace = 4,
 }
 
 /// Says what is missing from the recording, and why.
@@ -165,6 +203,12 @@ pub enum Activity {
     WaitingForDisk = 8,
     /// State: asleep until a child process ends.
     WaitingForChild = 9,
+    /// State: running or blocked, but not for the GPU. A trace does not say which.
+    Traced = 10,
+    /// State: asleep until a client connects, or something comes on stdin.
+    WaitingForRequest = 11,
+    /// State: waiting in a collective, on the host. Readers tell it by the stack; no file has it.
+    WaitingForRanks = 12,
     /// State: any of the others. The events that would tell were lost.
     Unknown = 15,
     /// Call: a launch of a kernel or a graph.
@@ -175,6 +219,18 @@ pub enum Activity {
     Copy = 18,
     /// Call: an ioctl.
     Ioctl = 19,
+    /// Call: a memset.
+    Set = 20,
+    /// Call: an allocation.
+    Allocate = 21,
+    /// Call: a step in giving memory back.
+    Free = 22,
+    /// Call: starting the driver, or making or ending a context.
+    SetUp = 23,
+    /// Call: a question whether an event or a stream is done.
+    Query = 24,
+    /// Call: a launch, copy, memset or allocation that went into a graph, and did not run.
+    Captured = 25,
 }
 
 impl Activity {
@@ -193,16 +249,19 @@ impl Activity {
                 | WaitingForStream
                 | WaitingForDisk
                 | WaitingForChild
+                | WaitingForRequest
+                | WaitingForRanks
         )
     }
 
-    /// Whether this is a call into libcuda.
-    pub fn is_driver_call(self) -> bool {
-        matches!(self, Self::Launch | Self::Synchronize | Self::Copy)
+    /// Whether a thread that does this uses CUDA. One that only queries is a watchdog.
+    pub fn uses_cuda(self) -> bool {
+        self == Self::WaitingForGpu
+            || !self.is_state() && !matches!(self, Self::Ioctl | Self::Query)
     }
 }
 
-/// Who did what, and where. A call is the innermost frame of `stack`.
+/// Who did what, and where. A call ends `stack`, but for the frames that describe it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
     /// A [`Thread::key`].
@@ -211,10 +270,18 @@ pub struct Site {
     pub activity: Activity,
 }
 
+impl Site {
+    /// Whether this is a native thread that sleeps until it is given work.
+    pub fn is_idle_worker(&self) -> bool {
+        self.activity.is_blocked() && self.stack.to_python_line().depth() == 0
+    }
+}
+
 /// Like events that began in one [`SUM_PERIOD`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sum {
     pub site: Site,
+    pub detail: Detail,
     /// When the first of them began.
     pub first: u64,
     /// When the last of them began.
@@ -255,39 +322,6 @@ pub struct Pause {
     pub end: u64,
 }
 
-/// What NVML said of a whole GPU. What it could not say is `None`.
-#[derive(Clone, PartialEq, Message)]
-pub struct DeviceReading {
-    #[prost(uint64, tag = "1")]
-    pub time: u64,
-    #[prost(uint32, tag = "2")]
-    pub device: u32,
-    /// The share of NVML's last period in which any kernel ran.
-    #[prost(uint32, optional, tag = "3")]
-    pub busy_percent: Option<u32>,
-    #[prost(uint64, optional, tag = "4")]
-    pub used_bytes: Option<u64>,
-    #[prost(uint32, optional, tag = "5")]
-    pub milliwatts: Option<u32>,
-}
-
-/// What NVML said of one process on one GPU.
-#[derive(Clone, PartialEq, Message)]
-pub struct ProcessReading {
-    #[prost(uint64, tag = "1")]
-    pub time: u64,
-    #[prost(uint32, tag = "2")]
-    pub device: u32,
-    /// As NVML gave it. It need not belong to the job.
-    #[prost(uint32, tag = "3")]
-    pub pid: u32,
-    /// `None` in an entry from the list of processes that hold a context.
-    #[prost(uint32, optional, tag = "4")]
-    pub busy_percent: Option<u32>,
-    #[prost(uint64, optional, tag = "5")]
-    pub used_bytes: Option<u64>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Enumeration)]
 pub enum LossCause {
     /// A cause that a later gpuprof added.
@@ -302,6 +336,11 @@ pub enum LossCause {
     NativeNotCopied = 8,
     NativeCutShort = 9,
     StackChanging = 10,
+    ArgumentsUnread = 11,
+    Bookkeeping = 12,
+    OperationsDropped = 13,
+    OperationsUntimed = 14,
+    LaunchesUnmeasured = 15,
 }
 
 /// Events lost or damaged since the last record of this cause.
@@ -323,9 +362,32 @@ pub struct Checkpoint {
     /// Whether the recorder stopped here in good order.
     #[prost(bool, tag = "2")]
     pub is_last: bool,
-    /// The agent's CPU time. That of the probes is spent in the job, and is not in it.
+    /// The agent's CPU time. That of the probes is spent in the job.
     #[prost(uint64, tag = "3")]
     pub agent_cpu: u64,
     #[prost(uint64, tag = "4")]
     pub agent_peak_bytes: u64,
+    /// `None` without probes.
+    #[prost(message, optional, tag = "5")]
+    pub cost: Option<Cost>,
+}
+
+/// What the probes have cost the job so far, and what was left out to keep that down.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Cost {
+    /// The share of a thread's time that they were allowed.
+    #[prost(float, optional, tag = "1")]
+    pub budget: Option<f32>,
+    /// An estimate of the largest share that they took of any thread's.
+    #[prost(float, tag = "2")]
+    pub thread_share: f32,
+    /// Calls and ioctls that were counted, but whose stacks were not taken.
+    #[prost(uint64, tag = "3")]
+    pub skipped_calls: u64,
+    /// An estimate of the context switches that were not sent.
+    #[prost(uint64, tag = "4")]
+    pub skipped_switches: u64,
+    /// An estimate of the launches that were made between windows.
+    #[prost(uint64, tag = "5")]
+    pub unprobed_launches: u64,
 }

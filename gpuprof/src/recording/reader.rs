@@ -1,19 +1,21 @@
 use std::{
+    cell::RefCell,
+    collections::VecDeque,
     fmt,
     io::{self, Read},
-    sync::Arc,
+    sync::mpsc::channel,
+    thread,
 };
-
-use prost::Message;
 
 use super::{
-    Frame, Interner, MAGIC, Record, Site, Stack, Sum, VERSION, Wait,
-    wire::{self, Body},
+    MAGIC, Record, Segment, Stack, VERSION,
+    decoder::{Decoder, Fault, MAX_FRAME_BYTES},
+    header,
+    wire::Body,
 };
 
-/// Far above what the writer makes. They keep a damaged file from exhausting memory or stack.
-const MAX_FRAME_BYTES: u64 = 64 << 20;
-const MAX_DEPTH: usize = 4096;
+/// How many frames another thread may decode ahead of the one that is being delivered.
+const FRAMES_AHEAD: usize = 4;
 
 #[derive(Debug)]
 pub enum ReadError {
@@ -36,6 +38,11 @@ pub enum Damage {
     Corrupt {
         offset: u64,
     },
+    /// No gpuprof writes such a file.
+    TooLarge {
+        offset: u64,
+        limit: &'static str,
+    },
 }
 
 impl fmt::Display for Damage {
@@ -43,6 +50,7 @@ impl fmt::Display for Damage {
         match self {
             Self::Unfinished => write!(f, "it is cut short, or still being written"),
             Self::Corrupt { offset } => write!(f, "it is damaged after byte {offset}"),
+            Self::TooLarge { offset, limit } => write!(f, "after byte {offset}, {limit}"),
         }
     }
 }
@@ -52,9 +60,46 @@ pub fn is_recording(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
 }
 
-/// Hands every whole record to `deliver`, in the order written.
-pub fn read(
+/// Hands every whole record to `deliver`, in the order written. A second thread decodes them.
+pub fn read(file: impl Read, deliver: impl FnMut(Record)) -> Result<Option<Damage>, ReadError> {
+    let ((to_decoder, frames), (decoded, from_decoder)) = (channel::<Vec<u8>>(), channel());
+    thread::Builder::new().name("decoder".into()).spawn(move || {
+        let mut decoder = Decoder::default();
+        frames
+            .iter()
+            .try_for_each(|frame| decoded.send((frame.len(), decoder.decode_frame(&frame))))
+    })?;
+    let submit = |frame| to_decoder.send(frame).map_err(io::Error::other);
+    read_with(file, submit, || from_decoder.recv().map_err(io::Error::other), deliver)
+}
+
+/// As [`read`], for a thread that reads many files while the other CPUs do the same. Ranks run one
+/// program, so each file finds most of its stacks already made.
+pub fn read_one_of_many(
+    file: impl Read,
+    deliver: impl FnMut(Record),
+) -> Result<Option<Damage>, ReadError> {
+    thread_local!(static DECODER: RefCell<Decoder> = RefCell::default());
+    let frames = RefCell::new(VecDeque::<Vec<u8>>::new());
+    let submit = |frame| {
+        frames.borrow_mut().push_back(frame);
+        Ok(())
+    };
+    DECODER.with_borrow_mut(|decoder| {
+        decoder.start_over();
+        let next = || {
+            let frame = frames.borrow_mut().pop_front().unwrap_or_default();
+            Ok((frame.len(), decoder.decode_frame(&frame)))
+        };
+        read_with(file, submit, next, deliver)
+    })
+}
+
+/// `next` gives the length and the records of the oldest frame that `submit` has had.
+fn read_with(
     mut file: impl Read,
+    mut submit: impl FnMut(Vec<u8>) -> io::Result<()>,
+    mut next: impl FnMut() -> io::Result<(usize, Result<Vec<Record>, Fault>)>,
     mut deliver: impl FnMut(Record),
 ) -> Result<Option<Damage>, ReadError> {
     if !is_recording(&read_up_to(&mut file, MAGIC.len() as u64)?) {
@@ -67,105 +112,85 @@ pub fn read(
     }
 
     let mut offset = MAGIC.len() as u64 + 4;
-    let mut names = Names::default();
-    let mut finished = false;
-    while let Some(length) = read_u32(&mut file)?.map(u64::from) {
-        let frame = read_up_to(&mut file, length.min(MAX_FRAME_BYTES))?;
-        if length <= MAX_FRAME_BYTES && (frame.len() as u64) < length {
-            return Ok(Some(Damage::Unfinished));
+    let (mut ahead, mut has_more, mut is_cut, mut finished) = (0, true, false, false);
+    loop {
+        while has_more && ahead < FRAMES_AHEAD {
+            let Some(length) = read_u32(&mut file)?.map(u64::from) else {
+                has_more = false;
+                break;
+            };
+            let frame = read_up_to(&mut file, length.min(MAX_FRAME_BYTES))?;
+            is_cut = length <= MAX_FRAME_BYTES && (frame.len() as u64) < length;
+            has_more = !is_cut;
+            if !is_cut {
+                submit(frame)?;
+                ahead += 1;
+            }
         }
-        let Some(records) = names.decode_frame(&frame) else {
-            return Ok(Some(Damage::Corrupt { offset }));
+        if ahead == 0 {
+            return Ok((is_cut || !finished).then_some(Damage::Unfinished));
+        }
+        let (length, records) = match next()? {
+            (length, Ok(records)) => (length, records),
+            (_, Err(Fault::Corrupt)) => return Ok(Some(Damage::Corrupt { offset })),
+            (_, Err(Fault::TooLarge(limit))) => {
+                return Ok(Some(Damage::TooLarge { offset, limit }));
+            }
         };
         finished = matches!(records.last(), Some(Record::Checkpoint(last)) if last.is_last);
-        records.into_iter().for_each(&mut deliver);
-        offset += 4 + length;
+        deliver_all(records, &mut deliver);
+        (offset, ahead) = (offset + 4 + length as u64, ahead - 1);
     }
-    Ok((!finished).then_some(Damage::Unfinished))
 }
 
-fn read_up_to(file: impl Read, length: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+/// A recording's first segment and the time of its last checkpoint, found without decoding the rest.
+pub fn read_ends(mut file: impl Read) -> Option<(Segment, u64)> {
+    /// The very last frames may be damaged, or be only the start of a second.
+    const TRIED: usize = 8;
+    read_up_to(&mut file, header().len() as u64).ok()?;
+    let frames = std::iter::from_fn(|| {
+        let length =
+            read_u32(&mut file).ok()?.map(u64::from).filter(|&it| it <= MAX_FRAME_BYTES)?;
+        read_up_to(&mut file, length).ok().filter(|frame| frame.len() as u64 == length)
+    });
+    let bodies = |frame: &Vec<u8>| {
+        Decoder::default().unpack(frame).into_iter().flatten().filter_map(|entry| entry.body)
+    };
+    let mut frames = frames.peekable();
+    let Body::Segment(segment) = bodies(frames.peek()?).next()? else { return None };
+    let mut latest = VecDeque::new();
+    for frame in frames {
+        latest.push_front(frame);
+        latest.truncate(TRIED);
+    }
+    let end = latest.iter().find_map(|frame| match bodies(frame).next_back()? {
+        Body::Checkpoint(checkpoint) => Some(checkpoint.time),
+        _ => None,
+    });
+    let end = end.unwrap_or(0).max(segment.start);
+    Some((segment, end))
+}
+
+/// Most of the time would go to waiting for each stack to come from memory, so they are sent for early.
+fn deliver_all(records: Vec<Record>, mut deliver: impl FnMut(Record)) {
+    let mut records = records.into_iter();
+    while let Some(record) = records.next() {
+        let stack = |ahead: usize| match records.as_slice().get(ahead) {
+            Some(Record::Sum(sum)) => Some(&sum.site.stack),
+            _ => None,
+        };
+        stack(16).into_iter().for_each(Stack::prefetch);
+        stack(6).into_iter().for_each(Stack::prefetch_parts);
+        deliver(record);
+    }
+}
+
+pub(super) fn read_up_to(file: impl Read, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length.min(1 << 16) as usize);
     file.take(length).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 fn read_u32(file: impl Read) -> io::Result<Option<u32>> {
     Ok(read_up_to(file, 4)?.try_into().ok().map(u32::from_le_bytes))
-}
-
-/// The texts and stacks that the current segment has defined.
-#[derive(Default)]
-struct Names {
-    texts: Vec<Arc<str>>,
-    stacks: Vec<Stack>,
-    interner: Interner,
-}
-
-impl Names {
-    fn decode_frame(&mut self, frame: &[u8]) -> Option<Vec<Record>> {
-        let plain = read_up_to(zstd::Decoder::with_buffer(frame).ok()?, MAX_FRAME_BYTES).ok()?;
-        let mut records = Vec::new();
-        for entry in wire::Batch::decode(plain.as_slice()).ok()?.entries {
-            if let Some(body) = entry.body {
-                self.decode(body, &mut records)?;
-            }
-        }
-        Some(records)
-    }
-
-    fn decode(&mut self, body: Body, records: &mut Vec<Record>) -> Option<()> {
-        match body {
-            Body::Segment(segment) => {
-                self.texts = vec!["".into()];
-                self.stacks = vec![Stack::default()];
-                records.push(Record::Segment(segment));
-            }
-            Body::Text(text) => self.texts.push(text.into()),
-            Body::Stack(stack) => self.define_stack(&stack)?,
-            Body::Process(process) => records.push(Record::Process(process)),
-            Body::Thread(thread) => records.push(Record::Thread(thread)),
-            Body::Device(device) => records.push(Record::Device(device)),
-            Body::Note(note) => records.push(Record::Note(note)),
-            Body::Pause(pause) => records.push(Record::Pause(pause)),
-            Body::DeviceReading(reading) => records.push(Record::DeviceReading(reading)),
-            Body::ProcessReading(reading) => records.push(Record::ProcessReading(reading)),
-            Body::Loss(loss) => records.push(Record::Loss(loss)),
-            Body::Checkpoint(checkpoint) => records.push(Record::Checkpoint(checkpoint)),
-            Body::Sum(wire::Sum { site, first, spread, count, duration, weight }) => {
-                let (last, weight) = (first.saturating_add(spread), weight.unwrap_or(1.0));
-                let sum = |site| Record::Sum(Sum { site, first, last, count, duration, weight });
-                records.extend(self.site(&site)?.map(sum));
-            }
-            Body::Wait(wire::Wait { site, start, duration }) => {
-                let end = duration.map(|duration| start.saturating_add(duration));
-                let wait = |site| Record::Wait(Wait { site, start, end });
-                records.extend(self.site(&site)?.map(wait));
-            }
-        }
-        Some(())
-    }
-
-    fn define_stack(&mut self, stack: &wire::Stack) -> Option<()> {
-        let caller = self.stacks.get(stack.caller as usize)?;
-        if caller.depth() >= MAX_DEPTH {
-            return None;
-        }
-        let frame = Frame {
-            kind: stack.kind.try_into().unwrap_or_default(),
-            name: self.texts.get(stack.name as usize)?.clone(),
-            file: self.texts.get(stack.file as usize)?.clone(),
-            line: stack.line,
-        };
-        let stack = self.interner.push(caller, frame);
-        self.stacks.push(stack);
-        Some(())
-    }
-
-    /// `None` for a stack that was never defined, `Some(None)` for a later gpuprof's activity.
-    fn site(&self, site: &wire::Site) -> Option<Option<Site>> {
-        let stack = self.stacks.get(site.stack as usize)?.clone();
-        let activity = site.activity.try_into().ok();
-        Some(activity.map(|activity| Site { thread: site.thread, stack, activity }))
-    }
 }

@@ -21,12 +21,28 @@ pub enum FrameKind {
     Linux = 5,
     /// Stands for native frames that are missing.
     NativeGap = 6,
+    /// A GPU kernel. `file` is its full name, or its launcher's library if `name` is empty.
+    Kernel = 7,
+    /// The frames outside it are another thread's, for which this one is taken to work.
+    Inferred = 8,
+    /// What an ioctl made, or asked about.
+    Object = 9,
+    /// The error that a call ended in.
+    Failure = 10,
+    /// An operator or an annotation of PyTorch's, from a trace.
+    Operator = 11,
+    /// Python's garbage collector.
+    Collector = 12,
 }
 
 impl FrameKind {
     /// Whether frames of this kind are hidden among Python's, unless asked for.
     pub fn is_native(self) -> bool {
         matches!(self, Self::Native | Self::Linux | Self::NativeGap)
+    }
+
+    fn is_line(self) -> bool {
+        matches!(self, Self::Python | Self::Operator | Self::Gap | Self::Inferred)
     }
 }
 
@@ -37,6 +53,8 @@ pub struct Frame {
     pub file: Arc<str>,
     /// Zero where there is none.
     pub line: u32,
+    /// How many of `file`'s folders lie inside the job's project, and so are shown with its name.
+    pub folders: u8,
 }
 
 static EMPTY: LazyLock<Arc<str>> = LazyLock::new(|| "".into());
@@ -47,13 +65,13 @@ impl Frame {
 
     /// A frame that has only a name.
     pub fn named(kind: FrameKind, name: impl Into<Arc<str>>) -> Self {
-        Self { kind, name: name.into(), file: EMPTY.clone(), line: 0 }
+        Self { kind, name: name.into(), file: EMPTY.clone(), line: 0, folders: 0 }
     }
 
     /// Machine code. Either part may be unknown.
     pub fn native(function: Option<Arc<str>>, library: Option<Arc<str>>) -> Self {
         let [name, file] = [function, library].map(|text| text.unwrap_or_else(|| EMPTY.clone()));
-        Self { kind: FrameKind::Native, name, file, line: 0 }
+        Self { kind: FrameKind::Native, name, file, line: 0, folders: 0 }
     }
 
     pub fn gap(why: &str) -> Self {
@@ -77,6 +95,26 @@ struct Node {
     depth: usize,
     /// The same stack without its native frames, if it has any.
     plain: Option<Stack>,
+    /// [`Stack::to_python_line`] of its caller, unless this frame is such a line itself.
+    line: Stack,
+    library: Option<Collectives>,
+}
+
+/// A native library through which ranks wait for each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Collectives {
+    /// PyTorch's `c10d`, or Gloo.
+    Torch,
+    Mpi,
+}
+
+impl Collectives {
+    fn of(frame: &Frame) -> Option<Self> {
+        let is_torch = frame.name.starts_with("c10d::") || frame.name.starts_with("gloo::");
+        let is_mpi =
+            frame.file.rsplit('/').next().is_some_and(|name| name.starts_with("libmpi.so"));
+        is_mpi.then_some(Self::Mpi).or(is_torch.then_some(Self::Torch))
+    }
 }
 
 impl Stack {
@@ -88,7 +126,19 @@ impl Stack {
             plain => plain.map(|plain| plain.push(frame.clone())),
         };
         let (caller, depth) = (self.clone(), self.depth() + 1);
-        Self(Some(Arc::new(Node { caller, frame, hash, depth, plain })))
+        let line =
+            if frame.kind.is_line() { Self::default() } else { self.to_python_line().clone() };
+        let library = match frame.kind {
+            FrameKind::Python => None,
+            FrameKind::Native => self.collectives().max(Collectives::of(&frame)),
+            _ => self.collectives(),
+        };
+        Self(Some(Arc::new(Node { caller, frame, hash, depth, plain, line, library })))
+    }
+
+    /// The one that its innermost Python frame has called, however deeply.
+    pub fn collectives(&self) -> Option<Collectives> {
+        self.0.as_ref()?.library
     }
 
     fn plain(&self) -> Option<&Self> {
@@ -97,7 +147,22 @@ impl Stack {
 
     /// This stack without its native frames, unless it has no Python frames to show instead.
     pub fn hiding_native(&self) -> &Self {
-        self.plain().filter(|plain| plain.to_python_line().depth() > 0).unwrap_or(self)
+        self.plain().filter(|plain| plain.to_python_line().0.is_some()).unwrap_or(self)
+    }
+
+    /// Starts to bring its innermost frame into the cache.
+    pub(super) fn prefetch(&self) {
+        if let Some(node) = &self.0 {
+            // Its counts of references lie just before it.
+            prefetch(Arc::as_ptr(node).cast::<[usize; 2]>().wrapping_sub(1));
+            prefetch(Arc::as_ptr(node));
+        }
+    }
+
+    /// The same for the shorter stacks that are made of it. It waits for [`Self::prefetch`].
+    pub(super) fn prefetch_parts(&self) {
+        self.plain().into_iter().for_each(Self::prefetch);
+        self.to_python_line().prefetch();
     }
 
     pub fn depth(&self) -> usize {
@@ -114,16 +179,31 @@ impl Stack {
         std::iter::successors(self.split(), |(_, caller)| caller.split()).map(|(frame, _)| frame)
     }
 
-    /// This stack without what lies inside its innermost Python frame.
+    /// The innermost frame of this kind, if it lies inside all Python frames.
+    pub fn inner(&self, kind: FrameKind) -> Option<&Frame> {
+        let mut inner = self.frames().take_while(|frame| frame.kind != FrameKind::Python);
+        inner.find(|frame| frame.kind == kind)
+    }
+
+    /// This stack without what lies inside its innermost Python frame or operator.
     pub fn to_python_line(&self) -> &Self {
-        let mut stack = self;
-        while let Some((frame, caller)) = stack.split() {
-            if matches!(frame.kind, FrameKind::Python | FrameKind::Gap) {
-                break;
-            }
-            stack = caller;
+        self.0.as_ref().filter(|node| !node.frame.kind.is_line()).map_or(self, |node| &node.line)
+    }
+}
+
+/// Starts to bring a value into the cache.
+pub fn prefetch<T>(value: *const T) {
+    const CACHE_LINE: usize = 64;
+    let last = size_of::<T>().saturating_sub(1);
+    for offset in (0..last).step_by(CACHE_LINE).chain([last]) {
+        let address = value.cast::<i8>().wrapping_add(offset);
+        // SAFETY: it is only a hint, which every processor takes and no address can make fail.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack));
         }
-        stack
     }
 }
 

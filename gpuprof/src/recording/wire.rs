@@ -2,7 +2,10 @@
 
 use prost::{Message, Oneof};
 
-use super::model;
+use super::{cuda, curve, devices, model, operations};
+
+/// That of [`Batch::entries`], which are written and read one by one.
+pub const ENTRIES_TAG: u32 = 1;
 
 /// The contents of one zstd frame.
 #[derive(Clone, PartialEq, Message)]
@@ -14,7 +17,10 @@ pub struct Batch {
 #[derive(Clone, PartialEq, Message)]
 pub struct Entry {
     /// `None` for a kind that a later gpuprof added.
-    #[prost(oneof = "Body", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(
+        oneof = "Body",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21"
+    )]
     pub body: Option<Body>,
 }
 
@@ -29,11 +35,11 @@ pub enum Body {
     #[prost(message, tag = "3")]
     Stack(Stack),
     #[prost(message, tag = "4")]
-    Process(model::Process),
+    Process(Box<model::Process>),
     #[prost(message, tag = "5")]
     Thread(model::Thread),
     #[prost(message, tag = "6")]
-    Device(model::Device),
+    Device(Box<devices::Device>),
     #[prost(message, tag = "7")]
     Note(model::Note),
     #[prost(message, tag = "8")]
@@ -43,13 +49,27 @@ pub enum Body {
     #[prost(message, tag = "10")]
     Pause(model::Pause),
     #[prost(message, tag = "11")]
-    DeviceReading(model::DeviceReading),
+    DeviceReading(devices::DeviceReading),
     #[prost(message, tag = "12")]
-    ProcessReading(model::ProcessReading),
+    ProcessReading(devices::ProcessReading),
     #[prost(message, tag = "13")]
     Loss(model::Loss),
     #[prost(message, tag = "14")]
     Checkpoint(model::Checkpoint),
+    #[prost(message, tag = "15")]
+    Context(Context),
+    #[prost(message, tag = "16")]
+    Allocation(Allocation),
+    #[prost(message, tag = "17")]
+    Free(cuda::Free),
+    #[prost(message, tag = "18")]
+    Operation(Operation),
+    #[prost(message, tag = "19")]
+    Hole(operations::Hole),
+    #[prost(message, tag = "20")]
+    Source(model::Source),
+    #[prost(message, tag = "21")]
+    Curve(curve::Curve),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -64,6 +84,8 @@ pub struct Stack {
     pub file: u32,
     #[prost(uint32, tag = "5")]
     pub line: u32,
+    #[prost(uint32, tag = "6")]
+    pub folders: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -92,6 +114,8 @@ pub struct Sum {
     /// Left out when it is 1.
     #[prost(float, optional, tag = "6")]
     pub weight: Option<f32>,
+    #[prost(message, optional, tag = "7")]
+    pub detail: Option<cuda::Detail>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -102,4 +126,28 @@ pub struct Wait {
     pub start: u64,
     #[prost(uint64, optional, tag = "3")]
     pub duration: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Context {
+    #[prost(message, required, tag = "1")]
+    pub site: Site,
+    #[prost(message, required, tag = "2")]
+    pub what: cuda::Context,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Allocation {
+    #[prost(message, required, tag = "1")]
+    pub site: Site,
+    #[prost(message, required, tag = "2")]
+    pub what: cuda::Allocation,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Operation {
+    #[prost(message, required, tag = "1")]
+    pub site: Site,
+    #[prost(message, required, tag = "2")]
+    pub what: operations::Operation,
 }

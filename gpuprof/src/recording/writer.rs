@@ -1,38 +1,37 @@
 use std::{
-    collections::BTreeMap,
     io::{self, Write},
     sync::Arc,
 };
 
-use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    MAGIC, Record, SECOND, Segment, Site, Stack, VERSION,
+    Detail, MAGIC, Made, Record, SECOND, Segment, Site, Source, Stack, Standing, VERSION,
     wire::{self, Body},
 };
 
 const SEGMENT_LENGTH: u64 = 60 * SECOND;
-/// Keeps a frame far below what the reader accepts.
+/// They keep a frame far below what the reader accepts.
 const MAX_BATCH_ENTRIES: usize = 50_000;
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
-/// What a new segment has to repeat, in the order to repeat it.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
-    Device(u32),
-    Note(String),
-    Process(u32),
-    Thread(u32),
-    OpenWait { thread: u32 },
+/// What a file starts with.
+pub fn header() -> Vec<u8> {
+    [MAGIC.as_slice(), &VERSION.to_le_bytes()].concat()
 }
 
 /// Appends records to a file. Each checkpoint puts all that came before it on disk.
 pub struct Writer<W> {
-    file: W,
+    /// It may be swapped for a copy, after a checkpoint.
+    pub file: W,
+    pub segment_length: u64,
     compressor: zstd::bulk::Compressor<'static>,
     batch: wire::Batch,
     segment: Segment,
-    standing: BTreeMap<Standing, Record>,
+    standing: Standing,
+    /// By file. A segment repeats those of the files that it names.
+    sources: FxHashMap<String, Vec<Source>>,
+    repeated_sources: FxHashSet<String>,
     texts: FxHashMap<Arc<str>, u32>,
     stacks: FxHashMap<Stack, u32>,
 }
@@ -40,15 +39,18 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     /// Writes the header. The first record must be a [`Segment`]; later ones are made here.
     pub fn new(mut file: W) -> io::Result<Self> {
-        file.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
+        file.write_all(&header())?;
         let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
         compressor.include_checksum(true)?;
         Ok(Self {
             file,
+            segment_length: SEGMENT_LENGTH,
             compressor,
             batch: wire::Batch::default(),
             segment: Segment::default(),
-            standing: BTreeMap::new(),
+            standing: Standing::default(),
+            sources: FxHashMap::default(),
+            repeated_sources: FxHashSet::default(),
             texts: FxHashMap::default(),
             stacks: FxHashMap::default(),
         })
@@ -59,7 +61,7 @@ impl<W: Write> Writer<W> {
         self.encode(record);
         if let Record::Checkpoint(checkpoint) = record {
             self.flush()?;
-            if checkpoint.time >= self.segment.start + SEGMENT_LENGTH {
+            if self.would_end_segment(checkpoint.time) {
                 self.start_segment(checkpoint.time);
             }
         } else if self.batch.entries.len() >= MAX_BATCH_ENTRIES {
@@ -68,39 +70,55 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
+    /// Whether a new segment would start right after a checkpoint at this time.
+    pub fn would_end_segment(&self, time: u64) -> bool {
+        time / SECOND * SECOND >= self.segment.start / SECOND * SECOND + self.segment_length
+    }
+
+    /// Long names, or all that a new segment repeats, can take several frames.
     fn flush(&mut self) -> io::Result<()> {
-        let frame = self.compressor.compress(&self.batch.encode_to_vec())?;
-        self.batch.entries.clear();
-        self.file.write_all(&[&(frame.len() as u32).to_le_bytes(), frame.as_slice()].concat())
+        let (mut plain, mut count, total) = (Vec::new(), 0, self.batch.entries.len());
+        for (index, entry) in self.batch.entries.drain(..).enumerate() {
+            prost::encoding::message::encode(wire::ENTRIES_TAG, &entry, &mut plain);
+            count += 1;
+            if index + 1 == total || count == MAX_BATCH_ENTRIES || plain.len() >= MAX_BATCH_BYTES {
+                let frame = self.compressor.compress(&plain)?;
+                self.file.write_all(&[&(frame.len() as u32).to_le_bytes(), &*frame].concat())?;
+                (plain, count) = (Vec::new(), 0);
+            }
+        }
+        Ok(())
     }
 
     fn remember(&mut self, record: &Record) {
-        let (key, stands) = match record {
-            Record::Segment(segment) => return self.segment = segment.clone(),
-            Record::Device(device) => (Standing::Device(device.index), true),
-            Record::Note(note) => (Standing::Note(note.text.clone()), true),
-            Record::Process(process) => (Standing::Process(process.key), process.end.is_none()),
-            Record::Thread(thread) => (Standing::Thread(thread.key), thread.end.is_none()),
-            Record::Wait(wait) => {
-                (Standing::OpenWait { thread: wait.site.thread }, wait.end.is_none())
+        match record {
+            Record::Segment(segment) => self.segment = segment.clone(),
+            Record::Source(source) => {
+                self.repeat_source(&source.file);
+                self.repeated_sources.insert(source.file.clone());
+                self.sources.entry(source.file.clone()).or_default().push(source.clone());
             }
-            _ => return,
-        };
-        if stands {
-            self.standing.insert(key, record.clone());
-        } else {
-            self.standing.remove(&key);
+            _ => self.standing.remember(record),
         }
     }
 
     fn start_segment(&mut self, start: u64) {
         self.texts.clear();
         self.stacks.clear();
+        self.repeated_sources.clear();
         self.segment.start = start;
         self.push(Body::Segment(self.segment.clone()));
         let standing = std::mem::take(&mut self.standing);
-        standing.values().for_each(|record| self.encode(record));
+        standing.records().for_each(|record| self.encode(record));
         self.standing = standing;
+    }
+
+    fn repeat_source(&mut self, file: &str) {
+        if let Some(sources) = self.sources.get(file)
+            && self.repeated_sources.insert(file.into())
+        {
+            sources.clone().into_iter().for_each(|source| self.push(Body::Source(source)));
+        }
     }
 
     fn push(&mut self, body: Body) {
@@ -110,16 +128,30 @@ impl<W: Write> Writer<W> {
     fn encode(&mut self, record: &Record) {
         let body = match record.clone() {
             Record::Segment(segment) => Body::Segment(segment),
-            Record::Process(process) => Body::Process(process),
+            Record::Process(process) => Body::Process(process.into()),
             Record::Thread(thread) => Body::Thread(thread),
-            Record::Device(device) => Body::Device(device),
+            Record::Device(device) => Body::Device(device.into()),
             Record::Note(note) => Body::Note(note),
             Record::Pause(pause) => Body::Pause(pause),
             Record::DeviceReading(reading) => Body::DeviceReading(reading),
             Record::ProcessReading(reading) => Body::ProcessReading(reading),
             Record::Loss(loss) => Body::Loss(loss),
             Record::Checkpoint(checkpoint) => Body::Checkpoint(checkpoint),
+            Record::Free(free) => Body::Free(free),
+            Record::Curve(curve) => Body::Curve(curve),
+            Record::Hole(hole) => Body::Hole(hole),
+            Record::Source(source) => Body::Source(source),
+            Record::Operation(Made { site, what }) => {
+                Body::Operation(wire::Operation { site: self.site(&site), what })
+            }
+            Record::Context(Made { site, what }) => {
+                Body::Context(wire::Context { site: self.site(&site), what })
+            }
+            Record::Allocation(Made { site, what }) => {
+                Body::Allocation(wire::Allocation { site: self.site(&site), what })
+            }
             Record::Sum(sum) => Body::Sum(wire::Sum {
+                detail: (sum.detail != Detail::default()).then_some(sum.detail),
                 site: self.site(&sum.site),
                 first: sum.first,
                 spread: sum.last - sum.first,
@@ -152,8 +184,10 @@ impl<W: Write> Writer<W> {
             name: self.text(&frame.name),
             file: self.text(&frame.file),
             line: frame.line,
+            folders: frame.folders.into(),
         };
         self.push(Body::Stack(definition));
+        self.repeat_source(&frame.file);
         let number = self.stacks.len() as u32 + 1;
         self.stacks.insert(stack.clone(), number);
         number

@@ -1,10 +1,15 @@
 //! A folder to work in, and ways to run gpuprof and its targets there.
 
+mod browser;
+mod calls;
+mod driver;
 mod folded;
 mod process;
 mod pythons;
+mod report;
 mod tools;
 mod truth;
+mod wire;
 
 use std::{
     ffi::OsStr,
@@ -15,16 +20,21 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+pub use browser::Browser;
+pub use calls::Calls;
 pub use folded::{Folded, Row};
 pub use process::{Finished, Running};
 pub use pythons::{Python, all_pythons, one_python_per_layout};
+pub use report::report;
 use tempfile::TempDir;
-pub use tools::{VERSIONS, skip, source, tool};
-pub use truth::Truth;
+pub use tools::{CUPTI, VERSIONS, skip, source, tool, trace};
+pub use truth::{Truth, as_logged};
+pub use wire::{Contents, with_clock_ahead};
 
 pub const GPUPROF: &str = env!("CARGO_BIN_EXE_gpuprof");
 pub const SECOND: f64 = 1e6;
 pub const NOBODY: u32 = 65534;
+pub const SIMULATED_CUPTI: &str = "driver/cupti/libcupti.so.12";
 /// What `record` prints once it has attached.
 pub const UNDER_WAY: &str = "Press Ctrl-C to stop";
 
@@ -43,6 +53,8 @@ pub fn assert_near(what: &str, found: f64, truth: f64, tolerance: f64) {
 pub struct Scene {
     folder: TempDir,
     environment: Vec<(&'static str, PathBuf)>,
+    /// Whether to record with `--budget off`, as tests of exact counts must.
+    pub is_exact: bool,
     /// Tests take turns: they measure time, and there may be few CPUs.
     _turn: MutexGuard<'static, ()>,
 }
@@ -62,7 +74,7 @@ impl Scene {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let folder = TempDir::new().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-        Self { folder, environment: Vec::new(), _turn: turn }
+        Self { folder, environment: Vec::new(), is_exact: true, _turn: turn }
     }
 
     /// For tests that record, with the simulated GPU installed and keeping its log.
@@ -74,11 +86,23 @@ impl Scene {
         Some(scene)
     }
 
+    /// As [`Self::with_gpu`], with the simulated CUPTI too.
+    pub fn with_cupti() -> Option<Self> {
+        let mut scene = Self::with_gpu()?;
+        scene.build_cupti();
+        scene.set("GPUPROF_LIBCUPTI", scene.path(SIMULATED_CUPTI));
+        scene.set("XDG_CACHE_HOME", scene.path(""));
+        Some(scene)
+    }
+
     pub fn build_gpu(&self, folder: &str, flags: &[&str]) -> PathBuf {
-        let mut build = self.command("sh");
-        build.arg(source("tests/simulated_gpu/build.sh")).arg(folder).arg("-O1").args(flags);
-        Running::start(&mut build).succeed();
+        driver::install(self, &[], folder, flags);
         self.path(folder)
+    }
+
+    /// Makes [`SIMULATED_CUPTI`].
+    pub fn build_cupti(&self) {
+        driver::install(self, &["--cupti"], "driver", &[]);
     }
 
     /// Runs the C compiler on a file among the workloads.
@@ -109,7 +133,12 @@ impl Scene {
 
     pub fn gpuprof(&self, arguments: &[&str]) -> Command {
         let mut command = self.command(GPUPROF);
-        command.args(arguments);
+        match arguments {
+            [verb @ ("record" | "top"), rest @ ..] if self.is_exact => {
+                command.args([verb, "--budget", "off"]).args(rest)
+            }
+            _ => command.args(arguments),
+        };
         command
     }
 
@@ -159,6 +188,15 @@ impl Scene {
     fn export(&self, flags: &[&str]) -> Folded {
         let mut export = self.gpuprof(&["export", "out.gpuprof", "--format", "folded"]);
         Folded::parse(&Running::start(export.args(flags)).succeed().stdout)
+    }
+
+    pub fn calls(&self) -> Calls {
+        let mut export = self.gpuprof(&["export", "out.gpuprof", "--format", "calls"]);
+        Calls::parse(&Running::start(&mut export).succeed().stdout)
+    }
+
+    pub fn contents(&self) -> Contents {
+        Contents::parse(&fs::read(self.path("out.gpuprof")).unwrap())
     }
 
     /// The `out.folded` that `record` wrote.

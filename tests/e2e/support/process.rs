@@ -7,7 +7,7 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill, killpg},
+    sys::signal::{SigHandler, Signal, kill, killpg, signal},
     unistd::Pid,
 };
 
@@ -66,6 +66,16 @@ impl Stream {
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
+        // Under nohup or in a script's background, the process would inherit these as ignored.
+        let heed_signals = || {
+            for each in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+                // SAFETY: it sets no handler.
+                unsafe { signal(each, SigHandler::SigDfl) }?;
+            }
+            Ok(())
+        };
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe { command.pre_exec(heed_signals) };
         let mut child = command.process_group(0).spawn().unwrap();
         let stdout = Stream::new(child.stdout.take().unwrap());
         Self { stdout, stderr: Stream::new(child.stderr.take().unwrap()), child }
@@ -94,6 +104,11 @@ impl Running {
 
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    /// With all that it has started.
+    pub fn signal_all(&self, signal: Signal) {
+        killpg(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
     pub fn is_alive(&mut self) -> bool {

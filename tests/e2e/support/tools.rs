@@ -10,6 +10,13 @@ use std::{
 pub const VERSIONS: [&str; 12] =
     ["3.6", "3.7", "3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"];
 
+/// The folders of NVIDIA's CUPTI that it installs, each with its library.
+pub const CUPTI: [(&str, &str); 3] = [
+    ("cupti-11/nvidia/cuda_cupti", "lib/libcupti.so.11.8"),
+    ("cupti-12/nvidia/cuda_cupti", "lib/libcupti.so.12"),
+    ("cupti-13/nvidia/cu13", "lib/libcupti.so.13"),
+];
+
 /// A path in the repository.
 pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
@@ -29,6 +36,17 @@ pub fn tool(path: &str) -> Option<PathBuf> {
     let full = env::var_os("GPUPROF_TOOLS").map_or_else(default, PathBuf::from).join(path);
     if !full.exists() {
         skip(&format!("{path} is missing; run `cargo xtask setup`"));
+    }
+    full.exists().then_some(full)
+}
+
+/// One of the traces from real GPUs, which are kept outside the repository.
+pub fn trace(name: &str) -> Option<PathBuf> {
+    let folder =
+        env::var_os("GPUPROF_TRACES").map_or_else(|| source("../shared/traces"), PathBuf::from);
+    let full = folder.join(name);
+    if !full.exists() {
+        skip(&format!("{name} is missing; set GPUPROF_TRACES to the folder of real traces"));
     }
     full.exists().then_some(full)
 }

@@ -7,27 +7,61 @@ use super::Folded;
 /// Calls by process, thread, Python stack and name.
 pub type Counts = BTreeMap<[String; 4], u64>;
 
-pub struct Truth(Vec<[String; 6]>);
+pub struct Entry {
+    pub kind: String,
+    pub pid: String,
+    pub tid: String,
+    pub name: String,
+    pub nanoseconds: f64,
+    pub stack: String,
+    details: String,
+}
+
+impl Entry {
+    /// Empty if it has no such detail.
+    pub fn get(&self, key: &str) -> &str {
+        let mut pairs = self.details.split(' ').filter_map(|pair| pair.split_once('='));
+        pairs.find(|pair| pair.0 == key).map_or("", |pair| pair.1)
+    }
+}
+
+pub struct Truth(pub Vec<Entry>);
 
 impl Truth {
     pub fn parse(log: &str) -> Self {
-        let fields = |line: &str| Vec::from_iter(line.split('\t').map(String::from)).try_into();
-        Self(log.lines().map(|line| fields(line).unwrap()).collect())
+        let entry = |line: &str| {
+            let fields = Vec::from_iter(line.split('\t').map(String::from));
+            let [kind, pid, tid, name, time, stack, details] = fields.try_into().unwrap();
+            Entry { kind, pid, tid, name, nanoseconds: time.parse().unwrap(), stack, details }
+        };
+        Self(log.lines().map(entry).collect())
+    }
+
+    pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Entry> {
+        self.0.iter().filter(move |entry| entry.kind == kind)
     }
 
     /// The total time of one kind of entry, in microseconds.
-    pub fn time(&self, wanted: &str) -> f64 {
-        let entries = self.0.iter().filter(|[kind, ..]| kind == wanted);
-        entries.map(|[.., nanoseconds, _]| nanoseconds.parse::<f64>().unwrap() / 1000.0).sum()
+    pub fn time(&self, kind: &str) -> f64 {
+        self.of_kind(kind).map(|entry| entry.nanoseconds / 1000.0).sum()
     }
 
-    pub fn counts(&self, wanted: &str) -> Counts {
+    pub fn counts(&self, kind: &str) -> Counts {
         let mut counts = Counts::new();
-        for [_, pid, tid, name, _, stack] in self.0.iter().filter(|[kind, ..]| kind == wanted) {
+        for Entry { pid, tid, stack, name, .. } in self.of_kind(kind) {
             *counts.entry([pid, tid, stack, name].map(String::clone)).or_default() += 1;
         }
         counts
     }
+}
+
+/// Python frames as the driver logs them.
+pub fn as_logged<'a>(frames: impl IntoIterator<Item = &'a str>) -> String {
+    let frame = |frame: &str| {
+        let (function, place) = frame.split_once(" (").unwrap();
+        format!("{function}:{}", place.rsplit(':').next().unwrap().trim_end_matches(')'))
+    };
+    Vec::from_iter(frames.into_iter().map(frame)).join(";")
 }
 
 impl Folded {
@@ -35,14 +69,12 @@ impl Folded {
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::new();
         for row in &self.0 {
-            let as_logged = |frame: &str| {
-                let (function, place) = frame.split_once(" (").unwrap();
-                format!("{function}:{}", place.rsplit(':').next().unwrap().trim_end_matches(')'))
-            };
-            let stack = Vec::from_iter(row.python_frames().into_iter().map(as_logged)).join(";");
-            // The log knows this one by the function that it calls.
-            let name = row.leaf().split_once("] ").unwrap().1.replace("Cooperative", "");
-            let key = [row.id("pid").unwrap().into(), row.id("tid").unwrap().into(), stack, name];
+            let name =
+                row.frames.iter().rev().find_map(|frame| {
+                    frame.strip_prefix("[cuda] ").or(frame.strip_prefix("[ioctl] "))
+                });
+            let (pid, tid) = (row.id("pid").unwrap().into(), row.id("tid").unwrap().into());
+            let key = [pid, tid, as_logged(row.python_frames()), name.unwrap().into()];
             *counts.entry(key).or_default() += row.weight as u64;
         }
         counts

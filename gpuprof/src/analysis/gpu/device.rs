@@ -1,51 +1,43 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use rustc_hash::FxHashMap;
-
-use super::history::Period;
+use super::condition::Condition;
 use crate::{
-    analysis::prune,
-    recording::{Device, DeviceReading, ProcessReading, SECOND, Site, Stack},
+    analysis::{
+        period::Period,
+        series::{Levels, Scope},
+        tower::{Certainty, Share, Tower},
+    },
+    recording::{Device, DeviceReading, MILLISECOND, ProcessReading, SECOND},
 };
 
 /// A longer time between two readings is a hole, of which nothing is known.
 const LONGEST_INTERVAL: u64 = 2 * SECOND;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Certainty {
-    /// NVML named the process.
-    Named,
-    /// The process had work queued, and NVML could not say whose the load was.
-    MayIncludeOthers,
-}
-
-/// Whom a part of a GPU's time is put down to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Share {
-    /// `line` is `None` if the process launched nothing while it was recorded.
-    Job {
-        process: u32,
-        line: Option<Stack>,
-        certainty: Certainty,
-    },
-    Others,
-    Unknown,
-    /// Idle, while a thread that feeds it was doing this.
-    Idle(Option<Site>),
-}
+/// A load also covers this much time in which the readings had none, as under MIG.
+const LONGEST_BRIDGE: u64 = SECOND / 3;
+/// Entries this close in time are from one round of listing.
+const ONE_LISTING: u64 = 50 * MILLISECOND;
 
 /// One GPU's totals. Times are nanoseconds.
 #[derive(Default)]
 pub struct Gpu {
     pub device: Device,
-    pub shares: FxHashMap<Share, u64>,
+    pub estimate: Tower,
     pub latest_percent: Option<u32>,
+    pub latest_milliwatts: Option<u32>,
     pub peak_used_bytes: Option<u64>,
+    pub used_bytes: Levels,
     pub peak_milliwatts: Option<u32>,
-    /// The peak of each process of the job, by key.
-    pub peak_job_bytes: BTreeMap<u32, u64>,
+    pub condition: Condition,
+    /// The most that the job's processes held at one time.
+    pub peak_job_bytes: Option<u64>,
+    /// The most that each process outside the job held, by PID. Zero is the unknown one.
+    pub outsiders: BTreeMap<u32, u64>,
+    /// The time of the latest listing, and what each of them held in it, by key.
+    listing: (u64, BTreeMap<u32, u64>),
     /// The keys of the job's processes that NVML has named here.
     pub(super) users: BTreeSet<u32>,
+    /// The sum of the shares of the load that NVML has given each of them.
+    pub(super) credits: BTreeMap<u32, u64>,
     /// Intervals not yet shared out, each with its busy percentage.
     pub(super) pending: VecDeque<(Period, u32)>,
     /// What NVML has lately said of processes.
@@ -58,12 +50,30 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub(super) fn is_named(&self) -> bool {
+    pub(super) fn new(scope: Scope) -> Self {
+        Self { estimate: Tower::new(scope), ..Self::default() }
+    }
+
+    pub(in crate::analysis) fn keep_users(&mut self, is_kept: impl Fn(&u32) -> bool) {
+        self.users.retain(&is_kept);
+        self.is_presumed &= self.busy_for.iter().any(is_kept);
+    }
+
+    pub fn is_named(&self) -> bool {
         !self.users.is_empty()
     }
 
     pub fn is_used(&self) -> bool {
         self.is_named() || self.is_presumed
+    }
+
+    pub fn is_used_by(&self, key: u32) -> bool {
+        self.users.contains(&key)
+    }
+
+    /// A measure of how busy NVML has shown a process here, to compare with its other GPUs.
+    pub fn credited(&self, key: u32) -> u64 {
+        self.credits.get(&key).copied().unwrap_or(0)
     }
 
     pub fn worked_for(&self, key: u32) -> bool {
@@ -72,30 +82,53 @@ impl Gpu {
 
     /// The time that the readings cover.
     pub fn observed(&self) -> u64 {
-        self.time_of(|_| true)
+        self.estimate.total()
     }
 
     pub fn busy(&self) -> u64 {
-        self.time_of(|share| !matches!(share, Share::Idle(_)))
+        self.estimate.time_of(Share::is_busy)
     }
 
     /// The busy time that is known to be the job's.
     pub fn busy_for_job(&self) -> u64 {
-        self.time_of(|share| matches!(share, Share::Job { certainty: Certainty::Named, .. }))
+        self.estimate.time_of(|share| {
+            matches!(share, Share::Job { certainty: Certainty::Named, .. } | Share::Unselected)
+        })
+    }
+
+    /// The busy time that may or may not be the job's.
+    pub fn busy_in_doubt(&self) -> u64 {
+        self.busy() - self.busy_for_job() - self.busy_for_others()
     }
 
     pub fn busy_for_others(&self) -> u64 {
-        self.time_of(|share| *share == Share::Others)
+        self.estimate.time_of(|share| *share == Share::Others)
     }
 
-    fn time_of(&self, wanted: impl Fn(&Share) -> bool) -> u64 {
-        self.shares.iter().filter(|(share, _)| wanted(share)).map(|(_, time)| time).sum()
+    pub(super) fn add_job_bytes(&mut self, time: u64, key: u32, bytes: u64) {
+        if time.abs_diff(self.listing.0) > ONE_LISTING {
+            self.listing = (time, BTreeMap::new());
+        }
+        self.listing.1.insert(key, bytes);
+        let sum = self.listing.1.values().copied().reduce(u64::saturating_add);
+        self.peak_job_bytes = self.peak_job_bytes.max(sum);
     }
 
-    pub(super) fn read(&mut self, reading: &DeviceReading) {
+    pub(super) fn read(&mut self, reading: &DeviceReading, window: Period) {
+        if window.contains(reading.time) {
+            self.condition.read(reading);
+            self.peak_used_bytes = self.peak_used_bytes.max(reading.used_bytes);
+            self.latest_milliwatts = reading.milliwatts.or(self.latest_milliwatts);
+            self.peak_milliwatts = self.peak_milliwatts.max(reading.milliwatts);
+        }
+        if let Some(bytes) = reading.used_bytes {
+            self.used_bytes.add(window, reading.time, bytes);
+        }
+        let is_recent = |last: u64| reading.time.saturating_sub(last) < LONGEST_BRIDGE;
+        if reading.busy_percent.is_none() && self.last_reading.is_some_and(is_recent) {
+            return;
+        }
         self.latest_percent = reading.busy_percent;
-        self.peak_used_bytes = self.peak_used_bytes.max(reading.used_bytes);
-        self.peak_milliwatts = self.peak_milliwatts.max(reading.milliwatts);
         if let (Some(start), Some(percent)) = (self.last_reading, reading.busy_percent)
             && (1..=LONGEST_INTERVAL).contains(&reading.time.saturating_sub(start))
         {
@@ -104,31 +137,10 @@ impl Gpu {
         self.last_reading = Some(reading.time);
     }
 
-    /// Returns whether it lumped any stacks together.
-    pub(in crate::analysis) fn prune(&mut self) -> bool {
-        let depth = |share: &Share| match share {
-            Share::Job { line: Some(stack), .. } | Share::Idle(Some(Site { stack, .. })) => {
-                stack.depth()
-            }
-            _ => 0,
-        };
-        let lightest = prune::take_lightest(&mut self.shares, depth, |&time| time);
-        let has_lumped = !lightest.is_empty();
-        for (mut share, time) in lightest {
-            if let Share::Job { line: Some(stack), .. } | Share::Idle(Some(Site { stack, .. })) =
-                &mut share
-            {
-                *stack = prune::lump();
-            }
-            self.charge(share, time);
-        }
-        has_lumped
-    }
-
-    pub(super) fn charge(&mut self, share: Share, time: u64) {
+    pub(super) fn charge(&mut self, share: Share, interval: Period, time: u64) {
         if let Share::Job { process, .. } = share {
             self.busy_for.insert(process);
         }
-        *self.shares.entry(share).or_default() += time;
+        self.estimate.charge(share, interval, time);
     }
 }

@@ -1,91 +1,145 @@
 //! The last few seconds of what the job did, to hold against NVML's readings.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque, vec_deque};
 
-use crate::recording::{Activity, SUM_PERIOD, Site, Stack, Sum, Wait};
+use crate::{
+    analysis::{
+        period::Period,
+        tower::{Certainty, Share},
+    },
+    recording::{Activity, FrameKind, Site, Stack, Sum, Wait},
+};
 
 /// The driver blocks a launch when about this many are queued, so older ones have run.
 const QUEUE_DEPTH: u64 = 1000;
 
-/// A stretch of the recording's time.
-#[derive(Clone, Copy)]
-pub struct Period {
-    pub start: u64,
-    pub end: u64,
+/// What is needed of a sum of launches.
+struct Launches {
+    first: u64,
+    last: u64,
+    count: u64,
+    /// Their stack, up to its innermost Python line.
+    line: Stack,
+    thread: u32,
+    context: u32,
 }
 
 /// One process's launches.
 #[derive(Default)]
 pub struct Queue {
     /// In the order of their first launch.
-    launches: VecDeque<Sum>,
+    launches: VecDeque<Launches>,
+    /// How many entries and launches those are, by context and thread.
+    counts: BTreeMap<(u32, u32), (usize, u128)>,
+    /// NVML's index of the GPU of each of those contexts, where that is known.
+    gpus: BTreeMap<u32, u32>,
+    /// The longest time from the first launch of a sum to its last.
+    longest: u64,
     /// When waits ended, which shows that the work launched before them had run.
     drains: BTreeSet<u64>,
 }
 
 impl Queue {
     pub fn launched(&mut self, sum: &Sum) {
-        let place = self.launches.partition_point(|other| other.first <= sum.first);
-        self.launches.insert(place, sum.clone());
+        let Sum { first, last, .. } = *sum;
+        let (thread, context, count) = (sum.site.thread, sum.detail.context, sum.weighted_count());
+        let counts = self.counts.entry((context, thread)).or_default();
+        *counts = (counts.0 + 1, counts.1 + u128::from(count));
+        self.longest = self.longest.max(last.saturating_sub(first));
+        let place = match self.launches.back() {
+            Some(newest) if newest.first > first => {
+                self.launches.partition_point(|it| it.first <= first)
+            }
+            _ => self.launches.len(),
+        };
+        let line = sum.site.stack.to_python_line().clone();
+        self.launches.insert(place, Launches { first, last, count, line, thread, context });
+    }
+
+    /// Call before asking about a GPU. `gpu_of` gets a context.
+    pub fn locate(&mut self, gpu_of: impl Fn(u32) -> Option<u32>) {
+        let contexts = self.counts.keys().map(|&(context, _)| context);
+        self.gpus = contexts.filter_map(|context| Some((context, gpu_of(context)?))).collect();
+    }
+
+    /// What the busy time of the launches at `index` is put down to.
+    pub fn share(&self, index: usize, process: u32, certainty: Certainty) -> Share {
+        let Launches { line, context, .. } = &self.launches[index];
+        let is_any_gpus = !self.gpus.contains_key(context);
+        Share::Job { process, line: Some(line.clone()), certainty, is_any_gpus }
+    }
+
+    fn may_run_on(&self, gpu: u32, context: u32) -> bool {
+        self.gpus.get(&context).is_none_or(|&other| other == gpu)
     }
 
     pub fn waited(&mut self, site: &Site, end: u64) {
         // A launch waits only for room in the queue.
-        if site.stack.split().is_some_and(|(call, _)| !call.name.contains("Launch")) {
+        if site.stack.inner(FrameKind::Cuda).is_some_and(|call| !call.name.contains("Launch")) {
             self.drains.insert(end);
         }
     }
 
-    fn before(&self, time: u64) -> impl DoubleEndedIterator<Item = &Sum> {
-        self.launches.range(..self.launches.partition_point(|sum| sum.first < time))
+    fn before(&self, time: u64) -> vec_deque::Iter<'_, Launches> {
+        self.launches.range(..self.launches.partition_point(|it| it.first < time))
     }
 
-    /// The threads that launch its work around this time, with their launches.
-    pub fn feeders(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.launches.iter().map(|sum| (sum.site.thread, sum.weighted_count()))
+    /// The threads that have launched what may run on `gpu` around this time, each with how much.
+    pub fn feeders(&self, gpu: u32) -> impl Iterator<Item = (u32, u64)> {
+        let counts =
+            self.counts.iter().filter(move |((context, _), _)| self.may_run_on(gpu, *context));
+        counts.map(|(&(_, thread), &(_, count))| (thread, count.try_into().unwrap_or(u64::MAX)))
     }
 
-    /// Whether any of its work can have run in `period`.
-    pub fn is_active(&self, period: Period) -> bool {
-        self.before(period.end).next_back().is_some_and(|newest| {
+    fn newest_before(&self, time: u64, gpu: u32) -> Option<&Launches> {
+        self.feeders(gpu).next()?;
+        self.before(time).rfind(|it| self.may_run_on(gpu, it.context))
+    }
+
+    /// Whether any of its work can have run on `gpu` in `period`.
+    pub fn is_active(&self, period: Period, gpu: u32) -> bool {
+        self.newest_before(period.end, gpu).is_some_and(|newest| {
             newest.last >= period.start
                 || self.drains.range(newest.last..period.start).next().is_none()
         })
     }
 
-    /// The lines whose work can have run in `period`, with their launches. If none can, NVML is
-    /// lagging more than usual, and these are the lines of the last batch.
-    pub fn lines(&self, period: Period) -> Vec<(&Stack, u64)> {
-        let Some(newest) = self.before(period.end).next_back() else { return Vec::new() };
+    /// The index and count of the launches whose work can have run on `gpu` in `period`. If none can,
+    /// NVML is lagging more than usual, and these are the last batch.
+    pub fn running(&self, period: Period, gpu: u32) -> Vec<(usize, u64)> {
+        let Some(newest) = self.newest_before(period.end, gpu) else { return Vec::new() };
         let drained = self.drains.range(..=newest.last.min(period.start)).next_back().unwrap_or(&0);
-        let mut queued = 0;
-        self.before(period.end)
-            .rev()
-            .filter(|sum| sum.last >= *drained)
-            .take_while(|sum| {
-                let fits = queued < QUEUE_DEPTH;
-                if sum.last < period.start {
-                    queued += sum.weighted_count().min(QUEUE_DEPTH);
-                }
-                fits
-            })
-            .map(|sum| (sum.site.stack.to_python_line(), sum.weighted_count()))
-            .collect()
+        let takes_all = self.gpus.values().all(|&other| other == gpu);
+        let (mut running, mut queued) = (Vec::with_capacity(self.launches.len().min(1024)), 0);
+        for (index, it) in self.before(period.end).enumerate().rev() {
+            if queued >= QUEUE_DEPTH || it.first.saturating_add(self.longest) < *drained {
+                break;
+            }
+            if it.last >= *drained && (takes_all || self.may_run_on(gpu, it.context)) {
+                running.push((index, it.count));
+                queued += if it.last < period.start { it.count.min(QUEUE_DEPTH) } else { 0 };
+            }
+        }
+        running
     }
 
     /// Drops what no period from `time` on can need.
     pub fn forget_before(&mut self, time: u64) {
-        let mut queued = 0;
-        let beyond_queue = self.before(time).rev().skip_while(|sum| {
-            let fits = queued < QUEUE_DEPTH;
-            queued += sum.weighted_count().min(QUEUE_DEPTH);
-            fits
-        });
-        let surplus = beyond_queue.count();
-        self.launches.drain(..surplus);
+        let (mut older, mut queued) = (self.before(time), 0);
+        while queued < QUEUE_DEPTH
+            && let Some(it) = older.next_back()
+        {
+            queued += it.count.min(QUEUE_DEPTH);
+        }
+        let surplus = older.len();
+        for gone in self.launches.drain(..surplus) {
+            let counts = self.counts.entry((gone.context, gone.thread));
+            counts.and_modify(|it| *it = (it.0 - 1, it.1 - u128::from(gone.count)));
+        }
+        self.counts.retain(|_, (entries, _)| *entries > 0);
         // Of the old drains, only the first after each launch still decides anything.
         let recent = self.drains.split_off(&time);
-        let after = |sum: &Sum| self.drains.range(sum.last..).next().copied();
+        let after = |it: &Launches| self.drains.range(it.last..).next().copied();
         self.drains = self.before(time).filter_map(after).chain(recent).collect();
     }
 }
@@ -100,17 +154,21 @@ struct Stint {
 
 /// What each thread has been doing.
 #[derive(Default)]
-pub struct Threads(BTreeMap<u32, Vec<Stint>>);
+pub struct Threads {
+    stints: BTreeMap<u32, Vec<Stint>>,
+    /// Those whose latest wait has not ended.
+    waiting: BTreeSet<u32>,
+}
 
 impl Threads {
     pub fn add_sum(&mut self, sum: &Sum) {
-        let end = sum.last.saturating_add((sum.duration / sum.count.max(1)).clamp(1, SUM_PERIOD));
-        let density = sum.weighted_duration() as f64 / (end - sum.first).max(1) as f64;
-        self.add(&sum.site, Period { start: sum.first, end }, density);
+        let (period, density) = Period::of_sum(sum);
+        self.add(&sum.site, period, density);
     }
 
     pub fn add_wait(&mut self, wait: &Wait) {
-        if let Some(stints) = self.0.get_mut(&wait.site.thread)
+        if self.waiting.remove(&wait.site.thread)
+            && let Some(stints) = self.stints.get_mut(&wait.site.thread)
             && let Some(open) = stints.iter().rposition(|stint| stint.period.end == u64::MAX)
         {
             stints.remove(open);
@@ -119,17 +177,22 @@ impl Threads {
     }
 
     fn add(&mut self, site: &Site, period: Period, density: f64) {
-        self.0.entry(site.thread).or_default().push(Stint { site: site.clone(), period, density });
+        self.waiting.extend((period.end == u64::MAX).then_some(site.thread));
+        self.stints.entry(site.thread).or_default().push(Stint {
+            site: site.clone(),
+            period,
+            density,
+        });
     }
 
     pub fn keys(&self) -> impl Iterator<Item = u32> {
-        self.0.keys().copied()
+        self.stints.keys().copied()
     }
 
     /// How these threads spent `period`, each in proportion to its weight.
     pub fn doings(&self, threads: &BTreeMap<u32, u64>, period: Period) -> Vec<(&Site, u64)> {
         let stints =
-            threads.iter().filter_map(|(thread, &weight)| Some((self.0.get(thread)?, weight)));
+            threads.iter().filter_map(|(thread, &weight)| Some((self.stints.get(thread)?, weight)));
         let (telling, others): (Vec<_>, Vec<_>) = stints
             .flat_map(|(stints, weight)| stints.iter().map(move |stint| (stint, weight)))
             .filter_map(|(stint, weight)| {
@@ -143,7 +206,7 @@ impl Threads {
     }
 
     pub fn forget_before(&mut self, time: u64) {
-        self.0.retain(|_, stints| {
+        self.stints.retain(|_, stints| {
             stints.retain(|stint| stint.period.end >= time);
             !stints.is_empty()
         });
@@ -152,6 +215,5 @@ impl Threads {
 
 /// Neither a wait for the GPU does, nor a native worker that is waiting to be given work.
 fn explains_idleness(site: &Site) -> bool {
-    let is_idle_worker = site.activity.is_blocked() && site.stack.to_python_line().depth() == 0;
-    site.activity != Activity::WaitingForGpu && !is_idle_worker
+    site.activity != Activity::WaitingForGpu && !site.is_idle_worker()
 }

@@ -4,15 +4,21 @@
 //! time is shared among processes as NVML says, then among their lines by count of launches.
 //! A launch says nothing of its kernel's length, so all of this is an estimate.
 
+mod condition;
 mod device;
 mod history;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use device::{Certainty, Gpu, Share};
-use history::{Period, Queue, Threads};
+pub use device::Gpu;
+use history::{Queue, Threads};
 
-use super::names::Names;
+use super::{
+    names::Names,
+    period::{Period, split},
+    series::Scope,
+    tower::{Certainty, Share},
+};
 use crate::recording::{Activity, MILLISECOND, ProcessReading, Record, SECOND};
 
 /// A reading covers NVML's last whole period, most often 1/6 s, so it speaks of up to this long ago.
@@ -25,7 +31,12 @@ const FAR: u64 = 2 * SECOND;
 pub struct Estimator {
     /// By NVML's index.
     pub gpus: BTreeMap<u32, Gpu>,
+    pub scope: Scope,
+    /// Whether idle time is only added up.
+    pub leaves_idleness_whole: bool,
     evidence: Evidence,
+    /// The keys of processes and their contexts whose GPUs are not known yet.
+    contexts: BTreeSet<(u32, u32)>,
 }
 
 #[derive(Default)]
@@ -39,6 +50,10 @@ struct Evidence {
     job_was_credited: bool,
 }
 
+/// Busy time by process and by place in its queue, with one of the intervals that it is from. Each
+/// launch has a part in several intervals, and charging it once for all is far quicker.
+type Debts = BTreeMap<(u32, Certainty), (Period, Vec<u64>)>;
+
 enum Owner {
     Job(u32, Certainty),
     Others,
@@ -51,13 +66,24 @@ impl Estimator {
         let process_of = |thread| names.threads.get(&thread).map_or(0, |thread| thread.process);
         match record {
             Record::Device(device) => self.gpu(device.index).device = device.clone(),
-            Record::DeviceReading(reading) => self.gpu(reading.device).read(reading),
+            Record::Context(context) if context.what.status == 0 => {
+                self.contexts.insert((context.what.process, context.what.key));
+            }
+            Record::Operation(operation) => {
+                self.gpu(operation.what.device).users.insert(operation.what.process);
+            }
+            Record::DeviceReading(reading) => {
+                let window = self.scope.window;
+                self.gpu(reading.device).read(reading, window);
+            }
             Record::ProcessReading(reading) => self.sighted(reading, names),
-            Record::Sum(sum) if sum.site.activity == Activity::Launch => {
+            Record::Sum(sum) if sum.site.activity == Activity::Launch && sum.detail.status == 0 => {
                 queues.entry(process_of(sum.site.thread)).or_default().launched(sum);
             }
             Record::Sum(sum) if sum.site.activity.is_state() => {
-                threads.add_sum(sum);
+                if !self.leaves_idleness_whole {
+                    threads.add_sum(sum);
+                }
                 if sum.site.activity == Activity::WaitingForGpu {
                     queues
                         .entry(process_of(sum.site.thread))
@@ -66,7 +92,9 @@ impl Estimator {
                 }
             }
             Record::Wait(wait) => {
-                threads.add_wait(wait);
+                if !self.leaves_idleness_whole {
+                    threads.add_wait(wait);
+                }
                 if let (Activity::WaitingForGpu, Some(end)) = (wait.site.activity, wait.end) {
                     queues.entry(process_of(wait.site.thread)).or_default().waited(&wait.site, end);
                 }
@@ -84,20 +112,34 @@ impl Estimator {
         if let (Some(only), None) = (suspects.next(), suspects.next()) {
             only.is_presumed = !self.evidence.job_was_named;
         }
+        // As on a Jetson without eBPF, where neither NVML nor a launch ties the job to its GPU.
+        if let [only] = &mut Vec::from_iter(self.gpus.values_mut())[..]
+            && only.device.may_hide_our_processes()
+            && only.observed() > 0
+        {
+            only.is_presumed |= names.processes.values().any(|process| process.has_driver);
+        }
     }
 
     fn gpu(&mut self, index: u32) -> &mut Gpu {
-        self.gpus.entry(index).or_default()
+        self.gpus.entry(index).or_insert_with(|| Gpu::new(self.scope))
     }
 
     fn sighted(&mut self, reading: &ProcessReading, names: &Names) {
-        let gpu = self.gpus.entry(reading.device).or_default();
+        let is_inside = self.scope.window.contains(reading.time);
+        let gpu = self.gpu(reading.device);
         gpu.sightings.push(reading.clone());
-        let Some(key) = job_process(names, reading) else { return };
+        let Some(key) = job_process(names, reading) else {
+            if is_inside {
+                let most = gpu.outsiders.entry(reading.pid).or_default();
+                *most = reading.used_bytes.unwrap_or(0).max(*most);
+            }
+            return;
+        };
         gpu.users.insert(key);
-        if let Some(bytes) = reading.used_bytes {
-            let peak = gpu.peak_job_bytes.entry(key).or_default();
-            *peak = bytes.max(*peak);
+        *gpu.credits.entry(key).or_default() += u64::from(reading.busy_percent.unwrap_or(0));
+        if let Some(bytes) = reading.used_bytes.filter(|_| is_inside) {
+            gpu.add_job_bytes(reading.time, key, bytes);
         }
         self.evidence.job_was_named = true;
         self.evidence.job_was_credited |= reading.busy_percent.is_some();
@@ -106,20 +148,33 @@ impl Estimator {
     /// Shares out the intervals that end by `time`, and forgets what only they needed.
     fn settle(&mut self, time: u64, names: &Names) {
         let horizon = time.saturating_sub(2 * FAR);
+        // A context shows that its process uses a GPU, whatever NVML calls that process.
+        self.contexts.retain(|&(process, key)| {
+            let Some(device) = names.device_of(process, (key, None)) else {
+                return true;
+            };
+            let new = || Gpu::new(self.scope);
+            self.gpus.entry(device.index).or_insert_with(new).users.insert(process);
+            false
+        });
+        for (&process, queue) in &mut self.evidence.queues {
+            queue.locate(|context| names.device_of(process, (context, None)).map(|it| it.index));
+        }
         for gpu in self.gpus.values_mut() {
+            let mut debts = Debts::new();
             while let Some((interval, percent)) =
                 gpu.pending.pop_front_if(|next| next.0.end <= time)
             {
                 let length = interval.end - interval.start;
                 let busy = length * u64::from(percent) / 100;
-                let period = Period { start: interval.start.saturating_sub(LAG), ..interval };
                 if busy > 0 {
-                    self.evidence.share_busy(gpu, period, busy, names);
+                    self.evidence.share_busy(gpu, interval, busy, &mut debts, names);
                 }
                 if busy < length {
-                    self.evidence.share_idle(gpu, period, length - busy, names);
+                    self.evidence.share_idle(gpu, interval, length - busy, names);
                 }
             }
+            self.evidence.pay(gpu, debts);
             gpu.sightings.retain(|sighting| sighting.time >= horizon);
         }
         self.evidence.threads.forget_before(horizon);
@@ -135,26 +190,52 @@ impl Estimator {
 }
 
 impl Evidence {
-    fn share_busy(&self, gpu: &mut Gpu, period: Period, busy: u64, names: &Names) {
+    fn share_busy(
+        &self,
+        gpu: &mut Gpu,
+        interval: Period,
+        busy: u64,
+        debts: &mut Debts,
+        names: &Names,
+    ) {
+        let period = with_lag(interval);
         for (owner, time) in split(busy, self.owners(gpu, period, names)) {
             let (process, certainty) = match owner {
                 Owner::Job(process, certainty) => (process, certainty),
                 Owner::Others => {
-                    gpu.charge(Share::Others, time);
+                    gpu.charge(Share::Others, interval, time);
                     continue;
                 }
                 Owner::Unknown => {
-                    gpu.charge(Share::Unknown, time);
+                    gpu.charge(Share::Unknown, interval, time);
                     continue;
                 }
             };
-            let lines =
-                self.queues.get(&process).map(|queue| queue.lines(period)).unwrap_or_default();
-            let lines =
-                lines.into_iter().map(|(line, count)| (Some(line.clone()), count)).collect();
-            for (line, time) in split(time, or_else(lines, None)) {
-                gpu.charge(Share::Job { process, line, certainty }, time);
+            let queue = self.queues.get(&process);
+            let running = queue.map(|it| it.running(period, gpu.device.index)).unwrap_or_default();
+            let Some(queue) = queue.filter(|_| running.iter().any(|&(_, count)| count > 0)) else {
+                let share = Share::Job { process, line: None, certainty, is_any_gpus: true };
+                gpu.charge(share, interval, time);
+                continue;
+            };
+            gpu.busy_for.insert(process);
+            if !gpu.estimate.needs_only_total(interval) {
+                let share = |(index, time)| (queue.share(index, process, certainty), time);
+                gpu.estimate.charge_all(interval, split(time, running).map(share));
+                continue;
             }
+            let (_, owed) = debts.entry((process, certainty)).or_insert((interval, Vec::new()));
+            owed.resize(owed.len().max(running[0].0 + 1), 0);
+            split(time, running).for_each(|(index, time)| owed[index] += time);
+        }
+    }
+
+    fn pay(&self, gpu: &mut Gpu, debts: Debts) {
+        for ((process, certainty), (interval, owed)) in debts {
+            let queue = &self.queues[&process];
+            let share = |(index, time)| (queue.share(index, process, certainty), time);
+            let owed = owed.into_iter().enumerate().filter(|&(_, time)| time > 0);
+            gpu.estimate.charge_all(interval, owed.map(share));
         }
     }
 
@@ -172,7 +253,8 @@ impl Evidence {
         let shares = shares.unwrap_or_else(|| within(FAR, true));
 
         // The job's processes that may have had work on this GPU.
-        let active = self.queues.iter().filter(|(_, queue)| queue.is_active(period));
+        let active =
+            self.queues.iter().filter(|(_, queue)| queue.is_active(period, gpu.device.index));
         let suspects: Vec<_> = active
             .map(|(&key, _)| key)
             .filter(|key| !self.job_was_named || gpu.users.contains(key))
@@ -185,10 +267,17 @@ impl Evidence {
         let mut owners = Vec::new();
         for share in &shares {
             let weight = u64::from(share.busy_percent.unwrap_or(0));
-            let is_listed =
-                self.job_was_named && holders.iter().any(|holder| holder.pid == share.pid);
+            let is_listed = self.job_was_named
+                && holders
+                    .iter()
+                    .any(|holder| (holder.pid, holder.host_pid) == (share.pid, share.host_pid));
             match job_process(names, share) {
                 Some(key) => owners.push((Owner::Job(key, Certainty::Named), weight * 1000)),
+                None if share.pid == 0 && !self.job_was_credited && suspects.is_empty() => {}
+                // It may be an MPS server under another name, working for the job.
+                None if gpu.device.serves_mps && !self.job_was_credited => {
+                    owners.extend(blame(Certainty::MayIncludeOthers, weight));
+                }
                 None if self.job_was_credited || is_listed || suspects.is_empty() => {
                     owners.push((Owner::Others, weight * 1000));
                 }
@@ -197,25 +286,28 @@ impl Evidence {
         }
         if shares.is_empty() {
             let ours = holders.iter().filter(|holder| job_process(names, holder).is_some()).count();
-            let is_alone = ours > 0 && ours == holders.len();
+            let is_whole = gpu.device.listing_gaps().next().is_none();
+            let is_alone = is_whole && ours > 0 && ours == holders.len();
             owners.extend(blame(
                 if is_alone { Certainty::Named } else { Certainty::MayIncludeOthers },
                 1,
             ));
-            if owners.is_empty() && ours == 0 && !holders.is_empty() {
+            let is_absent = ours == 0 && !gpu.device.may_hide_our_processes();
+            if owners.is_empty() && is_absent && holders.iter().any(|holder| holder.pid != 0) {
                 owners.push((Owner::Others, 1));
             }
         }
         or_else(owners, Owner::Unknown)
     }
 
-    fn share_idle(&self, gpu: &mut Gpu, period: Period, idle: u64, names: &Names) {
+    fn share_idle(&self, gpu: &mut Gpu, interval: Period, idle: u64, names: &Names) {
+        let period = with_lag(interval);
         let feeds = |process: &u32| !self.job_was_named || gpu.users.contains(process);
         let queues = self.queues.iter().filter(|(process, _)| feeds(process));
         let mut feeders = BTreeMap::<u32, u64>::new();
-        for (thread, launches) in queues.flat_map(|(_, queue)| queue.feeders()) {
+        for (thread, count) in queues.flat_map(|(_, queue)| queue.feeders(gpu.device.index)) {
             let total = feeders.entry(thread).or_default();
-            *total = total.saturating_add(launches);
+            *total = total.saturating_add(count);
         }
         // Until its first launch, a job is on its way there in a main thread.
         let main_threads = |wanted: &dyn Fn(&crate::recording::Process) -> bool| {
@@ -235,31 +327,24 @@ impl Evidence {
         if doings.is_empty() {
             doings = main_threads(&|process| !process.python.is_empty());
         }
-        let doings = doings.into_iter().map(|(site, time)| (Some(site.clone()), time)).collect();
-        for (site, time) in split(idle, or_else(doings, None)) {
-            gpu.charge(Share::Idle(site), time);
-        }
+        let doings = doings.into_iter().map(|(site, time)| (Some(site), time)).collect();
+        let parts = split(idle, or_else(doings, None));
+        gpu.estimate
+            .charge_all(interval, parts.map(|(site, time)| (Share::Idle(site.cloned()), time)));
     }
 }
 
+/// The time that the reading at the end of `interval` may speak of.
+fn with_lag(interval: Period) -> Period {
+    Period { start: interval.start.saturating_sub(LAG), ..interval }
+}
+
 /// The key of the job's process that NVML means, if it means one.
-fn job_process(names: &Names, reading: &ProcessReading) -> Option<u32> {
+pub fn job_process(names: &Names, reading: &ProcessReading) -> Option<u32> {
     let process = names.with_pid(reading.pid)?;
     process.end.is_none_or(|end| reading.time <= end.saturating_add(FAR)).then_some(process.key)
 }
 
 fn or_else<T>(weighted: Vec<(T, u64)>, fallback: T) -> Vec<(T, u64)> {
     if weighted.iter().any(|&(_, weight)| weight > 0) { weighted } else { vec![(fallback, 1)] }
-}
-
-/// Divides `amount` by weight, so that the parts add up to it exactly.
-fn split<T>(amount: u64, weighted: Vec<(T, u64)>) -> impl Iterator<Item = (T, u64)> {
-    let total: u128 = weighted.iter().map(|&(_, weight)| u128::from(weight)).sum();
-    let (mut seen, mut given) = (0, 0);
-    weighted.into_iter().filter_map(move |(item, weight)| {
-        seen += u128::from(weight);
-        let due = (u128::from(amount) * seen).checked_div(total)? as u64;
-        let part = due - std::mem::replace(&mut given, due);
-        (part > 0).then_some((item, part))
-    })
 }

@@ -2,23 +2,28 @@
 //!
 //! aya parses BTF too, but keeps the members to itself.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use gpuprof_common::maps::KernelLayout;
 use rustc_hash::FxHashMap;
 
-pub const PATH: &str = "/sys/kernel/btf/vmlinux";
+use crate::{native::code::IS_ARM64, problem::reason};
+
+const PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 
-pub fn kernel_layout(data: &[u8]) -> Result<KernelLayout> {
-    let btf = Btf::parse(data).context("its BTF is malformed")?;
+pub fn kernel_layout() -> Result<KernelLayout> {
+    let data = std::fs::read(PATH)
+        .map_err(|error| anyhow!("the kernel offers no BTF: {PATH}: {}", reason(&error)))?;
+    let btf = Btf::parse(&data).context("the kernel's BTF is malformed")?;
     let offset = |structure, path| {
-        btf.offset(structure, path).with_context(|| format!("its BTF has no {structure}.{path}"))
+        btf.offset(structure, path)
+            .with_context(|| format!("the kernel's BTF has no {structure}.{path}"))
     };
     let task = |path| offset("task_struct", path);
-    ensure!(offset("upid", "ns")? == 8, "its struct upid has changed");
+    ensure!(offset("upid", "ns")? == 8, "the kernel's struct upid has changed");
     Ok(KernelLayout {
         task_state: task("__state").or_else(|_| task("state"))?,
         task_flags: task("flags")?,
@@ -29,7 +34,7 @@ pub fn kernel_layout(data: &[u8]) -> Result<KernelLayout> {
         task_signal: task("signal")?,
         task_group_leader: task("group_leader")?,
         task_thread_pid: task("thread_pid")?,
-        task_thread_pointer: task("thread.fsbase")?,
+        task_thread_pointer: task(if IS_ARM64 { "robust_list" } else { "thread.fsbase" })?,
         task_stack: task("stack")?,
         task_memory: task("mm")?,
         task_cpu_clock: task("se.sum_exec_runtime")?,

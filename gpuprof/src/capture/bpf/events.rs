@@ -8,8 +8,8 @@ use std::{
 use aya::maps::{MapData, RingBuf};
 use gpuprof_common::{
     events::{
-        Header, Ioctl, KernelStack, Mapped, NewCode, Point, Return, StackHead, StackPage, Task,
-        kind,
+        Call, ContentsHead, Header, Ioctl, KernelStack, Mapped, NewCode, Point, Return, StackHead,
+        StackPage, Task, kind,
     },
     python::RawFrame,
 };
@@ -23,10 +23,10 @@ pub enum Step<'a> {
     LeftCpu(&'a Point),
     Woken,
     Resumed,
-    Call(&'a Point),
+    Call(&'a Call),
     Return(&'a Return),
     Ioctl(&'a Ioctl),
-    IoctlDone,
+    IoctlDone(&'a Return),
 }
 
 pub enum Event<'a> {
@@ -38,6 +38,7 @@ pub enum Event<'a> {
     Mapped(&'a Mapped),
     NewStack(&'a StackHead, &'a [RawFrame]),
     NewCode(&'a NewCode),
+    Contents(&'a ContentsHead, &'a [u8]),
     StackPage(&'a StackPage),
     KernelStack(&'a KernelStack),
 }
@@ -79,7 +80,7 @@ fn decode(record: &[u8]) -> Option<(&Header, Event<'_>)> {
         kind::CALL => Event::Step(Step::Call(view(record)?)),
         kind::RETURN => Event::Step(Step::Return(view(record)?)),
         kind::IOCTL => Event::Step(Step::Ioctl(view(record)?)),
-        kind::IOCTL_DONE => Event::Step(Step::IoctlDone),
+        kind::IOCTL_DONE => Event::Step(Step::IoctlDone(view(record)?)),
         kind::STACK_PAGE => Event::StackPage(view(record)?),
         kind::KERNEL_STACK => Event::KernelStack(view(record)?),
         kind::FORK => Event::Fork(view(record)?),
@@ -88,6 +89,7 @@ fn decode(record: &[u8]) -> Option<(&Header, Event<'_>)> {
         kind::PROCESS_EXIT => Event::ProcessExit(view(record)?),
         kind::MAPPED => Event::Mapped(view(record)?),
         kind::NEW_CODE => Event::NewCode(view(record)?),
+        kind::CONTENTS => Event::Contents(view(record)?, record.get(size_of::<ContentsHead>()..)?),
         kind::NEW_STACK => {
             let frames = bytemuck::try_cast_slice(record.get(size_of::<StackHead>()..)?).ok()?;
             Event::NewStack(view(record)?, frames)

@@ -2,16 +2,19 @@
 
 mod btf;
 mod events;
+mod meters;
 mod multi_uprobe;
+mod refusal;
+mod seccomp;
+mod tolls;
 mod uprobes;
 
 use std::{
     fs::{self, File},
-    io,
     os::unix::fs::MetadataExt,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray},
@@ -19,20 +22,28 @@ use aya::{
         PerfEvent, Program, ProgramError, RawTracePoint,
         perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent},
     },
-    util::{KernelVersion, online_cpus},
+    util::online_cpus,
 };
 use aya_log::EbpfLogger;
 pub use events::{Event, Events, Step};
 use gpuprof_common::{
     maps::{Dropped, Returns, Settings, Target, drop_slot},
     python::Interpreter,
+    recipes::{Recipe, key_of_request},
 };
+pub use meters::{Meter, Meters};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+pub use refusal::{is_kernel_too_old, kernel_release};
+use tolls::SystemCalls;
+pub use tolls::Tolls;
 use uprobes::Uprobes;
 
-use crate::problem::{Problem, reason, through_sudo};
+use crate::{clock, cuda::ioctl_structs, problem::Problem};
 
+#[cfg(target_arch = "x86_64")]
 static CODE: &[u8] = aya::include_bytes_aligned!("../../../ebpf/x86_64.bpf.o");
+#[cfg(target_arch = "aarch64")]
+static CODE: &[u8] = aya::include_bytes_aligned!("../../../ebpf/aarch64.bpf.o");
 
 const TRACEPOINTS: [(&str, &str); 7] = [
     ("on_exit", "sched_process_exit"),
@@ -58,8 +69,14 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 pub struct Bpf {
     ebpf: Ebpf,
     uprobes: Uprobes,
+    pub meters: Meters,
+    pub tolls: Tolls,
+    /// Whether we have probes of our own, to time traps with. `None` until a driver is probed.
+    is_probed: Option<bool>,
     targets: HashMap<MapData, u32, Plain<Target>>,
     interpreters: HashMap<MapData, u32, Plain<Interpreter>>,
+    key_shifts: HashMap<MapData, u32, u64>,
+    recipes: HashMap<MapData, u64, Plain<Recipe>>,
     places: HashMap<MapData, u64, Plain<Returns>>,
     epoch: Array<MapData, u64>,
     dropped: PerCpuArray<MapData, u64>,
@@ -69,60 +86,77 @@ pub struct Bpf {
 }
 
 impl Bpf {
-    /// `sample_period` is in nanoseconds.
-    pub fn start(sample_period: u64) -> Result<(Self, Events), Problem> {
+    /// `sample_period` is in nanoseconds. `is_thinned` is whether a budget will keep floods down.
+    pub fn start(sample_period: u64, is_thinned: bool) -> Result<(Self, Events), Problem> {
         // Before Linux 5.11, maps count as locked memory. A launched job must not inherit the change.
         let limit = getrlimit(Resource::RLIMIT_MEMLOCK);
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
-        let started = Self::load(sample_period).map_err(explain);
+        let started = Self::load(sample_period, is_thinned).map_err(refusal::explain);
         let _ = limit.and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_MEMLOCK, soft, hard));
         started
     }
 
-    fn load(sample_period: u64) -> Result<(Self, Events)> {
-        let types = fs::read(btf::PATH)
-            .map_err(|error| anyhow!("{} cannot be read: {}", btf::PATH, reason(&error)))?;
+    fn load(sample_period: u64, is_thinned: bool) -> Result<(Self, Events)> {
+        refusal::check_lockdown()?;
+        let kernel = btf::kernel_layout().map_err(refusal::without_btf)?;
         let namespace = fs::metadata("/proc/self/ns/pid").context("/proc is not mounted")?.ino();
+        let cpus = online_cpus().map_err(|(_, error)| error)?;
+        // Each busy CPU sends 2 MB of native stacks a second.
+        let least = if is_thinned { 8 } else { 16 };
+        let ring_bytes = (cpus.len() as u32 / 2).next_power_of_two().clamp(least, 64) << 20;
         let settings = Plain(Settings {
-            kernel: btf::kernel_layout(&types)?,
+            ring_bytes,
+            probes_returns: seccomp::may_probe_returns().into(),
+            kernel,
             pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         });
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
+            .map_max_entries("EVENTS", ring_bytes)
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .load(CODE)?;
 
         let uprobes = Uprobes::load(CODE, &mut ebpf)?;
+        let unhooked = SystemCalls::time();
         for (name, tracepoint) in TRACEPOINTS {
             let hook = program::<RawTracePoint>(&mut ebpf, name)?;
             hook.load().context(name)?;
             hook.attach(tracepoint).context(name)?;
         }
-        // Any ioctl shows the program where threads keep their registers.
-        let _ = rustix::termios::tcgetwinsize(io::stdin());
+        let meters = Meters::map(&ebpf)?;
+        // Its ioctls also show the program where threads keep their registers.
+        let tolls = Tolls::of_hooks(unhooked, &meters);
         let timer = program::<PerfEvent>(&mut ebpf, "on_timer")?;
         timer.load().context("on_timer")?;
-        for cpu in online_cpus().map_err(|(_, error)| error)? {
+        for cpu in cpus {
             let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
             let scope = PerfEventScope::AllProcessesOneCpu { cpu };
             timer.attach(clock, scope, SamplePolicy::Period(sample_period), false)?;
         }
 
         let events = Events(take_map(&mut ebpf, "EVENTS")?);
-        let bpf = Self {
+        let mut bpf = Self {
             targets: take_map(&mut ebpf, "TARGETS")?,
             interpreters: take_map(&mut ebpf, "INTERPRETERS")?,
+            key_shifts: take_map(&mut ebpf, "KEY_SHIFTS")?,
+            recipes: take_map(&mut ebpf, "RECIPES")?,
             places: take_map(&mut ebpf, "PLACES")?,
             epoch: take_map(&mut ebpf, "EPOCH")?,
             dropped: take_map(&mut ebpf, "DROPPED")?,
             reported: [0; _],
             thread_drops: take_map(&mut ebpf, "THREAD_DROPS")?,
             logger: EbpfLogger::init(&mut ebpf)?,
+            meters,
+            tolls,
+            is_probed: None,
             uprobes,
             ebpf,
         };
+        for (request, recipe) in ioctl_structs::recipes() {
+            bpf.set_recipe(key_of_request(request), recipe)?;
+        }
         Ok((bpf, events))
     }
 
@@ -148,6 +182,19 @@ impl Bpf {
         if let Err(error) = result {
             log::warn!("process {pid} gets no Python stacks: {error}");
         }
+    }
+
+    pub fn set_recipe(&mut self, key: u64, recipe: Recipe) -> Result<(), MapError> {
+        self.recipes.insert(key, Plain(recipe), 0)
+    }
+
+    /// Lets the program find the recipes for a process's libcuda.
+    pub fn set_key_shift(&mut self, pid: u32, shift: Option<u64>) {
+        // Without it, arguments go unread, and are counted as lost.
+        let _ = match shift {
+            Some(shift) => self.key_shifts.insert(pid, shift, 0),
+            None => self.key_shifts.remove(&pid),
+        };
     }
 
     /// Lets the program recognise a native stack, and so stop sending copies of it.
@@ -176,6 +223,51 @@ impl Bpf {
         self.uprobes.attach(&mut self.ebpf, library, offsets)
     }
 
+    /// As [`Self::probe`]. The probes at `launches` can be taken off and put back.
+    pub fn probe_driver(
+        &mut self,
+        library: &File,
+        others: &[u64],
+        launches: Vec<u64>,
+    ) -> Result<()> {
+        self.probe(library, others)?;
+        self.uprobes.attach_launches(&mut self.ebpf, library, launches)?;
+        if self.is_probed.is_none() {
+            let probed = tolls::own_sites().and_then(|(file, sites)| self.probe(&file, &sites));
+            self.is_probed = Some(probed.inspect_err(|error| log::debug!("{error:#}")).is_ok());
+            self.time_traps();
+        }
+        Ok(())
+    }
+
+    /// Brings [`Self::tolls`] up to date.
+    pub fn time_traps(&mut self) {
+        if self.is_probed == Some(true) {
+            self.tolls.time_traps(&self.meters, self.uprobes.declines_returns());
+        }
+    }
+
+    /// Whether probes come off quickly enough for windows.
+    pub fn has_windows(&self) -> bool {
+        self.uprobes.has_windows()
+    }
+
+    /// Opens a window, and returns its monotonic time. `None` if it is too soon after the last.
+    pub fn probe_launches(&mut self) -> Result<Option<u64>> {
+        Ok(self.uprobes.restore_launches()?.then(|| {
+            self.meters.ignore_launches(false);
+            clock::monotonic()
+        }))
+    }
+
+    /// Closes a window at once, and returns its monotonic time.
+    pub fn ignore_launches(&mut self) -> u64 {
+        self.meters.ignore_launches(true);
+        let time = clock::monotonic();
+        self.uprobes.remove_launches();
+        time
+    }
+
     pub fn sees_returns(&self) -> bool {
         self.uprobes.sees_returns
     }
@@ -200,37 +292,4 @@ where
 
 fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
     Ok(ebpf.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
-}
-
-fn explain(error: anyhow::Error) -> Problem {
-    const WHAT: &str = "cannot load the eBPF program";
-    log::debug!("{error:?}");
-    let is_denied = |cause: &(dyn std::error::Error + 'static)| {
-        cause.downcast_ref::<io::Error>().map(io::Error::kind)
-            == Some(io::ErrorKind::PermissionDenied)
-    };
-    let is_root = nix::unistd::geteuid().is_root();
-    // The verifier's refusals read as "permission denied" too, but come with its log.
-    let is_rejected = error.chain().any(|cause| {
-        matches!(cause.downcast_ref(), Some(ProgramError::LoadError { verifier_log, .. })
-            if !verifier_log.to_string().is_empty())
-    });
-
-    if KernelVersion::current().is_ok_and(|kernel| kernel < KernelVersion::new(5, 10, 0)) {
-        Problem::new(WHAT, "the kernel is older than Linux 5.10", "a newer kernel")
-    } else if is_rejected {
-        Problem::new(WHAT, "this kernel's verifier refuses it", "report it, with what -v prints")
-    } else if error.chain().any(is_denied) && !is_root {
-        let fix = through_sudo();
-        Problem::new(WHAT, "no permission: eBPF needs root", fix)
-    } else if error.chain().any(is_denied) {
-        Problem::new(
-            WHAT,
-            "no permission: root lacks CAP_BPF and CAP_PERFMON here, or the kernel is locked down",
-            "run gpuprof on the host, or start the container with --privileged",
-        )
-    } else {
-        let fix = "a kernel built with CONFIG_DEBUG_INFO_BTF; add -v for the details";
-        Problem::new(WHAT, error.root_cause(), fix)
-    }
 }

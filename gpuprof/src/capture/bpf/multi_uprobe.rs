@@ -4,7 +4,8 @@
 //! object once more, against the maps that aya made, and calls `bpf()` itself.
 
 use std::{
-    ffi::CStr,
+    ffi::{CStr, CString},
+    fs::File,
     io,
     os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
 };
@@ -17,16 +18,22 @@ use aya_obj::{
 };
 
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+/// `BPF_TRACE_UPROBE_SESSION`, which aya's bindings lack.
+const SESSION: u32 = 57;
 const RETURN_PROBE: u32 = 1;
 
-pub struct MultiUprobes {
-    on_call: OwnedFd,
-    on_return: OwnedFd,
+/// The programs that each place gets, in the order to attach them.
+pub struct MultiUprobes(Vec<Hook>);
+
+struct Hook {
+    program: OwnedFd,
+    attach_type: u32,
+    flags: u32,
 }
 
 impl MultiUprobes {
     /// Fails on a kernel that has no such links.
-    pub fn load(code: &[u8], ebpf: &Ebpf) -> Result<Self> {
+    pub fn load(code: &[u8], ebpf: &Ebpf, sees_returns: bool) -> Result<Self> {
         let mut object = Object::parse(code)?;
         let features = aya::features().btf().context("the kernel takes no BTF")?;
         let btf =
@@ -51,21 +58,32 @@ impl MultiUprobes {
         object.relocate_maps(maps.into_iter(), &text_sections)?;
         object.relocate_calls(&text_sections)?;
 
-        let on_return = load_program(&object, "on_return", &btf)?;
-        // A kernel that knows these links gets as far as objecting to a folder as the file.
-        match link(&on_return, c"/", &[0], 0) {
-            Err(error) if error.raw_os_error() == Some(libc::EBADF) => {}
-            other => bail!("the kernel has no multi-uprobe links ({other:?})"),
+        let hook = |name, attach_type, flags| {
+            let program = load_program(&object, name, attach_type, &btf)?;
+            let hook = Hook { program, attach_type, flags };
+            // A kernel that knows these links gets as far as objecting to a folder as the file.
+            match link(&hook, c"/", &[0]) {
+                Err(error) if error.raw_os_error() == Some(libc::EBADF) => Ok(hook),
+                other => bail!("the kernel has no links of type {attach_type} ({other:?})"),
+            }
+        };
+        // The smallest program shows soonest what the kernel lacks.
+        let on_return = hook("on_return", ATTACH_TYPE, RETURN_PROBE)?;
+        if sees_returns && hook("on_return", SESSION, 0).is_ok() {
+            return Ok(Self(vec![hook("on_session", SESSION, 0)?]));
         }
-        Ok(Self { on_call: load_program(&object, "on_call", &btf)?, on_return })
+        // Returns go on first, so that no call is seen to start and never to end.
+        let hooks = sees_returns.then_some(on_return).into_iter();
+        Ok(Self(hooks.chain([hook("on_call", ATTACH_TYPE, 0)?]).collect()))
     }
 
-    pub fn attach_calls(&self, path: &CStr, offsets: &[u64]) -> io::Result<OwnedFd> {
-        link(&self.on_call, path, offsets, 0)
+    pub fn is_session(&self) -> bool {
+        self.0[0].attach_type == SESSION
     }
 
-    pub fn attach_returns(&self, path: &CStr, offsets: &[u64]) -> io::Result<OwnedFd> {
-        link(&self.on_return, path, offsets, RETURN_PROBE)
+    pub fn attach(&self, file: &File, offsets: &[u64]) -> Result<Vec<OwnedFd>> {
+        let path = CString::new(super::uprobes::path_of(file))?;
+        Ok(self.0.iter().map(|hook| link(hook, &path, offsets)).collect::<io::Result<_>>()?)
     }
 }
 
@@ -77,7 +95,7 @@ fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     unsafe { bpf(bpf_cmd::BPF_BTF_LOAD, &mut attributes) }
 }
 
-fn load_program(object: &Object, name: &str, btf: &OwnedFd) -> Result<OwnedFd> {
+fn load_program(object: &Object, name: &str, attach_type: u32, btf: &OwnedFd) -> Result<OwnedFd> {
     let program = object.programs.get(name).context("no such program")?;
     let function = &object.functions[&program.function_key()];
     let function_types = function.func_info.func_info_bytes();
@@ -86,7 +104,7 @@ fn load_program(object: &Object, name: &str, btf: &OwnedFd) -> Result<OwnedFd> {
     // SAFETY: every member of the union is plain integers.
     let load = unsafe { &mut attributes.__bindgen_anon_3 };
     load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-    load.expected_attach_type = ATTACH_TYPE;
+    load.expected_attach_type = attach_type;
     load.insns = function.instructions.as_ptr() as u64;
     load.insn_cnt = function.instructions.len() as u32;
     load.license = program.license.as_ptr() as u64;
@@ -101,16 +119,16 @@ fn load_program(object: &Object, name: &str, btf: &OwnedFd) -> Result<OwnedFd> {
     unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes) }.with_context(|| format!("load {name}"))
 }
 
-fn link(program: &OwnedFd, path: &CStr, offsets: &[u64], flags: u32) -> io::Result<OwnedFd> {
+fn link(hook: &Hook, path: &CStr, offsets: &[u64]) -> io::Result<OwnedFd> {
     let mut attributes = zeroed();
-    attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
-    attributes.link_create.attach_type = ATTACH_TYPE;
+    attributes.link_create.__bindgen_anon_1.prog_fd = hook.program.as_raw_fd() as u32;
+    attributes.link_create.attach_type = hook.attach_type;
     // SAFETY: every member of the union is plain integers.
     let probes = unsafe { &mut attributes.link_create.__bindgen_anon_3.uprobe_multi };
     probes.path = path.as_ptr() as u64;
     probes.offsets = offsets.as_ptr() as u64;
     probes.cnt = offsets.len() as u32;
-    probes.flags = flags;
+    probes.flags = hook.flags;
     // SAFETY: `path` and `offsets` outlive the call.
     unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
 }

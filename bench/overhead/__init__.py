@@ -1,0 +1,1 @@
+"""Measures what gpuprof and its peers cost. docs/performance.md has the method."""

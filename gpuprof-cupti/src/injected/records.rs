@@ -1,0 +1,194 @@
+//! Turns CUPTI's records into messages.
+
+use super::{Session, c, search::contains};
+use crate::{
+    abi::{self, kind},
+    messages::{Call, Device, Message, Operation, Text},
+    ring::to_word,
+};
+
+/// Calls with these in their names queue no work, and are most of all calls.
+const PASSIVE: [&[u8]; 9] = [
+    b"Get",
+    b"Query",
+    b"Peek",
+    b"Event",
+    b"Current",
+    b"SetDevice",
+    b"Capturing",
+    b"Configuration",
+    b"Occupancy",
+];
+/// A longer one is sent all the same, since it tells where its thread was.
+const BRIEF: u64 = 100_000;
+
+#[derive(Clone, Copy)]
+struct Function {
+    /// Zero until its name has been sent.
+    name: u64,
+    is_passive: bool,
+}
+
+/// What the agent has been told. Forgetting only means telling it again.
+pub struct Told {
+    texts: [u64; 1 << 13],
+    /// By domain and number.
+    functions: [[Function; 1 << 10]; 2],
+    last_delivery: u64,
+}
+
+impl Told {
+    pub const NOTHING: Self = Self {
+        texts: [0; _],
+        functions: [[Function { name: 0, is_passive: false }; _]; _],
+        last_delivery: 0,
+    };
+}
+
+pub struct Translator<'a> {
+    session: &'a Session,
+    told: &'a mut Told,
+    clock_offset: u64,
+}
+
+impl<'a> Translator<'a> {
+    pub fn new(session: &'a Session, told: &'a mut Told) -> Self {
+        Self { session, told, clock_offset: session.cupti.clock_offset() }
+    }
+
+    /// # Safety
+    ///
+    /// CUPTI must have filled `length` bytes of `buffer`.
+    pub unsafe fn send_all(&mut self, buffer: *mut u8, length: usize) {
+        let Session { cupti, ring, .. } = self.session;
+        let mut record = core::ptr::null();
+        // SAFETY: CUPTI steps through its own records.
+        while length > 0 && unsafe { (cupti.next_record)(buffer, length, &mut record) } == 0 {
+            // SAFETY: it has just found one.
+            unsafe { self.send(record) };
+        }
+        let (mut dropped, now) = (0, c::monotonic());
+        let since = core::mem::replace(&mut self.told.last_delivery, now);
+        if (cupti.dropped)(0, 0, &mut dropped) == 0 && dropped > 0 {
+            ring.count_dropped(dropped as u64, since, now);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `record` must be one of CUPTI's.
+    unsafe fn send(&mut self, record: *const u32) {
+        // SAFETY: a record starts with its kind, which says what it is. Its names are C strings.
+        unsafe {
+            match *record {
+                kind::KERNEL => {
+                    let abi::Kernel {
+                        start,
+                        end,
+                        device,
+                        stream,
+                        grid,
+                        block,
+                        correlation,
+                        name,
+                        ..
+                    } = record.cast::<abi::Kernel>().read_unaligned();
+                    let (name, kind) = (self.text(c::bytes_at(name)), kind::KERNEL as u8);
+                    let rest = Operation { name, grid, block, kind, ..Operation::default() };
+                    self.operation(Operation { start, end, device, stream, correlation, ..rest });
+                }
+                kind::COPY | kind::MEMSET => {
+                    self.operation(transfer(*record, &record.cast::<abi::Copy>().read_unaligned()));
+                }
+                kind::PEER_COPY => {
+                    let correlation = record.cast::<abi::PeerCopy>().read_unaligned().correlation;
+                    let copy = transfer(kind::COPY, &record.cast::<abi::Copy>().read_unaligned());
+                    self.operation(Operation { correlation, ..copy });
+                }
+                kind::DRIVER_CALL => {
+                    self.call(abi::DRIVER_DOMAIN, &record.cast::<abi::Call>().read_unaligned())
+                }
+                kind::RUNTIME_CALL => {
+                    self.call(abi::RUNTIME_DOMAIN, &record.cast::<abi::Call>().read_unaligned())
+                }
+                kind::DEVICE => {
+                    let device = record.cast::<abi::Device>().read_unaligned();
+                    self.device(&device, c::bytes_at(device.name));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn operation(&self, operation: Operation) {
+        let Operation { start, end, .. } = operation;
+        if start == 0 || end < start {
+            return self.write(&Operation { start: 0, end: 0, ..operation }, None);
+        }
+        let [start, end] = [start, end].map(|time| time.wrapping_add(self.clock_offset));
+        self.write(&Operation { start, end, ..operation }, Some((start, end)));
+    }
+
+    fn call(&mut self, domain: u32, call: &abi::Call) {
+        let &abi::Call { start, end, thread, correlation, .. } = call;
+        let Function { name, is_passive } = self.function(domain, call.function);
+        if start != 0 && end >= start && !(is_passive && end - start < BRIEF) {
+            let [start, end] = [start, end].map(|time| time.wrapping_add(self.clock_offset));
+            self.write(&Call { name, start, end, thread, correlation }, None);
+        }
+    }
+
+    fn device(&mut self, device: &abi::Device, name: &[u8]) {
+        if device.is_visible != 0 {
+            let instance_uuid =
+                if device.is_partitioned != 0 { device.instance_uuid } else { [0; 16] };
+            let (id, name) = (device.id.into(), self.text(name));
+            self.write(&Device { id, name, uuid: device.uuid, instance_uuid }, None);
+        }
+    }
+
+    /// `busy` is the time that the GPU would seem idle without it.
+    fn write(&self, message: &impl Message, busy: Option<(u64, u64)>) {
+        if !self.session.ring.write(message, &[]) {
+            let (start, end) = busy.unwrap_or((u64::MAX, 0));
+            self.session.ring.count_dropped(1, start, end);
+        }
+    }
+
+    fn function(&mut self, domain: u32, number: u32) -> Function {
+        let (table, index) = (usize::from(domain == abi::RUNTIME_DOMAIN), number as usize);
+        if let Some(&known) = self.told.functions[table].get(index).filter(|it| it.name != 0) {
+            return known;
+        }
+        let name = self.session.cupti.name_of_function(domain, number);
+        let is_passive = PASSIVE.iter().any(|part| contains(name, part).is_some());
+        let function = Function { name: self.text(name), is_passive };
+        if let Some(slot) = self.told.functions[table].get_mut(index) {
+            *slot = function;
+        }
+        function
+    }
+
+    /// Its number, or zero if it could not be sent. An address would not do: CUPTI may reuse one.
+    fn text(&mut self, text: &[u8]) -> u64 {
+        let mix = |hash: u64, word: u64| {
+            let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+            product as u64 ^ (product >> 64) as u64
+        };
+        let id = text.chunks(8).map(to_word).fold(mix(1, !(text.len() as u64)), mix).max(1);
+        let slot = &mut self.told.texts[id as usize % (1 << 13)];
+        if *slot != id && !self.session.ring.write(&Text { id }, text) {
+            return 0;
+        }
+        *slot = id;
+        id
+    }
+}
+
+fn transfer(kind: u32, copy: &abi::Copy) -> Operation {
+    let &abi::Copy { bytes, start, end, device, stream, correlation, .. } = copy;
+    let &abi::Copy { direction, source, destination, .. } = copy;
+    let rest =
+        Operation { kind: kind as u8, direction, source, destination, ..Operation::default() };
+    Operation { bytes, start, end, device, stream, correlation, ..rest }
+}

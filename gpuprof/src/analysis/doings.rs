@@ -1,0 +1,195 @@
+//! Says what a thread was doing in some gaps, such as those between a GPU's operations.
+
+use std::borrow::Cow;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    analysis::{
+        names::Names,
+        period::{Period, split},
+    },
+    recording::{Activity, Site, Stack, Sum, Wait},
+};
+
+/// Keeps a loop among the parents in a damaged file from going on for ever.
+const MOST_ANCESTORS: usize = 16;
+
+/// One thread's states, each list in the order of their starts once sorted.
+#[derive(Default)]
+struct States {
+    /// Those with a known start and end, which never overlap.
+    timed: Vec<(Period, Site)>,
+    open: Option<(Period, Site)>,
+    /// Those that took up only this share of their period.
+    summed: Vec<(Period, Site, f64)>,
+    longest_sum: u64,
+}
+
+/// What the job's threads have lately been doing.
+#[derive(Default)]
+pub struct Doings(FxHashMap<u32, States>);
+
+/// A part of some gaps, which lies in `period`. `site` is `None` if nothing accounts for it.
+pub struct Doing {
+    pub site: Option<Site>,
+    pub period: Period,
+    pub time: u64,
+}
+
+/// Gaps that lie close together, in order.
+#[derive(Clone, Default)]
+pub struct Gaps {
+    /// Each with the total length of those before it.
+    periods: Vec<(Period, u64)>,
+    total: u64,
+}
+
+impl Gaps {
+    pub fn push(&mut self, gap: Period) {
+        self.periods.push((gap, self.total));
+        self.total = self.total.saturating_add(gap.length());
+    }
+
+    /// `taken` must be in order, and not overlap.
+    fn without(&self, taken: &[Period]) -> Self {
+        let mut rest = Self::default();
+        for (gap, _) in &self.periods {
+            let later = &taken[taken.partition_point(|it| it.end <= gap.start)..];
+            gap.outside(later).into_iter().for_each(|part| rest.push(part));
+        }
+        rest
+    }
+
+    pub fn span(&self) -> Period {
+        let ends = self.periods.first().zip(self.periods.last());
+        ends.map_or(Period { start: 0, end: 0 }, |(a, b)| Period { start: a.0.start, end: b.0.end })
+    }
+
+    pub fn within(&self, period: Period) -> u64 {
+        let before = |time| {
+            let begun = &self.periods[..self.periods.partition_point(|gap| gap.0.start < time)];
+            begun.last().map_or(0, |(gap, earlier)| earlier + gap.cut(time).0.length())
+        };
+        before(period.end).saturating_sub(before(period.start))
+    }
+}
+
+impl Doings {
+    pub fn add_sum(&mut self, sum: &Sum) {
+        let states = self.0.entry(sum.site.thread).or_default();
+        let (period, density) = Period::of_sum(sum);
+        states.longest_sum = states.longest_sum.max(period.length());
+        states.summed.push((period, sum.site.clone(), density));
+    }
+
+    pub fn add_wait(&mut self, wait: &Wait) {
+        let states = self.0.entry(wait.site.thread).or_default();
+        let period = Period { start: wait.start, end: wait.end.unwrap_or(u64::MAX) };
+        states.open = Some((period, wait.site.clone()));
+        states.timed.extend(states.open.take_if(|_| wait.end.is_some()));
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.values().map(|states| states.timed.len() + states.summed.len()).sum()
+    }
+
+    /// Call before [`Self::explain`].
+    pub fn sort(&mut self) {
+        for states in self.0.values_mut() {
+            states.timed.sort_by_key(|state| state.0);
+            states.summed.sort_by_key(|state| state.0);
+        }
+    }
+
+    pub fn forget_before(&mut self, time: u64) {
+        self.0.retain(|_, states| {
+            states.timed.retain(|state| state.0.end > time);
+            states.summed.retain(|state| state.0.end > time);
+            !states.timed.is_empty() || !states.summed.is_empty() || states.open.is_some()
+        });
+    }
+
+    /// Shares the gaps out among what `thread` did in them. Where it was waiting to be given work,
+    /// or did not exist yet, that falls to the thread that it works for.
+    pub fn explain(&self, gaps: &Gaps, thread: u32, names: &Names) -> Vec<Doing> {
+        let (mut explained, mut left, mut gaps) = (Vec::new(), gaps.total, Cow::Borrowed(gaps));
+        let whole = gaps.span();
+        let chain = std::iter::successors(Some(thread), |&thread| superior(thread, names));
+        for thread in chain.take(MOST_ANCESTORS) {
+            let Some(states) = self.0.get(&thread) else { continue };
+            let is_main = names.is_main_thread(thread);
+            let doings = states.during(&gaps, thread, is_main);
+            for ((site, period), time) in
+                split(left, doings).filter(|((site, _), _)| site.is_some())
+            {
+                left -= time;
+                explained.push(Doing { site, period, time });
+            }
+            if left == 0 {
+                return explained;
+            }
+            let own =
+                states.timed_during(gaps.span()).filter(|it| is_main || !it.1.is_idle_worker());
+            gaps = Cow::Owned(gaps.without(&Vec::from_iter(own.map(|it| it.0))));
+        }
+        explained.push(Doing { site: None, period: whole, time: left });
+        explained
+    }
+}
+
+impl States {
+    fn timed_during(&self, span: Period) -> impl Iterator<Item = &(Period, Site)> {
+        let later = &self.timed[self.timed.partition_point(|it| it.0.end <= span.start)..];
+        later.iter().take_while(move |it| it.0.start < span.end).chain(&self.open)
+    }
+
+    /// `None` is the time that this thread does not account for.
+    fn during(
+        &self,
+        gaps: &Gaps,
+        thread: u32,
+        is_main: bool,
+    ) -> Vec<((Option<Site>, Period), u64)> {
+        let span = gaps.span();
+        let timed = self.timed_during(span).map(|(period, site)| (site, period.clip(span)));
+        let mut doings = Vec::from_iter(timed.map(|it| (it, gaps.within(it.1))));
+        let rest =
+            gaps.total.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
+        doings
+            .extend(split(rest, self.summed_during(gaps)).map(|(site, time)| ((site, span), time)));
+
+        let rest =
+            gaps.total.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
+        let somewhere = Site { thread, stack: Stack::default(), activity: Activity::Running };
+        let unseen = (is_main && rest < gaps.total).then_some(somewhere);
+        let own = |site: &Site| (is_main || !site.is_idle_worker()).then(|| site.clone());
+        let doings = doings.into_iter().map(|((site, period), time)| ((own(site), period), time));
+        doings.chain([((unseen, span), rest)]).collect()
+    }
+
+    /// With weights. Samples are sparse, so if none touches a gap, those around it have to do.
+    fn summed_during(&self, gaps: &Gaps) -> Vec<(&Site, u64)> {
+        let span = gaps.span();
+        let earliest = span.start.saturating_sub(self.longest_sum.saturating_mul(2));
+        let latest = span.end.saturating_add(self.longest_sum);
+        let near = &self.summed[self.summed.partition_point(|it| it.0.start < earliest)..];
+        // A brief wait for the GPU lasts about as long as the GPU is busy.
+        let near = near.iter().take_while(|it| it.0.start < latest);
+        let near = near.filter(|it| it.1.activity != Activity::WaitingForGpu);
+        let weighed = |time: &dyn Fn(Period) -> u64| {
+            let weights = near.clone().map(|it| (&it.1, (time(it.0) as f64 * it.2) as u64));
+            Some(Vec::from_iter(weights.filter(|it| it.1 > 0))).filter(|all| !all.is_empty())
+        };
+        weighed(&|period| gaps.within(period))
+            .or_else(|| weighed(&Period::length))
+            .unwrap_or_default()
+    }
+}
+
+/// A thread works for its process's main thread, and that for its parent's.
+fn superior(thread: u32, names: &Names) -> Option<u32> {
+    let (process, _) = names.owner(thread)?;
+    let own = names.main_thread(process.key).filter(|&main| main != thread);
+    own.or_else(|| names.main_thread(process.parent))
+}

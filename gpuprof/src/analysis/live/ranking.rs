@@ -1,0 +1,158 @@
+//! The rows of `top`'s table, and the stacks behind each.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::{Board, totals::Key};
+use crate::{
+    analysis::{Place, View},
+    recording::{Activity, Frame, FrameKind, Stack},
+};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Grouping {
+    #[default]
+    Line,
+    Process,
+    Thread,
+}
+
+/// By key.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Process(u32),
+    Thread(u32),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Query {
+    pub view: View,
+    pub grouping: Grouping,
+    pub is_all_time: bool,
+    /// Whether a library's line stands for itself, and not the user's line that led there.
+    pub is_innermost: bool,
+    pub only: Option<Owner>,
+}
+
+/// What a row is about.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Subject {
+    /// `None` for stacks with no Python frames.
+    Line(Option<Frame>),
+    Owner(Owner),
+}
+
+/// The kinds of a thread's time that have a column.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Cpu,
+    GpuWait,
+    GilWait,
+    OtherWait,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Cpu, Self::GpuWait, Self::GilWait, Self::OtherWait];
+
+    fn of(activity: Activity) -> Option<Self> {
+        match activity {
+            Activity::Running => Some(Self::Cpu),
+            Activity::WaitingForGpu => Some(Self::GpuWait),
+            Activity::WaitingForGil => Some(Self::GilWait),
+            other => other.is_state().then_some(Self::OtherWait),
+        }
+    }
+}
+
+pub struct Row {
+    pub subject: Subject,
+    /// In the view's unit.
+    pub amount: u64,
+    pub launches: u64,
+    by_state: [u64; State::ALL.len()],
+    stacks: FxHashMap<(Stack, Activity), u64>,
+}
+
+impl Row {
+    pub fn time(&self, state: State) -> u64 {
+        self.by_state[state as usize]
+    }
+
+    /// Heaviest first.
+    pub fn stacks(&self) -> Vec<(&Stack, Activity, u64)> {
+        let stacks = self.stacks.iter().map(|((stack, doing), &amount)| (stack, *doing, amount));
+        let mut stacks = Vec::from_iter(stacks);
+        stacks.sort_by_key(|&(stack, _, amount)| (Reverse(amount), stack.depth()));
+        stacks
+    }
+}
+
+impl Board {
+    /// Heaviest first.
+    pub fn rank(&self, query: &Query) -> Vec<Row> {
+        let mut rows = FxHashMap::<Subject, Row>::default();
+        let entries = self.totals(query).flat_map(|totals| &totals.entries);
+        for (key, weight) in entries.filter(|(key, _)| query.is_about(key)) {
+            let (is_shown, is_launch) = (key.is_in(query.view), key.is_in(View::Launches));
+            if !is_shown && !is_launch {
+                continue;
+            }
+            let row = rows.entry(query.subject_of(key)).or_insert_with_key(|subject| Row {
+                subject: subject.clone(),
+                amount: 0,
+                launches: 0,
+                by_state: Default::default(),
+                stacks: FxHashMap::default(),
+            });
+            row.launches += if is_launch { weight.amount } else { 0 };
+            if is_shown {
+                let (stack, activity) = (key.site.stack.clone(), key.site.activity);
+                row.amount = row.amount.saturating_add(weight.amount);
+                let of_stack = row.stacks.entry((stack, activity)).or_default();
+                *of_stack = of_stack.saturating_add(weight.amount);
+                if let Some(state) = State::of(activity) {
+                    row.by_state[state as usize] += weight.amount;
+                }
+            }
+        }
+        let mut rows = Vec::from_iter(rows.into_values().filter(|row| row.amount > 0));
+        // Sleepers weigh exactly the same, and must not trade places every second.
+        rows.sort_by_cached_key(|row| {
+            let order = match &row.subject {
+                Subject::Line(frame) => frame.as_ref().map(|it| (Some(it.file.clone()), it.line)),
+                Subject::Owner(Owner::Process(key) | Owner::Thread(key)) => Some((None, *key)),
+            };
+            (Reverse(row.amount), order)
+        });
+        rows
+    }
+}
+
+impl Query {
+    fn is_about(&self, key: &Key) -> bool {
+        self.only.is_none_or(|only| {
+            only == Owner::Process(key.process) || only == Owner::Thread(key.site.thread)
+        })
+    }
+
+    fn subject_of(&self, key: &Key) -> Subject {
+        match self.grouping {
+            Grouping::Line => Subject::Line(self.line_of(&key.site.stack).cloned()),
+            Grouping::Thread if key.site.thread != 0 => {
+                Subject::Owner(Owner::Thread(key.site.thread))
+            }
+            // Memory belongs to no thread.
+            Grouping::Process | Grouping::Thread => Subject::Owner(Owner::Process(key.process)),
+        }
+    }
+
+    fn line_of<'a>(&self, stack: &'a Stack) -> Option<&'a Frame> {
+        let innermost = |kinds: &[FrameKind]| stack.frames().find(|it| kinds.contains(&it.kind));
+        let line = match self.is_innermost {
+            true => innermost(&[FrameKind::Python, FrameKind::Native]),
+            false => Place::of(stack).map(|place| place.caller.unwrap_or(place.frame)),
+        };
+        line.or_else(|| innermost(&[FrameKind::Gap]))
+    }
+}

@@ -1,0 +1,188 @@
+//! One GPU's measured operations, and the time between them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+
+use super::sweep::sweep;
+use crate::{
+    analysis::{
+        doings::{Doing, Doings, Gaps},
+        names::Names,
+        period::Period,
+        prune,
+        series::{Scope, When},
+        tally::{Tally, Total},
+        tower::{Share, Tower, Work},
+    },
+    recording::{Detail, LONG_PAUSE, Made, Operation, SUM_PERIOD},
+};
+
+/// An operation starts within this time of its launch, unless something holds it up.
+const LAUNCH_LATENCY: u64 = 50_000;
+
+#[derive(Clone)]
+struct Run {
+    period: Period,
+    queued_for: u64,
+    work: Work,
+}
+
+#[derive(Clone, Default)]
+pub struct Lane {
+    /// It adds up to the length of the recording.
+    pub tower: Tower,
+    /// That part of its idle time in which it had no work for longer than [`LONG_PAUSE`].
+    pub unfed: Tower,
+    /// Each operation at its full length, whatever ran beside it.
+    pub sums: FxHashMap<Work, Tally>,
+    /// The time of operations that were reported too late to be put in their places.
+    pub late: u64,
+    /// The keys of those that have operations here.
+    pub processes: BTreeSet<u32>,
+    pub latest_end: u64,
+    /// Operations after this may be missing.
+    pub(super) known_until: Option<u64>,
+    scope: Scope,
+    overdue: Tower,
+    pending: Vec<Run>,
+    /// The thread that launched the latest operation.
+    feeder: Option<u32>,
+}
+
+impl Lane {
+    pub(super) fn new(scope: Scope) -> Self {
+        let [tower, unfed, overdue] = [scope; 3].map(Tower::new);
+        Self { tower, unfed, overdue, scope, ..Self::default() }
+    }
+
+    /// The tower is whole up to `settled`.
+    pub(super) fn add(&mut self, Made { site, what }: &Made<Operation>, settled: u64) {
+        let Detail { direction, host, bytes, .. } = what.detail;
+        let detail = Detail { direction, host, ..Detail::default() };
+        let work = Work { process: what.process, site: site.clone(), detail };
+        let whole = Period { start: what.start, end: what.end() };
+        let total = Total { count: 1, duration: what.duration, bytes: bytes.unwrap_or(0) };
+        if let Some(inside) = total.within(self.scope.window, whole) {
+            let tally = self.sums.entry(work.clone()).or_default();
+            tally.total.add(inside);
+            tally.series.add(self.scope, whole.into(), total.duration);
+        }
+        self.processes.insert(what.process);
+        self.latest_end = self.latest_end.max(what.end());
+
+        let (past, period) = whole.cut(settled);
+        self.overdue.charge(Share::Work(work.clone()), past, past.length());
+        if period.length() > 0 {
+            self.pending.push(Run { period, queued_for: what.queued_for, work });
+        }
+    }
+
+    /// What the tower has as idle time here was not measured.
+    pub(super) fn disown(&mut self, period: Period) {
+        self.overdue.charge(Share::NotMeasured, period, period.length());
+    }
+
+    pub(super) fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// Adds `window` to the tower.
+    pub(super) fn settle(
+        &mut self,
+        window: Period,
+        mut holes: Vec<Period>,
+        doings: &Doings,
+        names: &Names,
+    ) {
+        holes.extend(self.known_until.map(|start| Period { start, end: u64::MAX }));
+        holes.sort_unstable();
+        holes.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+            touches
+        });
+        self.pending.sort_by_key(|run| run.period.start);
+        let swept = sweep(&Vec::from_iter(self.pending.iter().map(|run| run.period)), window);
+        for (run, time) in self.pending.iter().zip(swept.times).filter(|(_, time)| *time > 0) {
+            self.tower.charge(Share::Work(run.work.clone()), run.period.clip(window), time);
+        }
+
+        let feeder_of = |run: &Run| {
+            let known = Some(run.work.site.thread).filter(|&thread| thread != 0);
+            known.or_else(|| names.main_thread(run.work.process))
+        };
+        self.feeder = self.pending.iter().rev().find_map(feeder_of).or(self.feeder);
+        // The GPU is waiting for the thread that launches its next operation.
+        let mut groups = BTreeMap::<(u32, u64, bool), Gaps>::new();
+        for (gap, next) in swept.gaps {
+            let next = next.map(|index| &self.pending[index]);
+            let queued_from = next.filter(|run| run.queued_for > 0).and_then(|run| {
+                let launched = run.period.start.saturating_sub(run.queued_for);
+                (launched <= gap.start || run.queued_for > LAUNCH_LATENCY).then_some(launched)
+            });
+            let thread =
+                next.and_then(feeder_of).or(self.feeder).or_else(|| names.leading_thread());
+            let known = gap.outside(&holes[holes.partition_point(|hole| hole.end <= gap.start)..]);
+            let known_time: u64 = known.iter().map(|part| part.length()).sum();
+            self.tower.charge(Share::NotMeasured, gap, gap.length() - known_time);
+            for part in known {
+                let (unfed, queued) = part.cut(queued_from.unwrap_or(u64::MAX));
+                if let Some(run) = next.filter(|_| queued.length() > 0) {
+                    self.tower.charge(Share::Queued(run.work.clone()), queued, queued.length());
+                }
+                for piece in by_sum_period(unfed) {
+                    let key = (
+                        thread.unwrap_or(0),
+                        piece.start / SUM_PERIOD,
+                        unfed.length() > LONG_PAUSE,
+                    );
+                    groups.entry(key).or_default().push(piece);
+                }
+            }
+        }
+        for ((thread, _, are_long), gaps) in groups {
+            for Doing { site, period, time } in doings.explain(&gaps, thread, names) {
+                let when = When { period, measure: &|part| gaps.within(part) };
+                if are_long {
+                    self.unfed.charge(Share::Idle(site.clone()), when, time);
+                }
+                self.tower.charge(Share::Idle(site), when, time);
+            }
+        }
+        self.pending.retain(|run| run.period.end > window.end);
+    }
+
+    /// What came late has been counted as idle time, or as that of other operations.
+    pub(super) fn finish(&mut self) {
+        let overdue = std::mem::take(&mut self.overdue);
+        self.late = overdue.time_of(Share::is_busy);
+        self.tower.displace(Share::is_idle, overdue);
+    }
+
+    /// Returns whether it lumped any stacks together.
+    pub(super) fn prune(&mut self) -> bool {
+        let lightest = prune::take_lightest(
+            &mut self.sums,
+            |work| work.site.stack.depth(),
+            |it| it.total.duration,
+        );
+        let has_lumped = !lightest.is_empty();
+        for (mut work, tally) in lightest {
+            work.site.stack = prune::lump();
+            self.sums.entry(work).or_default().absorb(tally);
+        }
+        self.unfed.prune();
+        self.tower.prune() | has_lumped
+    }
+}
+
+/// Cuts it where sums begin. Beyond some hours, the pieces grow instead of their number.
+fn by_sum_period(mut rest: Period) -> impl Iterator<Item = Period> {
+    let step = SUM_PERIOD * (1 + rest.length() / SUM_PERIOD / 100_000);
+    std::iter::from_fn(move || {
+        let piece;
+        (piece, rest) = rest.cut((rest.start / step + 1).saturating_mul(step));
+        (piece.length() > 0).then_some(piece)
+    })
+}

@@ -1,0 +1,234 @@
+//! Who holds each process's GPU memory, and how much of NVML's figure that explains.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    History,
+    gpu::job_process,
+    names::Names,
+    period::Period,
+    series::{Levels, Scope, Series},
+};
+use crate::recording::{
+    Allocation, MILLISECOND, Made, MemoryKind, ProcessReading, Record, SECOND, Stack,
+};
+
+/// A reading reaches the recording sooner than this after the allocations of its time.
+const LATEST_READING: u64 = 5 * SECOND;
+/// NVML counts a change before its call returns, and takes a while to answer.
+const BLUR: u64 = 5 * MILLISECOND;
+
+/// What is known of where something is: its context's key, and CUDA's number for its device.
+pub type Whereabouts = (u32, Option<u32>);
+
+/// Allocations that are alike in all but size.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub stack: Stack,
+    pub kind: MemoryKind,
+    pub whereabouts: Whereabouts,
+}
+
+#[derive(Default)]
+struct Level {
+    live: u64,
+    /// What `live` was at the process's peak, if it has changed since that peak, which is numbered.
+    at_peak: (u64, u64),
+    /// Its live allocations, the most that there have been, and when it last made one.
+    count: u64,
+    most: u64,
+    last_raised: u64,
+    raised: Series,
+    lowered: Series,
+}
+
+/// NVML's figure for a process on one GPU, and what was traced at that moment.
+#[derive(Clone)]
+pub struct Reading {
+    pub bytes: u64,
+    pub traced: BTreeMap<Whereabouts, u64>,
+    /// Whether nothing changed around that moment, so that the two surely belong together.
+    is_sharp: bool,
+}
+
+impl Reading {
+    fn total(&self) -> u64 {
+        self.traced.values().copied().fold(0, u64::saturating_add)
+    }
+}
+
+pub struct Readings {
+    pub highest: Reading,
+    /// The one with the most traced, which is the nearest to the traced peak.
+    pub fullest: Reading,
+}
+
+#[derive(Default)]
+pub struct ProcessMemory {
+    /// Of all its GPUs together.
+    pub peak: u64,
+    pub pinned_peak: u64,
+    /// That were live at one time.
+    pub most_allocations: usize,
+    pub traced: Levels,
+    /// NVML's figure, by its index.
+    pub used: BTreeMap<u32, Levels>,
+    /// By NVML's index.
+    pub readings: BTreeMap<u32, Readings>,
+    live: u64,
+    pinned: u64,
+    peaks: u64,
+    levels: FxHashMap<Origin, Level>,
+    /// By key, with their sizes.
+    allocations: FxHashMap<u64, (Origin, u64)>,
+    /// What NVML should count now, and the latest changes to that, each with its time.
+    counted: BTreeMap<Whereabouts, u64>,
+    changes: VecDeque<(u64, Whereabouts, i64)>,
+}
+
+impl ProcessMemory {
+    /// Each origin's bytes at the process's peak, and at the end.
+    pub fn origins(&self) -> impl Iterator<Item = (&Origin, u64, u64)> {
+        self.levels.iter().map(|(origin, &Level { live, at_peak: (peak, bytes), .. })| {
+            (origin, if peak == self.peaks { bytes } else { live }, live)
+        })
+    }
+
+    /// The origins that have had several allocations at once and made one after `time`, each with its
+    /// bytes at the process's peak.
+    pub(super) fn hoarders(&self, time: u64) -> impl Iterator<Item = (&Origin, u64)> {
+        let hoards = move |level: &Level| level.most >= 3 && level.last_raised > time;
+        self.origins().filter(move |it| hoards(&self.levels[it.0])).map(|it| (it.0, it.1))
+    }
+
+    pub(super) fn history(&self, origin: &Origin) -> History<'_> {
+        let Level { raised, lowered, .. } = &self.levels[origin];
+        History::Held { raised, lowered }
+    }
+
+    fn change(&mut self, origin: &Origin, bytes: i64, time: u64, scope: Scope) {
+        // Before the window there are no peaks, only what is live as it opens.
+        let is_early = time < scope.window.start;
+        if origin.kind == MemoryKind::Pinned {
+            self.pinned = self.pinned.saturating_add_signed(bytes);
+            return self.pinned_peak = self.pinned.max(if is_early { 0 } else { self.pinned_peak });
+        }
+        let level = self.levels.entry(origin.clone()).or_default();
+        if level.at_peak.0 != self.peaks {
+            level.at_peak = (self.peaks, level.live);
+        }
+        level.live = level.live.saturating_add_signed(bytes);
+        level.count = level.count.saturating_add_signed(bytes.signum());
+        level.most = level.most.max(level.count);
+        level.last_raised = if bytes > 0 { time } else { level.last_raised };
+        let counted_at = time.max(scope.window.start);
+        let series = if bytes < 0 { &mut level.lowered } else { &mut level.raised };
+        series.add(scope, Period::instant(counted_at).into(), bytes.unsigned_abs());
+        self.live = self.live.saturating_add_signed(bytes);
+        if is_early {
+            self.traced = Levels::default();
+        }
+        self.traced.add(scope.window, counted_at, self.live);
+        if self.live > self.peak || is_early {
+            (self.peak, self.peaks) = (self.live, self.peaks + 1);
+        }
+        // NVML leaves managed memory out of a process's figure.
+        if origin.kind != MemoryKind::Managed {
+            let counted = self.counted.entry(origin.whereabouts).or_default();
+            *counted = counted.saturating_add_signed(bytes);
+            self.changes.push_back((time, origin.whereabouts, bytes));
+        }
+    }
+
+    fn read(&mut self, device: u32, bytes: u64, time: u64) {
+        let is_sharp = self.changes.iter().all(|change| change.0.abs_diff(time) > BLUR);
+        let mut moment = Reading { bytes, traced: self.counted.clone(), is_sharp };
+        // Of what was traced around that time, NVML has seen the most that fits.
+        let fit = |it: &Reading| (it.total() <= bytes, Reverse(it.total().abs_diff(bytes)));
+        let mut new = moment.clone();
+        let since = self.changes.iter().rev().filter(|change| change.0 > time.saturating_sub(BLUR));
+        for &(changed, whereabouts, change) in since {
+            moment
+                .traced
+                .entry(whereabouts)
+                .and_modify(|it| *it = it.saturating_sub_signed(change));
+            if changed > time.saturating_add(BLUR) || fit(&moment) > fit(&new) {
+                new = moment.clone();
+            }
+        }
+        let first = || Readings { highest: new.clone(), fullest: new.clone() };
+        let Readings { highest, fullest } = self.readings.entry(device).or_insert_with(first);
+        let fullness = |it: &Reading| (it.total(), it.is_sharp, Reverse(it.bytes));
+        if fullness(&new) >= fullness(fullest) {
+            *fullest = new.clone();
+        }
+        let height = |it: &Reading| (it.bytes, it.is_sharp, it.total());
+        if height(&new) >= height(highest) {
+            *highest = new;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// By key.
+    pub processes: BTreeMap<u32, ProcessMemory>,
+    pub scope: Scope,
+    /// Readings whose moment the allocations have yet to reach, each with its process's key.
+    pending: Vec<(u32, ProcessReading)>,
+}
+
+impl Memory {
+    pub fn add(&mut self, record: &Record, names: &Names) {
+        let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
+        let (scope, window) = (self.scope, self.scope.window);
+        match record {
+            Record::Allocation(Made { site, what }) if what.time < window.end => {
+                let Allocation { key, context, ordinal, bytes, time, .. } = *what;
+                let (stack, kind) = (site.stack.clone(), what.kind());
+                let origin = Origin { stack, kind, whereabouts: (context, ordinal) };
+                let memory = self.processes.entry(what.process).or_default();
+                // Each segment repeats those that are live.
+                if memory.allocations.insert(key, (origin.clone(), bytes)).is_none() {
+                    memory.change(&origin, signed(bytes), time, scope);
+                    memory.most_allocations = memory.most_allocations.max(memory.allocations.len());
+                }
+            }
+            Record::Free(free) if free.time < window.end => {
+                let memory = self.processes.entry(free.process).or_default();
+                if let Some((origin, bytes)) = memory.allocations.remove(&free.key) {
+                    memory.change(&origin, -signed(bytes), free.time, scope);
+                }
+            }
+            Record::ProcessReading(reading)
+                if reading.used_bytes.is_some() && window.contains(reading.time) =>
+            {
+                self.pending.extend(job_process(names, reading).map(|key| (key, reading.clone())));
+            }
+            Record::Checkpoint(checkpoint) => self.settle(checkpoint.time.saturating_sub(BLUR)),
+            _ => {}
+        }
+    }
+
+    pub fn finish(&mut self) {
+        self.settle(u64::MAX);
+    }
+
+    fn settle(&mut self, time: u64) {
+        for (key, reading) in self.pending.extract_if(.., |(_, reading)| reading.time <= time) {
+            let bytes = reading.used_bytes.unwrap_or(0);
+            let memory = self.processes.entry(key).or_default();
+            memory.read(reading.device, bytes, reading.time);
+            let used = memory.used.entry(reading.device).or_default();
+            used.add(self.scope.window, reading.time, bytes);
+        }
+        for memory in self.processes.values_mut() {
+            memory.changes.retain(|change| change.0 >= time.saturating_sub(LATEST_READING));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The GPU finishes each kernel before the host has launched the next.
+
+use super::{Account, Finding, Spot, WORTH_SAYING};
+use crate::{
+    recording::Activity,
+    units::{grouped, time},
+};
+
+const ADVICE: &str = "Launch fewer and larger kernels: a larger batch, fused operations \
+    (torch.compile), or a CUDA graph.";
+const FEWEST_LAUNCHES: u64 = 20;
+
+pub fn find(account: &Account<'_>) -> Vec<Finding> {
+    let (profile, stake, launches) =
+        (account.profile, account.idleness.between_launches, account.launches);
+    if launches < FEWEST_LAUNCHES
+        || !account.is_at_least(stake, WORTH_SAYING)
+        || account.is_stalled_by_syncs()
+    {
+        return Vec::new();
+    }
+    let each = |total: u64| time(total.saturating_mul(account.gpus.len() as u64) / launches);
+    let mut evidence = format!(
+        "{} launches, {} a second",
+        grouped(launches),
+        grouped(account.per_second(launches))
+    );
+    if let Some(load) = account.load.as_ref().filter(|load| !load.is_estimated) {
+        evidence += &format!(
+            ". For each, the GPU worked {} and then idled {}",
+            each(load.busy),
+            each(stake)
+        );
+    } else {
+        evidence += ", and yet the GPU idles between them";
+    }
+    let calls = profile.calls().filter(|calls| calls.site.activity == Activity::Launch);
+    let measured = || profile.operations().map(|(_, work, total)| (&work.site.stack, total.count));
+    let spot = Spot::focus(calls.map(|it| (&it.site.stack, it.total.count)))
+        .or_else(|| Spot::focus(measured()));
+    let finding = Finding::new("launch-bound", "Kernels are shorter than their launches", ADVICE)
+        .costing(stake, account.is_estimated())
+        .at(spot)
+        .saying([evidence + "."])
+        .with("launches", launches);
+    vec![finding]
+}

@@ -1,0 +1,217 @@
+//! Where a process is as the recording ends, and whether it is stuck there.
+
+use rustc_hash::FxHashMap;
+
+use super::{account::Account, cause::Cause};
+use crate::{
+    analysis::{
+        Period, Place, Profile,
+        collectives::is_in_collective,
+        is_own,
+        symptoms::{Pacing, Still},
+    },
+    recording::{Activity, MILLISECOND, Process, SECOND, Site},
+};
+
+/// A wait this long is a hang if it fills half the recording, and one of the second length in any case.
+const SHORTEST: u64 = 1500 * MILLISECOND;
+const LONG: u64 = 10 * SECOND;
+/// It must also be this many times as long as any pause that the process came out of.
+const UNUSUAL: u64 = 3;
+
+/// Its times are counted back from the end of its own recording, so hosts' clocks need not agree.
+pub struct Standing {
+    pub pid: u32,
+    /// `None` if it had ended, other than in a wait.
+    pub site: Option<Site>,
+    /// For how long it has been there, or has been gone.
+    pub length: u64,
+    pub is_stuck: bool,
+    pub awaits_request: bool,
+    /// Whether it is stuck, with all else on its host at rest.
+    pub is_all_quiet: bool,
+    pub since_launch: Option<u64>,
+    /// Whether its launches would have been seen.
+    pub could_launch: bool,
+    /// NVML's last load and power for its GPU.
+    pub gpu: Option<(u32, Option<u32>)>,
+}
+
+impl Standing {
+    pub fn activity(&self) -> Option<Activity> {
+        self.site.as_ref().map(|site| site.activity)
+    }
+
+    /// Whether it waits for what may be waiting for other processes.
+    pub fn is_in_collective(&self) -> bool {
+        matches!(self.activity(), Some(Activity::WaitingForGpu | Activity::WaitingForRanks))
+    }
+
+    pub fn has_been_still(&self) -> bool {
+        self.length >= SHORTEST
+    }
+
+    /// Whether it is in a wait that time alone will not end.
+    pub fn can_last(&self) -> bool {
+        !matches!(self.activity(), None | Some(Activity::Sleeping | Activity::WaitingForChild))
+    }
+}
+
+pub struct Standings<'a> {
+    account: &'a Account<'a>,
+    /// By process.
+    stills: FxHashMap<u32, Vec<&'a Still>>,
+    /// Those from before the segments that are left.
+    early_launches: FxHashMap<u32, u64>,
+    /// For lengths in whole seconds, since asking is slow.
+    quiet: FxHashMap<u64, bool>,
+}
+
+impl<'a> Standings<'a> {
+    pub fn new(account: &'a Account<'a>) -> Self {
+        let (mut stills, mut early_launches) =
+            (FxHashMap::<_, Vec<_>>::default(), FxHashMap::default());
+        for (key, thread) in &account.profile.names.threads {
+            let still = account.profile.symptoms.stillness.threads.get(key);
+            still
+                .into_iter()
+                .for_each(|still| stills.entry(thread.process).or_default().push(still));
+            if let Some(time) = thread.last_launch.filter(|&it| it < account.profile.period().end) {
+                let latest = early_launches.entry(thread.process).or_insert(time);
+                *latest = time.max(*latest);
+            }
+        }
+        Self { account, stills, early_launches, quiet: FxHashMap::default() }
+    }
+
+    pub fn of(&mut self, process: &Process) -> Standing {
+        let (profile, key, none) = (self.account.profile, process.key, Pacing::default());
+        let (window, pacing) =
+            (profile.period(), profile.symptoms.pauses.processes.get(&key).unwrap_or(&none));
+        let end = process.end.unwrap_or(u64::MAX).min(window.end);
+        let last_launch = pacing.last_launch.or(self.early_launches.get(&key).copied());
+        let lanes = profile
+            .gpus()
+            .filter_map(|gpu| profile.lane(gpu))
+            .filter(|it| it.processes.contains(&key));
+        let progress =
+            lanes.map(|lane| lane.latest_end.min(end)).chain(last_launch).max().unwrap_or(0);
+
+        let length_from =
+            |since: u64| Period { start: since.max(progress), end }.clip(window).length();
+        // A launcher kills the ranks of a job that has timed out, and only then does the recording end.
+        let is_there = end == window.end || process.rank.is_some() && window.end - end < SHORTEST;
+        let last_moment = self.death_of(process).unwrap_or(end);
+        let wait = self
+            .wait_of(key, pacing, last_moment)
+            .filter(|it| is_there || length_from(it.1) >= SHORTEST);
+        let found = wait.or_else(|| self.work_of(key, pacing).filter(|_| is_there));
+        let length = found.map_or(window.end - end, |(_, since)| length_from(since));
+        let site = found.map(|(site, _)| {
+            let is_for_ranks = site.activity.is_blocked() && is_in_collective(site);
+            let activity = if is_for_ranks { Activity::WaitingForRanks } else { site.activity };
+            Site { activity, ..site.clone() }
+        });
+        let earlier = site.as_ref().and_then(|it| profile.symptoms.waiting.longest.get(&it.thread));
+        // A rank's listening threads are far more often a storage client's or a metrics server's.
+        let causes = &self.account.causes;
+        let awaits_request = site.as_ref().is_some_and(|it| {
+            causes.of(it) == Cause::Request && (process.rank.is_none() || causes.listens(it))
+        });
+        let is_stuck = site.is_some()
+            && (length >= LONG || length >= SHORTEST && length >= window.length() / 2)
+            && length / UNUSUAL >= pacing.longest.max(earlier.map_or(0, |it| it[0]))
+            && !awaits_request;
+        let gpus = self.account.gpus.iter().filter(|gpu| gpu.is_used_by(key) || !gpu.is_named());
+        Standing {
+            pid: process.pid,
+            site,
+            length,
+            is_stuck,
+            awaits_request,
+            is_all_quiet: is_stuck
+                && *self.quiet.entry(length / SECOND).or_insert_with(|| is_quiet(profile, length)),
+            since_launch: last_launch.map(|last| window.end.saturating_sub(last)),
+            could_launch: !profile.lacks_ebpf()
+                && (pacing.feeder.is_some() || profile.gpus().any(|gpu| gpu.is_used_by(key))),
+            gpu: gpus.filter_map(|gpu| Some((gpu.latest_percent?, gpu.latest_milliwatts))).max(),
+        }
+    }
+
+    /// When it began to go, if it has gone. Its threads end one by one, as each gets a CPU.
+    fn death_of(&self, process: &Process) -> Option<u64> {
+        let profile = self.account.profile;
+        let end = process.end.filter(|&end| end <= profile.period().end)?;
+        let main = profile.names.main_thread(process.key)?;
+        let gone = profile.names.threads.get(&main)?.end;
+        // A main thread can also leave alone, long before the rest.
+        let gone = gone.filter(|&gone| gone <= end && end - gone < SHORTEST)?;
+        let wait = profile.symptoms.stillness.threads.get(&main).filter(|it| it.lasts_until(gone));
+        Some(wait.map_or(gone, |it| it.end().min(gone)))
+    }
+
+    /// The wait that holds it up at `end`, and when that began.
+    fn wait_of(&self, key: u32, pacing: &Pacing, end: u64) -> Option<(&'a Site, u64)> {
+        let profile = self.account.profile;
+        let stills = self.stills.get(&key)?.iter().filter(|still| {
+            let thread = still.site.thread;
+            let matters = still.site.activity == Activity::WaitingForGpu
+                || Some(thread) == pacing.feeder
+                || profile.names.is_main_thread(thread);
+            let lasts = still.lasts_until(end) && !still.site.is_idle_worker();
+            matters && lasts && profile.is_thread_selected(thread)
+        });
+        let still = stills.max_by_key(|Still { site, .. }| {
+            (
+                site.activity == Activity::WaitingForGpu,
+                Some(site.thread) == pacing.feeder,
+                site.thread,
+            )
+        })?;
+        Some((&still.site, still.since))
+    }
+
+    /// Where it runs. That has a start only if it spins in a collective.
+    fn work_of<'p>(&self, key: u32, pacing: &'p Pacing) -> Option<(&'p Site, u64)>
+    where
+        'a: 'p,
+    {
+        let profile = self.account.profile;
+        let latest =
+            profile.names.main_thread(key).and_then(|it| profile.symptoms.waiting.latest.get(&it));
+        match latest {
+            Some(it) if it.site.activity == Activity::WaitingForRanks => {
+                Some((&it.site, it.period.start))
+            }
+            Some(it) if pacing.feeder.is_none() || pacing.lately.is_empty() => {
+                Some((&it.site, u64::MAX))
+            }
+            _ => pacing
+                .lately
+                .iter()
+                .max_by_key(|(_, time)| **time)
+                .map(|(site, _)| (site, u64::MAX)),
+        }
+    }
+}
+
+/// Whether nothing that could end a wait has happened for this long, or is about to.
+fn is_quiet(profile: &Profile, length: u64) -> bool {
+    let (stillness, end) = (&profile.symptoms.stillness, profile.period().end);
+    let since = end.saturating_sub(length);
+    // One that keeps waking, or sleeps through a long wait, is only a heartbeat.
+    let is_own_sleep = |still: &Still| {
+        still.site.activity == Activity::Sleeping
+            && length < LONG
+            && still.latest.clip(Period { start: since, end }).length() > length / 2
+            && Place::of(&still.site.stack).is_some_and(|place| is_own(place.frame))
+    };
+    stillness.cpu_since(since) < length / 50
+        && !stillness.threads.values().any(is_own_sleep)
+        && profile
+            .symptoms
+            .pauses
+            .processes
+            .values()
+            .all(|it| it.last_launch.is_none_or(|last| last <= since + SECOND))
+}

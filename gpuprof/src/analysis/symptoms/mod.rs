@@ -1,0 +1,38 @@
+//! What a report needs of the order of events, which totals have lost.
+
+mod pauses;
+mod refusals;
+mod repeats;
+mod stillness;
+mod waiting;
+
+use pauses::Pauses;
+pub use pauses::{LongPause, Pacing};
+pub use refusals::Refusal;
+use refusals::Refusals;
+use repeats::Repeats;
+pub use stillness::Still;
+use stillness::Stillness;
+use waiting::Waiting;
+
+use super::{names::Names, period::Period};
+use crate::recording::Record;
+
+#[derive(Default)]
+pub struct Symptoms {
+    pub pauses: Pauses,
+    pub stillness: Stillness,
+    pub refusals: Refusals,
+    pub repeats: Repeats,
+    pub waiting: Waiting,
+}
+
+impl Symptoms {
+    pub(super) fn add(&mut self, record: &Record, window: Period, names: &Names) {
+        self.pauses.add(record, window, names);
+        self.stillness.add(record, window);
+        self.refusals.add(record, window, names);
+        self.repeats.add(record, window);
+        self.waiting.add(record, window, names);
+    }
+}

@@ -1,0 +1,33 @@
+//! Copies by their exact sizes, of which only the most frequent are kept.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    analysis::{Total, period::Period},
+    recording::{Activity, Detail, Record, Site},
+};
+
+const MOST_KEPT: usize = 10_000;
+
+#[derive(Default)]
+pub struct Repeats(pub FxHashMap<(Site, Detail), Total>);
+
+impl Repeats {
+    pub(super) fn add(&mut self, record: &Record, window: Period) {
+        if let Record::Sum(sum) = record
+            && sum.site.activity == Activity::Copy
+            && sum.detail.status == 0
+            && sum.detail.bytes.is_some()
+            && let Some(total) = Total::of(sum).within(window, Period::of_starts(sum))
+        {
+            self.0.entry((sum.site.clone(), sum.detail)).or_default().add(total);
+        }
+        if self.0.len() > 2 * MOST_KEPT {
+            let mut all = Vec::from_iter(self.0.drain());
+            all.sort_by_key(|(_, total)| Reverse(total.count));
+            self.0.extend(all.into_iter().take(MOST_KEPT));
+        }
+    }
+}

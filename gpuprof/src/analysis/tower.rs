@@ -1,0 +1,175 @@
+//! A GPU's time, shared out.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    period::{Period, split},
+    prune,
+    series::{Scope, Series, When},
+    table::Table,
+};
+use crate::recording::{Detail, Site, Stack};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Certainty {
+    /// NVML named the process.
+    Named,
+    /// The process had work queued, and NVML could not say whose the load was.
+    MayIncludeOthers,
+}
+
+/// What like operations have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Work {
+    pub process: u32,
+    pub site: Site,
+    /// Only a copy's direction and kind of host memory.
+    pub detail: Detail,
+}
+
+/// Whom a part of a GPU's time is put down to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Share {
+    /// An estimate. `line` is `None` if the process launched nothing while it was recorded.
+    Job {
+        process: u32,
+        line: Option<Stack>,
+        certainty: Certainty,
+        /// Whether the launches may have gone to another of the process's GPUs.
+        is_any_gpus: bool,
+    },
+    Others,
+    /// The job's, but outside the selection.
+    Unselected,
+    Unknown,
+    /// A measurement.
+    Work(Work),
+    NotMeasured,
+    /// Idle, while a thread that feeds it was doing this.
+    Idle(Option<Site>),
+    /// Idle, though this, its next operation, had been launched.
+    Queued(Work),
+}
+
+impl Share {
+    pub fn is_idle(&self) -> bool {
+        matches!(self, Self::Idle(_) | Self::Queued(_))
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.is_idle() && *self != Self::NotMeasured
+    }
+
+    pub fn is_jobs(&self) -> bool {
+        matches!(self, Self::Job { .. } | Self::Work(_))
+    }
+
+    fn stack_mut(&mut self) -> Option<&mut Stack> {
+        match self {
+            Self::Job { line, .. } => line.as_mut(),
+            Self::Work(Work { site, .. })
+            | Self::Queued(Work { site, .. })
+            | Self::Idle(Some(site)) => Some(&mut site.stack),
+            _ => None,
+        }
+    }
+}
+
+/// Times are nanoseconds.
+#[derive(Clone, Default)]
+pub struct Tower {
+    scope: Scope,
+    shares: Table<Share, Series>,
+}
+
+impl Tower {
+    pub(super) fn new(scope: Scope) -> Self {
+        Self { scope, ..Self::default() }
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = (&Share, u64)> {
+        self.series().map(|(share, series)| (share, series.total))
+    }
+
+    pub fn series(&self) -> impl Iterator<Item = (&Share, &Series)> {
+        self.shares.iter()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.time_of(|_| true)
+    }
+
+    pub fn time_of(&self, wanted: impl Fn(&Share) -> bool) -> u64 {
+        self.shares().filter(|(share, _)| wanted(share)).fold(0, |sum, it| sum.saturating_add(it.1))
+    }
+
+    /// The job's busy time, by the keys of its processes.
+    pub fn time_by_process(&self) -> FxHashMap<u32, u64> {
+        let mut times = FxHashMap::<u32, u64>::default();
+        for (share, time) in self.shares() {
+            if let Share::Job { process, .. } | Share::Work(Work { process, .. }) = share {
+                let total = times.entry(*process).or_default();
+                *total = total.saturating_add(time);
+            }
+        }
+        times
+    }
+
+    /// Whether all that matters of a charge in `period` is its amount.
+    pub(super) fn needs_only_total(&self, period: Period) -> bool {
+        !self.scope.keeps_slices && period.clip(self.scope.window) == period
+    }
+
+    pub(super) fn charge<'a>(&mut self, share: Share, when: impl Into<When<'a>>, time: u64) {
+        let when = when.into();
+        if when.within(self.scope.window, time) > 0 {
+            self.shares.entry(share).or_default().add(self.scope, when, time);
+        }
+    }
+
+    /// As [`Self::charge`] for each, but quicker.
+    pub(super) fn charge_all(&mut self, period: Period, parts: impl Iterator<Item = (Share, u64)>) {
+        let (scope, when) = (self.scope, When::from(period));
+        let parts = parts.filter(|&(_, time)| when.within(scope.window, time) > 0);
+        self.shares.update_all(parts, |series, time| series.add(scope, when, time));
+    }
+
+    /// Makes room for `other` among the `wanted` shares, by their sizes, as far as they reach.
+    pub(super) fn displace(&mut self, wanted: impl Fn(&Share) -> bool, mut other: Self) {
+        let moved = other.total().min(self.time_of(&wanted));
+        for (series, part) in split(moved, self.weighted(wanted)) {
+            series.scale_to(series.total.saturating_sub(part));
+        }
+        let weighted =
+            other.shares.drain(..).map(|it| (it.1.total, it)).map(|(total, it)| (it, total));
+        for ((share, mut series), part) in split(moved, weighted.collect()) {
+            series.scale_to(part);
+            self.shares.entry(share).or_default().absorb(series);
+        }
+    }
+
+    fn weighted(&mut self, wanted: impl Fn(&Share) -> bool) -> Vec<(&mut Series, u64)> {
+        let all = self.shares.iter_mut().filter(|(share, _)| wanted(share));
+        all.map(|(_, series)| (series.total, series)).map(|(total, it)| (it, total)).collect()
+    }
+
+    pub(super) fn replace(&mut self, replacement: impl Fn(&Share) -> Option<Share>) {
+        for (share, series) in std::mem::take(&mut *self.shares) {
+            self.shares.entry(replacement(&share).unwrap_or(share)).or_default().absorb(series);
+        }
+    }
+
+    /// Returns whether it lumped any stacks together.
+    pub(super) fn prune(&mut self) -> bool {
+        let depth = |share: &Share| share.clone().stack_mut().map_or(0, |stack| stack.depth());
+        let lightest = prune::take_lightest(&mut *self.shares, depth, |series| series.total);
+        let has_lumped = !lightest.is_empty();
+        for (mut share, series) in lightest {
+            if let Some(stack) = share.stack_mut() {
+                *stack = prune::lump();
+            }
+            self.shares.entry(share).or_default().absorb(series);
+        }
+        has_lumped
+    }
+}

@@ -1,0 +1,135 @@
+//! The memory that we share with the eBPF program to thin events.
+
+use std::{
+    num::NonZero,
+    os::fd::AsFd,
+    ptr::NonNull,
+    rc::Rc,
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
+};
+
+use anyhow::{Context, Result, bail};
+use aya::{Ebpf, maps::Map};
+use bytemuck::Zeroable;
+use gpuprof_common::thinning::{self, Gates, METERS, STRATA, Stratum, meter_slot};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+
+/// An array map, mapped.
+struct Shared<T> {
+    start: NonNull<T>,
+    length: usize,
+}
+
+impl<T> Shared<T> {
+    fn map(ebpf: &Ebpf, name: &str, length: usize) -> Result<Self> {
+        let Some(Map::Array(map)) = ebpf.map(name) else { bail!("no array {name}") };
+        let bytes = NonZero::new(length * size_of::<T>()).context("an empty array")?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel chooses the place, so nothing is replaced.
+        let start = unsafe { mmap(None, bytes, access, MapFlags::MAP_SHARED, map.fd().as_fd(), 0) };
+        Ok(Self { start: start.with_context(|| format!("map {name}"))?.cast(), length })
+    }
+
+    fn at(&self, index: usize) -> *mut T {
+        assert!(index < self.length);
+        self.start.as_ptr().wrapping_add(index)
+    }
+}
+
+impl<T> Drop for Shared<T> {
+    fn drop(&mut self) {
+        // SAFETY: it is our mapping, and all that point into it hold it alive.
+        let _ = unsafe { munmap(self.start.cast(), self.length * size_of::<T>()) };
+    }
+}
+
+/// A field that the program may be using too.
+macro_rules! shared {
+    ($atomic:ty, $place:expr) => {
+        // SAFETY: it is aligned and mapped, and the program uses it only as a whole word.
+        unsafe { <$atomic>::from_ptr(&raw mut $place) }
+    };
+}
+
+pub struct Meters {
+    meters: Rc<Shared<thinning::Meter>>,
+    gates: Shared<Gates>,
+}
+
+impl Meters {
+    pub fn map(ebpf: &Ebpf) -> Result<Self> {
+        let meters = Rc::new(Shared::map(ebpf, "METERS", METERS as usize)?);
+        Ok(Self { meters, gates: Shared::map(ebpf, "GATES", 1)? })
+    }
+
+    /// `None` if another thread has its slot.
+    pub fn claim(&self, tid: u32) -> Option<Meter> {
+        let raw = self.meters.at(meter_slot(tid) as usize);
+        let owner = shared!(AtomicU32, (*raw).tid);
+        (owner.load(SeqCst) == 0).then(|| {
+            // SAFETY: it is mapped, and the program leaves a meter alone until it has an owner.
+            unsafe { raw.write_volatile(Zeroable::zeroed()) };
+            owner.store(tid, SeqCst);
+            Meter { _mapping: self.meters.clone(), raw }
+        })
+    }
+
+    /// Lets calls be thinned again. No capture that began before the monotonic time `seen` is open.
+    pub fn end_captures(&self, seen: u64) {
+        let gates = self.gates.at(0);
+        shared!(AtomicU64, (*gates).captures_ended).store(seen, SeqCst);
+    }
+
+    pub fn ignore_launches(&self, ignores: bool) {
+        let gates = self.gates.at(0);
+        shared!(AtomicU64, (*gates).ignores_launches).store(ignores.into(), SeqCst);
+    }
+}
+
+/// One thread's meter, until dropped.
+pub struct Meter {
+    _mapping: Rc<Shared<thinning::Meter>>,
+    raw: *mut thinning::Meter,
+}
+
+impl Meter {
+    fn stratum(&self, index: usize) -> *mut Stratum {
+        assert!(index < STRATA);
+        // SAFETY: it is mapped, and in range.
+        unsafe { &raw mut (*self.raw).strata[index] }
+    }
+
+    /// Gives an unused stratum its meaning.
+    pub fn assign(&self, index: usize, key: u64, size_argument: u16, is_launch: bool) {
+        let stratum = self.stratum(index);
+        // SAFETY: the program reads these only once it has found the key.
+        unsafe {
+            (&raw mut (*stratum).size_argument).write_volatile(size_argument);
+            (&raw mut (*stratum).is_launch).write_volatile(is_launch.into());
+        }
+        shared!(AtomicU64, (*stratum).key).store(key, SeqCst);
+    }
+
+    pub fn set_block(&self, index: usize, block: u32) {
+        let stratum = self.stratum(index);
+        shared!(AtomicU32, (*stratum).block).store(block, SeqCst);
+    }
+
+    /// How many events have been in the stratum's blocks, and the monotonic time of its last.
+    pub fn members(&self, index: usize) -> (u64, u64) {
+        let stratum = self.stratum(index);
+        let members = shared!(AtomicU64, (*stratum).members).load(SeqCst);
+        (members, shared!(AtomicU64, (*stratum).last).load(SeqCst))
+    }
+
+    /// The monotonic time at which the thread left the CPU, if it is away and that was not sent.
+    pub fn off_since(&self) -> Option<u64> {
+        Some(shared!(AtomicU64, (*self.raw).off_since).load(SeqCst)).filter(|&time| time != 0)
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        shared!(AtomicU32, (*self.raw).tid).store(0, SeqCst);
+    }
+}

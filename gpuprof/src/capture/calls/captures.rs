@@ -1,0 +1,62 @@
+//! The streams whose work goes into a graph, and does not run.
+
+use rustc_hash::FxHashMap;
+
+use crate::cuda::Export;
+
+const DEFAULT_STREAM: u64 = 0;
+const PER_THREAD_STREAM: u64 = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Stream {
+    Shared(u64),
+    /// The default stream of the thread with this id.
+    Own(u32),
+}
+
+impl Stream {
+    pub fn new(handle: Option<u64>, export: Export, tid: u32) -> Option<Self> {
+        Some(match handle? {
+            DEFAULT_STREAM if export.is_per_thread => Self::Own(tid),
+            PER_THREAD_STREAM => Self::Own(tid),
+            handle => Self::Shared(handle),
+        })
+    }
+}
+
+/// Each stream and event that is part of a capture, with the stream that began it.
+#[derive(Default)]
+pub struct Captures {
+    streams: FxHashMap<Stream, Stream>,
+    events: FxHashMap<u64, Stream>,
+}
+
+impl Captures {
+    pub fn holds(&self, stream: Option<Stream>) -> bool {
+        stream.is_some_and(|stream| self.streams.contains_key(&stream))
+    }
+
+    pub fn are_open(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
+    pub fn begin(&mut self, stream: Stream) {
+        self.streams.insert(stream, stream);
+    }
+
+    pub fn end(&mut self, stream: Stream) {
+        self.streams.retain(|_, origin| *origin != stream);
+        self.events.retain(|_, origin| *origin != stream);
+    }
+
+    pub fn recorded(&mut self, event: u64, stream: Stream) {
+        match self.streams.get(&stream) {
+            Some(&origin) => self.events.insert(event, origin),
+            None => self.events.remove(&event),
+        };
+    }
+
+    pub fn awaited(&mut self, event: u64, stream: Stream) {
+        self.streams.extend(self.events.get(&event).map(|&origin| (stream, origin)));
+    }
+}

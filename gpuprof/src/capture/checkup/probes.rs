@@ -1,0 +1,118 @@
+//! Loads the eBPF program, turns it on gpuprof itself, and sees what arrives.
+
+use std::{
+    fs::File,
+    hint::black_box,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use gpuprof_common::maps::Target;
+
+use crate::{
+    capture::bpf::{Bpf, Event, Events, Step},
+    check::Check,
+    clock,
+    native::Mappings,
+    recording::MILLISECOND,
+};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+const REPORT_IT: &str = "report it, with what `gpuprof -v doctor` prints";
+
+#[derive(Default)]
+struct Arrived {
+    sample: bool,
+    switch: bool,
+    call: bool,
+    call_return: bool,
+}
+
+pub fn check_probes() -> Vec<Check> {
+    let (mut bpf, mut events) = match Bpf::start(MILLISECOND, true) {
+        Ok(started) => started,
+        Err(problem) => return vec![Check::failed("eBPF", &problem)],
+    };
+    let probed = probe_ourselves(&mut bpf);
+    let (expects_calls, sees_returns) = (probed.is_ok(), bpf.sees_returns());
+    let followed = bpf.follow(std::process::id(), Target { generation: 1 });
+    let arrived = followed.map(|()| {
+        exercise(&mut events, |arrived| {
+            arrived.sample
+                && arrived.switch
+                && (!expects_calls || arrived.call && arrived.call_return == sees_returns)
+        })
+    });
+    bpf.flush_log();
+    bpf.stop();
+
+    let arrived = match arrived {
+        Ok(arrived) => arrived,
+        Err(error) => {
+            return vec![Check::failure(
+                "eBPF",
+                format!("it loads, but follows no process: {error}"),
+                REPORT_IT,
+            )];
+        }
+    };
+    let program = match (arrived.sample, arrived.switch) {
+        (true, true) => Check::fine("eBPF", "loaded; CPU samples and context switches arrive"),
+        (false, _) => Check::failure("eBPF", "it loads, but no CPU sample arrives", REPORT_IT),
+        (_, false) => Check::failure("eBPF", "it loads, but no context switch arrives", REPORT_IT),
+    };
+    let uprobes = match probed {
+        Err(error) => Check::failure(
+            "uprobes",
+            format!("they cannot be attached, so no CUDA call would be seen: {error:#}"),
+            "a kernel built with CONFIG_UPROBE_EVENTS, and CAP_SYS_ADMIN",
+        ),
+        Ok(()) if !arrived.call => {
+            Check::failure("uprobes", "they attach, but no call arrives", REPORT_IT)
+        }
+        Ok(()) if !sees_returns => Check::warning(
+            "uprobes",
+            "calls arrive, but are not timed: on this kernel that could kill jobs in containers",
+            "Linux 6.12.14, 6.13.3 or later",
+        ),
+        Ok(()) if !arrived.call_return => {
+            Check::failure("uprobes", "calls arrive, but no return", REPORT_IT)
+        }
+        Ok(()) => Check::fine("uprobes", "attached; calls and returns arrive"),
+    };
+    vec![program, uprobes]
+}
+
+/// Stands in for a function of libcuda. The constant keeps it from being merged with another.
+#[inline(never)]
+extern "C" fn probed_function() -> u64 {
+    black_box(u64::from_le_bytes(*b"gpuprof?"))
+}
+
+fn probe_ourselves(bpf: &mut Bpf) -> Result<()> {
+    let (address, mappings) =
+        (probed_function as *const () as u64, Mappings::read(std::process::id())?);
+    let offset =
+        mappings.find(address).context("gpuprof's own code is not mapped")?.file_offset(address);
+    bpf.probe(&File::open("/proc/self/exe")?, &[offset])
+}
+
+/// Calls, runs and sleeps, until enough has arrived.
+fn exercise(events: &mut Events, is_enough: impl Fn(&Arrived) -> bool) -> Arrived {
+    let (started, mut arrived) = (Instant::now(), Arrived::default());
+    while !is_enough(&arrived) && started.elapsed() < PATIENCE {
+        black_box(probed_function as extern "C" fn() -> u64)();
+        let end = clock::monotonic() + 3 * MILLISECOND;
+        while clock::monotonic() < end {}
+        sleep(Duration::from_millis(1));
+        events.drain(clock::monotonic(), |_, event| match event {
+            Event::Step(Step::Sample(_)) => arrived.sample = true,
+            Event::Step(Step::LeftCpu(_)) => arrived.switch = true,
+            Event::Step(Step::Call(_)) => arrived.call = true,
+            Event::Step(Step::Return(_)) => arrived.call_return = true,
+            _ => {}
+        });
+    }
+    arrived
+}

@@ -1,0 +1,251 @@
+//! One process that uses CUDA, and how far its measuring has got.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use gpuprof_cupti::ring::state;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    gpus::Gpus,
+    inbox::{Inbox, MOST_DEVICES},
+    join,
+    listener::SharedRing,
+    trail::{Trail, Trails},
+};
+use crate::{
+    capture::{ledger::Ledger, process::Process},
+    clock::Clock,
+    recording::{self, Hole, LossCause, Record, SECOND, Stack, Topic},
+};
+
+/// Calls are remembered for this long before the latest that CUPTI has told of.
+const MEMORY: u64 = 30 * SECOND;
+/// NVML may show a process busy for so long after its last kernel.
+const NVML_LAG: u64 = 2 * SECOND;
+/// A library that has nothing to deliver says so more often than this.
+const TICKS: u64 = SECOND / 5;
+
+#[derive(Default)]
+pub struct Subject {
+    pub key: u32,
+    pub pid: u32,
+    start: u64,
+    /// Whether a probe has seen it launch, and when NVML last showed it busy.
+    pub has_launched: bool,
+    pub busy_at: Option<u64>,
+    pub link: Link,
+    pub trails: Trails,
+    inbox: Inbox,
+    /// [`Device::index`](crate::recording::Device::index) by CUDA's number.
+    devices: FxHashMap<u32, u32>,
+    /// A graph's operations all have one call.
+    last_origin: Option<(u32, (u32, Stack))>,
+    /// How many operations have had no times, and when the earliest of them was launched.
+    untimed: (u64, Option<u64>),
+}
+
+#[derive(Default)]
+pub enum Link {
+    #[default]
+    Silent,
+    Open(SharedRing),
+    Closed,
+}
+
+/// What a [`Subject`] needs of the recorder.
+pub struct Desk<'a> {
+    pub ledger: &'a mut Ledger,
+    pub gpus: &'a mut Gpus,
+    pub clock: Clock,
+    /// All probes and samples up to here have been taken in.
+    pub reached: u64,
+    pub sample_period: u64,
+    pub has_probes: bool,
+}
+
+impl Subject {
+    pub fn new(process: &recording::Process) -> Self {
+        Self { key: process.key, pid: process.pid, start: process.start, ..Self::default() }
+    }
+
+    pub fn uses_gpu(&self) -> bool {
+        self.has_launched || self.busy_at.is_some()
+    }
+
+    /// Whether its library may still write.
+    pub fn is_measuring(&self) -> bool {
+        matches!(&self.link, Link::Open(ring)
+            if ring.state.load(Acquire) <= state::MEASURING && !ring.is_overwritten())
+    }
+
+    /// `process` is `None` once it has ended. With `is_last`, nothing is left for later.
+    pub fn catch_up(&mut self, process: Option<&Process>, is_last: bool, desk: &mut Desk<'_>) {
+        let has_ended = !self.is_measuring();
+        let Link::Open(ring) = &self.link else { return };
+        ring.pulse.fetch_add(1, Relaxed);
+        let mut is_all = self.inbox.fill(ring, desk.clock);
+        // A job that is still writing could keep this going for ever.
+        for _ in 0..if is_last { 16 } else { 0 } {
+            self.write_operations(process, u64::MAX, desk);
+            let Link::Open(ring) = &self.link else { return };
+            is_all = is_all || self.inbox.fill(ring, desk.clock);
+        }
+
+        // A guess needs the samples and the calls that follow.
+        let lag = if desk.has_probes { 2 * desk.sample_period } else { SECOND };
+        if desk.gpus.is_listed || desk.reached > 10 * SECOND {
+            self.write_operations(process, desk.reached.saturating_sub(lag), desk);
+        }
+        self.count_dropped(desk);
+        if is_last || has_ended && is_all && self.inbox.paired.is_empty() {
+            self.inbox.expire(u64::MAX);
+            self.write_operations(process, u64::MAX, desk);
+            self.conclude(process.is_some(), desk);
+        }
+    }
+
+    /// For those whose calls had returned by `time`.
+    fn write_operations(&mut self, process: Option<&Process>, time: u64, desk: &mut Desk<'_>) {
+        while let Some((operation, call)) =
+            self.inbox.paired.pop_front_if(|(_, call)| call.is_none_or(|call| call.end <= time))
+        {
+            let origin = call.map(|call| {
+                self.last_origin.take_if(|last| last.0 != call.correlation);
+
+                let find =
+                    || (call.correlation, join::origin(&call, &mut self.trails, &self.inbox));
+                self.last_origin.get_or_insert_with(find).1.clone()
+            });
+            if operation.end == 0 {
+                let launched = call.map_or(self.inbox.newest, |call| call.start);
+                self.untimed =
+                    (self.untimed.0 + 1, self.untimed.1.or(Some(launched)).min(Some(launched)));
+                continue;
+            }
+            let ordinal = operation.device.min(MOST_DEVICES);
+            let device = *self.devices.entry(ordinal).or_insert_with(|| {
+                let mut identity = self.inbox.gpus.get(&ordinal).cloned().unwrap_or_default();
+                identity.uuid = identity.uuid.or_else(|| process?.driver.uuid_of(ordinal));
+                desk.gpus.key(ordinal, &identity, desk.ledger)
+            });
+            let mut record = join::record(&operation, call.as_ref(), origin, &mut self.inbox);
+            (record.what.process, record.what.device) = (self.key, device);
+            desk.ledger.push(Record::Operation(record));
+        }
+    }
+
+    fn count_dropped(&self, desk: &mut Desk<'_>) {
+        let Link::Open(ring) = &self.link else { return };
+        let Some((count, start, end)) = ring.take_dropped() else { return };
+        desk.ledger.lose(LossCause::OperationsDropped, count.min(u32::MAX.into()));
+        let [start, end] =
+            [start, end].map(|time| desk.clock.at_monotonic(time).min(desk.clock.now()));
+        if start < end {
+            desk.ledger.push(Record::Hole(Hole { process: self.key, start, end: Some(end) }));
+        }
+    }
+
+    /// Bounds its memory. Call about once a second.
+    pub fn tidy(&mut self, process: &Process, desk: &mut Desk<'_>) {
+        self.inbox.expire(desk.reached);
+        let is_measuring = self.is_measuring();
+        let told = if is_measuring { self.last_word(desk) } else { desk.reached };
+        let waiting = self.inbox.paired.front().and_then(|(_, call)| Some(call.as_ref()?.start));
+        let needed = waiting.unwrap_or(told);
+        self.inbox.rhythm.forget_before(needed.saturating_sub(2 * SECOND));
+        let living = FxHashSet::from_iter(process.threads.values().map(|it| it.record.key));
+        self.trails.retain(|trail| {
+            trail.forget_before(needed.saturating_sub(MEMORY), is_measuring);
+            trail.life.1 >= trail.horizon || living.contains(&trail.thread)
+        });
+
+        // With more coming, those were not the last operations, cut off by the end.
+        if is_measuring {
+            desk.ledger.lose(LossCause::OperationsUntimed, std::mem::take(&mut self.untimed).0);
+        }
+    }
+
+    /// The latest time that CUPTI has told of, or was found with nothing to tell.
+    fn last_word(&self, desk: &Desk<'_>) -> u64 {
+        let Link::Open(ring) = &self.link else { return self.inbox.newest };
+        self.inbox
+            .newest
+            .max(desk.clock.at_monotonic(ring.drained_at.load(Acquire)))
+            .min(desk.reached)
+    }
+
+    /// Says what is missing at the end of its measuring, and why.
+    fn conclude(&mut self, is_alive: bool, desk: &mut Desk<'_>) {
+        let (newest, last_word) = (self.inbox.newest, self.last_word(desk));
+        let Link::Open(ring) = std::mem::replace(&mut self.link, Link::Closed) else { return };
+        if self.inbox.lacks_names {
+            let pid = self.pid;
+            desk.ledger
+                .note(format!("kernels in pid {pid} lack names: those come to over 256 MiB"));
+        }
+        if ring.is_overwritten() {
+            let start = newest.max(self.start);
+            desk.ledger.push(Record::Hole(Hole { process: self.key, start, end: None }));
+            return self
+                .explain("it overwrote the memory that it shares with gpuprof", desk.ledger);
+        }
+        let ending = ring.state.load(Acquire);
+        let is_cut_by_us = ending == state::STOPPED || is_alive && ending == state::MEASURING;
+        let has_died = !is_alive && ending == state::MEASURING;
+
+        // What probes and NVML have seen of it, and CUPTI has not.
+        let (untimed, untimed_since) = self.untimed;
+        let owed = self.trails.iter().filter_map(Trail::owed_since).chain(untimed_since);
+        let unexplained = self.busy_at.filter(|&time| time > newest + NVML_LAG).map(|_| newest);
+        let otherwise = match ending {
+            state::EXITED => None,
+            _ if has_died && desk.has_probes => None,
+            state::TAKEN => Some(newest),
+            _ => Some(last_word),
+        };
+        let missing_from =
+            owed.chain(unexplained).chain(otherwise).min().map(|it| it.max(self.start));
+        if ending == state::EXITED || has_died {
+            desk.ledger
+                .lose(LossCause::LaunchesUnmeasured, self.trails.iter().map(Trail::owed).sum());
+            desk.ledger.lose(LossCause::OperationsUntimed, untimed);
+        }
+
+        let Some(start) = missing_from else { return };
+        desk.ledger.push(Record::Hole(Hole { process: self.key, start, end: None }));
+        let length = desk.reached.saturating_sub(start);
+        // CUPTI holds back the record of a kernel that is running, and had none to hold.
+        let fell_silent = untimed == 0 && last_word > start + SECOND;
+        let why = match ending {
+            state::FAILED => self.inbox.failure.as_deref().unwrap_or("it is out of memory"),
+            state::TAKEN => {
+                "another profiler, such as torch.profiler or Nsight, has CUPTI; use one at a time"
+            }
+            state::ABANDONED => "gpuprof was held up for 10 s, so its library in the job gave up",
+            0 if !is_alive => "it ended while CUPTI was starting",
+            _ if fell_silent => "CUPTI fell silent, as it does when another profiler takes it over",
+            _ if is_cut_by_us && length > SECOND => {
+                "a kernel was still running when the recording ended"
+            }
+            _ if has_died && (desk.has_probes || length > TICKS || !self.devices.is_empty()) => {
+                "it ended by a signal, `os._exit` or an exec, so CUPTI's last records may be missing; \
+                 let it sleep for 0.2 s after its last kernel"
+            }
+            state::EXITED if length > SECOND => "CUPTI told nothing of its last launches",
+            _ => return,
+        };
+        self.explain(why, desk.ledger);
+    }
+
+    /// For a process whose library never got to work.
+    pub fn write_off(&self, why: &str, ledger: &mut Ledger) {
+        ledger.push(Record::Hole(Hole { process: self.key, start: self.start, end: None }));
+        self.explain(why, ledger);
+    }
+
+    fn explain(&self, why: &str, ledger: &mut Ledger) {
+        let which = if self.devices.is_empty() { "no" } else { "not all" };
+        let text = format!("{which} kernels were measured in pid {}: {why}", self.pid);
+        ledger.note_on(Topic::NotMeasured, text);
+    }
+}

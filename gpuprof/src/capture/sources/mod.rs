@@ -1,0 +1,158 @@
+//! Puts the source of the lines that matter into the recording.
+//!
+//! A code object's file name is any text that the job likes. So each file is read as the job itself
+//! would read it, and on a thread that can be left behind.
+
+mod excerpts;
+mod masking;
+mod origins;
+mod reading;
+mod rights;
+mod text;
+mod viewpoint;
+mod wanted;
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use excerpts::Excerpts;
+use origins::Origins;
+pub use rights::Owner;
+use rustc_hash::FxHashMap;
+use viewpoint::Viewpoint;
+use wanted::{Want, Wanted};
+
+use super::{job::Job, ledger::Ledger};
+use crate::recording::Record;
+
+/// A checkpoint waits this long for new files, so that they are written with their first stacks.
+const PATIENCE: Duration = Duration::from_millis(5);
+const LAST_PATIENCE: Duration = Duration::from_secs(1);
+/// Bounds the threads that a hung file system can keep.
+const MAX_READERS: usize = 32;
+const MAX_ASKED: usize = 20_000;
+
+/// A file's name, and the [`Viewpoint::id`] of those who mean one file by it.
+type Key = (Arc<str>, u64);
+type Answer = (Key, Result<String, String>);
+
+enum State {
+    Awaited(Vec<Want>),
+    /// It is the file that [`Excerpts`] has under this name.
+    Read,
+    Refused,
+}
+
+pub struct Sources {
+    pub origins: Origins,
+    wanted: Wanted,
+    excerpts: Excerpts,
+    asked: FxHashMap<Key, State>,
+    queue: VecDeque<(Arc<str>, Arc<Viewpoint>)>,
+    readers: usize,
+    sender: mpsc::Sender<Answer>,
+    answers: mpsc::Receiver<Answer>,
+}
+
+impl Sources {
+    pub fn new() -> Self {
+        let (sender, answers) = mpsc::channel();
+        let (origins, wanted, excerpts, asked, queue) = Default::default();
+        Self { origins, wanted, excerpts, asked, queue, readers: 0, sender, answers }
+    }
+
+    fn ask(&mut self, process: u32, want: Want) {
+        let file = want.frame.file.clone();
+        let Some(viewpoint) = self.origins.viewpoint(process, &file) else {
+            return self.excerpts.refuse(&file, "its process could not be looked at in time");
+        };
+        let state = self.asked.entry((file.clone(), viewpoint.id)).or_insert_with(|| {
+            self.queue.push_back((file, viewpoint.clone()));
+            State::Awaited(Vec::new())
+        });
+        match state {
+            State::Awaited(wants) if wants.len() < MAX_ASKED => wants.push(want),
+            State::Read => self.excerpts.want(want),
+            _ => {}
+        }
+    }
+
+    fn start_readers(&mut self) {
+        while self.readers < MAX_READERS
+            && let Some((file, viewpoint)) = self.queue.pop_front()
+        {
+            let (key, sender) = ((file.clone(), viewpoint.id), self.sender.clone());
+            let read = move || {
+                let text = reading::read(&viewpoint, &file);
+                let text = text.and_then(|bytes| Ok(masking::mask(&text::decode(&bytes)?)));
+                let _ = sender.send(((file, viewpoint.id), text));
+            };
+            match std::thread::Builder::new().name("source".into()).spawn(read) {
+                Ok(_) => self.readers += 1,
+                Err(_) => self.hear((key, Err("no thread could be started to read it".into()))),
+            }
+        }
+    }
+
+    fn hear(&mut self, (key, text): Answer) {
+        let kept = text.and_then(|text| self.excerpts.keep(&key.0, text));
+        let state = match kept {
+            Ok(()) => State::Read,
+            Err(why) => {
+                self.excerpts.refuse(&key.0, &why);
+                State::Refused
+            }
+        };
+        let is_read = matches!(state, State::Read);
+        if let (Some(State::Awaited(wants)), true) = (self.asked.insert(key, state), is_read) {
+            wants.into_iter().for_each(|want| self.excerpts.want(want));
+        }
+    }
+
+    fn collect(&mut self, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        self.start_readers();
+        while self.readers > 0
+            && let Ok(answer) =
+                self.answers.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            self.readers -= 1;
+            self.hear(answer);
+            self.start_readers();
+        }
+    }
+
+    /// Puts into the ledger the source for these records, and any for earlier ones that came late.
+    fn add(&mut self, records: &[Record], now: u64, is_last: bool, ledger: &mut Ledger) {
+        for (process, want) in self.wanted.find(records, now) {
+            if self.queue.len() < MAX_ASKED {
+                self.ask(process, want);
+            }
+        }
+        self.origins.forget_ended(records);
+        self.collect(if is_last { LAST_PATIENCE } else { PATIENCE });
+        let is_awaited = |state: &State| matches!(state, State::Awaited(_));
+        for ((file, _), _) in self.asked.iter().filter(|(_, state)| is_last && is_awaited(state)) {
+            self.excerpts.refuse(file, "the file system did not answer");
+        }
+        if self.asked.len() > MAX_ASKED {
+            self.asked.retain(|_, state| is_awaited(state));
+        }
+        self.excerpts.write(ledger);
+    }
+}
+
+impl Job {
+    /// The records since the last call, followed by their source if that is captured.
+    pub(super) fn take_records(&mut self, now: u64, is_last: bool) -> Vec<Record> {
+        let mut records = self.ledger.take(now);
+        if let Some(sources) = &mut self.sources {
+            sources.add(&records, now, is_last, &mut self.ledger);
+            records.extend(self.ledger.take(now));
+        }
+        records
+    }
+}

@@ -1,0 +1,74 @@
+//! The man page and shell completions, made from the definition of the command line.
+
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+use anyhow::Result;
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+use super::outputs;
+
+/// What `--help` does not say. The commands take the place of [`COMMANDS`].
+const PAGE: &str = include_str!("manual.roff");
+const COMMANDS: &str = "{{commands}}\n";
+
+#[derive(clap::Args)]
+pub struct Completions {
+    /// The shell that is to read the script
+    shell: Shell,
+}
+
+pub fn completions(arguments: &Completions) -> Result<()> {
+    // Through a buffer, since the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(arguments.shell, &mut command_line(), "gpuprof", &mut script);
+    print(&script)
+}
+
+pub fn man() -> Result<()> {
+    let mut all = command_line();
+    all.build();
+    let sections = all.get_subcommands().map(section).collect::<io::Result<String>>()?;
+    print(
+        PAGE.replace("{{version}}", env!("CARGO_PKG_VERSION"))
+            .replace(COMMANDS, &sections)
+            .as_bytes(),
+    )
+}
+
+fn command_line() -> Command {
+    super::Arguments::command().disable_help_subcommand(true)
+}
+
+/// One command's part of the page.
+fn section(command: &Command) -> io::Result<String> {
+    let usage = command.clone().render_usage().to_string().replace('-', "\\-");
+    let usage = usage.trim_start_matches("Usage: ").replace('\n', "\n.br\n");
+    // The page lists these once, for all commands.
+    let own = command.clone().mut_args(|it| {
+        let is_hidden = it.is_hide_set() || it.is_global_set() || it.get_id() == "help";
+        it.hide(is_hidden)
+    });
+    let (man, mut body) = (Man::new(own), Vec::new());
+    man.render_description_section(&mut body)?;
+    man.render_options_section(&mut body)?;
+
+    let name = command.get_name().to_uppercase();
+    let mut section = format!(".SH GPUPROF {name}\n\\fB{usage}\\fR\n.PP\n");
+    for line in String::from_utf8_lossy(&body).lines() {
+        match line.strip_prefix(".SH ") {
+            Some("DESCRIPTION" | "OPTIONS") => {}
+            Some(heading) => section += &format!(".SS {heading}\n"),
+            None => section += &format!("{line}\n"),
+        }
+    }
+    Ok(section)
+}
+
+fn print(text: &[u8]) -> Result<()> {
+    Ok(outputs::write_derived(Path::new("-"), &[], |out: &mut dyn Write| out.write_all(text))?)
+}

@@ -1,0 +1,138 @@
+use std::{collections::BTreeSet, path::Path};
+
+use anyhow::Result;
+
+use super::outputs;
+use crate::{
+    analysis::{Occupancy, OccupiedGpu, Ordinal},
+    capture,
+    output::ps::{self, Listing},
+    problem::Problem,
+    recording::Metric,
+    text::printable,
+};
+
+const UNSHOWN: [Metric; 7] = [
+    Metric::ComputeMode,
+    Metric::TopClock,
+    Metric::Power,
+    Metric::Clock,
+    Metric::Throttling,
+    Metric::Pcie,
+    Metric::Activity,
+];
+const SEE_ALL: &str = "`gpuprof ps`, which shows each GPU's number and UUID";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only this GPU: nvidia-smi's number such as 0, CUDA's such as cuda:0, or the start of a UUID
+    #[arg(value_parser = parse_choice)]
+    device: Option<Choice>,
+
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone)]
+enum Choice {
+    /// `0`, or `0:1` for a MIG instance.
+    Number(String),
+    Cuda(u32),
+    Uuid(String),
+}
+
+fn parse_choice(text: &str) -> Result<Choice, &'static str> {
+    let text = text.to_lowercase();
+    let plain = |number: &str| number.parse::<u32>().map(|number| number.to_string());
+    if let Some(Ok(ordinal)) = text.strip_prefix("cuda:").map(str::parse) {
+        Ok(Choice::Cuda(ordinal))
+    } else if text.starts_with("gpu-") || text.starts_with("mig-") {
+        Ok(Choice::Uuid(text))
+    } else if let Ok(numbers) = text.splitn(2, ':').map(plain).collect::<Result<Vec<_>, _>>() {
+        Ok(Choice::Number(numbers.join(":")))
+    } else {
+        Err(
+            "give a number such as 0, CUDA's such as cuda:0, or a UUID that starts with GPU- or MIG-",
+        )
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let records = capture::survey(|metric| !UNSHOWN.contains(&metric))?;
+    let occupancy = &Occupancy::new(&records);
+    let (chosen, choice) = match &arguments.device {
+        Some(choice) => choose(choice, occupancy).map(|(gpu, how)| (Some(gpu), how))?,
+        None => (None, None),
+    };
+    let is_shown = |gpu: &&OccupiedGpu| {
+        chosen.is_none_or(|index| index == gpu.device.index || index == gpu.card())
+    };
+    let gpus = Vec::from_iter(occupancy.gpus.iter().filter(is_shown));
+    let pids = BTreeSet::from_iter(
+        gpus.iter().flat_map(|gpu| &gpu.tenants).filter_map(|tenant| tenant.pid),
+    );
+    let facts = pids.into_iter().map(|pid| (pid, capture::read_facts(pid))).collect();
+
+    let text = if arguments.json { ps::json } else { ps::text }(&Listing {
+        occupancy,
+        gpus,
+        facts,
+        choice,
+    });
+    Ok(outputs::write_derived(Path::new("-"), &[], |file| file.write_all(text.as_bytes()))?)
+}
+
+/// The index of the GPU, and how it was found if that needs saying.
+fn choose(choice: &Choice, occupancy: &Occupancy) -> Result<(u32, Option<String>)> {
+    let (name, found): (_, Vec<_>) = match choice {
+        Choice::Cuda(ordinal) => return choose_as_cuda_would(*ordinal, occupancy),
+        Choice::Number(number) => {
+            (number, occupancy.gpus.iter().filter(|gpu| gpu.device.number() == *number).collect())
+        }
+        Choice::Uuid(start) => (
+            start,
+            occupancy
+                .gpus
+                .iter()
+                .filter(|gpu| gpu.device.uuid.to_lowercase().starts_with(start))
+                .collect(),
+        ),
+    };
+    let cause = match found[..] {
+        [gpu] => return Ok((gpu.device.index, None)),
+        [] => "NVML shows no such GPU",
+        _ => "several UUIDs start like that",
+    };
+    Err(Problem::new(format!("cannot show GPU {}", printable(name)), cause, SEE_ALL).into())
+}
+
+fn choose_as_cuda_would(ordinal: u32, occupancy: &Occupancy) -> Result<(u32, Option<String>)> {
+    let (pid, what) = (std::process::id(), format!("cannot tell which GPU is cuda:{ordinal}"));
+    let visibility = capture::read_visibility(pid)?;
+    let sudo = if capture::invoker_name().is_some() { "; sudo does not pass yours on" } else { "" };
+    let whose =
+        printable(&format!("in gpuprof's own environment ({}{sudo})", visibility.variables()));
+
+    let ordinals = occupancy.ordinals(pid, &visibility);
+    if let Some(gpu) = occupancy
+        .gpus
+        .iter()
+        .find(|gpu| ordinals.get(&gpu.device.index) == Some(&Ordinal::Is(ordinal)))
+    {
+        return Ok((
+            gpu.device.index,
+            Some(format!("cuda:{ordinal} is GPU {} {whose}", gpu.device.number())),
+        ));
+    }
+    let doubt = ordinals.values().find_map(|ordinal| match ordinal {
+        Ordinal::Unknown(why) => Some(*why),
+        _ => None,
+    });
+    Err(Problem::new(
+        what,
+        format!("{whose}, {}", doubt.unwrap_or("there is no such GPU")),
+        SEE_ALL,
+    )
+    .into())
+}

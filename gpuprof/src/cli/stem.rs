@@ -1,0 +1,186 @@
+//! The name that a recording's files share, and how a recorder claims it for itself.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
+    thread::sleep,
+    time::Duration,
+};
+
+use rustix::{
+    fs::{FlockOperation, fcntl_lock, flock},
+    io::Errno,
+};
+
+use super::{
+    outputs::{Replacement, check_links, unwritable},
+    quoted,
+};
+use crate::{
+    capture::{Membership, host_name},
+    problem::Problem,
+    text::printable,
+};
+
+const SUFFIXES: [&str; 2] = ["gpuprof", "folded"];
+/// Stands for a job or a rank that there is none of.
+const NONE: &str = "none";
+
+pub struct Stem {
+    path: PathBuf,
+    has_placeholders: bool,
+    /// Whether other recorders may be told to use it too, even on other hosts.
+    is_shared: bool,
+}
+
+/// The recording and the folded file, each new and empty.
+pub struct Claim {
+    pub replacement: Replacement,
+    pub paths: [PathBuf; 2],
+    pub files: [File; 2],
+}
+
+impl Stem {
+    pub fn new(
+        pattern: &Path,
+        membership: impl Fn() -> Membership,
+        pid: u32,
+    ) -> Result<Self, Problem> {
+        if pattern == "-" {
+            let fix = "-o STEM, then `gpuprof export STEM.gpuprof`";
+            return Err(Problem::new("cannot record to stdout", "record writes two files", fix));
+        }
+        let (path, has_placeholders) = expand(pattern, &membership, pid)?;
+        let path = match path.extension() {
+            _ if path.as_os_str().as_bytes().ends_with(b"/") => path.join("out"),
+            Some(suffix) if SUFFIXES.iter().any(|it| suffix == *it) => path.with_extension(""),
+            _ => path,
+        };
+        let is_shared = has_placeholders || Membership::own().rank_among_several().is_some();
+        Ok(Self { path, has_placeholders, is_shared })
+    }
+
+    /// Call with the invoking user's rights.
+    pub fn claim(&self) -> Result<Claim, Problem> {
+        let folder = self.path.parent().filter(|it| *it != "").unwrap_or(Path::new("."));
+        if self.has_placeholders {
+            check_links(&self.path)
+                .and_then(|()| fs::create_dir_all(folder))
+                .map_err(|error| unwritable(folder, &error))?;
+        }
+        if self.is_shared {
+            return self.claim_first_free();
+        }
+        let _turn = take_turn_in(folder);
+        let mut paths = paths_of(&self.path);
+        if is_being_written(&paths[0]) {
+            let spare = self.path.with_added_extension(std::process::id().to_string());
+            say!(
+                "Another gpuprof is writing {}, so this one takes the stem {}.",
+                quoted(&paths[0]),
+                quoted(&spare)
+            );
+            paths = paths_of(&spare);
+        }
+        let (replacement, files) = Replacement::create([&paths[0], &paths[1]])?;
+        mark_as_being_written(&files[0]);
+        Ok(Claim { replacement, paths, files })
+    }
+
+    /// Hosts may not see each other's locks, but only one can be the first to create a file.
+    fn claim_first_free(&self) -> Result<Claim, Problem> {
+        let mut stem = self.path.clone();
+        for next in 2u64.. {
+            let paths = paths_of(&stem);
+            if let Some((replacement, files)) = Replacement::create_if_free([&paths[0], &paths[1]])?
+            {
+                if stem != self.path {
+                    say!(
+                        "The stem {} is taken, so this one takes {}.",
+                        quoted(&self.path),
+                        quoted(&stem)
+                    );
+                }
+                mark_as_being_written(&files[0]);
+                return Ok(Claim { replacement, paths, files });
+            }
+            stem = self.path.with_added_extension(next.to_string());
+        }
+        unreachable!("no folder has that many files")
+    }
+}
+
+/// Also returns whether anything was filled in.
+fn expand(
+    pattern: &Path,
+    membership: &impl Fn() -> Membership,
+    pid: u32,
+) -> Result<(PathBuf, bool), Problem> {
+    let or_none = |letter, what, value: Option<String>| {
+        value.unwrap_or_else(|| {
+            say!("warning: no launcher's variables name a {what}, so %{letter} is `{NONE}`.");
+            NONE.into()
+        })
+    };
+    let (mut path, mut has_placeholders) = (Vec::new(), false);
+    let mut bytes = pattern.as_os_str().as_bytes().iter();
+    while let Some(&byte) = bytes.next() {
+        let value = match (byte == b'%').then(|| bytes.next()) {
+            None | Some(Some(b'%')) => {
+                path.push(byte);
+                continue;
+            }
+            Some(Some(b'h')) => host_name(),
+            Some(Some(b'j')) => or_none('j', "job", membership().job),
+            Some(Some(b'r')) => {
+                or_none('r', "rank", membership().rank.map(|it| it.number.to_string()))
+            }
+            Some(Some(b'p')) => pid.to_string(),
+            Some(other) => {
+                let letter = String::from_iter(other.map(|&it| char::from(it)));
+                return Err(Problem::new(
+                    format!("cannot name the files {}", quoted(pattern)),
+                    printable(&format!("%{letter} stands for nothing")),
+                    "%h (host), %j (job), %r (rank), %p (pid), or %% for a percent sign",
+                ));
+            }
+        };
+        has_placeholders = true;
+        // The job chose some of these, and must not choose the folder.
+        let is_safe = |at, it: u8| it.is_ascii_alphanumeric() || at > 0 && b"-_.@".contains(&it);
+        path.extend(
+            value.bytes().enumerate().map(|(at, it)| if is_safe(at, it) { it } else { b'_' }),
+        );
+    }
+    Ok((OsString::from_vec(path).into(), has_placeholders))
+}
+
+fn paths_of(stem: &Path) -> [PathBuf; 2] {
+    SUFFIXES.map(|suffix| stem.with_added_extension(suffix))
+}
+
+/// Keeps recorders that start together from each finding the stem free. Anyone can hold a folder's
+/// lock, so it is not waited for for long.
+fn take_turn_in(folder: &Path) -> Option<File> {
+    let folder = File::open(folder).ok()?;
+    for _ in 0..200 {
+        match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::AGAIN) => sleep(Duration::from_millis(10)),
+            _ => break,
+        }
+    }
+    Some(folder)
+}
+
+/// Until this process closes any descriptor of it. Not every file system has locks.
+pub fn mark_as_being_written(recording: &File) {
+    let _ = fcntl_lock(recording, FlockOperation::NonBlockingLockExclusive);
+}
+
+fn is_being_written(path: &Path) -> bool {
+    let lock = |file| fcntl_lock(file, FlockOperation::NonBlockingLockShared);
+    let lock = path.is_file().then(|| File::open(path).ok().map(lock)).flatten();
+    matches!(lock, Some(Err(Errno::AGAIN | Errno::ACCESS)))
+}

@@ -1,0 +1,179 @@
+//! Gets rights for the recorder alone. The command is launched from here, and never meets sudo.
+
+mod line;
+
+use std::{
+    env,
+    ffi::OsString,
+    fs::File,
+    io,
+    process::{ExitCode, Stdio},
+};
+
+use anyhow::Result;
+pub use line::Line;
+use line::Listener;
+use nix::sys::signal::Signal;
+use tokio::process::{Child, Command};
+
+use super::{launched, progress, quoted, signals::StopSignals, targets::TargetArguments};
+use crate::{
+    capture,
+    problem::{Problem, reason},
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct SudoArguments {
+    /// Never ask sudo for rights; do what is possible without
+    #[arg(long)]
+    no_sudo: bool,
+
+    /// The socket of the gpuprof that started this one through sudo
+    #[arg(long, hide = true)]
+    recorder_for: Option<String>,
+}
+
+/// What is to be recorded.
+pub struct Work<'a> {
+    /// The subcommand.
+    pub verb: &'a str,
+    pub targets: &'a TargetArguments,
+    pub command: &'a [OsString],
+    pub wants_ebpf: bool,
+}
+
+pub enum Role {
+    /// This process records, perhaps for the one at the other end of a line.
+    Recorder(Option<Line>),
+    /// Another has recorded.
+    Done(ExitCode),
+}
+
+impl SudoArguments {
+    pub async fn settle(&self, work: Work<'_>, signals: &mut StopSignals) -> Result<Role> {
+        if let Some(name) = &self.recorder_for {
+            let line = Line::connect(name).map_err(|error| {
+                Problem::new(
+                    "cannot reach the gpuprof that ran sudo",
+                    reason(&error),
+                    "sudo gpuprof ...",
+                )
+            })?;
+            return Ok(Role::Recorder(Some(line)));
+        }
+        if self.no_sudo || nix::unistd::geteuid().is_root() {
+            return Ok(Role::Recorder(None));
+        }
+        work.targets.check_existence()?;
+        let lacks_ebpf = work.wants_ebpf && !capture::may_use_ebpf();
+        let need = if lacks_ebpf && capture::would_root_help(true) {
+            "eBPF"
+        } else if capture::would_root_help(false) && work.targets.are_unreadable() {
+            "Reading this job"
+        } else {
+            if lacks_ebpf {
+                say!("Even root lacks the rights for eBPF here, so sudo is not asked.");
+            }
+            return Ok(Role::Recorder(None));
+        };
+
+        let (listener, program) = (Listener::new()?, env::current_exe()?);
+        if !env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .any(|it| it.join("sudo").is_file())
+        {
+            say!("{need} needs root, and there is no sudo here. Going on without.");
+            return Ok(Role::Recorder(None));
+        }
+        say!(
+            "{need} needs root, so the recorder runs as `sudo {}`.{} --no-sudo declines.",
+            quoted(&program),
+            if work.command.is_empty() { "" } else { " The command runs as you." }
+        );
+        let Ok(mut sudo) = work.through_sudo(program.into(), &listener.name).spawn() else {
+            say!("sudo cannot be run. Going on without root.");
+            return Ok(Role::Recorder(None));
+        };
+        let line = tokio::select! {
+            biased;
+            signal = signals.next() => {
+                // It may be asking for a password, with the echo off.
+                launched::interrupt(&mut sudo).await;
+                return Ok(Role::Done(ExitCode::from(128 + signal as u8)));
+            }
+            line = listener.accept() => line?,
+            _ = sudo.wait() => {
+                say!("sudo did not start the recorder. Going on without root.");
+                return Ok(Role::Recorder(None));
+            }
+        };
+        Ok(Role::Done(see_through(sudo, line, work.command, signals).await?))
+    }
+}
+
+impl Work<'_> {
+    fn through_sudo(&self, program: OsString, socket: &str) -> Command {
+        let mut arguments = Vec::from_iter(env::args_os().skip(1));
+        // sudo logs what it runs, and the command's arguments may hold secrets.
+        arguments.truncate(arguments.len() - self.command.len().saturating_sub(1));
+        let verb = arguments.iter().position(|it| it == self.verb).unwrap_or(0);
+        arguments.insert(verb + 1, format!("--recorder-for={socket}").into());
+
+        let mut sudo = Command::new("sudo");
+        if !File::open("/dev/tty").is_ok_and(|terminal| progress::is_ours(&terminal)) {
+            sudo.arg("--non-interactive");
+        }
+        if !self.command.is_empty() {
+            // Only in a pipeline does sudo leave the terminal alone, and so to the command.
+            sudo.stdin(Stdio::piped()).stdout(Stdio::piped());
+        }
+        sudo.arg("--").arg(program).args(arguments);
+        sudo
+    }
+}
+
+/// Launches the command when the recorder is ready for it, and waits for both.
+async fn see_through(
+    mut sudo: Child,
+    line: Line,
+    command: &[OsString],
+    signals: &mut StopSignals,
+) -> io::Result<ExitCode> {
+    let (mut job, ignored) = (None, signals.ignored.clone());
+    let attend = async {
+        if line.answer().is_ok()
+            && !command.is_empty()
+            && let Ok(additions) = line.launch_request().await
+        {
+            let spawned = capture::spawn(command, ignored, additions);
+            // Should the recorder have gone, the job runs on without it.
+            let _ = line.report_launch(spawned.as_ref().map(|job| job.id().unwrap_or_default()));
+            job = spawned.ok();
+        }
+        tokio::select! {
+            () = launched::mind_orphans(job.as_mut()) => {}
+            _ = line.stirred() => {}
+        }
+    };
+    let mut signal: Option<Signal> = tokio::select! {
+        biased;
+        signal = signals.next() => Some(signal),
+        _ = sudo.wait() => None,
+        () = attend => None,
+    };
+    drop(line);
+    let recorded = loop {
+        tokio::select! {
+            status = sudo.wait() => break launched::shell_status(status?),
+            // A second signal leaves the recorder to finish by itself.
+            next = signals.next() => if signal.replace(next).is_some() {
+                break 128 + next as u8;
+            },
+        }
+    };
+    let status = match job {
+        Some(job) => launched::wait_for(job, signal, signals).await?,
+        None => 0,
+    };
+    Ok(ExitCode::from(if status == 0 { recorded } else { status }))
+}

@@ -1,0 +1,193 @@
+use std::{
+    io::ErrorKind,
+    process::ExitCode,
+    sync::{Arc, mpsc::sync_channel},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{sleep, timeout},
+};
+
+use super::{
+    record::{BudgetArgument, parse_duration},
+    signals::StopSignals,
+    sudo::{Line, Role, SudoArguments, Work},
+    targets::{self, TargetArguments},
+};
+use crate::{
+    analysis::{
+        View,
+        live::{Grouping, Live, Query, VIEWS},
+    },
+    capture::{Options, Recorder},
+    output::top::{self, Display, Event, view_name},
+    problem::{self, Problem},
+    recording::Record,
+};
+
+/// How long a terminal or a pipe that takes no output may delay a stop, at each of two tries.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// Should the totals fall this many seconds behind, the recorder waits, and counts what it loses.
+const MOST_BATCHES: usize = 16;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Arguments {
+    #[command(flatten)]
+    targets: TargetArguments,
+
+    /// Stop after this long, such as 30s or 5m [default: at q, or when the job ends]
+    #[arg(short, long, value_parser = parse_duration)]
+    duration: Option<Duration>,
+
+    #[command(flatten)]
+    budget: BudgetArgument,
+
+    /// Start in this view: time, cpu, wall, gil, launches, copies, gpu-memory or ioctls
+    #[arg(long, value_enum, default_value_t, hide_possible_values = true)]
+    view: View,
+
+    /// Start with a row for each of these
+    #[arg(long, value_enum, default_value_t, value_name = "WHAT")]
+    by: Grouping,
+
+    /// Start with the innermost lines, in libraries too, and not your own lines that led there
+    #[arg(long)]
+    innermost: bool,
+
+    /// Show native frames among Python's
+    #[arg(long)]
+    native: bool,
+
+    /// Print text every 5 s, as is done anyway where there is no terminal
+    #[arg(long)]
+    plain: bool,
+
+    /// CPU samples a second
+    #[arg(short, long, default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    rate: u32,
+
+    /// Read stacks from outside, as is done anyway where eBPF is not allowed
+    #[arg(long)]
+    no_ebpf: bool,
+
+    #[command(flatten)]
+    sudo: SudoArguments,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    ensure!(
+        VIEWS.contains(&arguments.view),
+        Problem::new(
+            format!("cannot show the view {} live", view_name(arguments.view)),
+            "the GPU time of a running job is only estimated, which is too rough to rank lines by",
+            "--view launches, or `gpuprof record --kernel-times -- COMMAND` to measure it"
+        )
+    );
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut signals = StopSignals::listen()?;
+        let (targets, wants_ebpf) = (&arguments.targets, !arguments.no_ebpf);
+        let work = Work { verb: "top", targets, command: &[], wants_ebpf };
+        match arguments.sudo.settle(work, &mut signals).await? {
+            Role::Recorder(line) => {
+                watch(arguments, signals, line).await.map(|()| ExitCode::SUCCESS)
+            }
+            Role::Done(status) => Ok(status),
+        }
+    })
+}
+
+async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Line>) -> Result<()> {
+    let Arguments { view, by: grouping, innermost: is_innermost, native, .. } = *arguments;
+    let targets = arguments.targets.find()?;
+    let (sample_rate, wants_ebpf) = (arguments.rate, !arguments.no_ebpf);
+    let mut recorder = Recorder::new(Options {
+        sample_rate,
+        wants_ebpf,
+        wants_kernel_times: false,
+        wants_source: false,
+        budget: arguments.budget.share,
+    })?;
+    let attached = recorder.attach(targets)?;
+    targets::warn_of_clients(attached.iter().map(|(process, _)| &process.command));
+
+    let has_screen = !arguments.plain && top::is_usable();
+    let query = Query { view, grouping, is_innermost, ..Query::default() };
+    let display = Display::start(query, has_screen)?;
+    if has_screen {
+        pass_signals(&display)?;
+    }
+    let (batches, inbox) = sync_channel::<Vec<Record>>(MOST_BATCHES);
+    let shown = display.clone();
+    let counter = thread::Builder::new().name("totals".into()).spawn(move || {
+        let mut live = Live::new(native);
+        // The first batch has only what was there at the attach.
+        inbox.iter().map(|batch| live.add(batch)).skip(1).for_each(|board| shown.show(board));
+    })?;
+
+    let (mut has_ended, mut is_hurried) = (true, false);
+    let stop = async {
+        tokio::select! {
+            _ = signals.next_or_closing(line.as_ref()) => is_hurried = true,
+            () = display.quit.notified() => is_hurried = true,
+            () = sleep(arguments.duration.unwrap_or(Duration::MAX)) => {}
+        }
+        has_ended = false;
+    };
+    let recorded = recorder.run(stop, |records| Ok(batches.send(records.to_vec())?)).await;
+    drop(batches);
+    let _ = counter.join();
+    display.end(match (&recorded, has_ended) {
+        (Ok(()), true) => "The job has ended.".into(),
+        _ => "The job runs on. To keep a profile of it, use `gpuprof record`.".into(),
+    });
+    recorder.detach();
+
+    let is_done = !is_hurried
+        && tokio::select! {
+            () = display.done.notified() => true,
+            () = display.quit.notified() => false,
+            _ = signals.next_or_closing(line.as_ref()) => false,
+        };
+    if !is_done && timeout(PATIENCE, display.done.notified()).await.is_err() {
+        top::unblock();
+        if timeout(PATIENCE, display.done.notified()).await.is_err() {
+            top::give_up();
+        }
+    }
+    recorded?;
+    match display.failure.get() {
+        // Its reader has had enough, or its terminal has hung up.
+        Some(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Some(error) if error.raw_os_error() == Some(libc::EIO) => Ok(()),
+        Some(error) => Err(Problem::new(
+            "cannot show the figures",
+            problem::reason(error),
+            "gpuprof top --plain, with its output in a place that can take it",
+        )
+        .into()),
+        None => Ok(()),
+    }
+}
+
+/// The signals that would otherwise leave the terminal taken, or spoilt.
+fn pass_signals(display: &Arc<Display>) -> Result<()> {
+    let listen = |number| signal(SignalKind::from_raw(number));
+    let (mut suspend, mut resume, mut quit) =
+        (listen(libc::SIGTSTP)?, listen(libc::SIGCONT)?, listen(libc::SIGQUIT)?);
+    let display = display.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = suspend.recv() => display.send(Event::Suspend),
+                _ = resume.recv() => display.send(Event::Redraw),
+                _ = quit.recv() => display.quit.notify_one(),
+            }
+        }
+    });
+    Ok(())
+}

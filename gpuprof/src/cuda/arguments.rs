@@ -1,0 +1,159 @@
+//! Reads a call's arguments by its row of the table.
+
+use gpuprof_common::recipes::{Peek, peek_flag::AT_RETURN};
+
+use super::{
+    Export, Role,
+    signature::{self, Layout, Parameter, Side},
+};
+use crate::recording::Dimensions;
+
+pub(super) const MEMORY_TYPE_HOST: u64 = 1;
+pub(super) const MEMORY_TYPE_UNIFIED: u64 = 4;
+pub(super) const OPERAND_POINTER: u64 = 1;
+pub(super) const LOCATION_DEVICE: u64 = 1;
+
+/// A copy of what an argument points to.
+pub struct Pointee {
+    pub peek: Peek,
+    pub argument: u64,
+    pub bytes: Box<[u8]>,
+}
+
+/// One end of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Host(u64),
+    Device,
+    /// Only the address can tell.
+    Any(u64),
+}
+
+/// What a call was given, and what it gave back. What it lacks, or was not read, is `None`.
+#[derive(Default)]
+pub struct Arguments {
+    pub subject: Option<u64>,
+    pub owner: Option<u64>,
+    pub stream: Option<u64>,
+    pub ordinal: Option<u32>,
+    /// Whether physical memory is asked of the host.
+    pub is_on_host: bool,
+    pub grid: Option<Dimensions>,
+    pub block: Option<Dimensions>,
+    pub bytes: Option<u64>,
+    /// The source and destination of each copy.
+    pub copies: Vec<(End, End)>,
+    pub output: Option<u64>,
+    /// A name or a UUID.
+    pub text: Option<Box<[u8]>>,
+    /// Whether something that the row asks for is missing.
+    pub is_incomplete: bool,
+}
+
+/// One copy of a batch, or the whole of any other call.
+#[derive(Default)]
+struct Item {
+    size: Option<u64>,
+    width: Option<u64>,
+    /// A CUDA array's size is in elements, of a type that we do not know.
+    has_array: bool,
+    to: Option<End>,
+    from: Option<End>,
+}
+
+impl Export {
+    /// `values` are the registers and the stack at the entry.
+    pub fn read(self, values: &[u64], pointees: &[Pointee], has_returned: bool) -> Arguments {
+        let (mut arguments, mut item, mut arrays) =
+            (Arguments::default(), Item::default(), Vec::new());
+        for (position, (&parameter, &value)) in self.parameters.iter().zip(values).enumerate() {
+            let Some(peek) = signature::peek(self.parameters, position) else {
+                arguments.take(parameter, value, &mut item);
+                continue;
+            };
+            let pointee = pointees.iter().find(|it| it.peek == peek && it.argument == value);
+            match (parameter, pointee.map(|pointee| &pointee.bytes)) {
+                (_, None) => arguments.is_incomplete |= has_returned || !peek.is(AT_RETURN),
+                (Parameter::Struct(layout), Some(bytes)) => {
+                    arguments.take_struct(layout, bytes, &mut item);
+                }
+                (Parameter::Array(layout), Some(bytes)) => arrays.push((layout, bytes)),
+                (Parameter::Output, Some(bytes)) => arguments.output = word(bytes, 0),
+                (Parameter::PitchOutput, Some(bytes)) => item.width = word(bytes, 0),
+                (_, Some(bytes)) => arguments.text = Some(bytes.clone()),
+            }
+        }
+
+        let count = arrays.first().map(|(layout, bytes)| bytes.len() / usize::from(layout.size));
+        let mut items = vec![item];
+        items.resize_with(count.unwrap_or(1), Item::default);
+        for (layout, bytes) in arrays {
+            for (bytes, item) in bytes.chunks(layout.size.into()).zip(&mut items) {
+                arguments.take_struct(layout, bytes, item);
+            }
+        }
+        let element = if let Role::Set(element) = self.function.role { element } else { 1 };
+        arguments.bytes = items.iter().try_fold(0u64, |total, item| {
+            let size = item.size.filter(|_| !item.has_array)?;
+            total.checked_add(size.checked_mul(item.width.unwrap_or(element))?)
+        });
+        arguments.copies = items.iter().filter_map(|item| item.from.zip(item.to)).collect();
+        arguments
+    }
+}
+
+impl Arguments {
+    fn take_struct(&mut self, layout: &Layout, bytes: &[u8], item: &mut Item) {
+        for &(offset, parameter) in layout.fields {
+            self.take(parameter, word(bytes, offset).unwrap_or(0), item);
+        }
+    }
+
+    fn take(&mut self, parameter: Parameter, value: u64, item: &mut Item) {
+        let value = if parameter.is_narrow() { value & 0xffff_ffff } else { value };
+        let set_axis = |dimensions: &mut Option<Dimensions>, axis: usize| {
+            let Dimensions { x, y, z } = dimensions.get_or_insert_default();
+            *[x, y, z][axis] = value as u32;
+        };
+        match parameter {
+            Parameter::Subject => self.subject = Some(value),
+            Parameter::Owner => self.owner = Some(value),
+            Parameter::Stream => self.stream = Some(value),
+            Parameter::Location => self.is_on_host = value != LOCATION_DEVICE,
+            Parameter::Ordinal => self.ordinal = (!self.is_on_host).then_some(value as u32),
+            Parameter::Grid(axis) => set_axis(&mut self.grid, axis),
+            Parameter::Block(axis) => set_axis(&mut self.block, axis),
+            Parameter::Size => item.size = Some(item.size.unwrap_or(1).saturating_mul(value)),
+            Parameter::Width => item.width = item.width.or(Some(value)),
+            Parameter::To(side) | Parameter::From(side) => {
+                item.has_array |= side == Side::OperandType && value != OPERAND_POINTER;
+                let is_to = matches!(parameter, Parameter::To(_));
+                let end = if is_to { &mut item.to } else { &mut item.from };
+                *end = Some(refine(*end, side, value));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn refine(known: Option<End>, side: Side, value: u64) -> End {
+    match (side, known) {
+        (Side::Type, _) if value == MEMORY_TYPE_HOST => End::Host(0),
+        (Side::Type, _) if value == MEMORY_TYPE_UNIFIED => End::Any(0),
+        (Side::OperandType, _) if value == OPERAND_POINTER => End::Any(0),
+        (Side::Type | Side::OperandType | Side::Device, _) => End::Device,
+        (Side::Host, None | Some(End::Host(_))) => End::Host(value),
+        (Side::Any, None | Some(End::Any(_))) => End::Any(value),
+        (_, Some(known)) => known,
+    }
+}
+
+pub(super) fn word(bytes: &[u8], offset: usize) -> Option<u64> {
+    bytes.get(offset..)?.first_chunk().copied().map(u64::from_le_bytes)
+}
+
+/// Writes a GPU's UUID as NVML does.
+pub fn uuid(bytes: &[u8]) -> Option<String> {
+    let hex = format!("{:032x}", u128::from_be_bytes(*bytes.first_chunk()?));
+    Some(format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-")))
+}

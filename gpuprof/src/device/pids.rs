@@ -1,0 +1,89 @@
+//! Tells which of NVML's PIDs mean processes in our own PID namespace.
+//!
+//! Inside a container, a PID of the host can equal that of an unrelated process.
+
+use std::{collections::BTreeSet, fs, io, os::unix::fs::MetadataExt};
+
+use super::failure::Failure;
+
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// From these versions on, the lists and then the samples of load use the caller's PIDs.
+const TRANSLATES_LISTS: (u32, u32) = (535, 113);
+const TRANSLATES_SHARES: (u32, u32) = (570, 0);
+
+pub fn is_in_container() -> bool {
+    !fs::metadata("/proc/self/ns/pid")
+        .is_ok_and(|namespace| namespace.ino() == INITIAL_PID_NAMESPACE)
+}
+
+/// For one GPU.
+pub struct Pids {
+    pub is_in_container: bool,
+    /// Ours in the lists of this round of listing, and of the one before.
+    listed: [BTreeSet<u32>; 2],
+}
+
+impl Pids {
+    pub fn new() -> Self {
+        Self { is_in_container: is_in_container(), listed: Default::default() }
+    }
+
+    pub fn lists_ours(&self, driver: &str) -> bool {
+        !self.is_in_container || is_at_least(driver, TRANSLATES_LISTS)
+    }
+
+    pub fn credits_ours(&self, driver: &str) -> bool {
+        !self.is_in_container || is_at_least(driver, TRANSLATES_SHARES)
+    }
+
+    /// Forgets the processes that have left.
+    pub fn age(&mut self) {
+        self.listed[1] = std::mem::take(&mut self.listed[0]);
+    }
+
+    /// Whether a PID from a list is ours. The versions are known only from the open kernel module,
+    /// so the process must bear them out.
+    pub fn owns_listed(&mut self, pid: u32, driver: &str) -> bool {
+        let is_ours = !self.is_in_container
+            || self.lists_ours(driver) && (self.was_listed(pid) || may_use_gpu(pid));
+        if is_ours {
+            self.listed[0].insert(pid);
+        }
+        is_ours
+    }
+
+    /// Whether a PID from a sample of load is ours. Outsiders keep the host's in every version.
+    pub fn owns_credited(&self, pid: u32, driver: &str) -> bool {
+        !self.is_in_container || self.credits_ours(driver) && self.was_listed(pid)
+    }
+
+    fn was_listed(&self, pid: u32) -> bool {
+        self.listed.iter().any(|pids| pids.contains(&pid))
+    }
+}
+
+/// Why the PIDs of this driver cannot be trusted.
+pub fn doubt(driver: &str) -> Failure {
+    if version_of(driver).is_some() { Failure::HostPids } else { Failure::UnknownDriver }
+}
+
+fn is_at_least(driver: &str, version: (u32, u32)) -> bool {
+    version_of(driver).is_some_and(|found| found >= version)
+}
+
+fn version_of(driver: &str) -> Option<(u32, u32)> {
+    let mut numbers = driver.split('.').map_while(|number| number.parse().ok());
+    numbers.next().zip(numbers.next())
+}
+
+/// False if there is no such process, or it has none of NVIDIA's device files open.
+fn may_use_gpu(pid: u32) -> bool {
+    let is_device = |file: fs::DirEntry| {
+        let path = fs::read_link(file.path()).unwrap_or_default();
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"nvidia"))
+    };
+    match fs::read_dir(format!("/proc/{pid}/fd")) {
+        Ok(files) => files.flatten().any(is_device),
+        Err(error) => error.kind() == io::ErrorKind::PermissionDenied,
+    }
+}

@@ -1,0 +1,114 @@
+//! What the agent takes from a job.
+
+use std::{fs::File, io::Write};
+
+use bytemuck::Zeroable;
+use gpuprof_common::{events::Registers, recipes::Recipe};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::{
+    capture,
+    cuda::{self, Export, Pointee, ioctl_structs},
+    native::{self, Mapping, Mappings, Modules},
+    python::{Finder, LineFormat, Lines},
+    recording::{self, Checkpoint, Process, Record, SECOND, Segment},
+    text,
+};
+
+/// A library, which is searched, probed, named and unwound all through.
+pub fn elf(bytes: &[u8]) {
+    const START: u64 = 1 << 32;
+    let mut file = File::from(memfd_create("elf", MemfdFlags::empty()).unwrap());
+    file.write_all(bytes).unwrap();
+    let _ = cuda::probe_sites(&file);
+
+    let (end, path) = (START + bytes.len() as u64, "libpython3.so".into());
+    let mut mapping =
+        Mapping { start: START, end, offset: 0, inode: 0, path, is_deleted: false, module: None };
+    mapping.module = Modules::default().add(file, &mapping);
+    let mut mappings = Mappings::default();
+    mappings.insert(mapping);
+    Finder::default().search(std::process::id(), &mappings);
+
+    let module = mappings.find(START).and_then(|mapping| mapping.module.as_ref());
+    let code = module.and_then(|module| module.layout()?.section(".text"));
+    for address in code.into_iter().flat_map(|code| code.addresses().step_by(13).take(24)) {
+        let registers = Registers { ip: START.wrapping_add(address), sp: 8, ..Zeroable::zeroed() };
+        // A short stack, each word of which returns to the same place.
+        let read = |word: u64| (word < 128).then_some(registers.ip);
+        for frame in native::unwind(&mappings, &registers, read).frames {
+            if let Some(module) = frame.module
+                && let Some((_, extent)) = module.symbol_at(frame.address)
+            {
+                module.function_at(frame.address);
+                module.addresses_taken(extent.clone());
+                module.calls(extent, "");
+            }
+        }
+    }
+}
+
+pub fn probe_site(code: &[u8]) {
+    assert!(cuda::probe_site::choose(code).is_none_or(|site| site < code.len() as u64));
+}
+
+pub fn symbol(bytes: &[u8]) {
+    cuda::kernel_frame(&text::from_bytes(bytes));
+}
+
+/// A table, which must give no other lines when it is cut.
+pub fn lines(table: &[u8]) {
+    for format in [LineFormat::Increments, LineFormat::Ranges, LineFormat::Locations] {
+        let whole = Lines::decode(format, 1, table, true);
+        let cut = Lines::decode(format, 1, &table[..table.len() / 2], false);
+        for at in (-2..256).chain([i32::MAX]) {
+            assert!(
+                cut.line_at(at).is_none_or(|line| Some(line) == whole.line_at(at)),
+                "{format:?}"
+            );
+        }
+    }
+}
+
+/// A byte that picks the request, one for the driver's branch, and the struct.
+pub fn ioctl(bytes: &[u8]) {
+    let Some((&[request, branch], rest)) = bytes.split_first_chunk() else { return };
+    let recipes = Vec::from_iter(ioctl_structs::recipes());
+    let (request, recipe) = recipes[usize::from(request) % recipes.len()];
+    let branch = (branch > 0).then(|| 450 + u32::from(branch));
+    let outcome = ioctl_structs::Outcome::read(request, branch, &pointees(&recipe, &[0], rest));
+    outcome.and_then(|outcome| outcome.failure());
+}
+
+/// A function's symbol, a newline, the words of its arguments, and what those point to.
+pub fn arguments(bytes: &[u8]) {
+    let Some(newline) = memchr::memchr(b'\n', bytes) else { return };
+    let Some(export) = Export::of_symbol(&text::from_bytes(&bytes[..newline])) else { return };
+    let Some((words, rest)) = bytes[newline + 1..].split_first_chunk::<96>() else { return };
+    let values = Vec::from_iter(words.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+    export.read(&values, &pointees(&export.recipe(), &values, rest), true);
+}
+
+fn pointees(recipe: &Recipe, arguments: &[u64], bytes: &[u8]) -> Vec<Pointee> {
+    let of = |peek| {
+        arguments.iter().map(move |&argument| Pointee { peek, argument, bytes: bytes.into() })
+    };
+    recipe.peeks.into_iter().flat_map(of).collect()
+}
+
+/// The start of a ring. Whatever it holds, the recording must open whole.
+pub fn cupti(bytes: &[u8]) {
+    let process = Process { key: 1, pid: 1, ..Process::default() };
+    let heard = capture::replay_ring(bytes, &process).unwrap();
+    let segment = Segment { has_operations: true, ..Segment::default() };
+    let last = Checkpoint { time: 2 * SECOND, is_last: true, ..Checkpoint::default() };
+    let start = [Record::Segment(segment), Record::Process(process)];
+    let records = [&start[..], &heard, &[Record::Checkpoint(last)]].concat();
+
+    let (mut file, mut count) = (Vec::new(), 0);
+    let mut writer = recording::Writer::new(&mut file).unwrap();
+    records.iter().for_each(|record| writer.write(record).unwrap());
+    assert!(recording::read(&*file, |_| count += 1).unwrap().is_none());
+    assert_eq!(count, records.len());
+    super::files::show(&records, bytes);
+}

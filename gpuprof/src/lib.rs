@@ -1,0 +1,28 @@
+//! A profiler for running Python programs on NVIDIA GPUs. `docs/architecture.md` is the map.
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("gpuprof runs only on Linux, on x86-64 and arm64");
+
+mod analysis;
+mod capture;
+mod check;
+mod cli;
+mod clock;
+mod cuda;
+mod demangle;
+mod device;
+#[doc(hidden)]
+pub mod fuzzing;
+mod native;
+mod output;
+mod problem;
+mod python;
+mod recording;
+mod text;
+#[cfg(test)]
+#[path = "../../tests/e2e/support/tools.rs"]
+mod tools;
+mod trace;
+mod units;
+
+pub use cli::run;

@@ -1,0 +1,77 @@
+//! Every kind of driver call and ioctl, as a table with tabs between its columns.
+
+use super::{labels, rows::whereabouts};
+use crate::{
+    analysis::{Calls, Profile},
+    recording::{Activity, Dimensions, FrameKind},
+    text::printable,
+};
+
+pub const COLUMNS: &str = "pid\ttid\tkind\tfunction\tcalls\tmicroseconds\tbytes_each\tdirection\t\
+    host_memory\tkernel\tkernel_in_full\tgrid\tblock\tobject\terror\tgpu\tgpu_uuid\tstack\thost\trank";
+
+/// The rows of a profile, which must have kept its sizes.
+pub fn rows(profile: &Profile) -> Vec<String> {
+    let row = |calls| cells(profile, &calls).map(|cell| printable(&cell)).join("\t");
+    let mut rows = Vec::from_iter(profile.calls().map(row));
+    rows.sort_unstable();
+    rows
+}
+
+fn cells(profile: &Profile, calls: &Calls<'_>) -> [String; 20] {
+    let Calls { process, thread, site, detail, total } = calls;
+    let name_of = |kind| site.stack.inner(kind).map_or(String::new(), |it| it.name.to_string());
+    let sizes = |it: Option<Dimensions>| it.map(|Dimensions { x, y, z }| format!("{x}x{y}x{z}"));
+    let is_copy = site.activity == Activity::Copy;
+    let kernel = site.stack.inner(FrameKind::Kernel);
+
+    let location = calls.location(profile);
+    let gpu = match location {
+        Some(it) => {
+            format!("{}{}", it.device.number(), if it.is_inferred { " (inferred)" } else { "" })
+        }
+        None if site.activity == Activity::Ioctl => String::new(),
+        None => "unknown".into(),
+    };
+    let context = profile.names.contexts.get(&detail.context).map(|context| &context.what.uuid);
+    let uuid = location.map(|it| &it.device.uuid).or(context);
+    let [host, rank] = whereabouts(profile, Some(process));
+
+    [
+        process.pid.to_string(),
+        thread.tid.to_string(),
+        kind(site.activity).into(),
+        calls.function().into(),
+        total.count.to_string(),
+        (total.duration / 1000).to_string(),
+        detail.bytes.map(|bytes| bytes.to_string()).unwrap_or_default(),
+        if is_copy { labels::direction(detail.direction()) } else { "" }.into(),
+        labels::host_memory(detail).filter(|_| is_copy).unwrap_or_default().into(),
+        kernel.map(labels::kernel).unwrap_or_default(),
+        kernel.filter(|it| !it.name.is_empty()).map(|it| it.file.to_string()).unwrap_or_default(),
+        sizes(detail.grid).unwrap_or_default(),
+        sizes(detail.block).unwrap_or_default(),
+        name_of(FrameKind::Object),
+        name_of(FrameKind::Failure),
+        gpu,
+        uuid.cloned().unwrap_or_default(),
+        labels::stack(site.stack.to_python_line()),
+        host,
+        rank,
+    ]
+}
+
+fn kind(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Launch => "launch",
+        Activity::Synchronize => "wait",
+        Activity::Query => "query",
+        Activity::Copy => "copy",
+        Activity::Set => "memset",
+        Activity::Allocate => "allocate",
+        Activity::Free => "free",
+        Activity::Captured => "captured",
+        Activity::Ioctl => "ioctl",
+        _ => "set-up",
+    }
+}

@@ -1,0 +1,49 @@
+//! Finds the files that have moved or been renamed between two profiles.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::text::file_name;
+
+/// The functions seen in each file.
+pub type Files<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+
+fn folder(path: &str) -> &str {
+    &path[..path.len() - file_name(path).len()]
+}
+
+/// The later name of each file that has another.
+pub fn renamed<'a>(
+    sides: &[Files<'a>; 2],
+    is_own: impl Fn(&str) -> bool,
+) -> BTreeMap<&'a str, &'a str> {
+    let [gone, new] = [0, 1].map(|side| {
+        Vec::from_iter(
+            sides[side].keys().copied().filter(|file| !sides[1 - side].contains_key(file)),
+        )
+    });
+    let likeness = |old: &str, new: &str| {
+        let (before, after) = (&sides[0][old], &sides[1][new]);
+        let shared = before.intersection(after).count() as f64 / before.union(after).count() as f64;
+        let is_inside =
+            |long: &str, short: &str| long.strip_suffix(short).is_some_and(|it| it.ends_with('/'));
+        // Every package has an `__init__.py`, and every file a `<module>`.
+        let shares_function = before.intersection(after).any(|name| !name.starts_with('<'));
+        let are_own = is_own(old) && is_own(new) && folder(old) == folder(new);
+        match file_name(old) == file_name(new) {
+            true if is_inside(old, new) || is_inside(new, old) || shares_function => 1.0 + shared,
+            false if are_own && shared >= 0.5 => shared,
+            _ => 0.0,
+        }
+    };
+    let best = |others: &[&'a str], likeness: &dyn Fn(&str) -> f64| {
+        let scores = Vec::from_iter(others.iter().map(|&other| (likeness(other), other)));
+        let most = scores.iter().map(|it| it.0).fold(0.0, f64::max);
+        let mut firsts = scores.into_iter().filter(|it| it.0 > 0.0 && it.0 == most);
+        firsts.next().filter(|_| firsts.next().is_none()).map(|it| it.1)
+    };
+    let twin = |&old: &&'a str| {
+        let twin = best(&new, &|new| likeness(old, new))?;
+        (best(&gone, &|old| likeness(old, twin)) == Some(old)).then_some((old, twin))
+    };
+    gone.iter().filter_map(twin).collect()
+}

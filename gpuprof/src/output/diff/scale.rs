@@ -1,0 +1,102 @@
+//! Makes the weights of runs of different lengths comparable, and writes them.
+
+use super::Side;
+use crate::{
+    output::folded::Measure,
+    recording::SECOND,
+    units::{self, counted, time},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Per {
+    Second,
+    /// Each side as 100%.
+    Whole,
+    /// Totals, as they are.
+    Run,
+    /// With the number of steps in each.
+    Step([u64; 2]),
+}
+
+#[derive(Clone, Copy)]
+pub struct Scale {
+    pub per: Per,
+    pub measure: Measure,
+}
+
+impl Scale {
+    /// What to multiply a side's weights by.
+    pub fn factor(self, index: usize, side: &Side) -> f64 {
+        let divisor = match self.per {
+            Per::Second => side.duration.unwrap_or(0) as f64 / SECOND as f64,
+            Per::Whole => side.folded.lines().map(|line| line.1).sum::<f64>() / 100.0,
+            Per::Run => 1.0,
+            Per::Step(steps) => steps[index] as f64,
+        };
+        if divisor > 0.0 { divisor.recip() } else { 0.0 }
+    }
+
+    pub fn explain(self, sides: &[Side; 2]) -> String {
+        let [before, after] = sides.each_ref().map(|side| side.duration.map(time));
+        let lengths = before.zip(after).map(|(before, after)| format!(" ({before}, then {after})"));
+        let lengths = lengths.unwrap_or_default();
+        match self.per {
+            Per::Second => format!(
+                "Amounts are per second of each run{lengths}. If both did the same work, add --per run."
+            ),
+            Per::Whole => {
+                "Amounts are shares of each file's total. To compare totals, add --per run.".into()
+            }
+            Per::Run => {
+                format!("Amounts are totals, not adjusted for the length of each run{lengths}.")
+            }
+            Per::Step([before, after]) => format!(
+                "Amounts are per step ({}, then {after}).",
+                counted(before, "step", "steps")
+            ),
+        }
+    }
+
+    pub fn amount(self, amount: f64) -> String {
+        let number = |number: f64| match number {
+            _ if number >= 100.0 || number.fract() == 0.0 => units::grouped(number.round() as u64),
+            10.0.. => format!("{number:.1}"),
+            _ => format!("{number:.2}"),
+        };
+        let in_units = |step: f64, names: &[&str]| {
+            let power = (amount.max(1.0).log(step) as usize).min(names.len() - 1);
+            format!("{} {}", number(amount / step.powi(power as i32)), names[power])
+        };
+        let amount = match self.measure {
+            _ if amount == 0.0 => return "0".into(),
+            _ if self.per == Per::Whole => return format!("{amount:.1}%"),
+            Measure::Microseconds => in_units(1000.0, &["µs", "ms", "s"]),
+            Measure::Bytes => in_units(1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
+            Measure::Calls | Measure::Samples => number(amount),
+        };
+        amount + if self.per == Per::Second { "/s" } else { "" }
+    }
+
+    pub fn change(self, weights: [f64; 2]) -> String {
+        let [before, after] = weights;
+        if is_same(weights) {
+            return "0".into();
+        }
+        format!("{}{}", if after > before { '+' } else { '-' }, self.amount((after - before).abs()))
+    }
+}
+
+/// But for the rounding of sums.
+pub fn is_same([before, after]: [f64; 2]) -> bool {
+    (after - before).abs() <= before.max(after) * 1e-9
+}
+
+pub fn ratio(weights: [f64; 2]) -> String {
+    match weights {
+        _ if is_same(weights) => "same".into(),
+        [0.0, _] => "new".into(),
+        [_, 0.0] => "gone".into(),
+        [before, after] if after >= 10.0 * before => format!("{:.0}x", after / before),
+        [before, after] => format!("{:+.0}%", 100.0 * (after / before - 1.0)),
+    }
+}

@@ -1,0 +1,102 @@
+//! What the summary and the picture say of GPU memory and contexts.
+
+use std::cmp::Reverse;
+
+use super::{cuda::paragraph, labels};
+use crate::{
+    analysis::{self, Balance, Holding, Place, Profile},
+    units::bytes,
+};
+
+const HOLDINGS: usize = 8;
+const LINES: usize = 4;
+
+const UNEXPLAINED: &str = "Unexplained memory is the context's own, what was allocated before the \
+    attach, and what the driver keeps in reserve.";
+const CACHING: &str = "A caching allocator, such as PyTorch's, shows where its pool grew, not \
+    where its tensors were made.";
+
+pub fn summary(profile: &Profile) -> Vec<String> {
+    let (mut holdings, mut text) = (profile.holdings(), Vec::new());
+    holdings.sort_by_key(|holding| !holding.is_stray);
+    for holding in holdings.iter().take(HOLDINGS) {
+        text.push(balance(profile, holding));
+        text.extend(context(holding));
+    }
+    if let Some(more @ 1..) = holdings.len().checked_sub(HOLDINGS) {
+        text.push(format!("And {more} more, in --view gpu-memory."));
+    }
+
+    let lines = analysis::memory_by_line(profile);
+    if !lines.is_empty() {
+        let processes = profile.memory.processes.values().filter(|memory| memory.peak > 0);
+        let whose = if processes.count() > 1 { ", in the process with the most" } else { "" };
+        text.push(format!("{:>9} {:>9}  GPU memory, traced{whose}", "at peak", "at end"));
+    }
+    for line in lines.iter().take(LINES) {
+        let (peak, live) = (bytes(line.at_peak), bytes(line.live));
+        text.push(format!("{peak:>9} {live:>9}  {}", labels::place(line.place)));
+    }
+    let pinned = profile.memory.processes.values().map(|memory| memory.pinned_peak);
+    if let Some(pinned) = pinned.max().filter(|&pinned| pinned > 0) {
+        text.push(format!("Pinned host memory, traced: up to {} in one process.", bytes(pinned)));
+    }
+    text.extend(
+        (!profile.lacks_ebpf() && holdings.iter().any(|it| it.highest.is_some()))
+            .then(|| UNEXPLAINED.into()),
+    );
+    text.extend((!lines.is_empty()).then(|| CACHING.into()));
+    paragraph(text)
+}
+
+/// A few lines to stand under a picture.
+pub fn caption(profile: &Profile) -> Vec<String> {
+    let mut holdings = profile.holdings();
+    holdings.sort_by_key(|holding| Reverse(holding.highest.map(|it| it.bytes)));
+    let mut text = Vec::from_iter(holdings.iter().take(LINES).map(|it| balance(profile, it)));
+    if let Some(line) = analysis::memory_by_line(profile).first() {
+        let (size, line) = (bytes(line.at_peak), labels::place(line.place));
+        text.extend([format!("The largest traced part is {size}, from {line}."), CACHING.into()]);
+    }
+    text
+}
+
+fn balance(profile: &Profile, holding: &Holding<'_>) -> String {
+    let ordinal = holding.ordinal.map_or("CUDA's number unknown".into(), |it| format!("cuda:{it}"));
+    let figures = match holding.highest {
+        None => "NVML, which is asked once a second, gave no figure".into(),
+        Some(balance) if profile.lacks_ebpf() => {
+            format!("{} at most by NVML; only eBPF can trace it to lines", bytes(balance.bytes))
+        }
+        Some(balance) => format!("{} at most by NVML{}", bytes(balance.bytes), parts(balance)),
+    };
+    let (pid, gpu) = (holding.process.pid, holding.device.number());
+    format!("Memory of pid {pid} on GPU {gpu} ({ordinal}): {figures}.")
+}
+
+fn parts(balance: Balance) -> String {
+    let mark = if balance.is_inferred { " (GPU inferred)" } else { "" };
+    let (traced, rest) = (bytes(balance.traced), bytes(balance.unexplained()));
+    let mut text = match balance.traced > balance.bytes {
+        true => format!(", while {traced} were traced{mark}"),
+        false => format!(" = {traced} traced{mark} + {rest} unexplained"),
+    };
+    if balance.unplaced > 0 {
+        text +=
+            &format!(", which may include {} traced to an unknown GPU", bytes(balance.unplaced));
+    }
+    text
+}
+
+fn context(holding: &Holding<'_>) -> Option<String> {
+    let origin = match holding.made {
+        Some(context) => format!("made at {}", labels::place(Place::of(&context.site.stack))),
+        None if holding.was_there_before => "made before attach".into(),
+        None if holding.is_stray => "made at an unknown line".into(),
+        None => return None,
+    };
+    Some(match holding.is_stray {
+        true => format!("  Likely a stray context, as the process works on another GPU: {origin}."),
+        false => format!("  Its context was {origin}."),
+    })
+}

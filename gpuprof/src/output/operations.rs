@@ -1,0 +1,81 @@
+//! Measured GPU operations: as a table with tabs between its columns, and what they lack.
+
+use super::{labels, rows::whereabouts};
+use crate::{
+    analysis::{Basis, Profile, Share, Total, Work},
+    recording::{Activity, Device, FrameKind},
+    text::printable,
+    units::time,
+};
+
+pub const COLUMNS: &str =
+    "gpu\tpid\ttid\tkind\tkernel\tcall\tcount\tmicroseconds\tbytes\tstack\tfull_name\thost\trank";
+
+pub fn rows(profile: &Profile) -> Vec<String> {
+    let row = |(device, work, total)| {
+        cells(profile, device, work, total).map(|cell| printable(&cell)).join("\t")
+    };
+    let mut rows = Vec::from_iter(profile.operations().map(row));
+    rows.sort_unstable();
+    rows
+}
+
+fn cells(profile: &Profile, device: &Device, work: &Work, total: Total) -> [String; 13] {
+    let (names, stack) = (&profile.names, &work.site.stack);
+    let kind = match work.site.activity {
+        Activity::Copy => "copy",
+        Activity::Set => "memset",
+        _ => "kernel",
+    };
+    let kernel = stack.inner(FrameKind::Kernel);
+    let mut caller = stack;
+    while let Some((frame, outer)) = caller.split()
+        && matches!(frame.kind, FrameKind::Kernel | FrameKind::Cuda)
+    {
+        caller = outer;
+    }
+    let [host, rank] = whereabouts(profile, names.processes.get(&work.process));
+    [
+        device.number(),
+        names.processes.get(&work.process).map(|it| it.pid.to_string()).unwrap_or_default(),
+        names.threads.get(&work.site.thread).map(|it| it.tid.to_string()).unwrap_or_default(),
+        kind.into(),
+        kernel.map(labels::kernel).unwrap_or_default(),
+        stack.inner(FrameKind::Cuda).map(|call| call.name.to_string()).unwrap_or_default(),
+        total.count.to_string(),
+        format!("{}.{:03}", total.duration / 1000, total.duration % 1000),
+        if kind == "kernel" { String::new() } else { total.bytes.to_string() },
+        labels::stack(caller),
+        kernel.map(|kernel| kernel.file.to_string()).unwrap_or_default(),
+        host,
+        rank,
+    ]
+}
+
+/// What keeps measured operations from telling all.
+pub fn caveats(profile: &Profile) -> Vec<String> {
+    let mut text = Vec::new();
+    for (gpu, lane) in profile.gpus().filter_map(|gpu| Some((gpu, profile.lane(gpu)?))) {
+        let number = gpu.device.number();
+        if profile.tower(gpu).1 == Basis::Estimated {
+            text.push(format!(
+                "Note: GPU {number}: only part of the job's work was measured, so its tower is \
+                 NVML's estimate; `--view kernels` has that part."
+            ));
+            continue;
+        }
+        let holes = lane.tower.time_of(|share| *share == Share::NotMeasured);
+        if holes > lane.tower.total() / 50 {
+            text.push(format!("Note: GPU {number}: operations may be missing during {}, which is [not measured] and \
+                 counts as neither busy nor idle.", time(holes)));
+        }
+        if lane.late > 0 {
+            text.push(format!(
+                "Note: GPU {number}: {} of operations came too late to be put in their places, \
+                 and were taken evenly from its idle time.",
+                time(lane.late)
+            ));
+        }
+    }
+    text
+}

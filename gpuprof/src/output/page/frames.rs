@@ -1,0 +1,118 @@
+//! The labels of frames, each held once.
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use crate::{
+    analysis::{Basis, Node, is_own},
+    output::labels,
+    recording::{Activity, Frame, FrameKind},
+    text::printable,
+};
+
+/// Stands for all of a frame's callees that were too light to keep.
+pub const LUMP: u32 = 0;
+
+struct Entry<'a> {
+    label: String,
+    /// What the page colours it by.
+    kind: &'static str,
+    /// Its Python frame, unless several files give this label.
+    origin: Option<&'a Frame>,
+}
+
+pub struct Frames<'a> {
+    merges: bool,
+    entries: Vec<Entry<'a>>,
+    by_label: FxHashMap<String, u32>,
+    by_frame: FxHashMap<&'a Frame, u32>,
+}
+
+impl<'a> Frames<'a> {
+    pub fn new(merges: bool) -> Self {
+        let lump = Entry { label: "[lighter stacks]".into(), kind: "other", origin: None };
+        let (by_label, by_frame) = Default::default();
+        Self { merges, entries: vec![lump], by_label, by_frame }
+    }
+
+    pub fn label(&self, node: Node<'_>) -> String {
+        let label = labels::node(node);
+        match node {
+            Node::Process(_) | Node::Thread(..) if self.merges => {
+                printable(&labels::without_ids(&label))
+            }
+            _ => printable(&label),
+        }
+    }
+
+    /// Nodes that read alike share a number, as they share a frame in a folded file.
+    pub fn number(&mut self, node: Node<'a>) -> u32 {
+        let frame = if let Node::Frame(frame) = node { Some(frame) } else { None };
+        if let Some(&known) = frame.and_then(|frame| self.by_frame.get(frame)) {
+            return known;
+        }
+        let origin = frame.filter(|frame| frame.kind == FrameKind::Python);
+        let number = *self.by_label.entry(self.label(node)).or_insert_with_key(|label| {
+            self.entries.push(Entry { label: label.clone(), kind: kind(node), origin });
+            self.entries.len() as u32 - 1
+        });
+        self.entries[number as usize].origin.take_if(|first| Some(*first) != origin);
+        self.by_frame.extend(frame.map(|frame| (frame, number)));
+        number
+    }
+
+    pub fn used(&self) -> Used<'_> {
+        Used { all: &self.entries, numbers: FxHashMap::default(), order: Vec::new() }
+    }
+}
+
+/// Those that are left after pruning, numbered anew.
+pub struct Used<'a> {
+    all: &'a [Entry<'a>],
+    numbers: FxHashMap<u32, usize>,
+    order: Vec<&'a Entry<'a>>,
+}
+
+impl Used<'_> {
+    pub fn number(&mut self, frame: u32) -> usize {
+        *self.numbers.entry(frame).or_insert_with(|| {
+            self.order.push(&self.all[frame as usize]);
+            self.order.len() - 1
+        })
+    }
+
+    pub fn to_json(&self) -> Value {
+        let column =
+            |cell: fn(&Entry) -> Value| Value::from_iter(self.order.iter().map(|it| cell(it)));
+        json!({
+            "labels": column(|entry| entry.label.as_str().into()),
+            "kinds": column(|entry| entry.kind.into()),
+            "files": column(|entry| entry.origin.map(|frame| &*frame.file).into()),
+            "lines": column(|entry| entry.origin.map_or(0, |frame| frame.line).into()),
+        })
+    }
+}
+
+fn kind(node: Node<'_>) -> &'static str {
+    match node {
+        Node::Gpu(_, Basis::Estimated) => "estimate",
+        Node::Gpu(..) | Node::Holder(_) => "gpu",
+        Node::Process(_) => "process",
+        Node::Thread(..) => "thread",
+        Node::Wait(Activity::Unknown) => "other",
+        Node::Wait(_) => "wait",
+        Node::Copy(_) | Node::Memory(_) | Node::Mark("memset") => "bytes",
+        Node::Mark("idle") => "idle",
+        Node::Mark(_) => "other",
+        Node::Frame(frame) => match frame.kind {
+            FrameKind::Python if is_own(frame) => "own",
+            FrameKind::Python | FrameKind::Collector => "library",
+            FrameKind::Operator => "operator",
+            FrameKind::Native | FrameKind::Linux => "native",
+            FrameKind::Cuda | FrameKind::Ioctl | FrameKind::Object => "cuda",
+            FrameKind::Kernel => "kernel",
+            FrameKind::Failure => "failed",
+            FrameKind::Gap | FrameKind::NativeGap | FrameKind::Inferred => "other",
+        },
+    }
+}

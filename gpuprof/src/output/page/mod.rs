@@ -1,0 +1,121 @@
+//! The report as one page that works offline. `script/data.js` describes the data that it holds.
+
+mod document;
+mod frames;
+mod graph;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod tree;
+
+use std::io::{self, Write};
+
+use clap::ValueEnum;
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Value, json};
+
+use self::{frames::Frames, graph::Limits, tree::Tree};
+use crate::analysis::{Grid, Profile, View};
+
+/// Base64 adds a third, which leaves the page under 10 MB.
+const MOST_PACKED_BYTES: usize = 7_000_000;
+/// The report's ranked tables, and how many rows of each are kept.
+const MOST_ROWS: [(&str, usize); 4] =
+    [("lines", 5000), ("kernels", 2000), ("devices", 32), ("notes", 100)];
+
+/// A profile, and the page's grid as its times fall on it.
+type Placed<'a> = (&'a Profile, Grid);
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub has_source: bool,
+    /// Whether processes and threads go without their ids.
+    pub merges: bool,
+}
+
+pub struct Page {
+    pub html: String,
+    /// The files that it has source of, each with its number of lines.
+    pub sources: Vec<(String, usize)>,
+    /// The views whose lightest stacks are lumped together.
+    pub pruned: Vec<String>,
+}
+
+impl Page {
+    /// The profiles must keep slices. `files` has each one's index among the report's recordings.
+    pub fn new(
+        profiles: &[Profile],
+        files: &[usize],
+        report: &Value,
+        options: Options,
+    ) -> io::Result<Self> {
+        let periods = || profiles.iter().map(Profile::common_period);
+        let start = periods().map(|period| period.start).min().unwrap_or(0);
+        let duration = periods().map(|period| period.end - start).max().unwrap_or(0);
+        let grid = Grid::covering(duration);
+        let place = |profile| {
+            (profile, Grid { delay: Profile::common_period(profile).start - start, ..grid })
+        };
+        let placed = Vec::from_iter(profiles.iter().map(place));
+        let mut frames = Frames::new(options.merges);
+        let trees = View::value_variants().iter();
+        let trees = Vec::from_iter(trees.map(|&it| Tree::grow(it, &placed, &mut frames)));
+        let source = sources::gather(if options.has_source { profiles } else { &[] });
+
+        let (report, left_out) = with_short_tables(report);
+        let mut data = json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "grid": {
+                "width": grid.width,
+                "count": grid.count,
+                "duration": duration,
+                "start": start,
+            },
+            "drawn": files,
+            "rowsLeftOut": left_out,
+            "sources": options.has_source.then(|| sources::to_json(&source)),
+        });
+        data["report"] = report;
+        data["timeline"] = timeline::lanes(&placed, &frames);
+
+        let mut limits = Limits::GENEROUS;
+        let packed = loop {
+            let mut used = frames.used();
+            data["views"] = trees.iter().map(|it| graph::pack(it, limits, &mut used)).collect();
+            data["frames"] = used.to_json();
+            let packed = compress(&data)?;
+            match limits.halved() {
+                Some(tighter) if packed.len() > MOST_PACKED_BYTES => limits = tighter,
+                _ => break packed,
+            }
+        };
+        let pruned = trees.iter().filter(|tree| limits.prunes(tree));
+        Ok(Self {
+            html: document::around(&packed),
+            sources: source.iter().map(|(file, lines)| (file.to_string(), lines.len())).collect(),
+            pruned: pruned.map(Tree::name).collect(),
+        })
+    }
+}
+
+/// The report, and how many rows each of its tables has lost.
+fn with_short_tables(report: &Value) -> (Value, Value) {
+    let (mut short, mut left_out) = (json!({}), json!({}));
+    for (name, value) in report.as_object().into_iter().flatten() {
+        short[name] = match (value.as_array(), MOST_ROWS.iter().find(|it| it.0 == name)) {
+            (Some(rows), Some(&(_, most))) => {
+                left_out[name] = rows.len().saturating_sub(most).into();
+                rows.iter().take(most).cloned().collect()
+            }
+            _ => value.clone(),
+        };
+    }
+    (short, left_out)
+}
+
+fn compress(data: &Value) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::new(4));
+    encoder.write_all(&serde_json::to_vec(data)?)?;
+    encoder.finish()
+}

@@ -1,0 +1,40 @@
+// What the reader has chosen, which the timeline and the flame graph both follow.
+
+/** @typedef {{from: number, to: number}} Range In slices, without `to`. */
+
+export const choices = {
+  view: "time",
+  /** @type {string | null} A process's label. */
+  process: null,
+  /** @type {Range | null} */
+  range: null,
+  query: "",
+  isInverted: false,
+  foldsLibraries: false,
+};
+
+/** @typedef {keyof typeof choices} Choice */
+
+/** @type {{keys: Choice[], react: () => void}[]} */
+const followers = [];
+
+/**
+ * Calls `react` now, and whenever one of these choices changes.
+ * @param {Choice[]} keys
+ * @param {() => void} react
+ */
+export function follow(keys, react) {
+  followers.push({ keys, react });
+  react();
+}
+
+/** @param {Partial<typeof choices>} changes */
+export function choose(changes) {
+  const before = { ...choices };
+  Object.assign(choices, changes);
+  /** @param {Choice} key */
+  const hasChanged = (key) => JSON.stringify(before[key]) !== JSON.stringify(choices[key]);
+  for (const { keys, react } of followers) {
+    if (keys.some(hasChanged)) react();
+  }
+}

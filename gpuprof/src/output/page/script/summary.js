@@ -1,0 +1,113 @@
+// The verdict, and the figures that go with it.
+
+/** @import { Data, Report } from "./data.js" */
+/** @import { Child } from "./dom.js" */
+import { viewNamed } from "./data.js";
+import { el, estimateTag, meter, prose } from "./dom.js";
+import { about, bytesText, counted, fileName, grouped, highest, sum, timeText } from "./format.js";
+
+/** @type {Record<string, string>} Any other verdict is a warning. */
+const TONES = {
+  "gpu-bound": "good",
+  hung: "bad",
+  "no-gpu": "plain",
+  waiting: "plain",
+  unknown: "plain",
+};
+
+/**
+ * What the page is about, in a few words.
+ * @param {Report} report
+ */
+export function subjectOf({ recordings }) {
+  const first = fileName(recordings[0].file);
+  return recordings.length > 1 ? `${first} and ${recordings.length - 1} more` : first;
+}
+
+/** @param {Data} data */
+export function summarySection(data) {
+  const { verdict, recordings } = data.report;
+  const hosts = [...new Set(recordings.map((it) => it.host))].filter(Boolean);
+  const started = recordings[0].started?.replace(/T([\d:]+).*Z$/, " $1 UTC");
+  const origin = [hosts.length > 2 ? counted(hosts.length, "host") : hosts.join(", "), started];
+  const words = el(
+    "div",
+    "verdict",
+    el(
+      "div",
+      "eyebrow",
+      el("span", `tag ${TONES[verdict.kind] ?? "warning"}`, verdict.kind),
+      verdict.estimated && estimateTag(),
+      el("span", "muted", origin.filter(Boolean).join(" · ")),
+    ),
+    el("h1", "", verdict.title),
+    el("p", "", prose(verdict.text)),
+  );
+  return el(
+    "section",
+    { id: "summary", "aria-label": "Summary" },
+    words,
+    el("dl", "card tiles", tiles(data)),
+  );
+}
+
+/** @param {Data} data */
+function tiles(data) {
+  const { verdict, seconds, devices, recordings } = data.report;
+  const busy = verdict.gpu_busy_percent;
+  const isEstimated = data.timeline.gpus.some((gpu) => gpu.isEstimated);
+  const launches = sum(recordings.map((it) => it.launches));
+  const isExtrapolated = recordings.some((it) => it.cost?.unprobed_launches);
+  const peak = highest(devices.map((device) => device.peak_used_bytes));
+  const fullest = devices.find((device) => device.peak_used_bytes === peak);
+  const processes = sum(recordings.map((it) => it.processes));
+  /** @type {(title: string, view: string) => Child} */
+  const absent = (title, view) => {
+    const why = viewNamed(data, view).whyEmpty;
+    return tile(title, el("span", "faint", "No data"), el("span", { title: why }, prose(why)));
+  };
+  /** @type {(title: string, view: string) => Child} */
+  const timeIn = (title, view) => {
+    const time = sum(viewNamed(data, view).weights) / 1e6;
+    const isOfAll = data.drawn.length === recordings.length;
+    return isOfAll && time > 0 && tile(title, timeText(time), "of all threads");
+  };
+  const duration = tile("Duration", timeText(seconds), counted(processes, "process", "processes"));
+  if (verdict.kind === "no-gpu") {
+    return [
+      duration,
+      timeIn("CPU time", "cpu"),
+      timeIn("GIL wait", "gil"),
+      absent("GPU busy", "gpu"),
+    ];
+  }
+  return [
+    busy === null
+      ? absent("GPU busy", "gpu")
+      : tile("GPU busy", `${about(isEstimated)}${Math.round(busy)}%`, meter(busy / 100, "busy")),
+    duration,
+    launches > 0
+      ? tile(
+          "Launches",
+          about(isExtrapolated) + grouped(launches),
+          `${grouped(launches / seconds)} a second`,
+        )
+      : absent("Launches", "launches"),
+    peak > 0
+      ? tile(
+          "Peak GPU memory",
+          bytesText(peak),
+          `${fullest?.memory_bytes ? `of ${bytesText(fullest.memory_bytes)} ` : ""}on GPU ${fullest?.number}`,
+        )
+      : absent("Peak GPU memory", "gpu-memory"),
+  ];
+}
+
+/**
+ * @param {string} title
+ * @param {Child} figure
+ * @param {Child} remark
+ */
+function tile(title, figure, remark) {
+  return el("div", "", el("dt", "", title), el("dd", "big", figure), el("dd", "remark", remark));
+}

@@ -1,0 +1,132 @@
+//! The tracks that hold other tracks: processes, threads and GPUs.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    wire::{self, Track},
+    writer::Writer,
+};
+use crate::{
+    analysis::{Node, Period, Profile},
+    output::labels,
+    recording::Stack,
+    text::printable,
+};
+
+/// What the files of one trace have in common.
+pub struct Trace<'a> {
+    pub(super) writer: Writer<'a>,
+    pub(super) merges_workers: bool,
+    pub(super) has_several_files: bool,
+    /// Perfetto takes one id for one process or thread, though hosts and `exec` repeat them.
+    pub(super) taken_pids: FxHashSet<u32>,
+    pub(super) taken_tids: FxHashSet<u32>,
+    /// The groups that like workers share, by their parents and names.
+    pub(super) merged: FxHashMap<(u64, String), u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Owner {
+    Process(u32),
+    Thread(u32),
+    Gpu(u32),
+}
+
+/// One file's part of a trace.
+pub struct Groups<'a, 'w> {
+    trace: &'a mut Trace<'w>,
+    pub profile: &'a Profile,
+    /// The time that was asked for, and the part of it that the file covers.
+    pub asked: Period,
+    pub window: Period,
+    file_name: &'a str,
+    /// Each with whether Perfetto knows it by its id.
+    tracks: FxHashMap<Owner, (u64, bool)>,
+}
+
+impl<'a, 'w> Groups<'a, 'w> {
+    pub fn new(trace: &'a mut Trace<'w>, profile: &'a Profile, file_name: &'a str) -> Self {
+        let window = profile.period();
+        let asked = profile.selection.window(window.start);
+        Self { trace, profile, asked, window, file_name, tracks: FxHashMap::default() }
+    }
+
+    pub fn writer(&mut self) -> &mut Writer<'w> {
+        &mut self.trace.writer
+    }
+
+    pub fn shown<'s>(&self, stack: &'s Stack) -> &'s Stack {
+        if self.profile.shows_native { stack } else { stack.hiding_native() }
+    }
+
+    /// Its label, as in a flame graph. `None` if the file does not know it.
+    pub fn label(&self, owner: Owner) -> Option<String> {
+        let names = &self.profile.names;
+        let label = match owner {
+            Owner::Process(key) => labels::node(Node::Process(names.processes.get(&key)?)),
+            Owner::Thread(key) => {
+                names.owner(key).map(|it| labels::node(Node::Thread(it.0, it.1)))?
+            }
+            Owner::Gpu(index) => labels::gpu(names.devices.get(&index)?),
+        };
+        Some(printable(&if self.trace.merges_workers {
+            labels::without_ids(&label)
+        } else {
+            label.as_str().into()
+        }))
+    }
+
+    pub fn track(&mut self, owner: Owner) -> u64 {
+        self.track_and_standing(owner).0
+    }
+
+    fn track_and_standing(&mut self, owner: Owner) -> (u64, bool) {
+        if let Some(&known) = self.tracks.get(&owner) {
+            return known;
+        }
+        let (names, merges) = (&self.profile.names, self.trace.merges_workers);
+        let mut track =
+            Track { name: self.label(owner).unwrap_or("unknown".into()), ..Track::default() };
+        match owner {
+            Owner::Process(key) if let Some(process) = names.processes.get(&key) => {
+                // Of the programs that ran under one PID, the last is the one that matters.
+                let is_last = names.with_pid(process.pid).is_some_and(|last| last.key == key);
+                if !merges
+                    && is_last
+                    && process.pid != 0
+                    && self.trace.taken_pids.insert(process.pid)
+                {
+                    let name = printable(&labels::process(process));
+                    track.process = Some(wire::Process { pid: process.pid, name });
+                }
+            }
+            Owner::Thread(key) if let Some((process, thread)) = names.owner(key) => {
+                let (parent, has_id) = self.track_and_standing(Owner::Process(process.key));
+                let (pid, tid) = (process.pid, thread.tid);
+                track.parent = parent;
+                if has_id && tid != 0 && self.trace.taken_tids.insert(tid) {
+                    track.thread = Some(wire::Thread {
+                        pid,
+                        tid,
+                        name: printable(thread.shown_name(process)),
+                    });
+                }
+            }
+            _ => {}
+        }
+        let has_id = track.process.is_some() || track.thread.is_some();
+        let is_shared = merges && !matches!(owner, Owner::Gpu(_));
+        if self.trace.has_several_files && track.parent == 0 && !is_shared {
+            track.name += &format!(", in {}", self.file_name);
+        }
+        let Trace { writer, merged, .. } = &mut *self.trace;
+        let id = match is_shared {
+            true => *merged
+                .entry((track.parent, track.name.clone()))
+                .or_insert_with(|| writer.track(track)),
+            false => writer.track(track),
+        };
+        self.tracks.insert(owner, (id, has_id));
+        (id, has_id)
+    }
+}

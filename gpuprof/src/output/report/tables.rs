@@ -1,0 +1,146 @@
+//! The tables of lines, kernels and processes.
+
+use crate::{
+    analysis::{Basis, Costs, LineRow, Report},
+    output::{cuda::paragraph, labels},
+    units::{bytes, counted, grouped, time},
+};
+
+type Column = (&'static str, fn(&Costs) -> u64, fn(u64) -> String);
+
+const MOST_PROCESSES: usize = 16;
+const GPU_TIME: &str = "GPU time";
+const COLUMNS: [Column; 12] = [
+    ("Python", |it| it.split.python, time),
+    ("native", |it| it.split.native, time),
+    ("system", |it| it.split.system, time),
+    (
+        "other CPU",
+        |it| it.cpu.saturating_sub(it.split.python + it.split.native + it.split.system),
+        time,
+    ),
+    ("host", |it| it.traced, time),
+    ("blocked", |it| it.blocked, time),
+    ("GIL wait", |it| it.gil_wait, time),
+    ("GPU wait", |it| it.gpu_wait, time),
+    (GPU_TIME, |it| it.gpu, time),
+    ("launches", |it| it.launches, grouped),
+    ("copied", |it| it.copied, bytes),
+    ("memory", |it| it.memory, bytes),
+];
+
+pub fn line_label(row: &LineRow) -> String {
+    row.line.as_ref().map_or(labels::place(None), labels::frame)
+}
+
+/// A column that would be empty is left out.
+pub fn lines(report: &Report, most: usize) -> Vec<String> {
+    let all = report.lines.iter().fold(0, |sum, row| row.heat.saturating_add(sum));
+    let mut shown =
+        Vec::from_iter(report.lines.iter().take(most).filter(|row| row.heat > all / 500));
+    // A line that only launches, copies or allocates costs the host little, but may matter most.
+    for count in [|it: &Costs| it.launches, |it: &Costs| it.copied, |it: &Costs| it.memory] {
+        let top = report.lines.iter().rev().max_by_key(|row| count(&row.costs));
+        let is_new =
+            |top: &&LineRow| count(&top.costs) > 0 && shown.iter().all(|row| row.line != top.line);
+        shown.extend(top.filter(is_new));
+    }
+
+    let mut rows = Vec::new();
+    for row in shown {
+        let mut label = line_label(row);
+        let sole = row.inner.first().filter(|inner| inner.heat >= row.heat / 4 * 3);
+        label.extend(sole.map(|inner| format!(", in {}", line_label(inner))));
+        rows.push((&row.costs, label + if row.is_inferred { " [partly inferred]" } else { "" }));
+        // Under a framework, one line of the user's may stand for the whole job.
+        if sole.is_none() && row.heat > all / 3 {
+            let inner = row.inner.iter().take(most / 3).filter(|inner| inner.heat > row.heat / 50);
+            rows.extend(inner.map(|inner| (&inner.costs, format!("  in {}", line_label(inner)))));
+        }
+    }
+    let is_estimated = report.basis == Some(Basis::Estimated);
+    let columns =
+        Vec::from_iter(COLUMNS.iter().filter(|column| rows.iter().any(|row| column.1(row.0) > 0)));
+    let cell = |&&(name, value, show): &&Column, costs| match value(costs) {
+        0 => "-".into(),
+        value if name == GPU_TIME && is_estimated => format!("~{}", show(value)),
+        value if report.is_thinned && ["launches", "copied"].contains(&name) => {
+            format!("~{}", show(value))
+        }
+        value => show(value),
+    };
+    let heading = (columns.iter().map(|it| it.0.into()).collect(), "hottest lines".into());
+    let body = rows
+        .iter()
+        .map(|(costs, label)| (columns.iter().map(|it| cell(it, costs)).collect(), label.clone()));
+    let mut text = aligned(heading, body.collect());
+    if is_estimated && columns.iter().any(|column| column.0 == GPU_TIME) {
+        text.push("~ GPU time is an estimate by the count of launches. It can be far off, so lines are not ranked by it.".into());
+    }
+    text
+}
+
+pub fn kernels(report: &Report, most: usize) -> Vec<String> {
+    let is_measured = report.kernels.iter().any(|row| row.time.is_some());
+    let all = counted(report.kernels.len() as u64, "name", "names");
+    let heading = match is_measured {
+        true => (
+            vec!["time".into(), "count".into()],
+            format!("longest kernels, overlap counted in full ({all} in all)"),
+        ),
+        false => (vec!["launches".into()], format!("kernels launched most often ({all} in all)")),
+    };
+    let rows = report.kernels.iter().take(most).map(|row| {
+        let took = is_measured.then(|| row.time.map_or("unknown".into(), time));
+        let mark = if row.is_collective { " [collective]" } else { "" };
+        (
+            took.into_iter().chain([launches(report, row.launches)]).collect(),
+            labels::kernel(&row.kernel) + mark,
+        )
+    });
+    paragraph(aligned(heading, rows.collect()))
+}
+
+pub fn processes(report: &Report) -> Vec<String> {
+    let mut rows = Vec::new();
+    for device in &report.devices {
+        let about = if device.basis == Basis::Estimated { "~" } else { "" };
+        for row in &device.processes {
+            let known = |value: Option<String>| value.unwrap_or("unknown".into());
+            let cells = vec![
+                device.device.number(),
+                known(row.ordinal.map(|ordinal| format!("cuda:{ordinal}"))),
+                known(row.gpu_time.map(|it| format!("{about}{}", time(it)))),
+                known(row.launches.map(|count| launches(report, count))),
+                known(row.peak_bytes.map(bytes)),
+            ];
+            let mark = if row.is_stray { ", likely a stray context" } else { "" };
+            rows.push((
+                cells,
+                format!("{} (pid {}){mark}", labels::process(&row.process), row.process.pid),
+            ));
+        }
+    }
+    let heading = ["GPU", "calls it", GPU_TIME, "launches", "memory"].map(String::from).into();
+    let more = rows.split_off(rows.len().min(MOST_PROCESSES)).len() as u64;
+    let mut text = aligned((heading, "processes by device".into()), rows);
+    text.extend((more > 0).then(|| format!("And {} more, in report --json.", grouped(more))));
+    paragraph(text)
+}
+
+fn launches(report: &Report, count: u64) -> String {
+    format!("{}{}", if report.is_thinned { "~" } else { "" }, grouped(count))
+}
+
+/// Cells to the right, and each row's label after them. With no rows there is no heading.
+pub fn aligned(heading: (Vec<String>, String), rows: Vec<(Vec<String>, String)>) -> Vec<String> {
+    let all = || [&heading].into_iter().filter(|_| !rows.is_empty()).chain(&rows);
+    let width =
+        |column: usize| all().map(|row| row.0[column].chars().count()).max().unwrap_or(0) + 2;
+    let line = |(cells, label): &(Vec<String>, String)| {
+        let cells =
+            cells.iter().enumerate().map(|(column, cell)| format!("{cell:>0$}", width(column)));
+        format!("{}  {label}", String::from_iter(cells))
+    };
+    all().map(line).collect()
+}

@@ -1,0 +1,89 @@
+//! Which columns the table has, at a given width.
+
+use crate::analysis::{
+    Unit, View,
+    live::{self, Board, Grouping, Query, State},
+};
+
+/// Columns are left out until the names have this much room.
+const NAME_WIDTH: usize = 34;
+
+/// In their order in the table.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Column {
+    Bar,
+    Amount,
+    Rate,
+    State(State),
+    /// Stands in for the states where they do not all fit.
+    Mostly,
+    Launches,
+    GpuShare,
+    GpuMemory,
+}
+
+impl Column {
+    pub fn title(self, view: View) -> &'static str {
+        match self {
+            Self::Bar => "",
+            Self::Amount if view == View::GpuMemory => "at peak",
+            Self::Amount => match view.unit() {
+                Unit::Nanoseconds => "time",
+                Unit::Calls => "calls",
+                Unit::Bytes => "bytes",
+            },
+            Self::Rate => "a second",
+            Self::State(State::Cpu) => "CPU",
+            Self::State(State::GpuWait) => "GPU wait",
+            Self::State(State::GilWait) => "GIL wait",
+            Self::State(State::OtherWait) => "other wait",
+            Self::Mostly => "mostly",
+            Self::Launches => "launches",
+            Self::GpuShare => "est. GPU",
+            Self::GpuMemory => "GPU mem",
+        }
+    }
+
+    pub fn width(self) -> usize {
+        match self {
+            Self::State(State::OtherWait) => 13,
+            Self::Mostly => 12,
+            Self::Bar | Self::State(State::GpuWait | State::GilWait) => 11,
+            Self::State(State::Cpu) => 9,
+            _ => 10,
+        }
+    }
+}
+
+pub fn choose(board: &Board, query: &Query, width: usize, has_bars: bool) -> Vec<Column> {
+    use Column::*;
+    let (mut columns, mut used) = (Vec::new(), NAME_WIDTH);
+    let mut add = |group: &[Column]| {
+        let needed = group.iter().map(|column| column.width()).sum::<usize>();
+        let fits = used + needed <= width;
+        if fits {
+            used += needed;
+            columns.extend_from_slice(group);
+        }
+        fits
+    };
+    // The most telling come first.
+    add(&[Amount]);
+    if has_bars {
+        add(&[Bar]);
+    }
+    if query.grouping == Grouping::Process && !board.gauges.is_empty() {
+        add(&[GpuShare, GpuMemory]);
+    }
+    match query.view {
+        View::Time | View::Wall => add(&live::State::ALL.map(State)) || add(&[Mostly]),
+        View::Launches | View::Ioctls | View::Copies => add(&[Rate]),
+        _ => false,
+    };
+    let has_driver = board.profile.names.processes.values().any(|process| process.has_driver);
+    if has_driver && !board.profile.lacks_ebpf() && query.view.unit() == Unit::Nanoseconds {
+        add(&[Launches]);
+    }
+    columns.sort();
+    columns
+}

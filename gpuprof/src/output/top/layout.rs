@@ -1,0 +1,227 @@
+//! Lays the screen out from its edges inwards. The smaller it is, the more is left out.
+
+use ratatui::{
+    Frame,
+    layout::{Margin, Rect},
+    style::Stylize,
+    text::{Line, Span, Text},
+};
+
+use super::{
+    gauges::{self, PANEL_HEIGHT, PANEL_WIDTH},
+    pages,
+    screen::{Page, Screen},
+    status,
+    style::{ACCENT, ALARM, apart, shortened, text, wrapped},
+    table::{self, Table},
+    view_name,
+};
+use crate::analysis::live::{Board, VIEWS};
+
+/// What the tabs, the heading and a few rows need. All else gives way to them.
+const TABLE_HEIGHT: u16 = 5;
+/// From this height on, there is room for empty lines.
+const ROOMY: u16 = 28;
+const MOST_NOTES: usize = 2;
+
+/// The part of the screen that is still free.
+struct Space<'a, 'b> {
+    frame: &'a mut Frame<'b>,
+    free: Rect,
+}
+
+impl Space<'_, '_> {
+    fn spare(&self) -> u16 {
+        self.free.height.saturating_sub(TABLE_HEIGHT)
+    }
+
+    fn take(&mut self, height: u16) -> Rect {
+        let area = Rect { height: height.min(self.free.height), ..self.free };
+        self.free = Rect { y: area.bottom(), height: self.free.height - area.height, ..self.free };
+        area
+    }
+
+    fn above(&mut self, line: impl Into<Line<'static>>) {
+        let area = self.take(1);
+        self.frame.render_widget(line.into(), area);
+    }
+
+    fn below(&mut self, line: impl Into<Line<'static>>) {
+        if self.free.height > 1 {
+            self.free.height -= 1;
+            self.frame
+                .render_widget(line.into(), Rect { y: self.free.bottom(), height: 1, ..self.free });
+        }
+    }
+}
+
+impl Screen {
+    pub fn draw(&mut self, frame: &mut Frame<'_>) {
+        let whole = frame.area();
+        let free = whole.inner(Margin::new((whole.width >= 60).into(), 0));
+        let (mut space, width) = (Space { frame, free }, usize::from(free.width));
+        let Some(board) = self.board.clone() else {
+            return space.above("Counting the first second… q quits.".dim());
+        };
+        space.below(self.help(width));
+        if space.spare() > 0 {
+            space.above(self.title(&board, width));
+        }
+        let notes = status::notes(&board, &self.query);
+        let is_repeated = matches!(self.page, Page::Notes);
+        let count =
+            if is_repeated { 0 } else { MOST_NOTES.min(usize::from(space.spare().div_ceil(4))) };
+        for note in notes.iter().take(count).rev() {
+            let line = Line::from(shortened(note, width));
+            space.below(if status::is_loss(note) { line.fg(ALARM) } else { line.italic() });
+        }
+        draw_gpus(&mut space, &board);
+        draw_verdict(&mut space, &board);
+        if whole.height >= ROOMY {
+            space.take(1);
+        }
+        if space.free.height > 2 {
+            space.above(self.tabs(&board, width));
+        }
+        if whole.height >= ROOMY {
+            space.take(1);
+        }
+        let (title, lines) = match &self.page {
+            Page::Table => return self.draw_table(space, &board),
+            Page::Stack(subject, stack) => {
+                pages::stack(&board, &self.query, (subject, self.row_of(subject)), stack)
+            }
+            Page::Notes => pages::notes(&board, &self.query, width),
+            Page::Keys => pages::keys(),
+        };
+        space.above(title);
+        self.height = space.free.height.into();
+        self.first_line = self.first_line.min(lines.len().saturating_sub(self.height));
+        if let more @ 1.. = lines.len().saturating_sub(self.first_line + self.height) {
+            space.below(format!("    ↓ {} more", more + 1).dim());
+        }
+        space
+            .frame
+            .render_widget(Text::from_iter(lines.into_iter().skip(self.first_line)), space.free);
+    }
+
+    fn draw_table(&mut self, mut space: Space<'_, '_>, board: &Board) {
+        let width = usize::from(space.free.width);
+        if self.rows.is_empty() {
+            let why = table::why_empty(board, &self.query);
+            return wrapped(&why, width).into_iter().for_each(|line| space.above(line.italic()));
+        }
+        let table = Table::new(board, &self.query, &self.rows, width, true);
+        if space.free.height > 1 {
+            space.above(table.heading());
+        }
+        let (cursor, height) = (self.cursor(), usize::from(space.free.height).max(1));
+        let first = self.first_row.min(self.rows.len().saturating_sub(height));
+        let first = first.clamp((cursor + 1).saturating_sub(height), cursor);
+        for (index, row) in self.rows.iter().enumerate().skip(first).take(height) {
+            space.above(table.row(row, index == cursor));
+        }
+        (self.first_row, self.height) = (first, height);
+    }
+
+    fn title(&self, board: &Board, width: usize) -> Line<'static> {
+        let mut right = Line::from(status::clock(board.now()).dim());
+        if self.is_paused {
+            right.spans.splice(..0, [" paused ".fg(ALARM).reversed().bold(), " ".into()]);
+        }
+        let name = "gpuprof top  ";
+        let job =
+            shortened(&status::job(board), width.saturating_sub(name.len() + right.width() + 2));
+        apart(Line::from(vec![name.fg(ACCENT).bold(), job.into()]), right, width)
+    }
+
+    fn tabs(&self, board: &Board, width: usize) -> Line<'static> {
+        let tab = |(index, view)| match format!(" {} ", view_name(view)) {
+            name if view == self.query.view => vec![name.fg(ACCENT).reversed().bold()],
+            name if width < 100 => vec![name.dim()],
+            name => vec![format!(" {}", index + 1).dim(), name.into()],
+        };
+        let all = Line::from_iter(VIEWS.into_iter().enumerate().flat_map(tab));
+        let mut scope = Line::from(status::period(&self.query).bold());
+        if let Some(owner) = self.query.only {
+            let only = shortened(&format!("only {}", status::owner(board, owner)), width / 2);
+            scope.spans.splice(..0, [only.fg(ACCENT).bold(), ", ".into()]);
+        }
+        let fits = all.width() + scope.width() + 2 <= width;
+        apart(if fits { all } else { tab((0, self.query.view)).into() }, scope, width)
+    }
+
+    /// As many keys as fit, and always the two that lead further.
+    fn help(&self, width: usize) -> Line<'static> {
+        let query = &self.query;
+        let mut keys = match self.page {
+            Page::Table => vec![
+                ("←→", "view"),
+                ("Tab", "group"),
+                ("Enter", if query.grouping == Default::default() { "stack" } else { "its lines" }),
+                ("a", if query.is_all_time { "recent" } else { "all time" }),
+                ("i", if query.is_innermost { "own lines" } else { "innermost" }),
+                ("Space", if self.is_paused { "go on" } else { "pause" }),
+                ("n", "notes"),
+            ],
+            Page::Stack(..) => vec![("←→", "other stacks"), ("↑↓", "scroll")],
+            Page::Notes | Page::Keys => vec![("↑↓", "scroll")],
+        };
+        if query.only.is_some() || !matches!(self.page, Page::Table) {
+            keys.insert(0, ("Esc", "back"));
+        }
+        let spans = |(key, does): (&'static str, &str)| [key.bold(), format!(" {does}  ").dim()];
+        let last = Line::from_iter([("q", "quit"), ("?", "keys")].into_iter().flat_map(spans));
+        let mut used = last.width();
+        let fits = |spans: &[Span<'_>; 2]| {
+            used += spans[0].width() + spans[1].width();
+            used <= width + 2
+        };
+        keys.into_iter().map(spans).take_while(fits).flatten().chain(last.spans).collect()
+    }
+}
+
+/// With gauges its room is kept even while it has nothing to say, so that the table does not jump.
+fn draw_verdict(space: &mut Space<'_, '_>, board: &Board) {
+    let verdict = status::verdict(board);
+    if verdict.is_none() && board.gauges.is_empty() {
+        return;
+    }
+    let [title, text, finding] = verdict.unwrap_or_default();
+    let width = usize::from(space.free.width);
+    let mut used = title.len();
+    let sentence = String::from_iter(text.split_inclusive(". ").take_while(|sentence| {
+        used += sentence.len();
+        used < width
+    }));
+    let lines = [
+        Line::from(vec![title.bold(), " ".into(), sentence.into()]),
+        shortened(&finding, width).fg(ACCENT).into(),
+    ];
+    let room = usize::from(space.spare().div_ceil(3));
+    lines.into_iter().take(room).for_each(|line| space.above(line));
+}
+
+fn draw_gpus(space: &mut Space<'_, '_>, board: &Board) {
+    let (width, count) = (space.free.width, board.gauges.len());
+    let room = usize::from(space.spare().min(space.free.height / 2));
+    if let Some(why) = gauges::why_none(board) {
+        let lines = wrapped(&text(why).content, width.into());
+        lines.into_iter().take(room).for_each(|line| space.above(line.italic()));
+    } else if width >= PANEL_WIDTH && count * usize::from(PANEL_HEIGHT) <= room {
+        for gauge in &board.gauges {
+            let area = space.take(PANEL_HEIGHT);
+            gauges::draw_panel(space.frame, area, gauge);
+        }
+    } else {
+        let shown = if count > room && room > 1 { room - 1 } else { room };
+        for gauge in board.gauges.iter().take(shown) {
+            space.above(gauges::line(gauge, width >= 60, width.into()));
+        }
+        if count > room && shown < room {
+            space.above(
+                format!("and {} more GPUs, which a taller window shows", count - shown).dim(),
+            );
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The texts that can take the table's place: a row's stacks, the notes, and the keys.
+
+use ratatui::{
+    style::Stylize,
+    text::{Line, Span},
+};
+
+use super::{
+    status,
+    style::{ACCENT, percent, text, wrapped},
+    table::{amount, frame_parts, subject_parts, wait_label},
+};
+use crate::{
+    analysis::live::{Board, Query, Row, Subject},
+    recording::{Activity, FrameKind, Stack},
+    text::library_path,
+};
+
+const KEYS: [(&str, &str); 12] = [
+    ("↑ ↓  j k", "Choose a row. PgUp, PgDn, Home and End go further"),
+    ("← →  1-8", "Choose a view"),
+    ("Tab  g", "Group by line, process or thread"),
+    ("Enter", "On a line, show its stacks. On a process or thread, show only its lines"),
+    ("Esc", "Go back"),
+    ("a", "Count all time, or only the last few seconds"),
+    ("i", "Show the innermost lines, in libraries too, or your own lines that led there"),
+    ("Space  p", "Pause the screen. Counting goes on"),
+    ("n", "Show all losses and notes"),
+    ("?  h", "Show these keys"),
+    ("Ctrl-L", "Draw the screen anew"),
+    ("q  Ctrl-C", "Quit. The job runs on"),
+];
+
+pub fn keys() -> (Line<'static>, Vec<Line<'static>>) {
+    let line = |(key, does): (&str, &'static str)| {
+        Line::from(vec![format!("{key:>10}  ").fg(ACCENT).bold(), does.into()])
+    };
+    ("Keys".bold().into(), KEYS.map(line).into())
+}
+
+pub fn notes(board: &Board, query: &Query, width: usize) -> (Line<'static>, Vec<Line<'static>>) {
+    let mut notes = status::all_notes(board, query);
+    if !notes.iter().any(|note| status::is_loss(note)) {
+        notes.push("Lost: nothing.".into());
+    }
+    let lines =
+        notes.iter().flat_map(|note| wrapped(note, width).into_iter().chain([String::new()]));
+    ("Losses and notes".bold().into(), lines.map(Line::from).collect())
+}
+
+/// One of the stacks of `subject`, whose `row` is gone if nothing has lately happened there.
+pub fn stack(
+    board: &Board,
+    query: &Query,
+    (subject, row): (&Subject, Option<&Row>),
+    (stack, activity): &(Stack, Activity),
+) -> (Line<'static>, Vec<Line<'static>>) {
+    let (name, place) = subject_parts(board, subject);
+    let mut title = Line::from(vec![text(name).bold(), " ".into(), text(place).fg(ACCENT).bold()]);
+    let stacks = row.map(Row::stacks).unwrap_or_default();
+    let index = stacks.iter().position(|it| (it.0, it.1) == (stack, *activity));
+    title.push_span(match index.zip(row) {
+        Some((index, row)) => format!(
+            "  stack {} of {}: {}, {} of this line",
+            index + 1,
+            stacks.len(),
+            amount(query.view, stacks[index].2),
+            percent(stacks[index].2 as f64 / row.amount as f64)
+        ),
+        None => format!("  this stack is not seen in the {}", status::period(query)),
+    });
+
+    let frames = stack.frames().map(|frame| {
+        let (name, place) = frame_parts(frame);
+        let is_subject = matches!(subject, Subject::Line(Some(line)) if line == frame);
+        let mark = Span::from(if is_subject { "  ▶ " } else { "    " });
+        let line = Line::from(vec![mark, text(name), " ".into(), text(place).fg(ACCENT)]);
+        let is_own = frame.kind == FrameKind::Python && library_path(&frame.file).is_none();
+        match (is_subject, is_own) {
+            (true, _) => line.bold(),
+            (false, true) => line,
+            (false, false) => line.dim(),
+        }
+    });
+    let wait = wait_label(*activity).map(|wait| Line::from(format!("    {wait}")).dim());
+    (title, wait.into_iter().chain(frames).collect())
+}

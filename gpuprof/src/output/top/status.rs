@@ -1,0 +1,123 @@
+//! What is said of the job as a whole.
+
+use super::gauges;
+use crate::{
+    analysis::{
+        Report, View,
+        live::{Board, Grouping, Owner, Query, WINDOW},
+    },
+    output::{labels, summary},
+    recording::{Gap, Metric, SECOND},
+    text::printable,
+    units::counted,
+};
+
+/// Its first process, and how many are running.
+pub fn job(board: &Board) -> String {
+    let all = board.profile.names.processes.values();
+    let running = all.clone().filter(|process| process.end.is_none());
+    let Some(first) = running.clone().chain(all).next() else { return String::new() };
+    let others = match running.count() {
+        0 | 1 => String::new(),
+        count => format!(" and {}", counted(count as u64 - 1, "other process", "other processes")),
+    };
+    owner(board, Owner::Process(first.key)) + &others
+}
+
+/// The verdict on the window in a few words, in a sentence, and the line that is most to blame.
+pub fn verdict(board: &Board) -> Option<[String; 3]> {
+    let Report { verdict, findings, .. } = board.report.as_ref()?;
+    let (title, text) = match verdict.kind {
+        // The place of the gauges says that already.
+        "no-gpu" | "unknown" if board.gauges.is_empty() => return None,
+        // So short a window cannot tell a hang from a long step.
+        "hung" => ("In one long wait", "The job is hung if this lasts."),
+        _ => (verdict.title, &*verdict.text),
+    };
+    let mark = if verdict.is_estimated { " (estimated)" } else { "" };
+    // Findings that cost no time, such as growing memory, need longer than this to be sure.
+    let finding = findings.iter().find(|finding| finding.stake.is_some()).and_then(|finding| {
+        let place = labels::place(Some(finding.spot.as_ref()?.place()));
+        Some(format!(
+            "{}: {place}",
+            if finding.kind == "hang" { "It waits at" } else { &finding.title }
+        ))
+    });
+    Some([&format!("{title}{mark}."), text, &finding.unwrap_or_default()].map(printable))
+}
+
+pub fn owner(board: &Board, owner: Owner) -> String {
+    let (name, place) = owner_parts(board, owner);
+    printable(&format!("{name} {place}"))
+}
+
+/// Its name, and its id.
+pub fn owner_parts(board: &Board, owner: Owner) -> (String, String) {
+    let ended = |end: Option<u64>| if end.is_some() { ", ended" } else { "" };
+    let parts = match owner {
+        Owner::Process(key) => board.process(key).map(|process| {
+            (labels::program(process), format!("(pid {}{})", process.pid, ended(process.end)))
+        }),
+        Owner::Thread(key) => board.thread(key).and_then(|thread| {
+            let id = format!("(tid {}{})", thread.tid, ended(thread.end));
+            Some((thread.shown_name(board.process(thread.process)?).into(), id))
+        }),
+    };
+    parts.unwrap_or_else(|| ("[others]".into(), "(ended)".into()))
+}
+
+pub fn clock(time: u64) -> String {
+    match time / SECOND {
+        seconds @ ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        seconds => format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
+    }
+}
+
+pub fn period(query: &Query) -> String {
+    match query.is_all_time && query.view != View::GpuMemory {
+        true => "all time".into(),
+        false => format!("last {} s", WINDOW / SECOND),
+    }
+}
+
+pub fn rows(query: &Query) -> &'static str {
+    match query.grouping {
+        Grouping::Line if query.is_innermost => "innermost lines",
+        Grouping::Line => "your own lines",
+        Grouping::Process => "processes",
+        Grouping::Thread => "threads",
+    }
+}
+
+/// What is missing and why, losses first.
+pub fn notes(board: &Board, query: &Query) -> Vec<String> {
+    let profile = &board.profile;
+    let mut notes = summary::caveats(profile, profile.shows_native);
+    notes.sort_by_key(|note| !is_loss(note));
+
+    let processes = &profile.names.processes;
+    if !processes.is_empty() && processes.values().all(|process| process.python.is_empty()) {
+        notes.push("Note: no process of the job was found running CPython.".into());
+    }
+    if profile.is_pruned && query.is_all_time {
+        notes.push("Note: to bound memory, rare stacks are lumped as [lightest stacks].".into());
+    }
+    // The essential ones are among the recording's notes.
+    let is_gauged = |_, gap: &Gap| {
+        use Metric::*;
+        matches!(gap.metric(), MemorySize | MemoryUse | Power | Clock | Throttling | LoadByProcess)
+    };
+    let gaps = Gap::explain_by_gpu(board.gauges.iter().map(|gauge| &gauge.device), is_gauged);
+    notes.extend(gaps.iter().map(|gap| printable(&format!("Note: {gap}."))));
+    notes
+}
+
+/// As [`notes`], after the reason why there are no gauges.
+pub fn all_notes(board: &Board, query: &Query) -> Vec<String> {
+    let no_gpu = gauges::why_none(board).map(|why| printable(&why));
+    no_gpu.into_iter().chain(notes(board, query)).collect()
+}
+
+pub fn is_loss(note: &str) -> bool {
+    note.starts_with("Lost")
+}

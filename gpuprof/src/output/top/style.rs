@@ -1,0 +1,81 @@
+//! Colours, bars and fitting text into columns.
+//!
+//! Only the terminal's own colours are used, since its theme makes those fit its background.
+
+use ratatui::{
+    style::{Color, Stylize},
+    text::{Line, Span},
+};
+
+use crate::{analysis::live::State, text::printable};
+
+pub const ACCENT: Color = Color::Cyan;
+pub const GPU: Color = Color::Green;
+pub const ALARM: Color = Color::Red;
+
+pub fn colour(state: State) -> Color {
+    match state {
+        State::Cpu => Color::Yellow,
+        State::GpuWait => GPU,
+        State::GilWait => Color::Magenta,
+        State::OtherWait => Color::Blue,
+    }
+}
+
+/// All text that comes from the job goes through here.
+pub fn text(words: impl AsRef<str>) -> Span<'static> {
+    printable(words.as_ref()).into()
+}
+
+/// A bar of `width` cells. Each part is a share of all that width.
+pub fn bar(parts: &[(f64, Color)], width: usize) -> Vec<Span<'static>> {
+    let (mut spans, mut sum, mut filled) = (Vec::new(), 0.0, 0);
+    for &(share, colour) in parts {
+        sum += share;
+        let end = ((sum * width as f64).round() as usize).clamp(filled, width);
+        spans.push("■".repeat(end - filled).fg(colour));
+        filled = end;
+    }
+    spans.push("·".repeat(width - filled).dim());
+    spans
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+/// Cuts the end off what takes more than `width` cells.
+pub fn shortened(words: &str, width: usize) -> String {
+    if Span::raw(words).width() <= width {
+        return words.into();
+    }
+    let mut used = 0;
+    let fits = |character: &char| {
+        used += Span::raw(&*character.encode_utf8(&mut [0; 4])).width();
+        used < width
+    };
+    words.chars().take_while(fits).chain(['…']).collect()
+}
+
+/// Breaks a sentence between its words.
+pub fn wrapped(sentence: &str, width: usize) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for word in sentence.split(' ') {
+        match lines.last_mut() {
+            Some(line) if Span::raw(&*line).width() + Span::raw(word).width() < width => {
+                *line += &format!(" {word}");
+            }
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
+/// One line with `right` at its end, if there is room for both.
+pub fn apart(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
+    if let Some(gap @ 2..) = width.checked_sub(left.width() + right.width()) {
+        left.push_span(" ".repeat(gap));
+        left.extend(right.spans);
+    }
+    left
+}

@@ -1,0 +1,104 @@
+//! What a traced CUDA call is, and what its work on the GPU was.
+
+use super::{
+    events::{Size, Span, Work},
+    names::Names,
+};
+use crate::{
+    cuda::{Export, Role, Waits},
+    recording::{Activity, Detail, Dimensions, Direction, HostMemory},
+};
+
+/// How the names of the runtime's functions begin, and the driver's function that each acts like.
+const RUNTIME: [(&str, &str); 17] = [
+    ("cudaLaunchKernel", "cuLaunchKernel"),
+    ("cudaLaunchCooperativeKernel", "cuLaunchKernel"),
+    ("cudaGraphLaunch", "cuGraphLaunch"),
+    ("cudaDeviceSynchronize", "cuCtxSynchronize"),
+    ("cudaThreadSynchronize", "cuCtxSynchronize"),
+    ("cudaStreamSynchronize", "cuStreamSynchronize"),
+    ("cudaEventSynchronize", "cuEventSynchronize"),
+    ("cudaStreamQuery", "cuStreamQuery"),
+    ("cudaEventQuery", "cuEventQuery"),
+    ("cudaMemcpy", "cuMemcpy"),
+    ("cudaMemset", "cuMemsetD8Async"),
+    ("cudaMalloc", "cuMemAlloc_v2"),
+    ("cudaHostAlloc", "cuMemHostAlloc"),
+    ("cudaHostRegister", "cuMemHostRegister"),
+    ("cudaFree", "cuMemFree_v2"),
+    ("cudaStreamBeginCapture", "cuStreamBeginCapture"),
+    ("cudaStreamEndCapture", "cuStreamEndCapture"),
+];
+
+/// The role that a function's name tells.
+pub fn role_by_name(function: &str) -> Option<Role> {
+    let symbol = match RUNTIME.iter().find(|(start, _)| function.starts_with(start)) {
+        Some((_, "cuMemcpy")) if function.ends_with("Async") => "cuMemcpyAsync",
+        Some((_, like)) => like,
+        None => function,
+    };
+    let export = Export::of_symbol(symbol).or_else(|| Export::of_symbol(&format!("{symbol}_v2")));
+    Some(export?.function.role)
+}
+
+/// Whether the call's time was a wait for the GPU, which had earlier work until `busy_until`.
+pub fn is_wait(call: &Span, role: Role, detail: &Detail, busy_until: i64) -> bool {
+    let waits = match role {
+        Role::Copy(_) if detail.direction() == Direction::DeviceToDevice => Role::Set(1).waits(),
+        _ => role.waits(),
+    };
+    let Waits::Beyond(limit) = waits else { return waits == Waits::Always };
+    // With the GPU idle, a slow call is loading code or starting up.
+    let has_cause =
+        detail.host() == HostMemory::Pageable || busy_until > call.start.midpoint(call.end);
+    call.end.abs_diff(call.start) > limit && has_cause
+}
+
+impl Work {
+    pub fn activity(&self) -> Activity {
+        match self.size {
+            Size::Kernel { .. } => Activity::Launch,
+            Size::Copy(_) => Activity::Copy,
+            Size::Set(_) => Activity::Set,
+        }
+    }
+
+    /// That of a call which queued this, for one whose name tells nothing.
+    pub fn role(&self) -> Option<Role> {
+        role_by_name(match self.size {
+            Size::Kernel { .. } => "cuLaunchKernel",
+            Size::Copy(_) => "cuMemcpyAsync",
+            Size::Set(_) => "cuMemsetD8Async",
+        })
+    }
+
+    pub fn detail(&self, names: &Names) -> Detail {
+        let known = |[x, y, z]: [u32; 3]| (x > 0).then_some(Dimensions { x, y, z });
+        match self.size {
+            Size::Kernel { grid, block } => Detail {
+                grid: known(grid),
+                block: known(block.map(u32::from)),
+                ..Detail::default()
+            },
+            Size::Copy(bytes) => Detail { bytes, ..copy_detail(&names[self.name].file) },
+            Size::Set(bytes) => Detail { bytes, ..Detail::default() },
+        }
+    }
+}
+
+/// From such as `Memcpy HtoD (Pageable -> Device)`. `A` is an array and `P` a peer, both on a GPU.
+fn copy_detail(name: &str) -> Detail {
+    let direction = match name.split(' ').nth(1).map(str::as_bytes) {
+        Some(b"HtoH") => Direction::HostToHost,
+        Some([b'H', b't', b'o', _]) => Direction::HostToDevice,
+        Some([_, b't', b'o', b'H']) => Direction::DeviceToHost,
+        Some([_, b't', b'o', _]) => Direction::DeviceToDevice,
+        _ => Direction::Unknown,
+    };
+    let host = match (name.contains("Pageable"), name.contains("Pinned")) {
+        (true, _) => HostMemory::Pageable,
+        (_, true) => HostMemory::Pinned,
+        _ => HostMemory::Unknown,
+    };
+    Detail { direction: direction.into(), host: host.into(), ..Detail::default() }
+}

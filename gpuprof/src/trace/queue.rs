@@ -1,0 +1,71 @@
+//! Holds GPU work back from its call until the time when it ran.
+
+use std::collections::BTreeMap;
+
+use super::{events::Work, stacks::Stacks};
+use crate::recording::{Activity, Frame, Made, Operation, Record, Site, Stack};
+
+/// What work knows of the call that queued it.
+#[derive(Clone)]
+pub struct Origin {
+    pub process: u32,
+    pub thread: u32,
+    pub stack: Stack,
+    pub returned: i64,
+}
+
+pub struct Queue<'a> {
+    /// By start, and by order of arrival.
+    waiting: BTreeMap<(i64, u32), (&'a Work, Origin)>,
+    arrivals: u32,
+    /// The work that has no call, by start.
+    orphans: &'a [Work],
+    nowhere: Origin,
+    /// The end of all the work that has been queued.
+    pub busy_until: i64,
+}
+
+impl<'a> Queue<'a> {
+    pub fn new(orphans: &'a [Work], process: u32) -> Self {
+        let stack = Stack::default().push(Frame::gap(Operation::NO_LAUNCH));
+        let nowhere = Origin { process, thread: 0, stack, returned: i64::MAX };
+        Self { waiting: BTreeMap::new(), arrivals: 0, orphans, nowhere, busy_until: 0 }
+    }
+
+    pub fn push(&mut self, work: &'a Work, origin: Origin) {
+        self.arrivals = self.arrivals.wrapping_add(1);
+        self.busy_until = self.busy_until.max(work.end);
+        self.waiting.insert((work.start, self.arrivals), (work, origin));
+    }
+
+    pub fn next_start(&self) -> Option<i64> {
+        let waiting = self.waiting.first_key_value().map(|(&(start, _), _)| start);
+        waiting.into_iter().chain(self.orphans.first().map(|work| work.start)).min()
+    }
+
+    /// The operation that starts next.
+    pub fn pop(&mut self, stacks: &mut Stacks<'_>) -> Option<Record> {
+        let (work, origin) = if self.orphans.first().map(|work| work.start) == self.next_start() {
+            (self.orphans.split_off_first()?, self.nowhere.clone())
+        } else {
+            self.waiting.pop_first()?.1
+        };
+        self.busy_until = self.busy_until.max(work.end);
+        let activity = work.activity();
+        let kernel = (activity == Activity::Launch).then_some(work.name);
+        let stack = stacks.extend(&origin.stack, kernel.as_slice());
+        let what = Operation {
+            process: origin.process,
+            device: work.device,
+            stream: work.stream,
+            start: work.start as u64,
+            duration: work.end.abs_diff(work.start),
+            queued_for: (work.start - origin.returned).max(0) as u64,
+            detail: work.detail(stacks.names),
+        };
+        Some(Record::Operation(Made {
+            site: Site { thread: origin.thread, stack, activity },
+            what,
+        }))
+    }
+}

@@ -1,0 +1,204 @@
+//! Goes through a trace in the order of time, and makes the records that a recorder would have.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    backward, calls,
+    events::{Events, Span, Work},
+    names::{CallStack, Kind, Name},
+    order::NO_CALL,
+    queue::{Origin, Queue},
+    roster::{Member, Roster, Trade},
+    stacks::Stacks,
+    timeline::Timeline,
+};
+use crate::{
+    cuda::Role,
+    recording::{Activity, Checkpoint, Hole, LONG_PAUSE, Pause, Record, SECOND, Site, Sum},
+};
+
+/// A dense trace gets more checkpoints, since the analysis holds states until one comes.
+const SPANS_BETWEEN_CHECKPOINTS: u32 = 100_000;
+/// A checkpoint visits each thread, so a trace with many has to earn it.
+const THREADS_FOR_AN_EVENT: usize = 256;
+
+struct Sweep<'a, F> {
+    members: &'a [Member],
+    /// One for each member.
+    timelines: Vec<Timeline>,
+    stacks: Stacks<'a>,
+    queue: Queue<'a>,
+    roles: FxHashMap<Name, Option<Role>>,
+    /// Whether a graph is being captured, so that a call with no work did not run.
+    is_capturing: bool,
+    /// Whether the latest call was a launch whose kernels are not in the trace.
+    lacks_work: bool,
+    /// The latest, so that a run of such launches makes only one.
+    hole: Hole,
+    next_checkpoint: i64,
+    events_since_checkpoint: usize,
+    deliver: F,
+}
+
+/// Delivers the threads' states and calls, and the GPUs' operations. `events` must be in order.
+pub fn sweep(events: &Events, roster: &Roster, end: i64, deliver: impl FnMut(Record)) {
+    let (mut joined, orphans) =
+        events.work.split_at(events.work.partition_point(|work| work.link != NO_CALL));
+    let timeline = |member: &Member| match member.trade {
+        _ if member.is_main => Timeline::new(member.thread.key, Some(0), end),
+        Trade::Engine => Timeline::new(member.thread.key, None, 0),
+        _ => Timeline::new(member.thread.key, None, member.last),
+    };
+    let mut sweep = Sweep {
+        members: &roster.members,
+        timelines: roster.members.iter().map(timeline).collect(),
+        stacks: Stacks::new(&events.names),
+        queue: Queue::new(orphans, roster.only_cuda_user()),
+        roles: FxHashMap::default(),
+        is_capturing: false,
+        lacks_work: false,
+        hole: Hole::default(),
+        next_checkpoint: SECOND as i64,
+        events_since_checkpoint: 0,
+        deliver,
+    };
+    for (span, index) in events.spans.iter().zip(0_u32..) {
+        let work;
+        (work, joined) = joined.split_at(joined.iter().take_while(|it| it.link == index).count());
+        let has_lines = span.kind == Kind::Operator && !events.has_python_spans;
+        sweep.run_gpus(span.start);
+        sweep.enter(span, CallStack(if has_lines { span.link } else { 0 }), work);
+        if std::mem::take(&mut sweep.lacks_work) {
+            // The work may have the id of a call inside this one.
+            let next = joined.first();
+            if next.is_none_or(|it| events.spans[it.link as usize].start >= span.end) {
+                sweep.leave_hole(span, next.map_or(end, |it| it.start));
+            }
+        }
+        if (index + 1).is_multiple_of(SPANS_BETWEEN_CHECKPOINTS) {
+            sweep.next_checkpoint = span.start;
+        }
+        sweep.pass(span.start);
+    }
+    sweep.run_gpus(end);
+    sweep.checkpoint(end, true);
+}
+
+impl<'a, F: FnMut(Record)> Sweep<'a, F> {
+    fn run_gpus(&mut self, until: i64) {
+        while let Some(start) = self.queue.next_start().filter(|&start| start <= until) {
+            self.queue.pop(&mut self.stacks).into_iter().for_each(&mut self.deliver);
+            self.pass(start);
+        }
+    }
+
+    /// Kineto drops records when its buffers are full. What was queued next had to wait for them.
+    fn leave_hole(&mut self, launch: &Span, until: i64) {
+        let process = self.members[usize::from(launch.thread)].thread.process;
+        let end = Some(until.max(launch.start) as u64);
+        if (self.hole.process, self.hole.end) != (process, end) {
+            self.hole = Hole { process, start: launch.start as u64, end };
+            (self.deliver)(Record::Hole(self.hole.clone()));
+        }
+    }
+
+    fn pass(&mut self, time: i64) {
+        self.events_since_checkpoint += 1;
+        let is_earned = self.events_since_checkpoint * THREADS_FOR_AN_EVENT >= self.timelines.len();
+        if time >= self.next_checkpoint && is_earned {
+            self.events_since_checkpoint = 0;
+            self.checkpoint(time, false);
+            self.next_checkpoint = time.saturating_add(SECOND as i64);
+        }
+    }
+
+    fn checkpoint(&mut self, time: i64, is_last: bool) {
+        for timeline in &mut self.timelines {
+            timeline.advance(time, CallStack::default(), &mut self.stacks, &mut self.deliver);
+        }
+        let checkpoint = Checkpoint { time: time as u64, is_last, ..Checkpoint::default() };
+        (self.deliver)(Record::Checkpoint(checkpoint));
+    }
+
+    fn enter(&mut self, span: &Span, call_stack: CallStack, work: &'a [Work]) {
+        let index = usize::from(span.thread);
+        let (member, timeline) = (&self.members[index], &mut self.timelines[index]);
+        timeline.advance(span.start, call_stack, &mut self.stacks, &mut self.deliver);
+        if member.trade == Trade::Engine && timeline.is_between_spans() {
+            self.find_caller(index, span.start);
+        }
+        if span.kind != Kind::Call {
+            return self.timelines[index].enter(
+                span,
+                call_stack,
+                Activity::Traced,
+                &mut self.stacks,
+            );
+        }
+        // The runtime's call into the driver is a part of its own.
+        let is_runtime = |name| self.stacks.names[name].name.starts_with("cuda");
+        if is_runtime(span.name) || !self.timelines[index].call().is_some_and(is_runtime) {
+            self.enter_call(span, work);
+        }
+        let origin = Origin {
+            process: member.thread.process,
+            thread: member.thread.key,
+            stack: self.timelines[index].stack().clone(),
+            returned: span.end,
+        };
+        work.iter().for_each(|work| self.queue.push(work, origin.clone()));
+    }
+
+    fn enter_call(&mut self, span: &Span, work: &[Work]) {
+        let names = self.stacks.names;
+        let by_name = || calls::role_by_name(&names[span.name].name);
+        let role =
+            self.roles.entry(span.name).or_insert_with(by_name).or_else(|| work.first()?.role());
+        let has_work = !work.is_empty();
+        // A graph's replay is one launch, whatever it holds.
+        let work = if role == Some(Role::LaunchGraph) { &[] } else { work };
+        let mut details = work.iter().map(|work| work.detail(names));
+        let mut detail = details.next().unwrap_or_default();
+        detail.bytes = details.fold(detail.bytes, |sum, next| sum?.checked_add(next.bytes?));
+
+        let is_wait =
+            role.is_some_and(|it| calls::is_wait(span, it, &detail, self.queue.busy_until));
+        let state = if is_wait { Activity::WaitingForGpu } else { Activity::Traced };
+        let timeline = &mut self.timelines[usize::from(span.thread)];
+        timeline.enter(span, CallStack::default(), state, &mut self.stacks);
+
+        if let Some(role @ (Role::BeginCapture | Role::EndCapture)) = role {
+            self.is_capturing = role == Role::BeginCapture;
+        }
+        let Some(mut activity) = role.and_then(Role::activity) else { return };
+        let queues = matches!(activity, Activity::Launch | Activity::Copy | Activity::Set);
+        if queues && work.is_empty() && self.is_capturing {
+            activity = Activity::Captured;
+        }
+        self.lacks_work = activity == Activity::Launch && !has_work;
+        let kernel = work.first().filter(|_| activity == Activity::Launch).map(|work| work.name);
+        let stack = self.stacks.extend(timeline.stack(), kernel.as_slice());
+        let site = Site { thread: timeline.key, stack, activity };
+        let (first, duration) = (span.start as u64, span.end.abs_diff(span.start));
+        let sum = Sum { site, detail, first, last: first, count: 1, duration, weight: 1.0 };
+        (self.deliver)(Record::Sum(sum));
+        if activity == Activity::Launch
+            && let Some(start) = timeline.last_launch.replace(first)
+            && first.saturating_sub(start) > LONG_PAUSE
+        {
+            (self.deliver)(Record::Pause(Pause { thread: timeline.key, start, end: first }));
+        }
+    }
+
+    fn find_caller(&mut self, engine: usize, time: i64) {
+        let process = self.members[engine].thread.process;
+        let mut others = Vec::new();
+        for (member, timeline) in self.members.iter().zip(&mut self.timelines) {
+            if member.trade == Trade::Model && member.thread.process == process {
+                timeline.close_spans(time, &mut self.stacks, &mut self.deliver);
+                others.push(timeline);
+            }
+        }
+        self.timelines[engine].base = backward::base(&mut others, &mut self.stacks);
+    }
+}

@@ -1,0 +1,331 @@
+use std::collections::BTreeMap;
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+use super::{Contents, ReadError, event::Raw, is_json, read};
+use crate::{
+    analysis::{Profile, View},
+    output::folded::Folded,
+    recording::Record,
+};
+
+const MAIN: u32 = 7;
+
+fn span(category: &str, name: &str, tid: u32, (start, end): (u64, u64), args: &str) -> String {
+    let place = format!(r#""pid": 7, "tid": {tid}, "ts": {start}, "dur": {}"#, end - start);
+    format!(r#"{{"ph": "X", "cat": "{category}", "name": "{name}", {place}, "args": {{{args}}}}}"#)
+}
+
+fn python(name: &str, time: (u64, u64)) -> String {
+    span("python_function", name, MAIN, time, "")
+}
+
+fn operator(name: &str, tid: u32, time: (u64, u64)) -> String {
+    span("cpu_op", name, tid, time, "")
+}
+
+fn call(name: &str, tid: u32, time: (u64, u64), id: u32) -> String {
+    span("cuda_runtime", name, tid, time, &format!(r#""correlation": {id}"#))
+}
+
+fn work(category: &str, name: &str, time: (u64, u64), id: u32) -> String {
+    span(category, name, 0, time, &format!(r#""device": 0, "correlation": {id}, "bytes": 8"#))
+}
+
+fn kernel(name: &str, time: (u64, u64), id: u32) -> String {
+    work("kernel", name, time, id)
+}
+
+fn trace(events: &[String]) -> String {
+    let devices = r#""deviceProperties": [{"id": 0, "name": "Card"}]"#;
+    format!("{{\"traceEvents\": [\n{}\n], {devices}}}", events.join(",\n"))
+}
+
+fn load(json: impl AsRef<[u8]>) -> Result<(Profile, Contents), ReadError> {
+    let mut profile = Profile::default();
+    let contents = read(json.as_ref(), |record| profile.add(&record))?;
+    profile.finish();
+    Ok((profile, contents))
+}
+
+/// Folded lines without their processes, threads and GPUs, in order.
+fn lines(events: &[String], view: View) -> Vec<String> {
+    let mut folded = Folded::default();
+    folded.add_view(&load(trace(events)).unwrap().0, view);
+    let is_root = |frame: &&str| ["(pid ", "(tid ", ": Card ("].iter().any(|it| frame.contains(it));
+    let line = |(stack, weight): (&str, f64)| {
+        format!("{} {weight}", Vec::from_iter(stack.split(';').skip_while(is_root)).join(";"))
+    };
+    folded.lines().map(line).collect()
+}
+
+#[test]
+fn times_keep_their_nanoseconds_and_ids_may_be_texts() {
+    let times = ["1683564901548726.123", "\"1683564901548726.123\"", "1.683564901548726123e+15"];
+    assert_eq!(times.map(|it| Raw(it).nanoseconds()), [Some(1_683_564_901_548_726_123); 3]);
+    let odd = ["0.7689999999999999", "-1.5", "1e300", "null"];
+    assert_eq!(odd.map(|it| Raw(it).nanoseconds()), [Some(769), Some(-1500), None, None]);
+    assert_eq!(["7", "7.0", "\"7\"", "\"stream 7\""].map(|it| Raw(it).id()), [Some(7); 4]);
+}
+
+#[test]
+fn folded_files_are_not_taken_for_json() {
+    for json in ["{\"a\": 1}", "\u{feff}\r\n [\r\n {\"ph\"", "[]", "{", "[{"] {
+        assert!(is_json(json.as_bytes()), "{json}");
+    }
+    for folded in ["[unknown];foo 3", "[];a 1", "{lambda};a 1", "[{x}] 2", "a 1"] {
+        assert!(!is_json(folded.as_bytes()), "{folded}");
+    }
+}
+
+#[test]
+fn an_annotation_stands_under_the_function_that_has_its_with_block() {
+    let events = [
+        operator("attention", MAIN, (12, 88)),
+        operator("ProfilerStep#3", MAIN, (5, 95)),
+        python("train.py(3): step", (0, 100)),
+        python("torch/autograd/profiler.py(9): __enter__", (10, 15)),
+        python("nn.Module: Linear_12", (20, 70)),
+        python("<built-in method mm of Tensor object at 0x7f00>", (30, 60)),
+        python("torch/autograd/profiler.py(14): __exit__", (85, 90)),
+        call("cudaLaunchKernel_v7000", MAIN, (40, 45), 1),
+        kernel("void ns::gemm<float>(float*)", (50, 150), 1),
+    ];
+    assert_eq!(
+        lines(&events, View::Gpu),
+        ["step (train.py:3);[op] attention;[op] nn.Module: Linear;Tensor.mm (<built-in>);\
+          [cuda] cudaLaunchKernel;[kernel] gemm<float> 100"]
+    );
+    let wall = lines(&events, View::Wall);
+    assert!(wall.contains(&"step (train.py:3) 20".into()), "{wall:#?}");
+    assert!(wall.contains(&"[between traced events] 50".into()), "{wall:#?}");
+}
+
+#[test]
+fn old_call_stacks_are_woven_with_their_operators() {
+    let old = |name, time, stack| {
+        span("Operator", name, MAIN, time, &format!(r#""Call stack": "{stack}""#))
+    };
+    let events = [
+        old("load", (0, 50), "/x/autograd/profiler.py(6): __enter__;a.py(10): f;a.py(1): main"),
+        old("stack", (10, 40), "a.py(20): g;a.py(11): f;a.py(1): main"),
+        old("mm", (60, 70), "a.py(12): f;a.py(1): main"),
+    ];
+    assert_eq!(
+        lines(&events, View::Wall),
+        [
+            "main (a.py:1);[between traced events] 10",
+            "main (a.py:1);f (a.py:10);[op] load 20",
+            "main (a.py:1);f (a.py:11);[op] load;g (a.py:20);[op] stack 30",
+            "main (a.py:1);f (a.py:12);[op] mm 10",
+        ]
+    );
+}
+
+#[test]
+fn backward_work_stands_under_its_caller_unless_that_is_in_doubt() {
+    let backward = "torch/autograd/__init__.py(2): backward";
+    let mut events = vec![
+        python("a.py(1): step", (0, 100)),
+        python(backward, (10, 90)),
+        span("python_function", "b.py(1): other", 9, (0, 100), ""),
+        operator("autograd::engine::evaluate_function: Mm", 8, (20, 30)),
+        call("cudaLaunchKernel", 8, (22, 24), 1),
+        kernel("gemm", (25, 35), 1),
+    ];
+    let own = "[inferred] backward pass;[op] autograd::engine::evaluate_function: Mm;\
+               [cuda] cudaLaunchKernel;[kernel] gemm 10";
+    let caller = "step (a.py:1);backward (torch/autograd/__init__.py:2)";
+    assert_eq!(lines(&events, View::Gpu), [format!("{caller};{own}")]);
+    events.push(span("python_function", backward, 9, (10, 90), ""));
+    assert_eq!(lines(&events, View::Gpu), [own]);
+}
+
+#[test]
+fn a_slow_call_is_a_wait_only_if_it_had_something_to_wait_for() {
+    let events = [
+        call("cudaLaunchKernel", MAIN, (0, 100), 1),
+        kernel("long", (100, 1000), 1),
+        call("cudaLaunchKernelExC", MAIN, (100, 300), 2),
+        call("cudaMemsetAsync", MAIN, (300, 310), 3),
+        call("cudaStreamSynchronize", MAIN, (310, 1000), 4),
+        call("cudaMemcpyAsync", MAIN, (1000, 1070), 5),
+        work("gpu_memcpy", "Memcpy DtoH (Device -> Pageable)", (1010, 1060), 5),
+    ];
+    assert_eq!(
+        lines(&events, View::Wall),
+        [
+            "[cuda] cudaLaunchKernel 100",
+            "[cuda] cudaLaunchKernelExC;[wait] gpu 200",
+            "[cuda] cudaMemcpyAsync;[wait] gpu 70",
+            "[cuda] cudaMemsetAsync 10",
+            "[cuda] cudaStreamSynchronize;[wait] gpu 690",
+        ]
+    );
+    let copies = ["[cuda] cudaMemcpyAsync;[copy] device to host, pageable 8"];
+    assert_eq!(lines(&events, View::Copies), copies);
+}
+
+#[test]
+fn a_launch_counts_once_if_it_ran() {
+    let events = [
+        call("cudaStreamBeginCapture", MAIN, (0, 1), 1),
+        call("cudaLaunchKernel", MAIN, (2, 3), 2),
+        call("cudaStreamEndCapture", MAIN, (4, 5), 3),
+        call("cudaGraphLaunch", MAIN, (6, 7), 4),
+        kernel("a", (10, 12), 4),
+        kernel("b", (12, 15), 4),
+        call("cudaLaunchKernel", MAIN, (20, 30), 5),
+        span("cuda_driver", "cuLaunchKernel", MAIN, (21, 29), r#""correlation": 5"#),
+        kernel("c", (30, 34), 5),
+        kernel("d", (40, 45), 6),
+    ];
+    let launches = lines(&events, View::Launches);
+    assert_eq!(launches, ["[cuda] cudaGraphLaunch 1", "[cuda] cudaLaunchKernel;[kernel] c 1"]);
+    assert_eq!(
+        lines(&events, View::Kernels),
+        [
+            "[cuda] cudaGraphLaunch;[kernel] a 2",
+            "[cuda] cudaGraphLaunch;[kernel] b 3",
+            "[cuda] cudaLaunchKernel;[kernel] c 4",
+            "[no launch seen];[kernel] d 5",
+        ]
+    );
+}
+
+#[test]
+fn the_time_of_kernels_that_the_trace_lacks_is_not_idle() {
+    let events = [
+        call("cudaLaunchKernel", MAIN, (0, 5), 1),
+        kernel("a", (10, 20), 1),
+        call("cudaLaunchKernel", MAIN, (30, 35), 2),
+        call("cudaGraphLaunch", MAIN, (40, 45), 3),
+        call("cudaLaunchKernel", MAIN, (50, 55), 4),
+        kernel("b", (100, 110), 4),
+        call("cudaLaunchKernel", MAIN, (120, 130), 5),
+        span("cuda_driver", "cuLaunchKernel", MAIN, (121, 129), r#""correlation": 6"#),
+        kernel("c", (140, 150), 6),
+    ];
+    let time = lines(&events, View::Time);
+    assert!(time.contains(&"[not measured] 70".into()), "{time:#?}");
+}
+
+#[test]
+fn a_trace_lasts_as_long_as_its_steps_and_no_untimed_call_stretches_it() {
+    const NOW: u64 = 1 << 50;
+    let events = [
+        operator("ProfilerStep#1", MAIN, (NOW, NOW + 9000)),
+        span("Trace", "PyTorch Profiler (0)", MAIN, (NOW - 500, NOW + 100), ""),
+        operator("mm", MAIN, (NOW + 40, NOW + 50)),
+        call("cudaLaunchKernel", MAIN, (0, 0), 1),
+        kernel("a", (0, 0), 1),
+    ];
+    let (_, contents) = load(trace(&events)).unwrap();
+    assert_eq!((contents.duration, contents.lost), (100_000, 2));
+}
+
+#[test]
+fn traces_in_one_file_are_refused_and_an_empty_one_is_not() {
+    let one = trace(&[kernel("a", (10, 20), 1)]);
+    for several in [format!("{one}\n{one}"), format!("[{one}, {one}]")] {
+        assert!(matches!(load(&several), Err(ReadError::Several)), "{several}");
+    }
+    let empty = trace(&[span("Trace", "PyTorch Profiler (0)", MAIN, (0, 9), "")]);
+    assert_eq!(load(empty).unwrap().1.operations, 0);
+}
+
+#[test]
+fn broken_json_costs_at_most_its_own_event() {
+    let sound = kernel("k", (10, 20), 1);
+    let faults = [
+        (sound.replace("\"k\"", "\"say \"hi\""), 1, 1),
+        (sound.replace("\"k\"", "\"a\"}, {\"b\""), 2, 2),
+        (sound.replace("\"k\"", "\"C:\\users\""), 1, 1),
+        (sound.replace("\"dur\": 10", "\"dur\": -1"), 1, 1),
+        (sound.replace("\"bytes\": 8", "\"bytes\": NaN"), 1, 0),
+        (sound.replace("\"bytes\": 8", "\"bytes\": 8,"), 1, 0),
+        (sound.replace("\"k\"", "\"\x01\n~\""), 0, 0),
+    ];
+    for (fault, most_broken, most_lost) in faults {
+        for place in 0..3 {
+            let mut events = vec![sound.clone(); 3];
+            events[place] = fault.clone();
+            let json = trace(&events).into_bytes().into_iter();
+            let json = Vec::from_iter(json.map(|byte| if byte == b'~' { 0xff } else { byte }));
+            let (profile, contents) = load(json).unwrap();
+            assert_eq!(contents.kernels, 3 - most_lost.min(1), "{fault}");
+            assert!((most_broken.min(1)..=most_broken).contains(&contents.broken), "{fault}");
+            assert!(!contents.is_cut, "{fault}");
+            assert_eq!(profile.names.devices[&0].name, "Card");
+        }
+    }
+}
+
+#[test]
+fn a_cut_at_any_byte_is_told_and_keeps_every_whole_event() {
+    let event =
+        kernel("k", (10, 20), 1).replace("\"bytes\": 8", "\"grid\": [1, 1, 1], \"a\": -1.5e-3");
+    let events = vec![event.clone(); 3];
+    for json in [trace(&events), format!("[{}]", events.join(","))] {
+        for length in 1..=json.len() {
+            let (start, is_cut) = (&json[..length], length < json.len());
+            match (load(start), start.matches(&event).count() as u64) {
+                (Err(ReadError::CutShort), 0) => {}
+                (Ok((_, it)), whole) => {
+                    assert_eq!((it.kernels, it.is_cut, it.broken), (whole, is_cut, 0), "{start}")
+                }
+                (Err(error), _) => panic!("{error:?}: {start}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn real_kernels_lose_their_signatures_and_lambdas() {
+    let Some(path) = crate::tools::trace("a100-graphs.json.gz") else { return };
+    let mut profile = Profile::default();
+    let file = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap());
+    read(file, |record| profile.add(&record)).unwrap();
+    let kernels = profile.kernel_times();
+    assert!(kernels.len() > 50);
+    for (kernel, _) in kernels.into_iter().filter(|it| it.0.file.starts_with("void ")) {
+        let is_clean =
+            ["void ", "at::", "{lambda", ">("].iter().all(|it| !kernel.name.contains(it));
+        assert!(is_clean && kernel.name.len() < 100, "{}", kernel.name);
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+
+    /// Times are in tenths of a second, so that checkpoints fall inside spans.
+    #[test]
+    fn each_moment_has_the_stack_of_the_spans_open_then(spans in vec((0..40u64, 1..20u64), 1..12)) {
+        const TICK: u64 = 100_000;
+        let event = |(index, &(start, length)): (usize, &(u64, u64))| {
+            operator(&index.to_string(), MAIN, (start * TICK, (start + length) * TICK))
+        };
+        let mut found = BTreeMap::new();
+        let json = trace(&Vec::from_iter(spans.iter().enumerate().map(event)));
+        let contents = read(json.as_bytes(), |record| {
+            let Record::Wait(wait) = record else { return };
+            let names = Vec::from_iter(wait.site.stack.frames().filter_map(|it| it.name.parse().ok()));
+            for tick in wait.start / 1000 / TICK..wait.end.unwrap() / 1000 / TICK {
+                assert_eq!(found.insert(tick, names.clone()), None);
+            }
+        });
+
+        let origin = spans.iter().map(|span| span.0).min().unwrap();
+        for tick in 0..contents.unwrap().duration / 1000 / TICK {
+            let is_open = |&it: &usize| (spans[it].0..spans[it].0 + spans[it].1).contains(&(origin + tick));
+            let mut open = Vec::from_iter((0..spans.len()).filter(is_open));
+            open.sort_by_key(|&it| (u64::MAX - spans[it].0, spans[it].1, usize::MAX - it));
+            prop_assert_eq!(found.remove(&tick), Some(open));
+        }
+        prop_assert!(found.is_empty());
+    }
+}

@@ -1,0 +1,155 @@
+//! Follows one thread through its spans, and tells what it was doing when.
+//!
+//! Spans need not nest. An annotation starts inside `__enter__` and ends inside `__exit__`, so a
+//! stack is whatever is open, in the order of starting.
+
+use super::{
+    DEEPEST,
+    events::Span,
+    names::{CallStack, Kind, Name},
+    stacks::Stacks,
+};
+use crate::recording::{Activity, Frame, Record, Site, Stack, Wait};
+
+/// Names the gap that stands for a thread's time in no span.
+pub const BETWEEN: &str = "between traced events";
+
+struct Open {
+    name: Name,
+    call_stack: CallStack,
+    kind: Kind,
+    end: i64,
+    /// The earliest end of this span and those outside it.
+    next_end: i64,
+    stack: Stack,
+    state: Activity,
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// A [`Thread::key`](crate::recording::Thread::key).
+    pub key: u32,
+    /// Up to when its time in no span gets a state.
+    lives_until: i64,
+    /// Up to when states have been delivered. `None` before its first span.
+    known_until: Option<i64>,
+    /// What stands outside its spans.
+    pub base: Stack,
+    /// Where it is taken to be until its next span, if that is known.
+    pub resting_at: Option<Stack>,
+    /// That of its latest operator.
+    pub last_call_stack: CallStack,
+    pub last_launch: Option<u64>,
+    open: Vec<Open>,
+}
+
+impl Timeline {
+    pub fn new(key: u32, known_until: Option<i64>, lives_until: i64) -> Self {
+        Self { key, known_until, lives_until, ..Self::default() }
+    }
+
+    pub fn is_between_spans(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub fn stack(&self) -> &Stack {
+        self.open.last().map_or(&self.base, |open| &open.stack)
+    }
+
+    /// The spans that it is in, outermost first.
+    pub fn operators(&self) -> impl Iterator<Item = (Name, CallStack)> {
+        self.open.iter().map(|open| (open.name, open.call_stack))
+    }
+
+    /// The CUDA call that it is in.
+    pub fn call(&self) -> Option<Name> {
+        self.open.last().filter(|open| open.kind == Kind::Call).map(|open| open.name)
+    }
+
+    /// Delivers its states up to `time`. `next` is the stack of an operator that starts then.
+    pub fn advance(
+        &mut self,
+        time: i64,
+        next: CallStack,
+        stacks: &mut Stacks<'_>,
+        deliver: &mut impl FnMut(Record),
+    ) {
+        self.close_spans(time, stacks, deliver);
+        let until = if self.is_between_spans() { time.min(self.lives_until) } else { time };
+        self.spend(until, next, stacks, deliver);
+    }
+
+    /// Leaves the spans that end by `time`.
+    pub fn close_spans(
+        &mut self,
+        time: i64,
+        stacks: &mut Stacks<'_>,
+        deliver: &mut impl FnMut(Record),
+    ) {
+        while let Some(end) = self.open.last().map(|open| open.next_end).filter(|&end| end <= time)
+        {
+            self.spend(end, CallStack::default(), stacks, deliver);
+            let outermost = self.open.iter().rposition(|open| open.next_end > end);
+            let inner = self.open.split_off(outermost.map_or(0, |index| index + 1));
+            for open in inner.into_iter().filter(|open| open.end > end) {
+                self.reopen(open, stacks);
+            }
+        }
+    }
+
+    /// Call once it has advanced to the span's start.
+    pub fn enter(
+        &mut self,
+        span: &Span,
+        call_stack: CallStack,
+        state: Activity,
+        stacks: &mut Stacks<'_>,
+    ) {
+        // Nothing happens inside a CUDA call. Rounding makes it seem so.
+        self.open.pop_if(|open| open.kind == Kind::Call);
+        self.known_until = Some(span.start);
+        if span.kind == Kind::Operator {
+            (self.last_call_stack, self.resting_at) = (call_stack, None);
+        }
+        if self.open.len() < DEEPEST || span.kind == Kind::Call {
+            let Span { name, kind, end, .. } = *span;
+            let stack = Stack::default();
+            self.reopen(Open { name, call_stack, kind, end, next_end: end, stack, state }, stacks);
+        }
+    }
+
+    fn reopen(&mut self, mut open: Open, stacks: &mut Stacks<'_>) {
+        let outer = self.open.last();
+        open.next_end = outer.map_or(open.end, |outer| outer.next_end.min(open.end));
+        let adds_lines = open.call_stack != CallStack::default()
+            && outer.is_none_or(|outer| outer.call_stack != open.call_stack);
+        open.stack = if adds_lines {
+            let operators = self.operators().chain([(open.name, open.call_stack)]);
+            stacks.weave(&self.base, stacks.names.frames_of(open.call_stack), operators)
+        } else {
+            stacks.extend(self.stack(), &[open.name])
+        };
+        self.open.push(open);
+    }
+
+    fn spend(
+        &mut self,
+        until: i64,
+        next: CallStack,
+        stacks: &mut Stacks<'_>,
+        deliver: &mut impl FnMut(Record),
+    ) {
+        let Some(start) = self.known_until.filter(|&start| start < until) else { return };
+        self.known_until = Some(until);
+        let (stack, activity) = match self.open.last() {
+            Some(open) => (open.stack.clone(), open.state),
+            None => {
+                let resting_at = self.resting_at.clone();
+                let known = resting_at.unwrap_or_else(|| stacks.common(self.last_call_stack, next));
+                (stacks.push(&known, Frame::gap(BETWEEN)), Activity::Traced)
+            }
+        };
+        let site = Site { thread: self.key, stack, activity };
+        deliver(Record::Wait(Wait { site, start: start as u64, end: Some(until as u64) }));
+    }
+}

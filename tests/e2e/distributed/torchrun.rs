@@ -1,0 +1,101 @@
+//! Real torchrun, with four gloo ranks of DDP training on two nodes.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{cluster::Cluster, *};
+use crate::support::*;
+
+pub const STEPS: u32 = 80;
+/// What the slow rank loses in all its steps.
+const LATENESS: f64 = STEPS as f64 * 0.06;
+
+/// torchrun's arguments, for nodes that agree on their numbers among themselves.
+pub fn arguments(python: &Path, steps: u32, odd_rank: u32, fault: &str) -> Vec<String> {
+    let flags = "-m torch.distributed.run --nnodes 2 --nproc-per-node 2 \
+                 --rdzv-backend c10d --rdzv-endpoint node1:29400 --rdzv-id demo";
+    let [python, script] =
+        [python, &source("tests/workloads/ddp.py")].map(|it| it.display().to_string());
+    let workload = [script, steps.to_string(), odd_rank.to_string(), fault.into()];
+    [python].into_iter().chain(flags.split_whitespace().map(String::from)).chain(workload).collect()
+}
+
+fn start(cluster: &Cluster<'_>, flags: &[&str], torchrun: &[String]) -> [Running; 2] {
+    [0, 1].map(|node| {
+        let mut record = cluster.command(node, GPUPROF);
+        Running::start(
+            record.args(["record", "-o", "prof/%h"]).args(flags).arg("--").args(torchrun),
+        )
+    })
+}
+
+/// The ranks, hosts and PIDs are those that the ranks told of themselves.
+#[track_caller]
+pub fn assert_ranks(report: &Value, outputs: &[Finished], job: &str) {
+    let mut truth = Vec::from_iter(outputs.iter().flat_map(|output| output.reports("training")));
+    truth.sort();
+    let row = |it: &Value| {
+        [it["rank"].to_string(), it["host"].as_str().unwrap().into(), it["pid"].to_string()]
+    };
+    assert_eq!(truth.len(), 4);
+    assert_eq!(truth, Vec::from_iter(report["ranks"].as_array().unwrap().iter().map(row)));
+    assert_eq!(column(report, "job"), json!([job, job, job, job]));
+}
+
+#[track_caller]
+pub fn assert_straggler(report: &Value, rank: usize) {
+    let straggler = finding(report, "straggler");
+    assert_eq!(
+        [&straggler["rank"], &straggler["host"]],
+        [&json!(rank), &report["ranks"][rank]["host"]]
+    );
+    assert_eq!(straggler["figures"]["ranks"], json!([rank]), "{}", overview(report));
+    assert_at(&straggler["line"], &frame_at("__getitem__", "ddp.py", "slow disk"));
+}
+
+#[test]
+fn the_rank_that_loads_slowly_is_named_with_its_line() {
+    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let cluster = Cluster::start(&scene);
+    let outputs = start(&cluster, &[], &arguments(&python, STEPS, 2, "slow")).map(Running::succeed);
+    let report = report(&scene, &["prof"]);
+    assert_ranks(&report, &outputs, "demo");
+    assert_straggler(&report, 2);
+    let stake = finding(&report, "straggler")["seconds_at_stake"].as_f64().unwrap();
+    // The first step also waits out the differences in their start-ups.
+    let about = LATENESS / 2.0..LATENESS * 2.0;
+    assert!(about.contains(&stake), "{}", overview(&report));
+    assert!(outputs[0].stderr.contains("gpuprof report prof\n"), "{}", outputs[0].stderr);
+
+    // Only native frames tell DDP's wait from the rest of the backward pass.
+    let wall =
+        Folded::parse(&scene.run(&["export", "prof", "--view", "wall", "--rank", "0"]).stdout);
+    let waited = wall.weight(&[&frame_at("train", "ddp.py", "backward"), "[wait] other ranks"]);
+    assert!(about.contains(&(waited / SECOND)), "{waited}");
+}
+
+#[test]
+fn with_none_slowed_no_rank_is_named() {
+    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let cluster = Cluster::start(&scene);
+    let outputs =
+        start(&cluster, &[], &arguments(&python, 3 * STEPS, 2, "none")).map(Running::succeed);
+    let report = report(&scene, &["prof"]);
+    assert_ranks(&report, &outputs, "demo");
+    assert_names_no_rank(&report);
+}
+
+#[test]
+fn a_slow_loading_worker_is_found_even_without_ebpf() {
+    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let cluster = Cluster::start(&scene);
+    let torchrun = arguments(&python, STEPS, 1, "slow-worker");
+    let outputs = start(&cluster, &["--no-ebpf"], &torchrun).map(Running::succeed);
+    let report = report(&scene, &["prof"]);
+    assert_ranks(&report, &outputs, "demo");
+    let straggler = finding(&report, "straggler");
+    assert_eq!(straggler["rank"], 1);
+    assert_at(&straggler["line"], &frame_at("train", "ddp.py", "loads"));
+    assert_at(&straggler["evidence"][2]["line"], &frame_at("__getitem__", "ddp.py", "slow disk"));
+}

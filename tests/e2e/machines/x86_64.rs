@@ -1,0 +1,65 @@
+//! The kernels of three releases of Debian, with this machine's programs.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    essentials,
+    guest::{Booted, Machine},
+    image::Image,
+    refusals,
+};
+use crate::support::*;
+
+/// Each with the refusals to try on it. Lockdown is the one that differs between kernels.
+const KERNELS: [(&str, &[&str]); 3] = [
+    ("linux-5.10", &["lockdown", "unseen_lockdown"]),
+    ("linux-6.1", &["no_btf", "old_kernel", "lockdown", "unseen_lockdown"]),
+    ("linux-6.12", &["lockdown", "unseen_lockdown"]),
+];
+
+/// Lists all that Python reads to run the workloads.
+const LIST_PYTHON: &str = "
+import __future__, ctypes, multiprocessing.popen_fork, multiprocessing.connection, sys, threading
+for module in list(sys.modules.values()):
+    print(getattr(module, '__file__', None) or '')
+    print(getattr(module, '__cached__', None) or '')
+print(sys.executable)
+print(*(line.split()[-1] for line in open('/proc/self/maps')), sep='\\n')
+";
+
+fn image(scene: &Scene) -> Option<PathBuf> {
+    let (image, python) = (Image::new(scene, "root"), Python::conda("3.12")?);
+    let run = |command: &mut _| Running::start(command).succeed().stdout;
+    image.borrow(&run(python.run(scene).args(["-c", LIST_PYTHON])));
+    image.link(&python.program, "programs/python3");
+    for (program, link) in [("busybox", "busybox"), ("setarch", "programs/setarch")] {
+        let path = run(scene.command("sh").args(["-c", "command -v $0", program]));
+        image.borrow(&path);
+        image.link(Path::new(path.trim()), link);
+    }
+    // The kernel would take longer to unpack its debugging information than to boot.
+    run(scene.command("strip").args([GPUPROF, "-o", "gpuprof"]));
+    let driver = scene.build_gpu("driver", &[]);
+    for (path, link) in [(scene.path("gpuprof"), "programs/gpuprof"), (driver, "driver")] {
+        image.borrow(&run(scene.command("find").arg(&path)));
+        image.link(&path, link);
+    }
+    Some(image.pack())
+}
+
+#[test]
+fn each_kernel_runs_the_whole_program_and_says_when_it_cannot() {
+    let scene = Scene::new();
+    need!(tool("linux-5.10/vmlinuz"));
+    let image = need!(image(&scene));
+    let boot = |(kernel, refusals): (_, &[_])| {
+        let machine = Machine { kernel, qemu: &["qemu-system-x86_64"], console: "ttyS0" };
+        machine.boot(&scene, &image, &[&essentials::STEPS, refusals].concat())
+    };
+    let guests = KERNELS.map(boot).map(|booted| booted.map(Booted::finish));
+    for (guest, (_, refusals)) in guests.into_iter().zip(KERNELS) {
+        let guest = need!(guest);
+        essentials::check(&guest);
+        refusals::check(&guest, refusals);
+    }
+}

@@ -1,0 +1,6 @@
+#pragma once
+
+#include <stdint.h>
+
+/* CUPTI's name for a call of the CUDA runtime, or NULL. */
+const char *runtime_call_name(uint32_t id);

@@ -1,0 +1,83 @@
+/* Kernels take time on the shared timeline, and compute nothing.
+ *
+ * A kernel named `spin` lasts as many microseconds as its first parameter says. `all_reduce` does
+ * too, once as many processes as its second parameter have reached it. Any other lasts
+ * SIMULATED_KERNEL_MICROSECONDS, or else 20. The first launch of `lazy` takes the CPU 50 ms. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "../timeline.h"
+#include "calls.h"
+#include "modules.h"
+#include "operations.h"
+#include "streams.h"
+#include "truth.h"
+
+/* The start of a CUlaunchConfig. */
+struct launch_config {
+    unsigned grid[3], block[3], shared_bytes;
+    void *stream;
+};
+
+static int run_or_capture(const struct operation *operations, size_t count, void *stream, uint32_t ranks) {
+    const char *kind = capture_on(stream) ? "captured" : "launch";
+    TRY(submit(operations, count, stream, ranks));
+    log_call(kind, total_duration(operations, count));
+    return SUCCESS;
+}
+
+int simulated_launch_with_config(const struct launch_config *config, void *function, uint32_t **parameters) {
+    TRY(check_context());
+    if (!name_of(function)) return INVALID_HANDLE;
+    /* The module may be unloaded while this waits for room. */
+    const char *name = strdupa(name_of(function));
+    bool is_collective = parameters && strcmp(name, "all_reduce") == 0;
+    bool is_timed = is_collective || (parameters && strcmp(name, "spin") == 0);
+    uint32_t length = is_timed ? *parameters[0] : (uint32_t)atoi(getenv("SIMULATED_KERNEL_MICROSECONDS") ?: "20");
+
+    static bool is_loaded;
+    if (strcmp(name, "lazy") == 0 && !is_loaded) {
+        for (uint64_t end = now() + 50 * MILLISECOND; now() < end;) continue;
+        is_loaded = true;
+    }
+    struct operation kernel = {KERNEL, take_duration(length * MICROSECOND), .name = name};
+    if (config) {
+        memcpy(kernel.grid, config->grid, sizeof kernel.grid);
+        memcpy(kernel.block, config->block, sizeof kernel.block);
+    }
+    TRY(run_or_capture(&kernel, 1, config ? config->stream : NULL, is_collective ? *parameters[1] : 0));
+    log_keys("kernel=%s", name);
+    if (config) {
+        log_keys("grid=%ux%ux%u", config->grid[0], config->grid[1], config->grid[2]);
+        log_keys("block=%ux%ux%u", config->block[0], config->block[1], config->block[2]);
+    }
+    log_keys("gpu=%u", current->card);
+    return SUCCESS;
+}
+
+#define GEOMETRY \
+    unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z, \
+        unsigned shared_bytes
+
+int simulated_launch(void *function, GEOMETRY, void *stream, uint32_t **parameters, void **extra) {
+    struct launch_config config = {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream};
+    return simulated_launch_with_config(&config, function, parameters);
+}
+
+/* Goes through another exported function, as the real driver is free to do. */
+int cuLaunchKernel(void *function, GEOMETRY, void *stream, uint32_t **parameters, void **extra);
+
+int simulated_launch_cooperative(void *function, GEOMETRY, void *stream, uint32_t **parameters) {
+    return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
+                          parameters, NULL);
+}
+
+/* A replay takes one place in the queue, and runs its nodes in the order of their capture. */
+int simulated_launch_graph(const struct graph *graph, void *stream) {
+    TRY(check_context());
+    if (!graph) return INVALID_VALUE;
+    TRY(run_or_capture(graph->nodes, graph->node_count, stream, 0));
+    log_keys("gpu=%u", current->card);
+    return SUCCESS;
+}

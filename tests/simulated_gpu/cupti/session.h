@@ -1,0 +1,37 @@
+/* What CUPTI's functions share: results, faults, the clock, and the line to the driver. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "../tracing.h"
+
+#define EXPORT __attribute__((visibility("default"))) int
+
+/* CUptiResult. */
+#define RESULTS(each) \
+    each(INVALID_PARAMETER, 1) each(INVALID_OPERATION, 7) each(OUT_OF_MEMORY, 8) each(MAX_LIMIT_REACHED, 12) \
+    each(NOT_COMPATIBLE, 14) each(NOT_INITIALIZED, 15) each(INVALID_KIND, 21) each(NOT_SUPPORTED, 27) \
+    each(INSUFFICIENT_PRIVILEGES, 35) each(MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, 39) each(UNKNOWN, 999)
+#define ENUMERATOR(name, number) name = number,
+enum { SUCCESS, RESULTS(ENUMERATOR) };
+
+/* Opens every exported function. */
+#define FAIL_IF_ASKED() \
+    do { \
+        int fault = fault_of(__func__); \
+        if (fault) return fault; \
+    } while (0)
+
+int fault_of(const char *function);
+bool is_taken(void);
+
+/* NULL if the simulated libcuda cannot be loaded. */
+const struct tracing *driver(void);
+
+/* This thread's id, of the type that the client chose. */
+uint32_t thread_id(void);
+
+/* clock.c: the client's clock now, and at a time of the timeline's. */
+uint64_t timestamp(void);
+uint64_t timestamp_at(uint64_t time);

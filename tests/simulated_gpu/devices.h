@@ -1,0 +1,26 @@
+/* What the two cards are, for both libraries. A card's number is NVML's, and its place on the bus. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+enum { DEFAULT_MODE = 0, PROHIBITED = 2, EXCLUSIVE_PROCESS = 3 };
+
+/* With SIMULATED_GPU_MIXED, card 0 is a slow one that drives a display, so CUDA counts it last. */
+static inline bool is_for_display(unsigned card) { return card == 0 && getenv("SIMULATED_GPU_MIXED"); }
+
+static inline const char *card_name(unsigned card) {
+    return is_for_display(card) ? "Simulated Display GPU" : "Simulated GPU";
+}
+
+static inline uint64_t card_bytes(unsigned card) { return (is_for_display(card) ? 2ull : 16ull) << 30; }
+
+/* GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf, and the same with b. */
+static inline void card_uuid(unsigned card, uint8_t uuid[16]) {
+    for (int byte = 0; byte < 16; byte++) uuid[byte] = 0xa0 + 0x10 * card + byte;
+}
+
+static inline int compute_mode(void) { return atoi(getenv("SIMULATED_GPU_COMPUTE_MODE") ?: "0"); }
+
+static inline const char *driver_version(void) { return getenv("SIMULATED_DRIVER_VERSION") ?: "575.57.08"; }
