@@ -1,4 +1,4 @@
-//! The last few seconds of what the job did, to hold against NVML's readings.
+//! The last few seconds of the job's launches, to hold against NVML's readings.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque, vec_deque};
 
@@ -7,7 +7,7 @@ use crate::{
         period::Period,
         tower::{Certainty, Share},
     },
-    recording::{Activity, FrameKind, Site, Stack, Sum, Wait},
+    recording::{FrameKind, Site, Stack, Sum},
 };
 
 /// The driver blocks a launch when about this many are queued, so older ones have run.
@@ -142,78 +142,4 @@ impl Queue {
         let after = |it: &Launches| self.drains.range(it.last..).next().copied();
         self.drains = self.before(time).filter_map(after).chain(recent).collect();
     }
-}
-
-/// Time that a thread spent at one site, somewhere within `period`.
-struct Stint {
-    site: Site,
-    period: Period,
-    /// The share of `period` that it took up.
-    density: f64,
-}
-
-/// What each thread has been doing.
-#[derive(Default)]
-pub struct Threads {
-    stints: BTreeMap<u32, Vec<Stint>>,
-    /// Those whose latest wait has not ended.
-    waiting: BTreeSet<u32>,
-}
-
-impl Threads {
-    pub fn add_sum(&mut self, sum: &Sum) {
-        let (period, density) = Period::of_sum(sum);
-        self.add(&sum.site, period, density);
-    }
-
-    pub fn add_wait(&mut self, wait: &Wait) {
-        if self.waiting.remove(&wait.site.thread)
-            && let Some(stints) = self.stints.get_mut(&wait.site.thread)
-            && let Some(open) = stints.iter().rposition(|stint| stint.period.end == u64::MAX)
-        {
-            stints.remove(open);
-        }
-        self.add(&wait.site, Period { start: wait.start, end: wait.end.unwrap_or(u64::MAX) }, 1.0);
-    }
-
-    fn add(&mut self, site: &Site, period: Period, density: f64) {
-        self.waiting.extend((period.end == u64::MAX).then_some(site.thread));
-        self.stints.entry(site.thread).or_default().push(Stint {
-            site: site.clone(),
-            period,
-            density,
-        });
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = u32> {
-        self.stints.keys().copied()
-    }
-
-    /// How these threads spent `period`, each in proportion to its weight.
-    pub fn doings(&self, threads: &BTreeMap<u32, u64>, period: Period) -> Vec<(&Site, u64)> {
-        let stints =
-            threads.iter().filter_map(|(thread, &weight)| Some((self.stints.get(thread)?, weight)));
-        let (telling, others): (Vec<_>, Vec<_>) = stints
-            .flat_map(|(stints, weight)| stints.iter().map(move |stint| (stint, weight)))
-            .filter_map(|(stint, weight)| {
-                let (start, end) = (stint.period.start, stint.period.end);
-                let overlap = end.min(period.end).checked_sub(start.max(period.start))?;
-                Some((&stint.site, (overlap as f64 * stint.density * weight as f64) as u64))
-            })
-            .filter(|&(_, time)| time > 0)
-            .partition(|(site, _)| explains_idleness(site));
-        if telling.is_empty() { others } else { telling }
-    }
-
-    pub fn forget_before(&mut self, time: u64) {
-        self.stints.retain(|_, stints| {
-            stints.retain(|stint| stint.period.end >= time);
-            !stints.is_empty()
-        });
-    }
-}
-
-/// Neither a wait for the GPU does, nor a native worker that is waiting to be given work.
-fn explains_idleness(site: &Site) -> bool {
-    site.activity != Activity::WaitingForGpu && !site.is_idle_worker()
 }

@@ -7,11 +7,13 @@
 mod condition;
 mod device;
 mod history;
+mod idle;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use device::Gpu;
-use history::{Queue, Threads};
+use history::Queue;
+use idle::Threads;
 
 use super::{
     names::Names,
@@ -298,39 +300,6 @@ impl Evidence {
             }
         }
         or_else(owners, Owner::Unknown)
-    }
-
-    fn share_idle(&self, gpu: &mut Gpu, interval: Period, idle: u64, names: &Names) {
-        let period = with_lag(interval);
-        let feeds = |process: &u32| !self.job_was_named || gpu.users.contains(process);
-        let queues = self.queues.iter().filter(|(process, _)| feeds(process));
-        let mut feeders = BTreeMap::<u32, u64>::new();
-        for (thread, count) in queues.flat_map(|(_, queue)| queue.feeders(gpu.device.index)) {
-            let total = feeders.entry(thread).or_default();
-            *total = total.saturating_add(count);
-        }
-        // Until its first launch, a job is on its way there in a main thread.
-        let main_threads = |wanted: &dyn Fn(&crate::recording::Process) -> bool| {
-            let is_wanted = |&thread: &u32| {
-                names.is_main_thread(thread)
-                    && names.owner(thread).is_some_and(|owner| wanted(owner.0))
-            };
-            self.threads.doings(
-                &self.threads.keys().filter(is_wanted).map(|thread| (thread, 1)).collect(),
-                period,
-            )
-        };
-        let mut doings = self.threads.doings(&feeders, period);
-        if doings.is_empty() {
-            doings = main_threads(&|process| gpu.users.contains(&process.key));
-        }
-        if doings.is_empty() {
-            doings = main_threads(&|process| !process.python.is_empty());
-        }
-        let doings = doings.into_iter().map(|(site, time)| (Some(site), time)).collect();
-        let parts = split(idle, or_else(doings, None));
-        gpu.estimate
-            .charge_all(interval, parts.map(|(site, time)| (Share::Idle(site.cloned()), time)));
     }
 }
 
