@@ -43,6 +43,7 @@ mod stacks;
 mod support;
 mod targets;
 mod top;
+mod torch_runtime;
 mod traces;
 mod untrusted;
 mod waits;

@@ -6,8 +6,14 @@
 #
 # `build.sh --cupti FOLDER` builds only FOLDER/cupti/libcupti.so.12, which few tests need. It lies
 # apart so that the loader does not find it unless told to.
+#
+# `build.sh --torch FOLDER` builds only the libraries that PyTorch's CUDA wheel needs beside the driver.
 set -eu
 source=$(dirname "$0")
+if [ "$1" = --torch ]; then
+    shift
+    exec sh "$source/toolkit/build.sh" "$@"
+fi
 only_cupti=false
 if [ "$1" = --cupti ]; then
     only_cupti=true

@@ -138,7 +138,7 @@ EXPORT nvmlDeviceGetUUID(nvmlDevice_t device, char *text, unsigned length) {
 
 EXPORT nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
     ENTER(device);
-    *pci = (nvmlPciInfo_t){.bus = 0x3b + 0x70 * device->card};
+    *pci = (nvmlPciInfo_t){.bus = card_bus(device->card)};
     snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", pci->bus);
     return NVML_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* The ways in which a call to NVML can go wrong. docs/contributing.md lists the variables. */
+/* The ways in which a call to NVML can go wrong. docs/simulated-gpu.md lists the variables. */
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -20,6 +20,7 @@ mod test;
 #[path = "../../gpuprof/src/text.rs"]
 mod text;
 mod tools;
+mod torch;
 
 use std::path::Path;
 

@@ -8,6 +8,7 @@ use xshell::{Shell, cmd};
 use crate::{
     browser, debian, kernel, readers,
     tools::{self, WheelFile},
+    torch,
 };
 
 /// The folder that the tests know each environment by, and its conda-forge packages.
@@ -30,7 +31,7 @@ const ENVIRONMENTS: &[(&str, &[&str])] = &[
 ];
 
 /// The interpreter, from [`ENVIRONMENTS`], whose pip fetches the rest and which runs the clients.
-const PYTHON: &str = "python3.12";
+pub const PYTHON: &str = "python3.12";
 
 /// Real users of libcuda that run on the simulated one, with all that they depend on.
 const CLIENTS: &[&str] = &[
@@ -63,9 +64,6 @@ const HEADERS: &[WheelFile] = &[
     WheelFile { requirement: "nvidia-nvml-dev==13.5.79", name: "nvml.h" },
 ];
 
-const LIBTORCH: &[WheelFile] =
-    &[WheelFile { requirement: "torch==2.16.0", name: "libtorch_cuda.so" }];
-
 /// CUPTI's headers and library for each major version of CUDA, as a job's site-packages has them.
 const CUPTI: &[(&str, &str)] = &[
     ("cupti-11", "nvidia-cuda-cupti-cu11==11.8.87"),
@@ -89,7 +87,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     let python = tools::folder()?.join(PYTHON).join("bin/python3");
     fetch_clients(shell, &python)?;
     tools::from_wheels(shell, &python, "headers", HEADERS)?;
-    tools::from_wheels(shell, &python, "libtorch", LIBTORCH)?;
+    torch::fetch(shell)?;
     for (name, requirement) in CUPTI {
         tools::fetch_once(shell, name, requirement, |place| {
             Ok(cmd!(

@@ -211,7 +211,11 @@ fn a_version_newer_than_the_table_is_counted_and_an_obsolete_one_is_not() {
 /// nvcc gives each stub a static handle, whose symbol names the kernel. The rule does not use those.
 #[test]
 fn in_pytorchs_library_the_rule_for_stubs_finds_the_kernels_and_nothing_else() {
-    let Some(path) = tools::tool("libtorch/libtorch_cuda.so") else { return };
+    let Some(path) =
+        tools::tool("torch-cuda/lib/python3.12/site-packages/torch/lib/libtorch_cuda.so")
+    else {
+        return;
+    };
     let listing = output_of(Command::new("nm").arg("--defined-only").arg(&path));
     let symbols = listing.lines().filter_map(|line| {
         let [address, kind, name] = *Vec::from_iter(line.split(' ')) else { return None };

@@ -28,7 +28,7 @@ pub use pythons::{Python, all_pythons, one_python_per_layout};
 pub use report::report;
 use tempfile::TempDir;
 pub use tools::{CUPTI, VERSIONS, skip, source, tool, trace};
-pub use truth::{Truth, as_logged};
+pub use truth::{Counts, Truth, as_logged};
 pub use wire::{Contents, with_clock_ahead};
 
 pub const GPUPROF: &str = env!("CARGO_BIN_EXE_gpuprof");
@@ -93,6 +93,23 @@ impl Scene {
         scene.set("GPUPROF_LIBCUPTI", scene.path(SIMULATED_CUPTI));
         scene.set("XDG_CACHE_HOME", scene.path(""));
         Some(scene)
+    }
+
+    /// As [`Self::with_gpu`], with PyPI's CUDA build of PyTorch, and with gpuprof's default flags.
+    /// PyTorch loads the simulated CUPTI by itself, so `--kernel-times` works too.
+    pub fn with_torch() -> Option<(Self, Python)> {
+        let python = Python::at(tool("torch-cuda/bin/python")?);
+        let mut scene = Self::with_gpu()?;
+        driver::install(&scene, &["--torch"], "driver", &[]);
+        scene.set("SIMULATED_DRIVER_VERSION", "595.45.04");
+        scene.set("XDG_CACHE_HOME", scene.path(""));
+        scene.is_exact = false;
+        Some((scene, python))
+    }
+
+    /// Keeps no `truth.log`. Writing it slows each call of the driver, and takes the GIL.
+    pub fn stop_logging(&mut self) {
+        self.environment.retain(|(variable, _)| *variable != "SIMULATED_GPU_LOG");
     }
 
     pub fn build_gpu(&self, folder: &str, flags: &[&str]) -> PathBuf {

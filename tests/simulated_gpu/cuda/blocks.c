@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "calls.h"
+#include "cards.h"
 #include "memory.h"
 
 static struct block **blocks;
@@ -68,11 +69,12 @@ int simulated_pinned_on_device(void **on_device, void *address) {
 }
 
 int simulated_pointer_attribute(void *value, int attribute, void *address) {
-    enum { MEMORY_TYPE = 2, DEVICE_POINTER = 3 };
+    enum { MEMORY_TYPE = 2, DEVICE_POINTER = 3, ORDINAL = 9 };
     const struct block *block = block_at(address);
     if (!block) return INVALID_VALUE;
     if (attribute == MEMORY_TYPE) *(int *)value = is_pinned(block) ? 1 : 2;
     else if (attribute == DEVICE_POINTER) *(void **)value = address;
+    else if (attribute == ORDINAL) *(int *)value = ordinal_of(block->card);
     else return NOT_SUPPORTED;
     return SUCCESS;
 }

@@ -85,13 +85,7 @@ int simulated_init(unsigned flags) {
 }
 
 int simulated_driver_version(int *version) {
-    static const struct { int branch, cuda; } releases[] = {
-        {595, 13020}, {590, 13010}, {580, 13000}, {575, 12090}, {570, 12080},
-        {560, 12060}, {550, 12040}, {535, 12020}, {525, 12000}, {0, 11070},
-    };
-    int index = 0;
-    while (releases[index].branch > atoi(driver_version())) index++;
-    *version = releases[index].cuda;
+    *version = cuda_version();
     return SUCCESS;
 }
 
@@ -123,7 +117,7 @@ int simulated_device_bytes(size_t *bytes, unsigned ordinal) {
     return SUCCESS;
 }
 
-enum { COMPUTE_MODE = 20, MAJOR = 75, MINOR = 76 };
+enum { COMPUTE_MODE = 20, BUS = 33, MAJOR = 75, MINOR = 76 };
 
 /* By CUdevice_attribute: enough of a Hopper card for clients to compile and launch. The rest read 0. */
 static const int device_attributes[] = {
@@ -134,6 +128,10 @@ static const int device_attributes[] = {
     [10] = 32,                                  /* warp size */
     [12] = 65536,                               /* registers in a block */
     [16] = 132,                                 /* multiprocessors */
+    [39] = 2048,     [106] = 32,                /* threads and blocks on one */
+    [81] = 228 << 10, [82] = 65536,             /* its shared memory and registers */
+    [13] = 1000000,  [36] = 1200000,            /* the clocks of the cores and the memory, in kHz */
+    [37] = 1024,     [38] = 50 << 20,           /* the memory's width, and the L2 cache */
     [41] = 1,        [83] = 1,    [95] = 1,     /* unified addresses, managed memory, cooperative launches */
     [102] = 1,       [115] = 1,                 /* virtual memory, pools */
     [MAJOR] = 9,     [MINOR] = 0,
@@ -142,7 +140,17 @@ static const int device_attributes[] = {
 int simulated_device_attribute(int *value, unsigned attribute, unsigned ordinal) {
     TRY(check_ordinal(ordinal));
     bool is_listed = attribute < sizeof device_attributes / sizeof *device_attributes;
-    *value = attribute == COMPUTE_MODE ? compute_mode() : is_listed ? device_attributes[attribute] : 0;
+    if (attribute == COMPUTE_MODE) *value = compute_mode();
+    else if (attribute == BUS) *value = card_bus(card_of(ordinal));
+    else *value = is_listed ? device_attributes[attribute] : 0;
+    return SUCCESS;
+}
+
+int simulated_occupancy(int *blocks, void *function, int threads) {
+    enum { MOST_THREADS = 39, MOST_BLOCKS = 106 };
+    if (threads <= 0) return INVALID_VALUE;
+    *blocks = device_attributes[MOST_THREADS] / threads;
+    if (*blocks > device_attributes[MOST_BLOCKS]) *blocks = device_attributes[MOST_BLOCKS];
     return SUCCESS;
 }
 

@@ -1,8 +1,9 @@
-/* Copies move their bytes at once, and take 1 µs on the card. Some wait for that. */
+/* Copies move their bytes at once, and take a time on the card that goes by their size. Some wait for that. */
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "../devices.h"
 #include "calls.h"
 #include "cards.h"
 #include "memory.h"
@@ -48,8 +49,18 @@ static bool waits_for_queue(const struct copy *copy) {
     return is_host(&copy->to) || is_host(&copy->from);
 }
 
+static bool has_pageable_side(const struct copy *copy) { return is_pageable(&copy->to) || is_pageable(&copy->from); }
+
+static uint64_t copy_duration(const struct copy *copy) {
+    bool crosses_bus = is_host(&copy->to) || is_host(&copy->from);
+    return MICROSECOND + bytes_of(copy) / (has_pageable_side(copy) ? PAGEABLE_RATE : crosses_bus ? PINNED_RATE : MEMORY_RATE);
+}
+
+/* The real driver also spends the CPU's time on pageable memory, which it copies through a pinned buffer. */
 static void move_bytes(const struct copy *copy) {
-    if (bytes_of(copy) == 0 || bytes_of(copy) > MOST_BYTES_MOVED) return;
+    enum { MOST_PAGEABLE_BYTES_MOVED = 64 << 20 };
+    size_t most = has_pageable_side(copy) ? MOST_PAGEABLE_BYTES_MOVED : MOST_BYTES_MOVED;
+    if (bytes_of(copy) == 0 || bytes_of(copy) > most) return;
     for (size_t layer = 0; layer < copy->depth; layer++)
         for (size_t row = 0; row < copy->height; row++)
             memmove(copy->to.start + layer * copy->to.slice + row * copy->to.pitch,
@@ -71,7 +82,7 @@ static int submit_copies(const struct copy *copies, size_t count, void *stream) 
         const struct copy *copy = &copies[index];
         operations[index] = (struct operation){
             .what = strstr(call_symbol(), "Peer") ? PEER_COPY : COPY,
-            .duration = take_duration(MICROSECOND),
+            .duration = take_duration(copy_duration(copy)),
             .bytes = bytes_of(copy),
             .from = residence_of(&copy->from),
             .to = residence_of(&copy->to),
@@ -103,7 +114,7 @@ static int run_copies(const struct copy *copies, size_t count, void *stream) {
     const struct side *to = &copies->to, *from = &copies->from;
     log_call(is_captured ? "captured" : "copy", 0);
     log_keys("bytes=%zu direction=%s-to-%s", bytes, is_host(from) ? "host" : "device", is_host(to) ? "host" : "device");
-    if (is_host(to) || is_host(from)) log_keys("host=%s", is_pageable(to) || is_pageable(from) ? "pageable" : "pinned");
+    if (is_host(to) || is_host(from)) log_keys("host=%s", has_pageable_side(copies) ? "pageable" : "pinned");
     log_keys("gpu=%u", current->card);
     return SUCCESS;
 }

@@ -74,6 +74,7 @@ exports:
     push_first     cuKernelGetName,               function_name
     compare_first  cuFuncGetAttribute,            function_attribute
     compare_first  cuKernelGetAttribute,          function_attribute
+    compare_first  cuOccupancyMaxActiveBlocksPerMultiprocessor, occupancy
 
     /* Launches and graphs */
     compare_first  cuLaunchKernel,                launch, _ptsz
@@ -83,6 +84,8 @@ exports:
     compare_first  cuStreamBeginCapture_v2,       begin_capture, _ptsz, since=10010
     compare_first  cuStreamEndCapture,            end_capture, _ptsz
     compare_first  cuStreamIsCapturing,           is_capturing, _ptsz
+    compare_first  cuStreamGetCaptureInfo_v3,     capture_info, _ptsz, since=12030
+    compare_first  cuGraphGetNodes,               list_nodes
     compare_first  cuGraphInstantiate,            instantiate
     compare_first  cuGraphInstantiate_v2,         instantiate, since=11000
     compare_first  cuGraphInstantiateWithFlags,   instantiate
@@ -104,6 +107,8 @@ exports:
     compare_first  cuEventRecordWithFlags,        record_event, _ptsz
     compare_first  cuEventQuery,                  query_event
     subtract_first cuEventSynchronize,            synchronize_event
+    compare_first  cuEventElapsedTime,            time_between
+    compare_first  cuEventElapsedTime_v2,         time_between, since=12080
     compare_first  cuCtxSynchronize,              synchronize_current
     push_first     cuCtxSynchronize_v2,           synchronize_context, since=13000
 
@@ -191,7 +196,8 @@ exports:
         cuMemPoolImportFromShareableHandle, cuMemPoolImportPointer, cuMemPoolSetAccess, cuMipmappedArrayCreate, \
         cuMipmappedArrayDestroy, cuMipmappedArrayGetLevel, cuStreamGetCtx, cuSurfObjectCreate, \
         cuSurfObjectDestroy, cuTexObjectCreate, cuTexObjectDestroy, cuThreadExchangeStreamCaptureMode, \
-        cuUserObjectCreate, cuUserObjectRelease
+        cuUserObjectCreate, cuUserObjectRelease, cuLinkCreate_v2, cuLinkAddData_v2, cuLinkComplete, \
+        cuTensorMapEncodeTiled
     compare_first \name, refuse
     .endr
 

@@ -45,6 +45,26 @@ int simulated_is_capturing(void *handle, int *is_capturing) {
     return SUCCESS;
 }
 
+/* Nodes run in the order of their capture, so none has dependencies to tell of. */
+int simulated_capture_info(void *handle, int *is_capturing, uint64_t *id, struct graph **result, void **dependencies,
+                           void **edges, size_t *dependency_count) {
+    TRY(simulated_is_capturing(handle, is_capturing));
+    struct graph *graph = capture_on(handle);
+    if (id && graph) *id = graph->id;
+    if (result) *result = graph;
+    if (dependencies) *dependencies = NULL;
+    if (edges) *edges = NULL;
+    if (dependency_count) *dependency_count = 0;
+    return SUCCESS;
+}
+
+int simulated_list_nodes(struct graph *graph, struct operation **nodes, size_t *count) {
+    if (!graph) return INVALID_VALUE;
+    if (!nodes || *count > graph->node_count) *count = graph->node_count;
+    for (size_t index = 0; nodes && index < *count; index++) nodes[index] = &graph->nodes[index];
+    return SUCCESS;
+}
+
 /* A CUgraphExec is a copy of its graph. */
 int simulated_instantiate(struct graph **copy, const struct graph *graph) {
     TRY(check_context());

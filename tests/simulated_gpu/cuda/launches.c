@@ -2,7 +2,8 @@
  *
  * A kernel named `spin` lasts as many microseconds as its first parameter says. `all_reduce` does
  * too, once as many processes as its second parameter have reached it. Any other lasts
- * SIMULATED_KERNEL_MICROSECONDS, or else 20. The first launch of `lazy` takes the CPU 50 ms. */
+ * as its library says, or SIMULATED_KERNEL_MICROSECONDS, or else 20.
+ * The first launch of `lazy` takes the CPU 50 ms. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,27 @@ struct launch_config {
     void *stream;
 };
 
+struct timing {
+    uint64_t duration;
+    uint32_t ranks;
+};
+
+static __thread struct timing from_library = {NOT_YET, 0};
+
+/* How a stand-in library tells what this thread's next kernel does. simulatedNextDuration overrules it. */
+EXPORTED void simulatedUsualKernel(uint64_t nanoseconds, uint32_t ranks) {
+    from_library = (struct timing){nanoseconds, ranks};
+}
+
+static struct timing take_timing(const char *name, uint32_t **parameters) {
+    struct timing timing = from_library;
+    from_library.duration = NOT_YET;
+    if (timing.duration != NOT_YET) return timing;
+    if (parameters && strcmp(name, "all_reduce") == 0) return (struct timing){*parameters[0] * MICROSECOND, *parameters[1]};
+    if (parameters && strcmp(name, "spin") == 0) return (struct timing){*parameters[0] * MICROSECOND, 0};
+    return (struct timing){atoi(getenv("SIMULATED_KERNEL_MICROSECONDS") ?: "20") * MICROSECOND, 0};
+}
+
 static int run_or_capture(const struct operation *operations, size_t count, void *stream, uint32_t ranks) {
     const char *kind = capture_on(stream) ? "captured" : "launch";
     TRY(submit(operations, count, stream, ranks));
@@ -32,21 +54,19 @@ int simulated_launch_with_config(const struct launch_config *config, void *funct
     if (!name_of(function)) return INVALID_HANDLE;
     /* The module may be unloaded while this waits for room. */
     const char *name = strdupa(name_of(function));
-    bool is_collective = parameters && strcmp(name, "all_reduce") == 0;
-    bool is_timed = is_collective || (parameters && strcmp(name, "spin") == 0);
-    uint32_t length = is_timed ? *parameters[0] : (uint32_t)atoi(getenv("SIMULATED_KERNEL_MICROSECONDS") ?: "20");
+    struct timing timing = take_timing(name, parameters);
 
     static bool is_loaded;
     if (strcmp(name, "lazy") == 0 && !is_loaded) {
         for (uint64_t end = now() + 50 * MILLISECOND; now() < end;) continue;
         is_loaded = true;
     }
-    struct operation kernel = {KERNEL, take_duration(length * MICROSECOND), .name = name};
+    struct operation kernel = {KERNEL, take_duration(timing.duration), .name = name};
     if (config) {
         memcpy(kernel.grid, config->grid, sizeof kernel.grid);
         memcpy(kernel.block, config->block, sizeof kernel.block);
     }
-    TRY(run_or_capture(&kernel, 1, config ? config->stream : NULL, is_collective ? *parameters[1] : 0));
+    TRY(run_or_capture(&kernel, 1, config ? config->stream : NULL, timing.ranks));
     log_keys("kernel=%s", name);
     if (config) {
         log_keys("grid=%ux%ux%u", config->grid[0], config->grid[1], config->grid[2]);

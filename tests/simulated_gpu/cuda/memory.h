@@ -5,9 +5,6 @@
 
 #include "contexts.h"
 
-/* Larger copies and memsets are logged but move nothing, or they would make the pages real. */
-enum { MOST_BYTES_MOVED = 64 << 20 };
-
 enum memory_kind { PLAIN, PITCHED, MANAGED, POOLED, VIRTUAL, PINNED, REGISTERED, GLOBAL };
 
 struct block {

@@ -1,7 +1,8 @@
-/* Memsets count in elements of 1, 2 or 4 bytes, take 1 µs on the card, and wait only for room in the queue. */
+/* Memsets count in elements of 1, 2 or 4 bytes, take a time that goes by their size, and wait only for room in the queue. */
 
 #include <string.h>
 
+#include "../devices.h"
 #include "../timeline.h"
 #include "calls.h"
 #include "memory.h"
@@ -22,7 +23,8 @@ static int fill(char *start, size_t pitch, uint32_t value, size_t element, size_
     bool is_captured = capture_on(stream);
     if (!is_captured && bytes <= MOST_BYTES_MOVED)
         for (size_t row = 0; row < height; row++) fill_row(start + row * pitch, value, element, width);
-    TRY(submit(&(struct operation){MEMSET, take_duration(MICROSECOND), .bytes = bytes}, 1, stream, 0));
+    uint64_t duration = take_duration(MICROSECOND + bytes / MEMORY_RATE);
+    TRY(submit(&(struct operation){MEMSET, duration, .bytes = bytes}, 1, stream, 0));
     log_call(is_captured ? "captured" : "memset", 0);
     log_keys("bytes=%zu gpu=%u", bytes, current->card);
     return SUCCESS;

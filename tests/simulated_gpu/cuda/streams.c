@@ -6,13 +6,14 @@
 
 #include "../timeline.h"
 #include "calls.h"
+#include "cards.h"
 #include "queue.h"
 
 enum { DEFAULT_STREAM, LEGACY_STREAM, THREAD_STREAM };
 
 /* An event is the last kernel before it, or a place in a capture. */
 struct event {
-    uint64_t kernel;
+    uint64_t kernel, recorded_at;
     struct graph *graph;
 };
 
@@ -82,14 +83,14 @@ int simulated_synchronize_current(void) { return simulated_synchronize_context(N
 int simulated_create_event(struct event **event, unsigned flags) {
     TRY(check_context());
     *event = malloc(sizeof **event);
-    **event = (struct event){NO_KERNEL, NULL};
+    **event = (struct event){NO_KERNEL, 0, NULL};
     return SUCCESS;
 }
 
 int simulated_record_event(struct event *event, void *stream) {
     TRY(check_context());
     if (!event) return INVALID_HANDLE;
-    *event = (struct event){last_kernel(lane_of(stream)), capture_on(stream)};
+    *event = (struct event){last_kernel(lane_of(stream)), now(), capture_on(stream)};
     return SUCCESS;
 }
 
@@ -120,5 +121,18 @@ int simulated_synchronize_event(struct event *event) {
     TRY(check_context());
     TRY(check_event(event));
     wait_for(current, event->kernel);
+    return SUCCESS;
+}
+
+static uint64_t time_of(const struct event *event) {
+    uint64_t end = timeline_end_of(timeline, event->kernel);
+    return end > event->recorded_at ? end : event->recorded_at;
+}
+
+int simulated_time_between(float *milliseconds, struct event *start, struct event *end) {
+    TRY(simulated_query_event(start));
+    TRY(simulated_query_event(end));
+    if (!start->recorded_at || !end->recorded_at) return INVALID_HANDLE;
+    *milliseconds = (double)(int64_t)(time_of(end) - time_of(start)) / MILLISECOND;
     return SUCCESS;
 }

@@ -29,8 +29,10 @@ void begin_traced_call(enum domain domain, uint32_t id) {
     static _Atomic uint32_t correlations_given;
     if (call_depth++) return;
     traced_call = (struct traced_call){0};
-    if (tracer) traced_call = (struct traced_call){domain, id, ++correlations_given, tracer->timestamp()};
+    if (tracer && id) traced_call = (struct traced_call){domain, id, ++correlations_given, tracer->timestamp()};
 }
+
+void begin_runtime_call(const char *name) { begin_traced_call(RUNTIME_CALLS, tracer ? runtime_call_id(name) : 0); }
 
 void end_traced_call(int status) {
     if (--call_depth == 0 && traced_call.domain) tracer->call_ended(&traced_call, status);

@@ -8,6 +8,7 @@ void inject(void);
 
 /* Only a thread's outermost call is traced, so a driver call inside a runtime call has no record. */
 void begin_traced_call(enum domain domain, uint32_t id);
+void begin_runtime_call(const char *name);
 void end_traced_call(int status);
 
 /* Gives the operation the correlation id of the call that this thread is in. */
