@@ -25,10 +25,17 @@ __attribute__((constructor)) static void guard_forks(void) {
     pthread_atfork(lock_driver, unlock_driver, unlock_driver);
 }
 
+/* torch.profiler knows two calls by NVIDIA's ids. The others follow, in the order of the table. */
+static uint32_t call_id(const struct export *export) {
+    if (strcmp(export->symbol, "cuLaunchKernel") == 0) return 307;
+    if (strcmp(export->symbol, "cuLaunchKernelEx") == 0) return 652;
+    return 653 + (export - exports);
+}
+
 int dispatch(WORDS, const struct export *export) {
     if (outermost) return export->body(a, b, c, d, e, f, g, h, i, j, k);
     outermost = export;
-    begin_traced_call(DRIVER_CALLS, export - exports + 1);
+    begin_traced_call(DRIVER_CALLS, call_id(export));
     lock_driver();
     int status = export->body(a, b, c, d, e, f, g, h, i, j, k);
     unlock_driver();
@@ -48,7 +55,7 @@ EXPORTED int simulatedPrivateCall(const char *symbol, WORDS) {
 
 const char *driver_call_name(uint32_t id) {
     for (const struct export *export = exports; export->symbol; export++)
-        if (export - exports + 1 == id) return export->symbol;
+        if (call_id(export) == id) return export->symbol;
     return NULL;
 }
 

@@ -29,7 +29,7 @@ enum { SUCCESS, ERRORS(ENUMERATOR) };
 /* For what the real driver lacks: the ways for workloads and libcupti to reach into this one. */
 #define EXPORTED __attribute__((visibility("default")))
 
-/* CUPTI's name for a driver call, or NULL. The ids are places in our table, and not NVIDIA's. */
+/* CUPTI's name for a driver call, or NULL. Most ids are not NVIDIA's. */
 const char *driver_call_name(uint32_t id);
 
 /* The exported function that the client called on this thread, with any suffixes. */

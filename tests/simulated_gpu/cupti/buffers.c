@@ -55,6 +55,7 @@ static void find_times(struct timed_record *timed) {
 static bool complete_records(struct buffer *buffer) {
     size_t left = 0;
     uint64_t time = now();
+    measure_clock_rate();
     for (struct timed_record *timed = buffer->timed; timed < buffer->timed + buffer->timed_count; timed++) {
         if (timed->end == NOT_YET) find_times(timed);
         uint64_t times[] = {timestamp_at(timed->start), timestamp_at(timed->end)};

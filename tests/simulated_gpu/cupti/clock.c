@@ -1,4 +1,4 @@
-/* The clock of all records. A client's own must count nanoseconds. */
+/* The clock of all records. A client's own may run at any rate: PyTorch's counts the CPU's cycles. */
 
 #include <time.h>
 
@@ -12,20 +12,38 @@ static uint64_t wall_clock(void) {
 }
 
 static uint64_t (*read_clock)(void) = wall_clock;
-static uint64_t clock_offset;
 
-/* Once for each clock, so that lengths stay exact. The quickest of several tries was not interrupted. */
-__attribute__((constructor)) static void compare_clocks(void) {
+/* The timeline's clock and the records', read at once. */
+struct reading {
+    uint64_t time, stamp;
+};
+
+static struct reading first;
+static double ticks_per_nanosecond = 1;
+
+/* The quickest of several tries was not interrupted. */
+static struct reading read_both(void) {
+    struct reading best = {0};
     uint64_t quickest = UINT64_MAX;
     for (int try = 0; try < 16; try++) {
-        uint64_t before = now(), reading = read_clock(), took = now() - before;
-        if (took < quickest) quickest = took, clock_offset = reading - (before + took / 2);
+        uint64_t before = now(), stamp = read_clock(), took = now() - before;
+        if (took < quickest) quickest = took, best = (struct reading){before + took / 2, stamp};
     }
+    return best;
+}
+
+__attribute__((constructor)) static void start_clock(void) { first = read_both(); }
+
+/* A clock of nanoseconds keeps a rate of exactly 1, so that lengths stay exact. */
+void measure_clock_rate(void) {
+    struct reading latest = read_both();
+    double rate = (double)(latest.stamp - first.stamp) / (latest.time - first.time);
+    ticks_per_nanosecond = read_clock == wall_clock || (rate > 0.99 && rate < 1.01) ? 1 : rate;
 }
 
 uint64_t timestamp(void) { return read_clock(); }
 
-uint64_t timestamp_at(uint64_t time) { return time + clock_offset; }
+uint64_t timestamp_at(uint64_t time) { return first.stamp + (int64_t)((int64_t)(time - first.time) * ticks_per_nanosecond); }
 
 EXPORT cuptiGetTimestamp(uint64_t *time) {
     FAIL_IF_ASKED();
@@ -38,6 +56,6 @@ EXPORT cuptiActivityRegisterTimestampCallback(uint64_t (*callback)(void)) {
     FAIL_IF_ASKED();
     if (!callback) return INVALID_PARAMETER;
     read_clock = callback;
-    compare_clocks();
+    start_clock();
     return SUCCESS;
 }

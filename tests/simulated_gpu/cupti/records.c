@@ -9,13 +9,14 @@
 
 #include "../devices.h"
 #include "buffers.h"
+#include "external_ids.h"
 #include "session.h"
 
 static const size_t record_sizes[] = {
     [COPY_RECORD] = sizeof(struct copy_record),     [MEMSET_RECORD] = sizeof(struct memset_record),
     [DRIVER_RECORD] = sizeof(struct call_record),   [RUNTIME_RECORD] = sizeof(struct call_record),
     [DEVICE_RECORD] = sizeof(struct device_record), [KERNEL_RECORD] = sizeof(struct kernel_record),
-    [PEER_COPY_RECORD] = sizeof(struct peer_copy_record),
+    [PEER_COPY_RECORD] = sizeof(struct peer_copy_record), [LINK_RECORD] = sizeof(struct link_record),
 };
 enum { KINDS = sizeof record_sizes / sizeof *record_sizes };
 
@@ -24,10 +25,24 @@ static _Atomic bool is_enabled[KINDS];
 /* 0 for a kind that is not simulated. */
 static size_t record_size(uint32_t kind) { return kind < KINDS ? record_sizes[kind] : 0; }
 
+/* The simulated CUPTI has no overhead to tell of. */
+static bool can_be_enabled(uint32_t kind) { return record_size(kind) || kind == OVERHEAD_RECORD; }
+
 static void emit(const void *record, const struct timing *timing) {
     uint32_t kind;
     memcpy(&kind, record, sizeof kind);
     if (is_enabled[kind]) add_record(record, record_size(kind), timing);
+}
+
+/* Each call's links come once, before its other records. */
+static void record_links(uint32_t correlation) {
+    static __thread uint32_t linked;
+    if (linked == correlation) return;
+    linked = correlation;
+    for (uint32_t kind = 0; kind < EXTERNAL_KINDS; kind++) {
+        struct link_record record = {LINK_RECORD, kind, .correlation = correlation};
+        if (find_external_id(kind, &record.external_id)) emit(&record, NULL);
+    }
 }
 
 /* Records share a name, which outlives its module. The driver's lock guards the tree. */
@@ -47,6 +62,7 @@ static uint8_t direction_of(const struct operation *copy) {
 
 static void record_operation(const struct operation *it, const struct submission *where) {
     struct timing timing = {where->entry, where->offset, it->duration};
+    record_links(where->correlation);
 #define PLACE \
     .device = where->ordinal, .context = where->ordinal + 1, .stream = where->stream, \
     .correlation = where->correlation, .graph = it->graph, .graph_node = (uint64_t)it->graph << 32 | it->node
@@ -74,6 +90,7 @@ static void record_operation(const struct operation *it, const struct submission
 static void record_call(const struct traced_call *call, int status) {
     enum kind kind = call->domain == DRIVER_CALLS ? DRIVER_RECORD : RUNTIME_RECORD;
     uint64_t end = timestamp();
+    record_links(call->correlation);
     struct call_record record = {kind, call->id, call->start, end, getpid(), thread_id(), call->correlation, status};
     emit(&record, NULL);
 }
@@ -94,7 +111,7 @@ EXPORT cuptiActivityEnable(uint32_t kind) {
         fputs("simulated CUPTI: activity kind 3 would run the job's kernels one at a time\n", stderr);
         abort();
     }
-    if (!record_size(kind)) return INVALID_KIND;
+    if (!can_be_enabled(kind)) return INVALID_KIND;
     if (!driver()) return NOT_INITIALIZED;
     is_enabled[kind] = true;
     driver()->set_tracer(&tracer);
@@ -104,7 +121,7 @@ EXPORT cuptiActivityEnable(uint32_t kind) {
 
 EXPORT cuptiActivityDisable(uint32_t kind) {
     FAIL_IF_ASKED();
-    if (!record_size(kind)) return INVALID_KIND;
+    if (!can_be_enabled(kind)) return INVALID_KIND;
     is_enabled[kind] = false;
     return SUCCESS;
 }

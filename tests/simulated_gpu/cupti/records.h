@@ -12,7 +12,9 @@ enum kind {
     RUNTIME_RECORD = 5,
     DEVICE_RECORD = 8,
     KERNEL_RECORD = 10,
+    OVERHEAD_RECORD = 17,
     PEER_COPY_RECORD = 22,
+    LINK_RECORD = 39,
 };
 
 /* Every record of an operation has its start here, and then its end. */
@@ -58,6 +60,13 @@ struct call_record {
     uint32_t kind, id;
     uint64_t start, end;
     uint32_t pid, thread, correlation, status;
+};
+
+/* Links a call to an id of the client's. */
+struct link_record {
+    uint32_t kind, external_kind;
+    uint64_t external_id;
+    uint32_t correlation, reserved;
 };
 
 struct device_record {

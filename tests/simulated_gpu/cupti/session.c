@@ -47,7 +47,7 @@ EXPORT cuptiGetResultString(int result, const char **text) {
     return *text ? SUCCESS : INVALID_PARAMETER;
 }
 
-/* No callback can be enabled, so a subscriber only keeps others out. */
+/* No callback is ever made, so a subscriber only keeps others out. */
 EXPORT cuptiSubscribe(void **subscriber, void *callback, void *data) {
     FAIL_IF_ASKED();
     if (!subscriber) return INVALID_PARAMETER;
@@ -77,3 +77,13 @@ EXPORT cuptiSetThreadIdType(int type) {
     thread_id_type = type;
     return SUCCESS;
 }
+
+/* torch.profiler makes these settings, and does as well without them. */
+#define IGNORED(name) \
+    EXPORT name(void) { return fault_of(#name); }
+
+IGNORED(cuptiEnableCallback)
+IGNORED(cuptiEnableDomain)
+IGNORED(cuptiActivitySetAttribute)
+IGNORED(cuptiActivityEnableDriverApi)
+IGNORED(cuptiActivityEnableRuntimeApi)

@@ -11,8 +11,9 @@
 /* CUptiResult. */
 #define RESULTS(each) \
     each(INVALID_PARAMETER, 1) each(INVALID_OPERATION, 7) each(OUT_OF_MEMORY, 8) each(MAX_LIMIT_REACHED, 12) \
-    each(NOT_COMPATIBLE, 14) each(NOT_INITIALIZED, 15) each(INVALID_KIND, 21) each(NOT_SUPPORTED, 27) \
-    each(INSUFFICIENT_PRIVILEGES, 35) each(MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, 39) each(UNKNOWN, 999)
+    each(NOT_COMPATIBLE, 14) each(NOT_INITIALIZED, 15) each(QUEUE_EMPTY, 18) each(INVALID_KIND, 21) \
+    each(NOT_SUPPORTED, 27) each(INSUFFICIENT_PRIVILEGES, 35) each(MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, 39) \
+    each(UNKNOWN, 999)
 #define ENUMERATOR(name, number) name = number,
 enum { SUCCESS, RESULTS(ENUMERATOR) };
 
@@ -35,3 +36,5 @@ uint32_t thread_id(void);
 /* clock.c: the client's clock now, and at a time of the timeline's. */
 uint64_t timestamp(void);
 uint64_t timestamp_at(uint64_t time);
+/* The longer a clock has run, the better this knows it. */
+void measure_clock_rate(void);
