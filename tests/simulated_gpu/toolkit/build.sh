@@ -35,7 +35,7 @@ library() {
 
 # NVIDIA strips all of these but NCCL.
 strip=
-library libnccl.so.2 'nccl[^@]*' 5 driver.c nccl.c
+library libnccl.so.2 'nccl[^@]*' 5 ../timeline.c driver.c nccl.c
 strip=-s
 library libcudart.so.13 '.*@libcudart.so.13' 801 driver.c "$source"/cudart/*.c
 library libcublas.so.13 '.*@libcublas.so.13' 15 driver.c products.c cublas.c

@@ -1,9 +1,13 @@
 /* A stand-in for NCCL. A collective is one kernel, which ends only after every rank has launched its own.
- * No data passes between ranks: each gets the result that it would if all were like itself. */
+ * Hardly any data passes between ranks: each gets the result that it would if all were like itself. */
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "../timeline.h"
 #include "driver.h"
 
 /* ncclResult_t. */
@@ -13,30 +17,31 @@ enum { SUCCESS = 0, CUDA_ERROR = 1 };
 enum { LINK_RATE = 40, LATENCY = 10000 };
 
 struct communicator {
-    int rank, size;
+    uint64_t id;
+    int rank, size, broadcasts;
 };
 
 struct unique_id {
-    char bytes[128];
+    uint64_t words[16];
 };
 
 EXPORT int ncclGetVersion(int *version) { return *version = 23203, SUCCESS; }
 EXPORT const char *ncclGetErrorString(void) { return "an error in the simulated NCCL"; }
 EXPORT const char *ncclGetLastError(void) { return ""; }
-EXPORT int ncclGetUniqueId(struct unique_id *id) { return *id = (struct unique_id){{1}}, SUCCESS; }
+EXPORT int ncclGetUniqueId(struct unique_id *id) { return *id = (struct unique_id){{now()}}, SUCCESS; }
 
-static int join(struct communicator **communicator, int size, int rank) {
+static int join(struct communicator **communicator, int size, uint64_t id, int rank) {
     *communicator = malloc(sizeof **communicator);
-    **communicator = (struct communicator){rank, size};
+    **communicator = (struct communicator){id, rank, size, 0};
     return SUCCESS;
 }
 
 EXPORT int ncclCommInitRank(struct communicator **communicator, int size, struct unique_id id, int rank) {
-    return join(communicator, size, rank);
+    return join(communicator, size, id.words[0], rank);
 }
 
 EXPORT int ncclCommInitRankConfig(struct communicator **communicator, int size, struct unique_id id, int rank) {
-    return join(communicator, size, rank);
+    return join(communicator, size, id.words[0], rank);
 }
 
 EXPORT int ncclCommCount(struct communicator *communicator, int *size) { return *size = communicator->size, SUCCESS; }
@@ -115,13 +120,28 @@ EXPORT int ncclAlltoAll(BUFFERS, PLACE) {
     return enqueue("ncclDevKernel_SendRecv", communicator->size * bytes, communicator->size, stream);
 }
 
+/* The first broadcasts really carry their data, through a file, since DDP checks its model with them.
+ * Later ones do not: the receiver would wait on the CPU, where a real one waits on the GPU. */
+static int broadcast(const void *from, void *to, size_t bytes, int root, PLACE) {
+    enum { REAL_BROADCASTS = 2 };
+    if (communicator->rank == root) deliver(to, from, bytes);
+    if (communicator->broadcasts < REAL_BROADCASTS && bytes <= MOST_BYTES_MOVED) {
+        char name[64];
+        snprintf(name, sizeof name, "broadcast-%" PRIu64 "-%d", communicator->id, communicator->broadcasts++);
+        int file = open_shared(name, 0);
+        if (file < 0 || (communicator->rank == root && write(file, from, bytes) < 0)) abort();
+        while (pread(file, to, bytes, 0) != (ssize_t)bytes) usleep(1000);
+        close(file);
+    }
+    return enqueue("ncclDevKernel_Broadcast_RING_LL", bytes, communicator->size, stream);
+}
+
 EXPORT int ncclBroadcast(BUFFERS, int root, PLACE) {
-    if (from) deliver(to, from, bytes_of(count, type));
-    return enqueue("ncclDevKernel_Broadcast_RING_LL", bytes_of(count, type), communicator->size, stream);
+    return broadcast(from, to, bytes_of(count, type), root, communicator, stream);
 }
 
 EXPORT int ncclBcast(void *buffer, size_t count, int type, int root, PLACE) {
-    return enqueue("ncclDevKernel_Broadcast_RING_LL", bytes_of(count, type), communicator->size, stream);
+    return broadcast(buffer, buffer, bytes_of(count, type), root, communicator, stream);
 }
 
 EXPORT int ncclSend(void *buffer, size_t count, int type, int peer, PLACE) {

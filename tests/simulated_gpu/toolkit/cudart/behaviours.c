@@ -10,6 +10,8 @@ struct behaviour {
     unsigned thread_bytes;
     /* The size of an element, if it fills a tensor. */
     unsigned filled_bytes;
+    /* Whether it fills the tensor with false, and not with its argument. */
+    bool is_false;
     /* Whether it is that of torch.cuda._sleep. */
     bool sleeps;
 };
@@ -22,6 +24,7 @@ static const struct behaviour behaviours[] = {
     {FILL("N3c10[48][HB]*"), 16, .filled_bytes = 2},
     {FILL("[fi]"), 32, .filled_bytes = 4},
     {FILL("[dl]"), 32, .filled_bytes = 8},
+    {"*vectorized_elementwise_kernel*CompareEqFunctor*", 48, .filled_bytes = 1, .is_false = true},
     {"*spin_kernel*", .sleeps = true},
     {"*flash_[fb]wd_kernel*", .thread_bytes = 2048},
     {"*flash_bwd_dq_dk_dv*", .thread_bytes = 4096},
@@ -43,13 +46,14 @@ uint64_t duration_of(const struct behaviour *behaviour, double threads, void **a
     return SHORTEST_KERNEL + threads * behaviour->thread_bytes / MEMORY_RATE;
 }
 
-/* Small tensors are really filled, since jobs branch on them. GradScaler's flag for an overflow would
- * otherwise hold what was last copied there. The simulated card's memory is the host's. */
+/* Small tensors are really filled, and never equal, since jobs branch on them. GradScaler's flag for an
+ * overflow, or generate's for its end, would otherwise hold whatever was last in that memory. */
 void compute(const struct behaviour *behaviour, void **arguments) {
     size_t size = behaviour->filled_bytes;
     if (!size) return;
     size_t bytes = *(int *)arguments[0] * size;
     char *tensor = *(char **)arguments[2];
     if (bytes > MOST_BYTES_MOVED) return;
-    for (size_t offset = 0; offset < bytes; offset += size) memcpy(tensor + offset, arguments[1], size);
+    const void *element = behaviour->is_false ? &(bool){false} : arguments[1];
+    for (size_t offset = 0; offset < bytes; offset += size) memcpy(tensor + offset, element, size);
 }
