@@ -57,7 +57,11 @@ enum Chore {
     /// Run rustfmt, clippy, ruff, mypy, tsc and Prettier, and check the licences
     Lint,
     /// Profile an example job and draw its flame graph
-    Demo,
+    Demo {
+        /// Profile PyTorch: your own on a real GPU, or else PyPI's on the simulated one
+        #[arg(long)]
+        torch: bool,
+    },
     /// Measure the figures in docs/performance.md and docs/benchmarks.md
     Bench(bench::Arguments),
 }
@@ -74,7 +78,7 @@ fn main() -> Result<()> {
         Chore::Test { long, arguments } => test::run(&shell, long, &arguments),
         Chore::GpuCheck(arguments) => gpu_check::run(&shell, &arguments),
         Chore::Lint => test::lint(&shell),
-        Chore::Demo => demo::run(&shell),
+        Chore::Demo { torch } => demo::run(&shell, torch),
         Chore::Bench(arguments) => bench::run(&shell, &arguments),
     }
 }

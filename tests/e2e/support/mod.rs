@@ -107,6 +107,23 @@ impl Scene {
         Some((scene, python))
     }
 
+    /// Lets the PyTorch of [`Self::with_torch`] compile, in one process and with caches of its own.
+    pub fn add_triton(&mut self) -> Option<()> {
+        let folder = self.path("with-triton");
+        fs::create_dir(&folder).unwrap();
+        for entry in fs::read_dir(tool("clients/lib/python3.12/site-packages")?).unwrap().flatten()
+        {
+            if entry.file_name().to_string_lossy().starts_with("triton") {
+                std::os::unix::fs::symlink(entry.path(), folder.join(entry.file_name())).unwrap();
+            }
+        }
+        self.set("PYTHONPATH", folder);
+        self.set("TORCHINDUCTOR_CACHE_DIR", self.path("inductor"));
+        self.set("TRITON_HOME", self.path(""));
+        self.set("TORCHINDUCTOR_COMPILE_THREADS", "1");
+        Some(())
+    }
+
     /// Keeps no `truth.log`. Writing it slows each call of the driver, and takes the GIL.
     pub fn stop_logging(&mut self) {
         self.environment.retain(|(variable, _)| *variable != "SIMULATED_GPU_LOG");

@@ -2,8 +2,8 @@
  *
  * A kernel named `spin` lasts as many microseconds as its first parameter says. `all_reduce` does
  * too, once as many processes as its second parameter have reached it. Any other lasts
- * as its library says, or SIMULATED_KERNEL_MICROSECONDS, or else 20.
- * The first launch of `lazy` takes the CPU 50 ms. */
+ * as long as its library says, or SIMULATED_KERNEL_MICROSECONDS, or else 20. The first
+ * launch of `lazy` takes the CPU 50 ms. */
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-"""Uses each part of CUDA PyTorch that the stand-in libraries serve, and prints what PyTorch says of it."""
+"""Uses each part of PyTorch that the stand-in libraries serve, and prints what PyTorch says."""
 
 import json
 
@@ -82,6 +82,8 @@ results = {
     "milliseconds": time_product(),
     "memory": measure_tensor(),
     "error": run_out_of_memory(),
-    "filled": [torch.full((2,), 3, dtype=t, device="cuda").tolist() for t in (torch.half, torch.long)],
+    "filled": [
+        torch.full((2,), 3, dtype=t, device="cuda").tolist() for t in (torch.half, torch.long)
+    ],
 }
 print(json.dumps(results))

@@ -19,7 +19,11 @@ def stop_by_length(tokens: torch.Tensor, scores: object) -> torch.Tensor:
 
 
 config = LlamaConfig(
-    vocab_size=128, hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=4
+    vocab_size=128,
+    hidden_size=64,
+    intermediate_size=128,
+    num_hidden_layers=2,
+    num_attention_heads=4,
 )
 with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:
     model = LlamaForCausalLM(config).half().cuda()
