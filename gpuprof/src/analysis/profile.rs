@@ -300,7 +300,8 @@ impl Profile {
 
     /// `whole` still has its native frames.
     fn add_sum(&mut self, sum: &Sum, whole: &Site) {
-        let (total, mut detail) = (Total::of(sum), sum.detail);
+        let total = Total::of(sum);
+        let mut detail = Detail { stream: 0, ..sum.detail };
         let is_refused_memory = sum.site.activity == Activity::Allocate && detail.status != 0;
         if !self.keeps_sizes && !is_refused_memory {
             (detail.grid, detail.block, detail.bytes) = (None, None, None);

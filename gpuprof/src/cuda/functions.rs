@@ -171,7 +171,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     row("cuStreamWaitEvent",           V1,   Role::AwaitEvent,   &[Stream, Subject]),
 
     row("cuCtxSynchronize",    BOTH, Role::Synchronize, &[]),
-    row("cuStreamSynchronize", V1,   Role::Synchronize, &[]),
+    row("cuStreamSynchronize", V1,   Role::Synchronize, &[Stream]),
     row("cuEventSynchronize",  V1,   Role::Synchronize, &[]),
     row("cuStreamQuery",       V1,   Role::Query,       &[Subject]),
     row("cuEventQuery",        V1,   Role::Query,       &[Subject]),
@@ -200,7 +200,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     row("cuMemcpy2DAsync",     V2, QUEUED_COPY,   &[Struct(&COPY_2D), Stream]),
     row("cuMemcpy3DAsync",     V2, QUEUED_COPY,   &[Struct(&COPY_3D), Stream]),
     row("cuMemcpy3DPeerAsync", V1, QUEUED_COPY,   &[Struct(&COPY_3D), Stream]),
-    // Batches cannot be captured, so their streams do not matter.
+    // Batches cannot be captured, and their streams are not read.
     row("cuMemcpyBatchAsync",            BOTH, QUEUED_COPY, &[Array(&ADDRESSES_TO), Array(&ADDRESSES_FROM), Array(&SIZES), Count]),
     row("cuMemcpy3DBatchAsync",          BOTH, QUEUED_COPY, &[Count, Array(&COPY_OPERATION)]),
     row("cuMemcpyWithAttributesAsync",   V1,   QUEUED_COPY, &[To(Any), From(Any), Size, Skip, Stream]),

@@ -24,6 +24,9 @@ pub struct Detail {
     /// A `CUresult`, or an ioctl's status or errno. Zero unless the call failed.
     #[prost(uint32, tag = "7")]
     pub status: u32,
+    /// Tells a context's streams apart. Zero if the call has none, or that is unknown.
+    #[prost(uint32, tag = "8")]
+    pub stream: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]

@@ -157,7 +157,7 @@ impl Job<'_> {
         }
         if self.node.first.is_some() {
             self.truth.launches += 1;
-            let detail = Detail { context: main, ..Detail::default() };
+            let detail = Detail { context: main, stream: 1, ..Detail::default() };
             self.sum(
                 site(main, train.all_reduce.clone(), Launch),
                 detail,
@@ -172,7 +172,7 @@ impl Job<'_> {
             90,
         )?;
         self.wait(site(main, train.place(1, None), WaitingForLock), 90, 100)?;
-        let detail = Detail { context: main, ..Detail::default() };
+        let detail = Detail { context: main, stream: 1, ..Detail::default() };
         let sync = site(main, train.place(0, Some("cuStreamSynchronize")), Synchronize);
         self.sum(sync, detail, now + 70 * MILLISECOND, 1, 20 * MILLISECOND);
         let (direction, host) = (Direction::HostToDevice.into(), HostMemory::Pageable.into());
@@ -239,7 +239,8 @@ impl Job<'_> {
                 self.truth.launches += count;
                 let size = |x| Some(Dimensions { x, y: 1, z: 1 });
                 let (context, grid) = (thread - thread % 100, size(stack.depth() as u32 * 64));
-                let detail = Detail { context, grid, block: size(128), ..Detail::default() };
+                let detail =
+                    Detail { context, stream: 1, grid, block: size(128), ..Detail::default() };
                 self.sum(site, detail, time, count, count * 5000);
             }
         }

@@ -22,7 +22,8 @@ impl Repeats {
             && sum.detail.bytes.is_some()
             && let Some(total) = Total::of(sum).within(window, Period::of_starts(sum))
         {
-            self.0.entry((sum.site.clone(), sum.detail)).or_default().add(total);
+            let detail = Detail { stream: 0, ..sum.detail };
+            self.0.entry((sum.site.clone(), detail)).or_default().add(total);
         }
         if self.0.len() > 2 * MOST_KEPT {
             let mut all = Vec::from_iter(self.0.drain());

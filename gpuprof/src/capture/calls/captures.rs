@@ -1,10 +1,13 @@
 //! The streams whose work goes into a graph, and does not run.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
 
-use crate::cuda::Export;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::cuda::{Export, Role};
 
 const DEFAULT_STREAM: u64 = 0;
+const LEGACY_STREAM: u64 = 1;
 const PER_THREAD_STREAM: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,6 +24,17 @@ impl Stream {
             PER_THREAD_STREAM => Self::Own(tid),
             handle => Self::Shared(handle),
         })
+    }
+
+    /// For [`Detail::stream`](crate::recording::Detail::stream). A handle is too long for that.
+    pub fn key(handle: Option<u64>, export: Export, tid: u32) -> u32 {
+        let uses_default = matches!(export.function.role, Role::Copy(_) | Role::Set(_))
+            && !export.function.name.ends_with("Async");
+        match Self::new(handle.or(uses_default.then_some(DEFAULT_STREAM)), export, tid) {
+            None => 0,
+            Some(Self::Shared(DEFAULT_STREAM | LEGACY_STREAM)) => 1,
+            Some(other) => (FxBuildHasher.hash_one(other) as u32).max(2),
+        }
     }
 }
 

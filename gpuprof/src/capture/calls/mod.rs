@@ -145,11 +145,12 @@ impl Job {
             direction: direction.into(),
             host: host.into(),
             status: 0,
+            stream: captures::Stream::key(arguments.stream, export, task.tid),
         };
         let place = activity.zip(moment).map(|(activity, moment)| {
             let stream = captures::Stream::new(arguments.stream, export, task.tid);
-            let activity =
-                if driver.captures.holds(stream) { Activity::Captured } else { activity };
+            let is_captured = role != Role::Synchronize && driver.captures.holds(stream);
+            let activity = if is_captured { Activity::Captured } else { activity };
             let handle = arguments.subject.unwrap_or(0);
             let waits = match role {
                 _ if activity == Activity::Captured => Waits::Never,
