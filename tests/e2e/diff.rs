@@ -79,6 +79,20 @@ fn two_lines_of_one_function_are_told_apart_and_what_vanished_is_drawn() {
 }
 
 #[test]
+fn time_on_a_whole_function_is_not_paired_with_one_of_its_lines() {
+    let root = "GPU 0: H100 (estimated);python a.py (pid 7)";
+    let before = format!("{root};step (a.py) 3000\n{root};step (a.py:9);g (a.py:20) 1000\n");
+    let after = format!("{root};step (a.py:2) 5000\n{root};step (a.py:9);g (a.py:20) 1000\n");
+    let (_, tooltips) = diff_texts(&Scene::new(), [&before, &after], &["--per", "run"]);
+    let line = tooltips.iter().find(|tooltip| tooltip.starts_with("step (a.py:2)"));
+    assert!(line.is_some_and(|line| !line.contains("3 ms")), "{tooltips:#?}");
+    assert!(
+        tooltips.iter().any(|tooltip| tooltip.starts_with("step (a.py) (3 ms")),
+        "{tooltips:#?}"
+    );
+}
+
+#[test]
 fn estimated_gpu_time_is_marked_and_never_ranked_by_line() {
     let scene = Scene::new();
     let tower = |gpu, basis, [first, second]: [u32; 2]| {

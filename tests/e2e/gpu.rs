@@ -63,9 +63,8 @@ fn assert_waits_for_gpu(symbol: &str, manner: &str) {
     let gpu = scene.view("gpu");
     assert_eq!(gpu.weight(&[&line("waits")]), 0.0, "{gpu}");
     assert_near("busy", gpu.weight(&[GPU_0]), 1.5 * SECOND, 0.2 * SECOND);
-    let (many, few) = (gpu.weight(&[&line("many launches")]), gpu.weight(&[&line("few launches")]));
-    assert_near("all busy time is on the launching lines", many + few, gpu.weight(&[]), 1.0);
-    assert_near("their ratio", many / few, 3.0, 0.1);
+    // Nothing tells the two launching lines apart.
+    assert_eq!(gpu.weight(&["<module> (waits.py)", NOT_TOLD_APART]), gpu.weight(&[]), "{gpu}");
 
     let idle = time.weight(&[GPU_0, "[idle]", &line("starves")]);
     assert!(idle > 0.6 * time.weight(&[GPU_0, "[idle]"]) && idle > 0.6 * SECOND, "{time}");

@@ -84,7 +84,10 @@ fn captured_work_does_not_run_and_each_replay_is_one_launch() {
     assert_eq!(launches.weight(&[]), 1002.0);
     assert_eq!(scene.view("copies").weight(&[]), 0.0);
     let gpu = scene.view("gpu");
-    assert!(gpu.weight(&[&line("replays")]) > 0.98 * gpu.weight(&[]), "{gpu}");
+    // The launch beside them may be running too, until a queue's worth of replays has followed it.
+    let replays = gpu.weight(&[&line("replays")]);
+    let in_doubt = gpu.weight(&["<module> (graphs.py)", NOT_TOLD_APART]);
+    assert!(replays > in_doubt && replays + in_doubt == gpu.weight(&[]), "{gpu}");
     assert!(summary.contains("103 calls went into CUDA graphs"), "{summary}");
 }
 
@@ -119,7 +122,9 @@ fn a_native_threads_launches_stand_under_the_line_that_waits_in_backward() {
         assert_eq!(launches.weight(&["prefetch ("]), 200.0);
         assert_eq!(launches.weight_where(|row| row.python_frames().is_empty()), 7.0, "{launches}");
 
-        assert!(scene.view("gpu").weight(&[&line("first loss"), mark]) > 0.0);
+        // No wait stands between the passes, so neither gets any of the GPU's time.
+        let gpu = scene.view("gpu");
+        assert!(gpu.weight(&[NOT_TOLD_APART]) > 0.0 && gpu.weight(&[mark]) == 0.0, "{gpu}");
         assert!(summary.contains(") [partly inferred]"), "{summary}");
         assert_eq!(scene.folded().weight(&["[native] work (libengine.so)", "[wait] lock"]), 0.0);
     }

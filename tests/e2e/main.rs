@@ -18,6 +18,7 @@ mod devices;
 mod diff;
 mod distributed;
 mod dump;
+mod estimate;
 mod exports;
 mod files;
 mod findings;

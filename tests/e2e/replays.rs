@@ -1,6 +1,7 @@
 //! Real jobs' calls, threads and kernel times, played on the simulated GPU.
 //!
-//! `cargo xtask test replays::` also prints how much GPU time each way of recording misplaces.
+//! `cargo xtask test replays::` also prints how much GPU time each way of recording misplaces,
+//! and how deep it gets.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -33,63 +34,20 @@ fn full_times(truth: &Truth) -> Times {
     times
 }
 
-/// Operations that run at once share that time equally, so these add up to the busy time.
-fn busy_times(truth: &Truth) -> Times {
-    let mut edges = Vec::new();
-    for operation in truth.of_kind("operation").filter(|it| it.nanoseconds > 0.0) {
-        let start: u64 = operation.get("start").parse().unwrap();
-        let end = start + operation.nanoseconds as u64;
-        edges.extend([(start, true, &operation.stack), (end, false, &operation.stack)]);
-    }
-    edges.sort();
-    let (mut times, mut running, mut since) = (Times::new(), Vec::<&String>::new(), 0);
-    for (time, is_start, stack) in edges {
-        let share = (time - since) as f64 / 1000.0 / running.len() as f64;
-        running.iter().for_each(|&stack| *times.entry(stack.clone()).or_default() += share);
-        since = time;
-        if is_start {
-            running.push(stack);
-        } else {
-            running.swap_remove(running.iter().position(|other| *other == stack).unwrap());
-        }
-    }
-    times
-}
-
-/// What `view` leaves unexplained of each stack's true time. It is negative where it shows too much.
-fn shortfalls(view: &Folded, truth: &Times) -> Times {
+/// The share of `truth` that would have to move to give `view`: half the distance between them.
+fn misplaced(view: &Folded, truth: &Times) -> f64 {
     let mut shortfalls = truth.clone();
     for row in &view.0 {
         *shortfalls.entry(as_logged(row.python_frames())).or_default() -= row.weight;
     }
-    shortfalls
-}
-
-/// The share of `truth` that would have to move to give `view`: half the distance between them.
-fn misplaced(view: &Folded, truth: &Times) -> f64 {
-    let distance: f64 = shortfalls(view, truth).values().map(|it| it.abs()).sum();
-    distance / 2.0 / truth.values().sum::<f64>()
-}
-
-/// The same, if time counts as rightly placed on any caller of its true stack.
-fn misplaced_beyond_callers(view: &Folded, truth: &Times) -> f64 {
-    let (mut shortfalls, mut distance) = (shortfalls(view, truth), 0.0);
-    // A stack sorts after its callers.
-    while let Some((stack, shortfall)) = shortfalls.pop_last() {
-        if shortfall > 0.0 && !stack.is_empty() {
-            let caller = stack.rsplit_once(';').map_or("", |it| it.0);
-            *shortfalls.entry(caller.into()).or_default() += shortfall;
-        } else {
-            distance += shortfall.abs();
-        }
-    }
+    let distance: f64 = shortfalls.values().map(|shortfall| shortfall.abs()).sum();
     distance / 2.0 / truth.values().sum::<f64>()
 }
 
 struct Replay {
     truth: Truth,
     gpu: Folded,
-    misplaced: f64,
+    placement: Placement,
 }
 
 impl Replay {
@@ -108,30 +66,38 @@ impl Replay {
         let is_labelled = |row: &Row| row.frames[0].contains(label);
         assert!(!gpu.0.is_empty() && gpu.0.iter().all(is_labelled), "{}{gpu}", job.stderr);
 
-        let times = busy_times(&truth);
-        let misplaced = misplaced(&gpu, &times);
+        let placement = Placement::of(&gpu, &truth);
         // Straight to stderr, since the test harness hides what a passing test prints.
         let _ = writeln!(
             std::io::stderr(),
-            "{}, {flags:?}: {:.2}% of GPU time on the wrong stack, {:.2}% not even on a caller; pace {}",
+            "{}, {flags:?}: {placement}; pace {}",
             trace.file_name().unwrap().display(),
-            100.0 * misplaced,
-            100.0 * misplaced_beyond_callers(&gpu, &times),
             job.reports("pace")[0][0],
         );
-        Self { truth, gpu, misplaced }
+        Self { truth, gpu, placement }
     }
 }
 
-fn check_replay(name: &str, launching_threads: usize) {
+/// `least_depth` is a share of the true depth. It is zero where two threads launch in each phase,
+/// since their stacks have no frame in common here.
+fn check_estimate(scene: &Scene, trace: &Path, flags: &[&str], least_depth: f64) {
+    let Replay { gpu, placement, .. } = Replay::record(scene, trace, flags, "(estimated)");
+    assert!(placement.wrong < 0.05, "{placement}\n{gpu}");
+    let least_depth = least_depth.max(placement.depth_by_waits - 0.1);
+    assert!(placement.depth >= least_depth, "{placement}\n{gpu}");
+}
+
+fn check_replay(name: &str, launching_threads: usize, least_depth: f64) {
     let trace = need!(trace(name));
-    let scene = need!(Scene::with_cupti());
+    let mut scene = need!(Scene::with_cupti());
+    scene.is_exact = false;
+    for flags in [&[][..], &["--budget", "off"]] {
+        check_estimate(&scene, &trace, flags, least_depth);
+    }
 
-    let estimated = Replay::record(&scene, &trace, &[], "(estimated)");
-
+    scene.is_exact = true;
     let measured = Replay::record(&scene, &trace, &["--kernel-times"], "(measured)");
-    assert!(measured.misplaced < 0.01);
-    assert!(estimated.misplaced > measured.misplaced);
+    assert!(misplaced(&measured.gpu, &measured.truth.busy_times()) < 0.01);
     let in_sums = misplaced(&scene.view("kernels"), &full_times(&measured.truth));
     assert!(in_sums < 0.01, "{in_sums} of the kernel sums is misplaced");
     let threads = BTreeSet::from_iter(measured.truth.of_kind("operation").map(|it| &it.tid));
@@ -139,7 +105,7 @@ fn check_replay(name: &str, launching_threads: usize) {
 
     // Samples may find the wrong stack, but the time is still measured.
     let sampled = Replay::record(&scene, &trace, &["--kernel-times", "--no-ebpf"], "(measured");
-    let busy: f64 = busy_times(&sampled.truth).values().sum();
+    let busy: f64 = sampled.truth.busy_times().values().sum();
     assert_near("busy time", sampled.gpu.weight(&[]), busy, 0.01 * busy);
     let is_marked = |row: &Row| row.has("[inferred] ") || row.has("[no stack sampled]");
     assert!(sampled.gpu.0.iter().all(is_marked), "{}", sampled.gpu);
@@ -147,15 +113,24 @@ fn check_replay(name: &str, launching_threads: usize) {
 
 #[test]
 fn graph_replays_and_overlapping_streams_are_timed_under_their_launches() {
-    check_replay("a100-graphs.json.gz", 2);
+    check_replay("a100-graphs.json.gz", 2, 0.0);
 }
 
 #[test]
 fn forward_and_backward_threads_are_timed_under_their_launches() {
-    check_replay("v100-resnet50-0-workers.json.gz", 2);
+    check_replay("v100-resnet50-0-workers.json.gz", 2, 0.0);
 }
 
 #[test]
 fn short_kernels_from_runtime_and_driver_calls_are_timed_under_their_launches() {
-    check_replay("b200-vllm.json.gz", 1);
+    check_replay("b200-vllm.json.gz", 1, 0.15);
+}
+
+#[test]
+fn estimates_reach_into_the_model_where_one_thread_launches() {
+    let mut scene = need!(Scene::with_gpu());
+    scene.is_exact = false;
+    for (name, least_depth) in [("h100-qwen", 0.6), ("h100-timesformer", 0.45)] {
+        check_estimate(&scene, &need!(trace(&format!("{name}.json.gz"))), &[], least_depth);
+    }
 }

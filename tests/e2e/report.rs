@@ -96,8 +96,9 @@ fn an_estimate_is_marked_and_ranks_no_line() {
     );
     assert_eq!(report["findings"][0]["line"]["function"], "load_batch");
     let lines = report["lines"].as_array().unwrap();
-    let launcher = lines.iter().position(|line| line["launches"] == 6000).unwrap();
-    assert!(lines[launcher]["gpu_seconds"].as_f64() > Some(2.5) && launcher > 4, "{lines:?}");
+    let row = lines.iter().position(|line| line["gpu_seconds"].as_f64() > Some(2.5)).unwrap();
+    assert!(lines[row]["function"] == "step" && lines[row]["line"].is_null(), "{lines:?}");
+    assert!(row > 4, "{lines:?}");
 
     let text = scene.run(&["report", &path]).stdout;
     assert!(

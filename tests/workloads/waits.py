@@ -22,9 +22,9 @@ arguments = {
 
 wait_for_test()
 for _ in range(75):
-    gpu.launch(15_000)  # many launches
+    gpu.launch(15_000)
 for _ in range(25):
-    gpu.launch(15_000)  # few launches
+    gpu.launch(15_000)
 gpu.driver.cuEventRecord(event, None)
 getattr(gpu.driver, call)(*arguments)  # waits
 burn(1)  # starves

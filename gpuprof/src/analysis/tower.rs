@@ -34,6 +34,9 @@ pub enum Share {
     Job {
         process: u32,
         line: Option<Stack>,
+        /// Whether `line` is only what several launching lines have in common. It may then end in
+        /// a function with no line, or be empty.
+        is_common: bool,
         certainty: Certainty,
         /// Whether the launches may have gone to another of the process's GPUs.
         is_any_gpus: bool,
@@ -113,11 +116,6 @@ impl Tower {
             }
         }
         times
-    }
-
-    /// Whether all that matters of a charge in `period` is its amount.
-    pub(super) fn needs_only_total(&self, period: Period) -> bool {
-        !self.scope.keeps_slices && period.clip(self.scope.window) == period
     }
 
     pub(super) fn charge<'a>(&mut self, share: Share, when: impl Into<When<'a>>, time: u64) {

@@ -6,6 +6,9 @@ use super::{
 };
 use crate::recording::{Activity, Detail, Device, Frame, MemoryKind, Process, Site, Stack, Thread};
 
+/// Ends the path of estimated GPU time that stays on the common caller of several launches.
+pub(super) const NOT_TOLD_APART: &str = "lines not told apart without --kernel-times";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum View {
     /// CPU time, waits of main threads and of threads that use CUDA, and a tower for each GPU
@@ -17,7 +20,7 @@ pub enum View {
     Wall,
     /// Time spent waiting for the GIL
     Gil,
-    /// GPU busy time, under the lines that launched work
+    /// GPU busy time, under the code that launched work
     Gpu,
     /// GPU idle time, under what the threads that feed it were doing
     GpuIdle,
@@ -236,7 +239,7 @@ fn gpu_path<'a>(
             return work_path(profile, path, work);
         }
         Share::Idle(None) => {}
-        Share::Job { process, line, certainty, is_any_gpus } => {
+        Share::Job { process, line, is_common, certainty, is_any_gpus } => {
             if *certainty == Certainty::MayIncludeOthers {
                 path.push(Node::Mark("may include other processes"));
             }
@@ -247,9 +250,12 @@ fn gpu_path<'a>(
             match line {
                 None if profile.lacks_ebpf() => path.push(Node::Mark("lines unknown without eBPF")),
                 None => path.push(Node::Mark("no launch seen")),
-                Some(line) if line.depth() == 0 => path.push(Node::Mark("no Python stack")),
+                Some(line) if line.depth() == 0 && !is_common => {
+                    path.push(Node::Mark("no Python stack"));
+                }
                 Some(line) => push_stack(&mut path, line),
             }
+            path.extend(is_common.then_some(Node::Mark(NOT_TOLD_APART)));
         }
         Share::Others => path.push(Node::Mark("other processes")),
         Share::Unselected => path.push(Node::Mark("not selected")),

@@ -179,6 +179,36 @@ impl Stack {
         std::iter::successors(self.split(), |(_, caller)| caller.split()).map(|(frame, _)| frame)
     }
 
+    /// Its outermost `depth` frames.
+    fn outermost(&self, depth: usize) -> &Self {
+        let mut stack = self;
+        while let Some(node) = stack.0.as_ref().filter(|node| node.depth > depth) {
+            stack = &node.caller;
+        }
+        stack
+    }
+
+    /// The outer frames that both have. A function that they are in at different lines comes last,
+    /// with no line.
+    pub fn common_with(&self, other: &Self) -> Self {
+        let mut left = self.outermost(other.depth());
+        let mut right = other.outermost(self.depth());
+        while left != right
+            && let Some(((ours, our_caller), (theirs, their_caller))) =
+                left.split().zip(right.split())
+        {
+            let is_one_function = our_caller == their_caller
+                && (ours.kind, &ours.name, &ours.file) == (theirs.kind, &theirs.name, &theirs.file);
+            match (is_one_function, ours.line, theirs.line) {
+                (false, ..) => (left, right) = (our_caller, their_caller),
+                (true, 0, _) => break,
+                (true, _, 0) => return right.clone(),
+                (true, ..) => return our_caller.push(Frame { line: 0, ..ours.clone() }),
+            }
+        }
+        left.clone()
+    }
+
     /// The innermost frame of this kind, if it lies inside all Python frames.
     pub fn inner(&self, kind: FrameKind) -> Option<&Frame> {
         let mut inner = self.frames().take_while(|frame| frame.kind != FrameKind::Python);

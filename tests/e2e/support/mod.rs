@@ -4,6 +4,7 @@ mod browser;
 mod calls;
 mod driver;
 mod folded;
+mod placement;
 mod process;
 mod pythons;
 mod report;
@@ -23,6 +24,7 @@ use std::{
 pub use browser::Browser;
 pub use calls::Calls;
 pub use folded::{Folded, Row};
+pub use placement::Placement;
 pub use process::{Finished, Running};
 pub use pythons::{Python, all_pythons, one_python_per_layout};
 pub use report::report;
@@ -35,6 +37,7 @@ pub const GPUPROF: &str = env!("CARGO_BIN_EXE_gpuprof");
 pub const SECOND: f64 = 1e6;
 pub const NOBODY: u32 = 65534;
 pub const SIMULATED_CUPTI: &str = "driver/cupti/libcupti.so.12";
+pub const NOT_TOLD_APART: &str = "[lines not told apart without --kernel-times]";
 /// What `record` prints once it has attached.
 pub const UNDER_WAY: &str = "Press Ctrl-C to stop";
 

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::condition::Condition;
+use super::{LAG, condition::Condition};
 use crate::{
     analysis::{
         period::Period,
@@ -14,8 +14,22 @@ use crate::{
 const LONGEST_INTERVAL: u64 = 2 * SECOND;
 /// A load also covers this much time in which the readings had none, as under MIG.
 const LONGEST_BRIDGE: u64 = SECOND / 3;
+/// Under this load a GPU has run out of work at some moment. Gaps between queued kernels take less.
+const SURELY_IDLED: u32 = 80;
 /// Entries this close in time are from one round of listing.
 const ONE_LISTING: u64 = 50 * MILLISECOND;
+
+/// A reading whose period had a moment with no work queued.
+#[derive(Clone, Copy)]
+pub(super) struct IdleReading {
+    pub time: u64,
+    /// Later readings show nothing of the work from before that moment.
+    pub last_repeat: u64,
+}
+
+impl IdleReading {
+    pub const NEVER: Self = Self { time: u64::MAX, last_repeat: u64::MAX };
+}
 
 /// One GPU's totals. Times are nanoseconds.
 #[derive(Default)]
@@ -40,6 +54,8 @@ pub struct Gpu {
     pub(super) credits: BTreeMap<u32, u64>,
     /// Intervals not yet shared out, each with its busy percentage.
     pub(super) pending: VecDeque<(Period, u32)>,
+    /// The recent ones, in order.
+    pub(super) idle_readings: VecDeque<IdleReading>,
     /// What NVML has lately said of processes.
     pub(super) sightings: Vec<ProcessReading>,
     /// Whether it alone can have run the job's work, though NVML never said so.
@@ -129,6 +145,10 @@ impl Gpu {
             return;
         }
         self.latest_percent = reading.busy_percent;
+        if let Some(percent @ ..SURELY_IDLED) = reading.busy_percent {
+            let last_repeat = reading.time.saturating_add(if percent == 0 { 0 } else { LAG / 2 });
+            self.idle_readings.push_back(IdleReading { time: reading.time, last_repeat });
+        }
         if let (Some(start), Some(percent)) = (self.last_reading, reading.busy_percent)
             && (1..=LONGEST_INTERVAL).contains(&reading.time.saturating_sub(start))
         {

@@ -1,19 +1,26 @@
 //! Estimates whose work kept each GPU busy, and what the job was doing while it idled.
 //!
 //! NVML says only how busy a GPU lately was, and roughly for which process. Each interval's busy
-//! time is shared among processes as NVML says, then among their lines by count of launches.
-//! A launch says nothing of its kernel's length, so all of this is an estimate.
+//! time is shared among processes as NVML says. A launch says nothing of its kernel's length, so
+//! within a process the time stays on the common caller of all the launches that may have been
+//! running, but for what waits prove to belong further down.
 
+mod busy;
+mod caller;
 mod condition;
 mod device;
-mod history;
+mod drains;
 mod idle;
+mod phases;
+mod queue;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use busy::Load;
+use caller::Caller;
 pub use device::Gpu;
-use history::Queue;
 use idle::Threads;
+use queue::Queue;
 
 use super::{
     names::Names,
@@ -45,6 +52,8 @@ pub struct Estimator {
 struct Evidence {
     /// By process key.
     queues: BTreeMap<u32, Queue>,
+    /// The start of the first segment.
+    start: Option<u64>,
     threads: Threads,
     /// Whether NVML has named a process of the job at all, and whether in a share of the load.
     /// Some drivers give the host's PIDs inside a container, for one or for both.
@@ -52,9 +61,8 @@ struct Evidence {
     job_was_credited: bool,
 }
 
-/// Busy time by process and by place in its queue, with one of the intervals that it is from. Each
-/// launch has a part in several intervals, and charging it once for all is far quicker.
-type Debts = BTreeMap<(u32, Certainty), (Period, Vec<u64>)>;
+/// The job's busy time on one GPU, by process.
+type Loads = BTreeMap<(u32, Certainty), Vec<Load>>;
 
 enum Owner {
     Job(u32, Certainty),
@@ -64,9 +72,9 @@ enum Owner {
 
 impl Estimator {
     pub fn add(&mut self, record: &Record, names: &Names) {
-        let Evidence { queues, threads, .. } = &mut self.evidence;
-        let process_of = |thread| names.threads.get(&thread).map_or(0, |thread| thread.process);
+        let evidence = &mut self.evidence;
         match record {
+            Record::Segment(segment) => evidence.start = evidence.start.or(Some(segment.start)),
             Record::Device(device) => self.gpu(device.index).device = device.clone(),
             Record::Context(context) if context.what.status == 0 => {
                 self.contexts.insert((context.what.process, context.what.key));
@@ -79,26 +87,24 @@ impl Estimator {
                 self.gpu(reading.device).read(reading, window);
             }
             Record::ProcessReading(reading) => self.sighted(reading, names),
-            Record::Sum(sum) if sum.site.activity == Activity::Launch && sum.detail.status == 0 => {
-                queues.entry(process_of(sum.site.thread)).or_default().launched(sum);
-            }
             Record::Sum(sum) if sum.site.activity.is_state() => {
                 if !self.leaves_idleness_whole {
-                    threads.add_sum(sum);
+                    evidence.threads.add_sum(sum);
                 }
                 if sum.site.activity == Activity::WaitingForGpu {
-                    queues
-                        .entry(process_of(sum.site.thread))
-                        .or_default()
-                        .waited(&sum.site, sum.last);
+                    evidence.queue_of(sum.site.thread, names).waited(&sum.site, sum.last);
                 }
+            }
+            Record::Sum(sum) if Queue::is_changed_by(sum) => {
+                evidence.queue_of(sum.site.thread, names).called(sum);
             }
             Record::Wait(wait) => {
                 if !self.leaves_idleness_whole {
-                    threads.add_wait(wait);
+                    evidence.threads.add_wait(wait);
                 }
                 if let (Activity::WaitingForGpu, Some(end)) = (wait.site.activity, wait.end) {
-                    queues.entry(process_of(wait.site.thread)).or_default().waited(&wait.site, end);
+                    let period = Period { start: wait.start, end };
+                    evidence.queue_of(wait.site.thread, names).waited_long(&wait.site, period);
                 }
             }
             Record::Checkpoint(checkpoint) => {
@@ -160,23 +166,29 @@ impl Estimator {
             false
         });
         for (&process, queue) in &mut self.evidence.queues {
-            queue.locate(|context| names.device_of(process, (context, None)).map(|it| it.index));
+            let mut used = Vec::from_iter(self.gpus.values().filter(|gpu| gpu.is_used_by(process)));
+            if used.is_empty() {
+                used.extend(self.gpus.values());
+            }
+            let gpu_of = |context| self.gpus.get(&names.device_of(process, (context, None))?.index);
+            queue.update(gpu_of, &used);
         }
         for gpu in self.gpus.values_mut() {
-            let mut debts = Debts::new();
+            let mut loads = Loads::new();
             while let Some((interval, percent)) =
                 gpu.pending.pop_front_if(|next| next.0.end <= time)
             {
                 let length = interval.end - interval.start;
                 let busy = length * u64::from(percent) / 100;
                 if busy > 0 {
-                    self.evidence.share_busy(gpu, interval, busy, &mut debts, names);
+                    self.evidence.share_busy(gpu, interval, busy, &mut loads, names);
                 }
                 if busy < length {
                     self.evidence.share_idle(gpu, interval, length - busy, names);
                 }
             }
-            self.evidence.pay(gpu, debts);
+            self.evidence.charge_loads(gpu, loads);
+            while gpu.idle_readings.pop_front_if(|reading| reading.time < horizon).is_some() {}
             gpu.sightings.retain(|sighting| sighting.time >= horizon);
         }
         self.evidence.threads.forget_before(horizon);
@@ -192,12 +204,23 @@ impl Estimator {
 }
 
 impl Evidence {
+    fn queue_of(&mut self, thread: u32, names: &Names) -> &mut Queue {
+        let process = names.threads.get(&thread).map_or(0, |thread| thread.process);
+        let start = self.start.unwrap_or(0);
+        self.queues.entry(process).or_insert_with(|| {
+            let mut contexts = names.contexts_of(process).peekable();
+            let was_seen_to_start = contexts.peek().is_some()
+                && contexts.all(|made| made.site.thread != 0 && made.what.start >= start);
+            if was_seen_to_start { Queue::default() } else { Queue::after_attach() }
+        })
+    }
+
     fn share_busy(
         &self,
         gpu: &mut Gpu,
         interval: Period,
         busy: u64,
-        debts: &mut Debts,
+        loads: &mut Loads,
         names: &Names,
     ) {
         let period = with_lag(interval);
@@ -213,31 +236,24 @@ impl Evidence {
                     continue;
                 }
             };
-            let queue = self.queues.get(&process);
-            let running = queue.map(|it| it.running(period, gpu.device.index)).unwrap_or_default();
-            let Some(queue) = queue.filter(|_| running.iter().any(|&(_, count)| count > 0)) else {
-                let share = Share::Job { process, line: None, certainty, is_any_gpus: true };
-                gpu.charge(share, interval, time);
-                continue;
-            };
-            gpu.busy_for.insert(process);
-            if !gpu.estimate.needs_only_total(interval) {
-                let share = |(index, time)| (queue.share(index, process, certainty), time);
-                gpu.estimate.charge_all(interval, split(time, running).map(share));
-                continue;
+            let loads = loads.entry((process, certainty)).or_default();
+            match loads.last_mut() {
+                Some(load) if load.interval == interval => load.own += time,
+                _ => loads.push(Load { interval, own: time, all: busy }),
             }
-            let (_, owed) = debts.entry((process, certainty)).or_insert((interval, Vec::new()));
-            owed.resize(owed.len().max(running[0].0 + 1), 0);
-            split(time, running).for_each(|(index, time)| owed[index] += time);
         }
     }
 
-    fn pay(&self, gpu: &mut Gpu, debts: Debts) {
-        for ((process, certainty), (interval, owed)) in debts {
-            let queue = &self.queues[&process];
-            let share = |(index, time)| (queue.share(index, process, certainty), time);
-            let owed = owed.into_iter().enumerate().filter(|&(_, time)| time > 0);
-            gpu.estimate.charge_all(interval, owed.map(share));
+    fn charge_loads(&self, gpu: &mut Gpu, loads: Loads) {
+        let unseen = Queue::default();
+        for ((process, certainty), loads) in loads {
+            let work = self.queues.get(&process).unwrap_or(&unseen).on(gpu.device.index);
+            for (interval, caller, time) in busy::share_out(&work, &loads) {
+                let Caller { stack: line, is_common } = caller;
+                let is_any_gpus = line.is_none() || work.may_be_elsewhere(interval);
+                let share = Share::Job { process, line, is_common, certainty, is_any_gpus };
+                gpu.charge(share, interval, time);
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{CpuSplit, Place, Profile, Share, Tally, memory_by_line},
+    analysis::{CpuSplit, Place, Profile, Share, Tally, memory_by_line, views::NOT_TOLD_APART},
     recording::{Activity, Frame, Stack},
 };
 
@@ -88,12 +88,13 @@ impl Lines {
         let key = |it: Place<'_>| {
             (Some(it.own().clone()), it.caller.map(|_| it.frame.clone()), it.is_inferred)
         };
-        Self(
-            places
-                .into_iter()
-                .map(|(place, costs)| (place.map(key).unwrap_or_default(), costs))
-                .collect(),
-        )
+        let rows =
+            places.into_iter().map(|(place, costs)| (place.map(key).unwrap_or_default(), costs));
+        let towers = profile.gpus().map(|gpu| profile.tower(gpu).0);
+        let gpu = towers.map(|tower| tower.time_of(is_on_no_frame)).fold(0, u64::saturating_add);
+        let rest =
+            ((Some(Frame::gap(NOT_TOLD_APART)), None, false), Costs { gpu, ..Costs::default() });
+        Self(rows.chain((gpu > 0).then_some(rest)).collect())
     }
 
     pub fn absorb(&mut self, other: Self) {
@@ -130,9 +131,14 @@ fn ranked(rows: impl Iterator<Item = LineRow>) -> Vec<LineRow> {
     let mut rows = Vec::from_iter(rows);
     rows.sort_by_cached_key(|LineRow { line, costs, heat, .. }| {
         let place = line.as_ref().map(|it| (it.file.clone(), it.line, it.name.clone()));
-        (Reverse((*heat, costs.launches, costs.copied, costs.memory)), place)
+        (Reverse((*heat, costs.gpu, costs.launches, costs.copied, costs.memory)), place)
     });
     rows
+}
+
+/// Whether this is estimated time whose launches have no frame in common, as with several threads.
+fn is_on_no_frame(share: &Share) -> bool {
+    matches!(share, Share::Job { line: Some(stack), is_common: true, .. } if stack.depth() == 0)
 }
 
 fn visit_costs<'a>(profile: &'a Profile, mut visit: impl FnMut(&'a Stack, Costs)) {
@@ -154,6 +160,7 @@ fn visit_costs<'a>(profile: &'a Profile, mut visit: impl FnMut(&'a Stack, Costs)
     }
     for (share, gpu) in profile.gpus().flat_map(|gpu| profile.tower(gpu).0.shares()) {
         match share {
+            _ if is_on_no_frame(share) => {}
             Share::Job { line: Some(stack), .. } => visit(stack, Costs { gpu, ..Costs::default() }),
             Share::Work(work) => visit(&work.site.stack, Costs { gpu, ..Costs::default() }),
             _ => {}

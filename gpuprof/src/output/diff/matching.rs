@@ -86,12 +86,20 @@ impl<'a> Matching<'a> {
     fn add_function(
         &mut self,
         (name, file): Function<'_>,
-        sides: [(Vec<Line<'_>>, Vec<BTreeSet<&'a str>>); 2],
+        mut sides: [(Vec<Line<'_>>, Vec<BTreeSet<&'a str>>); 2],
         ignores_lines: bool,
     ) {
-        let [before, after] = [&sides[0].0, &sides[1].0];
         let lacks_lines = |lines: &[Line<'_>]| matches!(lines, [only] if only.number == 0);
-        let is_whole = ignores_lines || lacks_lines(before) || lacks_lines(after);
+        let is_whole = ignores_lines || sides.iter().any(|(lines, _)| lacks_lines(lines));
+        // What stands on the function itself is paired with none of its lines.
+        for (side, (lines, labels)) in sides.iter_mut().enumerate() {
+            if lines.first().is_some_and(|line| line.number == 0) {
+                lines.remove(0);
+                let label = format!("{name} ({file})");
+                self.labels[side].extend(labels.remove(0).iter().map(|&old| (old, label.clone())));
+            }
+        }
+        let [before, after] = [&sides[0].0, &sides[1].0];
         let classes = align::classes(if is_whole { [&[], &[]] } else { [before, after] });
         for (side, (lines, labels)) in sides.iter().enumerate() {
             for (index, (line, labels)) in lines.iter().zip(labels).enumerate() {
@@ -99,7 +107,7 @@ impl<'a> Matching<'a> {
                 let later =
                     classes[1].iter().position(|it| Some(it) == class).map(|it| after[it].number);
                 let label = match later.unwrap_or(line.number) {
-                    number if is_whole || number == 0 => format!("{name} ({file})"),
+                    _ if is_whole => format!("{name} ({file})"),
                     // Its number now means another line.
                     number if later.is_none() && !after.is_empty() => {
                         format!("{name}, earlier line ({file}:{number})")

@@ -19,8 +19,8 @@ use crate::{
     recording::SECOND,
 };
 
-const ESTIMATE: &str = "GPU time marked (estimated) is NVML's load, shared out by launches. \
-                        Do not rank lines by it.";
+const ESTIMATE: &str = "GPU time marked (estimated) is NVML's load. It stays on the common caller \
+                        of launches that nothing tells apart, as --kernel-times would.";
 
 pub struct Pprof {
     view: View,

@@ -3,6 +3,7 @@
 use crate::{
     analysis::{Basis, Costs, LineRow, Report},
     output::{cuda::paragraph, labels},
+    recording::{Frame, FrameKind},
     units::{bytes, counted, grouped, time},
 };
 
@@ -35,9 +36,14 @@ pub fn line_label(row: &LineRow) -> String {
 
 /// A column that would be empty is left out.
 pub fn lines(report: &Report, most: usize) -> Vec<String> {
+    let is_estimated = report.basis == Some(Basis::Estimated);
     let all = report.lines.iter().fold(0, |sum, row| row.heat.saturating_add(sum));
     let mut shown =
         Vec::from_iter(report.lines.iter().take(most).filter(|row| row.heat > all / 500));
+    // An estimate ranks no row, and a whole function has no other figure.
+    let gpu_time = report.lines.iter().fold(0, |sum, row| row.costs.gpu.saturating_add(sum));
+    let further = report.lines.iter().skip(shown.len());
+    shown.extend(further.filter(|row| is_estimated && row.costs.gpu > gpu_time / 20));
     // A line that only launches, copies or allocates costs the host little, but may matter most.
     for count in [|it: &Costs| it.launches, |it: &Costs| it.copied, |it: &Costs| it.memory] {
         let top = report.lines.iter().rev().max_by_key(|row| count(&row.costs));
@@ -49,6 +55,8 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
     let mut rows = Vec::new();
     for row in shown {
         let mut label = line_label(row);
+        let is_function = |frame: &Frame| frame.kind == FrameKind::Python && frame.line == 0;
+        label.extend(row.line.as_ref().is_some_and(is_function).then_some(", several lines"));
         let sole = row.inner.first().filter(|inner| inner.heat >= row.heat / 4 * 3);
         label.extend(sole.map(|inner| format!(", in {}", line_label(inner))));
         rows.push((&row.costs, label + if row.is_inferred { " [partly inferred]" } else { "" }));
@@ -58,7 +66,6 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
             rows.extend(inner.map(|inner| (&inner.costs, format!("  in {}", line_label(inner)))));
         }
     }
-    let is_estimated = report.basis == Some(Basis::Estimated);
     let columns =
         Vec::from_iter(COLUMNS.iter().filter(|column| rows.iter().any(|row| column.1(row.0) > 0)));
     let cell = |&&(name, value, show): &&Column, costs| match value(costs) {
@@ -75,7 +82,7 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
         .map(|(costs, label)| (columns.iter().map(|it| cell(it, costs)).collect(), label.clone()));
     let mut text = aligned(heading, body.collect());
     if is_estimated && columns.iter().any(|column| column.0 == GPU_TIME) {
-        text.push("~ GPU time is an estimate by the count of launches. It can be far off, so lines are not ranked by it.".into());
+        text.push("~ GPU time is an estimate, and ranks no row. It stays on a function if nothing tells its lines apart.".into());
     }
     text
 }

@@ -69,9 +69,20 @@ export function lineColumns(data) {
   }
   const remarks = [...absent].map(([reason, titles]) => `${titles.join(", ")}: ${reason}.`);
   if (columns.some((column) => column.isEstimated && column.title === "GPU time")) {
-    remarks.unshift(
-      "GPU time is an estimate that often lands on the wrong line, so lines cannot be ranked by it.",
-    );
+    remarks.unshift(estimateRemark(lines));
   }
   return { columns, remarks };
+}
+
+/**
+ * An estimate ranks no row, so the one that holds most of it may be far down.
+ * @param {LineRow[]} lines
+ */
+function estimateRemark(lines) {
+  const time = (/** @type {LineRow} */ line) => line.gpu_seconds ?? 0;
+  const most = lines.reduce((top, line) => (time(line) > time(top) ? line : top));
+  return (
+    "GPU time is an estimate. It stays on a function when nothing tells its lines apart, as " +
+    `\`--kernel-times\` would. The most, ≈ ${timeText(time(most))}, is on ${most.label}.`
+  );
 }

@@ -61,7 +61,7 @@ export class Sources {
   placeName({ function: name, file, line, label }) {
     if (file === null) return el("span", "place", el("span", "function", name ?? label));
     // Only a label has a library's path within its package.
-    const path = /^[^(]* \(([^()]*):\d+\)$/.exec(label)?.[1] ?? fileName(file);
+    const path = /^[^(]* \(([^()]*?)(:\d+)?\)/.exec(label)?.[1] ?? fileName(file);
     const where = line === null ? path : `${path}:${line}`;
     const link = this.link(file, line, where) ?? el("span", { class: "muted", title: file }, where);
     return el("span", "place", el("span", "function", name), link);
@@ -120,12 +120,25 @@ function sourceTable(data, { file, runs }) {
   const byLine = new Map();
   for (const row of own) byLine.set(row.line, [...(byLine.get(row.line) ?? []), row]);
 
-  /** @type {(code: HTMLElement, line: number) => Child} */
-  const codeRow = (code, line) => {
-    const figures = columns.map((column, index) => {
-      const value = sum((byLine.get(line) ?? []).map(column.value));
+  /** @param {LineRow[]} rows */
+  const figuresOf = (rows) =>
+    columns.map((column, index) => {
+      const value = sum(rows.map(column.value));
       return value > 0 ? figureCell(column, value, highs[index]) : el("td");
     });
+  /** @type {Map<number, HTMLElement[]>} What stands on a whole function, above its first line with figures. */
+  const functionRows = new Map();
+  for (const row of byLine.get(null) ?? []) {
+    const numbers = own.flatMap((other) => (other.function === row.function && other.line) || []);
+    const line = numbers.length > 0 ? Math.min(...numbers) : runs[0].first;
+    const words = el("td", "code muted", `All of ${row.function}: its lines are not told apart`);
+    const element = el("tr", "has-figures", figuresOf([row]), el("td", "number"), words);
+    functionRows.set(line, [...(functionRows.get(line) ?? []), element]);
+  }
+
+  /** @type {(code: HTMLElement, line: number) => Child} */
+  const codeRow = (code, line) => {
+    const figures = figuresOf(byLine.get(line) ?? []);
     const raised = findings.filter((it) => it.line?.file === file && it.line.line === line);
     const tags = raised.map(({ title, kind }) => el("span", { class: "tag warning", title }, kind));
     const attributes = { "data-line": line, class: byLine.has(line) ? "has-figures" : "" };
@@ -144,7 +157,10 @@ function sourceTable(data, { file, runs }) {
       { colspan: columns.length + 2 },
       `${counted(skipped, "line")} not recorded`,
     );
-    const codeRows = colouredLines(lines).map((code, offset) => codeRow(code, first + offset));
+    const codeRows = colouredLines(lines).flatMap((code, offset) => [
+      ...(functionRows.get(first + offset) ?? []),
+      codeRow(code, first + offset),
+    ]);
     return [skipped > 0 && el("tr", "gap", gap), ...codeRows];
   });
   const heads = columns.map((it) => el("th", { scope: "col", class: "figure" }, columnTitle(it)));

@@ -1,0 +1,123 @@
+//! The calls that return only once the work queued before them has run.
+//!
+//! A sum of calls has their context and stream, but the times of only its first and last. A long
+//! wait has its own times, and no stream. They are joined by thread and stack.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    analysis::period::Period,
+    recording::{
+        Detail, Direction, FrameKind, HostMemory, LONG_WAIT, SUM_PERIOD, Site, Stack, Sum,
+    },
+};
+
+const MOST_WAITS_IN_A_SUM: usize = (SUM_PERIOD / LONG_WAIT) as usize;
+
+/// The work that a call waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Target {
+    pub context: u32,
+    /// `None` for all of the context's.
+    pub stream: Option<u32>,
+    /// Whether it may instead have waited for room in a full queue.
+    pub is_doubtful: bool,
+}
+
+impl Target {
+    /// An event has none: the recording does not say what it stands behind.
+    fn of(function: &str, detail: &Detail) -> Option<Self> {
+        let context = detail.context;
+        let stream = (detail.stream != 0).then_some(detail.stream);
+        let is_download = detail.direction() == Direction::DeviceToHost;
+        let is_doubtful = match function {
+            "cuCtxSynchronize" => return Some(Self { context, stream: None, is_doubtful: false }),
+            "cuStreamSynchronize" => false,
+            _ if !function.ends_with("Async") => {
+                (is_download || detail.direction() == Direction::HostToDevice).then_some(false)?
+            }
+            _ if is_download && detail.host() != HostMemory::Pinned => {
+                detail.host() == HostMemory::Unknown
+            }
+            _ => return None,
+        };
+        Some(Self { context, stream: Some(stream?), is_doubtful })
+    }
+}
+
+pub struct Drain {
+    pub period: Period,
+    pub target: Target,
+    /// The stack of a long wait, during which the GPU was surely busy. A short one has only a
+    /// rough end.
+    pub long_wait: Option<Stack>,
+}
+
+struct Calls {
+    first: u64,
+    last: u64,
+    target: Option<Target>,
+    /// How long each took on average, unless their times are estimates.
+    mean: Option<u64>,
+}
+
+/// The calls and waits since the last checkpoint, by thread and stack.
+#[derive(Default)]
+pub struct Unjoined(FxHashMap<(u32, Stack), (Vec<Calls>, Vec<Period>)>);
+
+impl Unjoined {
+    pub fn add_calls(&mut self, sum: &Sum) {
+        let function = sum.site.stack.inner(FrameKind::Cuda);
+        let target = function.and_then(|function| Target::of(&function.name, &sum.detail));
+        // Where returns cannot be seen, calls seem to take no time.
+        let is_timed = sum.weight == 1.0 && sum.duration > 0;
+        let mean = is_timed.then(|| sum.duration / sum.count.max(1));
+        self.at(&sum.site).0.push(Calls { first: sum.first, last: sum.last, target, mean });
+    }
+
+    pub fn add_wait(&mut self, site: &Site, period: Period) {
+        self.at(site).1.push(period);
+    }
+
+    fn at(&mut self, site: &Site) -> &mut (Vec<Calls>, Vec<Period>) {
+        self.0.entry((site.thread, site.stack.clone())).or_default()
+    }
+
+    /// Empties it. The drains come in the order of their ends.
+    pub fn take(&mut self) -> Vec<Drain> {
+        let mut drains = Vec::new();
+        for ((_, stack), (calls, mut waits)) in self.0.drain() {
+            waits.sort_unstable();
+            let mut targets = vec![None; waits.len()];
+            for call in &calls {
+                let from = waits.partition_point(|wait| wait.start < call.first);
+                let to = waits.partition_point(|wait| wait.start <= call.last).max(from);
+                // One line may wait for several streams, and which wait was for which is not known.
+                for target in targets[from..to].iter_mut().take(MOST_WAITS_IN_A_SUM) {
+                    let agrees = target.is_none_or(|other| other == call.target);
+                    *target = Some(call.target.filter(|_| agrees));
+                }
+                drains.extend(call.short_drains(&waits[from..to]));
+            }
+            drains.extend(waits.into_iter().zip(targets).filter_map(|(period, target)| {
+                Some(Drain { period, target: target??, long_wait: Some(stack.clone()) })
+            }));
+        }
+        drains.sort_by_key(|drain| (drain.period.end, drain.period.start));
+        drains
+    }
+}
+
+impl Calls {
+    /// The first and the last, unless they are among its long `waits`.
+    fn short_drains(&self, waits: &[Period]) -> impl Iterator<Item = Drain> {
+        let starts = [(self.first, waits.first()), (self.last, waits.last())];
+        let starts = starts.into_iter().take(if self.first == self.last { 1 } else { 2 });
+        let short = starts.filter(|(start, wait)| wait.is_none_or(|wait| wait.start != *start));
+        short.filter_map(|(start, _)| {
+            let period = Period { start, end: start.saturating_add(self.mean?.min(LONG_WAIT)) };
+            let target = self.target.filter(|target| !target.is_doubtful)?;
+            Some(Drain { period, target, long_wait: None })
+        })
+    }
+}
