@@ -11,6 +11,7 @@ mod clock;
 mod cuda;
 mod demangle;
 mod device;
+mod frameworks;
 #[doc(hidden)]
 pub mod fuzzing;
 mod native;

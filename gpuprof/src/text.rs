@@ -55,31 +55,6 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// A trace has its paths without the folder of packages, so these have to be known by name.
-const LIBRARIES: &str = "PIL accelerate asyncio av collections concurrent cupy datasets deepspeed \
-    diffusers flash_attn flashinfer importlib jax json lightning logging megatron multiprocessing \
-    numpy pandas peft pytorch_lightning sglang timm torch torchaudio torchrec torchvision tqdm \
-    transformers triton vllm xformers abc.py contextlib.py copy.py dataclasses.py enum.py \
-    functools.py inspect.py os.py pathlib.py queue.py runpy.py selectors.py socket.py threading.py \
-    typing.py warnings.py";
-
-/// A file's path within the installed packages or the standard library. `None` for the user's own.
-pub fn library_path(path: &str) -> Option<&str> {
-    // This is asked of millions of frames, and `rsplit_once` is slow to set up.
-    let after = |mark: &str| {
-        let mut slashes = path.bytes().enumerate().rev().filter(|&(_, byte)| byte == b'/');
-        slashes.find_map(|(index, _)| path[index..].strip_prefix(mark))
-    };
-    let installed = after("/site-packages/").or_else(|| after("/dist-packages/"));
-    let standard = || Some(after("/lib/python3")?.split_once('/')?.1);
-    let is_known = || match path.split('/').next().unwrap_or_default() {
-        "" => false,
-        first if first.starts_with("<frozen ") || first == "<built-in>" => true,
-        first => LIBRARIES.split(' ').any(|library| library == first),
-    };
-    installed.or_else(standard).or_else(|| is_known().then_some(path))
-}
-
 /// `1, 2, 3`, cut short if there are many.
 pub fn short_list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 8;

@@ -1,8 +1,8 @@
 //! Tells a thread that waits for other ranks from one that waits for anything else, or works.
 
 use crate::{
+    frameworks::library_path,
     recording::{Activity, Collectives, Frame, FrameKind, Site},
-    text::library_path,
 };
 
 const MODULES: [&str; 3] = ["horovod/", "mpi4py/", "torch/distributed/distributed_c10d.py"];

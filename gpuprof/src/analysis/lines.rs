@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::Profile;
 use crate::{
+    frameworks::library_path,
     recording::{Frame, FrameKind, Stack},
-    text::library_path,
 };
 
 /// The line that something is put down to.

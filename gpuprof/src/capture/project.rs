@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use crate::text::library_path;
+use crate::frameworks::library_path;
 
 /// The folder of the job's script, and the one that it works in. Each ends in a slash.
 #[derive(Clone, Default)]

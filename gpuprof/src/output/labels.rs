@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use crate::{
     analysis::{Basis, Location, Node, Place, View},
+    frameworks::library_path,
     recording::{
         Activity, Detail, Device, Direction, Frame, FrameKind, HostMemory, MemoryKind, Process,
         Stack,
     },
-    text::{self, file_name, library_path},
+    text::{self, file_name},
 };
 
 pub fn node(node: Node<'_>) -> String {

@@ -4,8 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     analysis::{Profile, collectives::is_in_collective},
+    frameworks::library_path,
     recording::{Activity, Frame, FrameKind, Site},
-    text::library_path,
 };
 
 /// Libraries that wait on another's behalf.

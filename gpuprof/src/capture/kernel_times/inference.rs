@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::trail::{Sample, Trail};
 use crate::{
+    frameworks::library_path,
     recording::{Frame, FrameKind, MILLISECOND, Stack},
-    text::library_path,
 };
 
 /// A thread that makes calls this near to a sample, on both sides, is busy launching.

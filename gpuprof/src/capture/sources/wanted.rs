@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
+    frameworks::library_path,
     recording::{Frame, FrameKind, MILLISECOND, Made, Record, Site, Stack},
-    text,
 };
 
 /// So many lines are taken on either side.
@@ -69,7 +69,7 @@ impl Wanted {
         while let Some((frame, caller)) = stack.split()
             && self.seen.insert((process, stack.clone()))
         {
-            if has_source(frame) && text::library_path(&frame.file).is_none() {
+            if has_source(frame) && library_path(&frame.file).is_none() {
                 wants.push((process, Want { frame: frame.clone(), context: OWN_CONTEXT }));
             }
             stack = caller;
@@ -78,7 +78,7 @@ impl Wanted {
 
     fn weigh(&mut self, site: &Site, weight: u64, now: u64) -> Option<Want> {
         let (frame, _) = site.stack.to_python_line().split().filter(|_| weight > 0)?;
-        text::library_path(&frame.file).filter(|_| has_source(frame))?;
+        library_path(&frame.file).filter(|_| has_source(frame))?;
         let total = self.weights.entry(frame.clone()).or_default();
         *total += weight;
         if *total < HEAVY.max(now / HEAVY_PART) {

@@ -10,9 +10,9 @@ use super::{
     files::{self, Files},
 };
 use crate::{
+    frameworks::library_path,
     output::labels::{self, python_parts, short_path},
     text::file_name,
-    text::library_path,
 };
 
 /// A function's name and file.

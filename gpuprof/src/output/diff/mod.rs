@@ -16,8 +16,9 @@ pub use scale::{Per, Scale};
 use super::{folded::Folded, labels, svg};
 use crate::{
     analysis::{Node, Profile, View},
+    frameworks::library_path,
     recording::FrameKind,
-    text::{library_path, short_list},
+    text::short_list,
 };
 
 const ESTIMATED: &str = "estimated";

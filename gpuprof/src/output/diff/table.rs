@@ -7,10 +7,7 @@ use super::{
     scale::{is_same, ratio},
     tower_part,
 };
-use crate::{
-    output::labels::python_parts,
-    text::{library_path, printable},
-};
+use crate::{frameworks::library_path, output::labels::python_parts, text::printable};
 
 /// In each part of the table: own lines, and places inside them.
 const MOST_LINES: usize = 10;

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     analysis::live::{Board, Query, Row, Subject},
+    frameworks::library_path,
     recording::{Activity, FrameKind, Stack},
-    text::library_path,
 };
 
 const KEYS: [(&str, &str); 12] = [
