@@ -4,14 +4,8 @@
 
 #include "nvml_parts.h"
 
-/* nvmlProcessInfo_v1_t. */
-struct first_process_info {
-    unsigned pid;
-    unsigned long long bytes;
-};
-
-/* NVIDIA's header would turn this name into that of a later version. */
-#undef nvmlDeviceGetComputeRunningProcesses
+EXPORT nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device);
+EXPORT nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *records);
 
 EXPORT nvmlDeviceGetHandleByPciBusId_v2(const char *id, nvmlDevice_t *device) {
     unsigned bus;
@@ -21,7 +15,7 @@ EXPORT nvmlDeviceGetHandleByPciBusId_v2(const char *id, nvmlDevice_t *device) {
     return NVML_ERROR_NOT_FOUND;
 }
 
-EXPORT nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count, struct first_process_info *records) {
+EXPORT nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_v1_t *records) {
     nvmlProcessInfo_t found[CONTEXTS];
     unsigned room = *count;
     *count = CONTEXTS;
@@ -29,7 +23,7 @@ EXPORT nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count
     if (status != NVML_SUCCESS) return status;
     if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
     for (unsigned entry = 0; entry < *count; entry++)
-        records[entry] = (struct first_process_info){found[entry].pid, found[entry].usedGpuMemory};
+        records[entry] = (nvmlProcessInfo_v1_t){found[entry].pid, found[entry].usedGpuMemory};
     return NVML_SUCCESS;
 }
 
