@@ -89,6 +89,28 @@ static unsigned find_shares(nvmlDevice_t device, nvmlProcessUtilizationSample_t 
     return count;
 }
 
+static bool is_blackwell(void) { return is_listed("SIMULATED_NVML_QUIRKS", "blackwell"); }
+
+EXPORT nvmlDeviceGetArchitecture(nvmlDevice_t device, unsigned *architecture) {
+    ENTER(device);
+    *architecture = is_blackwell() ? NVML_DEVICE_ARCH_BLACKWELL : NVML_DEVICE_ARCH_HOPPER;
+    return NVML_SUCCESS;
+}
+
+EXPORT nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t device, nvmlProcessesUtilizationInfo_t *request) {
+    ENTER(device);
+    if (request->version != nvmlProcessesUtilizationInfo_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (is_partitioned(device)) return NVML_ERROR_NOT_SUPPORTED;
+    nvmlProcessUtilizationSample_t found[SAMPLES_KEPT];
+    unsigned room = request->processSamplesCount, count = find_shares(device, found, SAMPLES_KEPT, request->lastSeenTimeStamp);
+    request->processSamplesCount = count;
+    if (!request->procUtilArray || count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned entry = 0; entry < count; entry++)
+        request->procUtilArray[entry] = (nvmlProcessUtilizationInfo_v1_t){
+            .timeStamp = found[entry].timeStamp, .pid = found[entry].pid, .smUtil = found[entry].smUtil};
+    return count ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+}
+
 EXPORT nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *shares, unsigned *count,
                                        unsigned long long since) {
     ENTER(device);
@@ -96,6 +118,7 @@ EXPORT nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizati
     unsigned room = *count;
     if (!shares || room < 100) return *count = 100, NVML_ERROR_INSUFFICIENT_SIZE;
     *count = find_shares(device, shares, room - 3, since);
+    for (unsigned entry = 0; entry < *count && is_blackwell(); entry++) shares[entry].smUtil = 0;
 
     /* Each of these blames PID 1, which never uses a GPU. */
     if (is_listed("SIMULATED_NVML_QUIRKS", "over-100"))

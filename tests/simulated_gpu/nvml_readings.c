@@ -5,6 +5,7 @@
 #include "nvml_parts.h"
 
 enum { TOP_MEGAHERTZ = 1980, THROTTLED_MEGAHERTZ = 1410, IDLE_MEGAHERTZ = 210 };
+enum { LIMIT_WATTS = 300, USUAL_LIMIT_WATTS = 400 };
 
 struct nvmlGpmSample_st {
     struct nvmlDevice_st device;
@@ -33,6 +34,22 @@ EXPORT nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rat
 EXPORT nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts) {
     ENTER(device);
     *milliwatts = 60000 + (only_spins() ? 0 : 2400 * percent(device));
+    return NVML_SUCCESS;
+}
+
+/* The cards draw LIMIT_WATTS at full load, so that is the limit of one that is at its cap. */
+static unsigned default_watts(void) { return number_in("SIMULATED_NVML_DEFAULT_WATTS", USUAL_LIMIT_WATTS); }
+
+EXPORT nvmlDeviceGetPowerManagementDefaultLimit(nvmlDevice_t device, unsigned *milliwatts) {
+    ENTER(device);
+    *milliwatts = 1000 * default_watts();
+    return NVML_SUCCESS;
+}
+
+EXPORT nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned *milliwatts) {
+    ENTER(device);
+    bool is_capped = number_in("SIMULATED_NVML_THROTTLE", 0) & nvmlClocksEventReasonSwPowerCap;
+    *milliwatts = 1000 * (is_capped && default_watts() > LIMIT_WATTS ? LIMIT_WATTS : default_watts());
     return NVML_SUCCESS;
 }
 
@@ -76,7 +93,8 @@ EXPORT nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned l
 EXPORT nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t clock, unsigned *megahertz) {
     ENTER(device);
     unsigned long long reasons = throttle_reasons(device);
-    *megahertz = reasons == nvmlClocksEventReasonGpuIdle ? IDLE_MEGAHERTZ : reasons ? THROTTLED_MEGAHERTZ : TOP_MEGAHERTZ;
+    unsigned throttled = number_in("SIMULATED_NVML_MEGAHERTZ", THROTTLED_MEGAHERTZ);
+    *megahertz = reasons == nvmlClocksEventReasonGpuIdle ? IDLE_MEGAHERTZ : reasons ? throttled : TOP_MEGAHERTZ;
     return clock == NVML_CLOCK_SM ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 

@@ -12,10 +12,11 @@ use crate::{
     text::printable,
 };
 
-const UNSHOWN: [Metric; 7] = [
+const UNSHOWN: [Metric; 8] = [
     Metric::ComputeMode,
     Metric::TopClock,
     Metric::Power,
+    Metric::PowerLimit,
     Metric::Clock,
     Metric::Throttling,
     Metric::Pcie,

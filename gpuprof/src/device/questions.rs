@@ -61,7 +61,7 @@ const CLOCK_SLACK: Duration = Duration::from_secs(1);
 const WHOLE_CARDS_ONLY: Failure = Failure::Platform("not offered for a MIG instance");
 
 /// In the order of asking: what is said of a process depends on the driver, and on the lists.
-pub const QUESTIONS: [(Metric, Rhythm, Ask); 20] = {
+pub const QUESTIONS: [(Metric, Rhythm, Ask); 21] = {
     use Rhythm::*;
     [
         (Metric::Mig, Once, |gpu, _| {
@@ -80,6 +80,9 @@ pub const QUESTIONS: [(Metric, Rhythm, Ask); 20] = {
         }),
         (Metric::TopClock, Once, |gpu, _| {
             fact(gpu.top_megahertz(), |to, it| to.top_megahertz = Some(it))
+        }),
+        (Metric::PowerLimit, Once, |gpu, _| {
+            fact(gpu.power_limit(), |device, limit| device.power_limit = Some(limit))
         }),
         (Metric::Load, Every(1), load),
         (Metric::MemoryUse, Every(1), |gpu, _| {

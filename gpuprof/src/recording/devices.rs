@@ -61,6 +61,17 @@ pub struct Device {
     /// As [`Process::host`](super::Process::host).
     #[prost(string, tag = "15")]
     pub host: String,
+    #[prost(message, optional, tag = "16")]
+    pub power_limit: Option<PowerLimit>,
+}
+
+/// The most that a card may draw: as the recording began, and as it was made.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct PowerLimit {
+    #[prost(uint32, tag = "1")]
+    pub milliwatts: u32,
+    #[prost(uint32, tag = "2")]
+    pub default_milliwatts: u32,
 }
 
 impl Device {

@@ -100,6 +100,7 @@ pub enum Metric {
     Activity = 23,
     /// Where the SMs' activity is given without it.
     TensorActivity = 24,
+    PowerLimit = 25,
 }
 
 impl Metric {
@@ -125,6 +126,7 @@ impl Metric {
             Self::LoadByProcess => "utilisation by process",
             Self::MemoryUse => "memory use",
             Self::Power => "power",
+            Self::PowerLimit => "power limit",
             Self::Clock => "clock",
             Self::Throttling => "throttle reasons",
             Self::Pcie => "PCIe traffic",

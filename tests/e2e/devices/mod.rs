@@ -8,6 +8,7 @@ mod nvml;
 mod platforms;
 mod ps;
 mod slow;
+mod throttling;
 
 use std::{fs, os::unix::process::CommandExt, process::Command};
 

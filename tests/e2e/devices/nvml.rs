@@ -7,7 +7,7 @@ use serde_json::json;
 use super::*;
 
 /// Each metric, the functions behind it from newest to oldest, and what the summary shows of it.
-const METRICS: [(&str, &[&str], &str); 13] = [
+const METRICS: [(&str, &[&str], &str); 14] = [
     ("utilisation", &["nvmlDeviceGetUtilizationRates"], "% busy"),
     ("utilisation by process", &["nvmlDeviceGetProcessUtilization"], ""),
     (
@@ -29,6 +29,7 @@ const METRICS: [(&str, &[&str], &str); 13] = [
         "400 MiB of 16.0 GiB",
     ),
     ("power", &["nvmlDeviceGetPowerUsage"], "peak power 300 W"),
+    ("power limit", &["nvmlDeviceGetEnforcedPowerLimit"], ""),
     ("clock", &["nvmlDeviceGetClockInfo"], "clock 1,980"),
     ("top clock", &["nvmlDeviceGetMaxClockInfo"], ""),
     (
@@ -140,6 +141,16 @@ fn clocks_throttling_activity_and_pcie_are_summarised_and_costly_calls_are_rare(
     {
         assert!((2..=2 * most).contains(&log.matches(function).count()), "{function}: {log}");
     }
+}
+
+#[test]
+fn on_blackwell_a_process_has_its_load_though_the_older_function_reads_zero() {
+    let mut scene = need!(Scene::with_gpu());
+    scene.set("SIMULATED_NVML_QUIRKS", "blackwell");
+    let _job = tenant(&scene, &[BUSY_ON_0]);
+    std::thread::sleep(Duration::from_millis(1500));
+    let load = column(&listing(&scene, &[]), 0, "estimated_busy_percent");
+    assert!(load[0].as_f64() > Some(50.0), "{load}");
 }
 
 #[test]

@@ -71,6 +71,8 @@ constants! {
     TEXT_BYTES: usize = 96, "NVML_DEVICE_UUID_V2_BUFFER_SIZE";
     NOT_AVAILABLE: u64 = u64::MAX, "(unsigned long long)NVML_VALUE_NOT_AVAILABLE";
     MEMORY_V2: u32 = size_of::<MemoryV2>() as u32 | 2 << 24, "nvmlMemory_v2";
+    SHARES_V1: u32 = size_of::<SharesRequest>() as u32 | 1 << 24, "nvmlProcessesUtilizationInfo_v1";
+    BLACKWELL: u32 = 10, "NVML_DEVICE_ARCH_BLACKWELL";
     MIG_ON: u32 = 1, "NVML_DEVICE_MIG_ENABLE";
     SM_CLOCK: u32 = 1, "NVML_CLOCK_SM";
     PCIE_OUT: u32 = 0, "NVML_PCIE_UTIL_TX_BYTES";
@@ -127,6 +129,22 @@ structs! {
         encoder: u32 = "encUtil",
         decoder: u32 = "decUtil",
     }
+    NewerShare = "nvmlProcessUtilizationInfo_v1_t" {
+        unix_microseconds: u64 = "timeStamp",
+        pid: u32 = "pid",
+        percent: u32 = "smUtil",
+        memory: u32 = "memUtil",
+        encoder: u32 = "encUtil",
+        decoder: u32 = "decUtil",
+        jpeg: u32 = "jpgUtil",
+        optical_flow: u32 = "ofaUtil",
+    }
+    SharesRequest = "nvmlProcessesUtilizationInfo_t" {
+        version: u32 = "version",
+        count: u32 = "processSamplesCount",
+        since: u64 = "lastSeenTimeStamp",
+        shares: *mut NewerShare = "procUtilArray",
+    }
     GpmSupport = "nvmlGpmSupport_t" {
         version: u32 = "version",
         is_supported: u32 = "isSupportedDevice",
@@ -158,6 +176,9 @@ functions! {
     nvmlDeviceGetMinorNumber(card: Handle, minor: *mut u32);
     nvmlDeviceGetComputeMode(card: Handle, mode: *mut u32);
     nvmlDeviceGetMaxClockInfo(card: Handle, clock: u32, megahertz: *mut u32);
+    nvmlDeviceGetArchitecture(card: Handle, architecture: *mut u32);
+    nvmlDeviceGetEnforcedPowerLimit(card: Handle, milliwatts: *mut u32);
+    nvmlDeviceGetPowerManagementDefaultLimit(card: Handle, milliwatts: *mut u32);
 
     nvmlDeviceGetMigMode(card: Handle, current: *mut u32, pending: *mut u32);
     nvmlDeviceGetMaxMigDeviceCount(card: Handle, count: *mut u32);
@@ -180,6 +201,7 @@ functions! {
     nvmlDeviceGetMPSComputeRunningProcesses_v3(gpu: Handle, count: *mut u32, records: *mut ProcessV2);
     nvmlDeviceGetMPSComputeRunningProcesses_v2(gpu: Handle, count: *mut u32, records: *mut ProcessV2);
     nvmlDeviceGetProcessUtilization(card: Handle, shares: *mut Share, count: *mut u32, since: u64);
+    nvmlDeviceGetProcessesUtilizationInfo(card: Handle, request: *mut SharesRequest);
 
     nvmlGpmQueryDeviceSupport(card: Handle, support: *mut GpmSupport);
     nvmlGpmSampleAlloc(sample: *mut GpmSample);

@@ -9,7 +9,7 @@ use super::{
     abi::{self, Handle},
     filled, or_older,
 };
-use crate::{device::failure::Failure, text};
+use crate::{device::failure::Failure, recording::PowerLimit, text};
 
 /// Far beyond any real card.
 const MOST_MILLIWATTS: u32 = 10_000_000;
@@ -128,6 +128,18 @@ impl Gpu {
 
     pub fn milliwatts(self) -> Result<u32, Failure> {
         at_most(MOST_MILLIWATTS, self.get(abi::nvmlDeviceGetPowerUsage, self.card)?)
+    }
+
+    pub fn power_limit(self) -> Result<PowerLimit, Failure> {
+        let limit = |getter| at_most(MOST_MILLIWATTS, self.get(getter, self.card)?);
+        Ok(PowerLimit {
+            milliwatts: limit(abi::nvmlDeviceGetEnforcedPowerLimit)?,
+            default_milliwatts: limit(abi::nvmlDeviceGetPowerManagementDefaultLimit)?,
+        })
+    }
+
+    pub(super) fn architecture(self) -> Result<u32, Failure> {
+        self.get(abi::nvmlDeviceGetArchitecture, self.card)
     }
 
     pub fn megahertz(self) -> Result<u32, Failure> {

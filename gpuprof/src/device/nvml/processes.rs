@@ -7,7 +7,7 @@ use libloading::Library;
 
 use super::{
     Gpu,
-    abi::{self, Handle, ProcessV1, ProcessV2, Share},
+    abi::{self, Handle, NewerShare, ProcessV1, ProcessV2, Share, SharesRequest},
     or_older,
 };
 use crate::{device::failure::Failure, recording::Role};
@@ -63,25 +63,50 @@ impl Gpu {
 
     /// The samples that NVML says are newer than `since`, in microseconds since the Unix epoch.
     pub fn shares(self, since: u64) -> Result<Vec<Share>, Failure> {
-        with_enough_room(|room| {
-            let (mut shares, mut count) = (vec![Share::zeroed(); room as usize], room);
-            // SAFETY: it writes at most `room` samples.
-            match unsafe {
-                abi::nvmlDeviceGetProcessUtilization(
-                    self.nvml,
-                    self.card,
-                    shares.as_mut_ptr(),
-                    &mut count,
-                    since,
-                )
-            } {
-                Ok(()) => shares.truncate(count as usize),
-                // Nothing has run.
-                Err(Failure::Status(abi::NOT_FOUND)) => shares.clear(),
-                Err(failure) => return Err(failure),
+        let older = || with_enough_room(|room| self.older_shares(since, room));
+        // From Blackwell on, the older function can read zero for a busy process.
+        let shares = match self.architecture() {
+            Ok(abi::BLACKWELL..) => {
+                or_older(with_enough_room(|room| self.newer_shares(since, room)), older)
             }
-            Ok(shares)
-        })
+            _ => older(),
+        };
+        match shares {
+            // Nothing has run.
+            Err(Failure::Status(abi::NOT_FOUND)) => Ok(Vec::new()),
+            shares => shares,
+        }
+    }
+
+    fn older_shares(self, since: u64, room: u32) -> Result<Vec<Share>, Failure> {
+        let mut shares = vec![Share::zeroed(); room as usize];
+        let mut count = room;
+        let buffer = shares.as_mut_ptr();
+        // SAFETY: it writes at most `room` samples.
+        unsafe {
+            abi::nvmlDeviceGetProcessUtilization(self.nvml, self.card, buffer, &mut count, since)
+        }?;
+        shares.truncate(count as usize);
+        Ok(shares)
+    }
+
+    fn newer_shares(self, since: u64, room: u32) -> Result<Vec<Share>, Failure> {
+        let mut shares = vec![NewerShare::zeroed(); room as usize];
+        let mut request = SharesRequest {
+            version: abi::SHARES_V1,
+            count: room,
+            since,
+            shares: shares.as_mut_ptr(),
+        };
+        // SAFETY: it writes at most `room` samples, of the version named.
+        unsafe { abi::nvmlDeviceGetProcessesUtilizationInfo(self.nvml, self.card, &mut request) }?;
+        let as_older = |NewerShare { pid, unix_microseconds, percent, .. }| Share {
+            pid,
+            unix_microseconds,
+            percent,
+            ..Share::zeroed()
+        };
+        Ok(shares.into_iter().take(request.count as usize).map(as_older).collect())
     }
 }
 
