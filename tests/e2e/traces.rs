@@ -61,6 +61,21 @@ fn a_job_with_no_workers_leaves_the_gpu_idle_in_its_data_loader() {
 }
 
 #[test]
+fn a_pageable_upload_into_an_empty_queue_is_staging_and_no_wait_for_the_gpu() {
+    let scene = Scene::new();
+    // Each of their uploads began with under 50 µs of work queued, and they have no other copies.
+    for name in ["a100-alexnet.json.gz", "v100-resnet50-4-workers.json.gz"] {
+        let wall = view(&scene, &need!(trace(name)), "wall");
+        assert!(wall.weight(&["[cuda] cudaMemcpyAsync"]) > 56_000.0, "{name}");
+        assert_eq!(wall.weight(&["[cuda] cudaMemcpyAsync", "[wait] gpu"]), 0.0, "{name}");
+    }
+    // Its upload of 3,616 µs began with none, and its download of 125,949 µs with 409 operations.
+    let wall = view(&scene, &need!(trace("h100-timesformer.json.gz")), "wall");
+    let waited = wall.weight(&["[cuda] cudaMemcpyAsync", "[wait] gpu"]);
+    assert_near("the download", waited, 125_949.0, 1.0);
+}
+
+#[test]
 fn backward_kernels_stand_under_what_called_backward() {
     let scene = Scene::new();
     for (name, caller, share) in [

@@ -97,7 +97,7 @@ impl Job {
             thread.drops = Some(drops);
         }
         if has_dropped {
-            self.doubt_calls(task);
+            self.doubt_calls(task, time);
         }
         has_dropped
     }
@@ -129,11 +129,10 @@ impl Job {
         };
         let Some(process) = self.processes.get_mut(&point.header.pid) else { return };
         process.note_backward(point.header.tid, &moment);
-        let runtime = process.runtime.as_ref();
         let is_interruptible = point.flags & flag::UNINTERRUPTIBLE == 0;
         let why = match point.header.kind {
             kind::PREEMPTED => Activity::WaitingForCpu,
-            _ => waits::reason(&point.registers, is_interruptible, &moment.full.stack, runtime),
+            _ => waits::reason(&point.registers, is_interruptible, &moment.full.stack, process),
         };
         let tolls = self.tolls();
         let (timeline, ledger) = self.timeline(task_of(&point.header), time);

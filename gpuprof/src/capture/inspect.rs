@@ -61,6 +61,10 @@ impl Job {
                 let branch = device.driver.split('.').next().and_then(|it| it.parse().ok());
                 self.driver_branch = branch.or(self.driver_branch);
             }
+            Record::DeviceReading(reading) => {
+                let users = self.processes.values_mut().filter(|process| process.record.has_driver);
+                users.for_each(|user| user.driver.queue.hear(reading, &user.driver.gpus));
+            }
             Record::ProcessReading(reading) => {
                 let mut process = reading.cuda_user().and_then(|pid| self.processes.get_mut(&pid));
                 process.as_mut().map(|process| process.driver.gpus.insert(reading.device));

@@ -13,6 +13,7 @@ mod drivers;
 mod environment;
 mod events;
 mod facts;
+mod gpu_queue;
 mod gpu_users;
 mod inspect;
 mod job;

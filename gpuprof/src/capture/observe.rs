@@ -71,12 +71,9 @@ impl Job {
             self.stacks.merge(process, &python, &native, kernel.iter().map(String::as_str))
         };
         let why = match registers {
-            Some(registers) if b"SD".contains(&state) => Some(waits::reason(
-                &registers,
-                state == b'S',
-                &full.stack,
-                process.runtime.as_ref(),
-            )),
+            Some(registers) if b"SD".contains(&state) => {
+                Some(waits::reason(&registers, state == b'S', &full.stack, process))
+            }
             _ => (state != b'R').then_some(Activity::Blocked),
         };
         let mut moment = Moment::new(time, python, full);

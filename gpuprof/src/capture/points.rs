@@ -19,6 +19,7 @@ impl Job {
     /// The point's process must be known.
     pub(super) fn moment(&mut self, point: &Point, time: u64) -> Moment {
         let mut moment = self.stacks_of(point, time);
+        moment.cost = point.cost;
         let skipped = point.skipped;
         let is_inside = moment.full.driver_entry.is_some_and(|sp| sp as u32 == skipped.sp);
         moment.skipped_call = (skipped.time != 0 && is_inside).then(|| SkippedCall {

@@ -3,8 +3,9 @@
 use gpuprof_common::events::Registers;
 use libc::*;
 
+use super::process::Process;
 use crate::{
-    python::Runtime,
+    frameworks::jax,
     recording::{Activity, FrameKind, Stack},
 };
 
@@ -24,7 +25,7 @@ pub fn reason(
     registers: &Registers,
     is_interruptible: bool,
     stack: &Stack,
-    runtime: Option<&Runtime>,
+    process: &Process,
 ) -> Activity {
     let in_kernel = || stack.frames().take_while(|frame| frame.kind == FrameKind::Linux);
     let known = in_kernel()
@@ -45,9 +46,10 @@ pub fn reason(
         syscall => syscall,
     };
     match syscall {
-        SYS_futex if runtime.is_some_and(|runtime| runtime.is_gil(first)) => {
+        SYS_futex if process.runtime.as_ref().is_some_and(|runtime| runtime.is_gil(first)) => {
             Activity::WaitingForGil
         }
+        SYS_futex if awaits_host_callback(stack, process) => Activity::WaitingForGpu,
         SYS_futex | SYS_futex_waitv | SYS_flock | SYS_fcntl | SYS_semop | SYS_semtimedop => {
             Activity::WaitingForLock
         }
@@ -83,6 +85,17 @@ pub fn reason(
         SYS_clone if first as i32 & CLONE_VFORK != 0 => Activity::WaitingForChild,
         _ => Activity::Blocked,
     }
+}
+
+/// Whether this is JAX asleep on a result, which a callback from the GPU's stream will hand over.
+fn awaits_host_callback(stack: &Stack, process: &Process) -> bool {
+    let driver = &process.driver;
+    // Callbacks from before the attach were not seen.
+    let may_have_unseen =
+        || !driver.is_whole && process.mappings.iter().any(|file| jax::is_cuda_plugin(&file.path));
+    process.record.has_driver
+        && jax::awaits_result(stack)
+        && (driver.has_host_callbacks || may_have_unseen())
 }
 
 /// For a system call that arm64 never had, one that waits as it does.

@@ -11,26 +11,10 @@ use super::signature::{
     SIZES,
     Side::*,
 };
-use crate::recording::{Activity, MILLISECOND, MemoryKind, SECOND};
-
-/// When the time inside a call counts as waiting for the GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Waits {
-    Always,
-    /// Only if it takes this many nanoseconds, far more than its own work needs.
-    Beyond(u64),
-    Never,
-}
-
-impl Waits {
-    /// For a kernel's first launch, which may have to load its code.
-    pub const LOADING: Self = Self::Beyond(SECOND);
-}
-
-/// Queueing takes 3 to 16 µs. A launch blocks on a full queue, an Async copy on pageable memory.
-const QUEUEING: Waits = Waits::Beyond(50_000);
-/// For a graph of hundreds of nodes, and for a free, which waits for all queued work first.
-const SLOW: Waits = Waits::Beyond(2 * MILLISECOND);
+use crate::{
+    cuda::Waits,
+    recording::{Activity, MemoryKind},
+};
 
 /// What a function does, in terms of its [`Parameter`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +26,8 @@ pub enum Role {
     Copy(Waits),
     /// With the size of an element.
     Set(u64),
+    /// Has the driver call the program back when a stream gets that far.
+    HostCallback,
 
     Allocate(MemoryKind),
     Free,
@@ -99,23 +85,13 @@ impl Role {
         })
     }
 
-    pub fn waits(self) -> Waits {
-        match self {
-            Self::Synchronize => Waits::Always,
-            Self::Copy(waits) => waits,
-            Self::LaunchKernel | Self::Set(_) => QUEUEING,
-            Self::LaunchGraph | Self::Free => SLOW,
-            _ => Waits::Never,
-        }
-    }
-
     /// Whether its effect outlasts it, so that losing it would make later results wrong.
     pub fn is_bookkeeping(self) -> bool {
         use Role::*;
         let is_work = matches!(self, LaunchKernel | LaunchGraph | Synchronize | Copy(_) | Set(_));
         let is_frequent = matches!(
             self,
-            Query | SetContext | PushContext | PopContext | RecordEvent | AwaitEvent
+            Query | SetContext | PushContext | PopContext | RecordEvent | AwaitEvent | HostCallback
         );
         !is_work && !is_frequent
     }
@@ -150,7 +126,7 @@ const LAUNCH: &[Parameter] =
     &[Subject, Grid(0), Grid(1), Grid(2), Block(0), Block(1), Block(2), Skip, Stream];
 const BLOCKING_COPY: Role = Role::Copy(Waits::Always);
 /// Between devices, even the plain forms return before the copy is done.
-const QUEUED_COPY: Role = Role::Copy(QUEUEING);
+const QUEUED_COPY: Role = Role::Copy(Waits::QUEUEING);
 
 const fn allocate(kind: MemoryKind) -> Role {
     Role::Allocate(kind)
@@ -161,7 +137,9 @@ pub(super) static FUNCTIONS: &[Function] = &[
     row("cuLaunchKernel",            V1,   Role::LaunchKernel, LAUNCH),
     row("cuLaunchCooperativeKernel", V1,   Role::LaunchKernel, LAUNCH),
     row("cuLaunchKernelEx",          V1,   Role::LaunchKernel, &[Struct(&LAUNCH_CONFIG), Subject]),
-    row("cuGraphLaunch",             V1,   Role::LaunchGraph,  &[Skip, Stream]),
+    row("cuGraphLaunch",             V1,   Role::LaunchGraph,  &[Subject, Stream]),
+    row("cuLaunchHostFunc",          BOTH, Role::HostCallback, &[]),
+    row("cuStreamAddCallback",       V1,   Role::HostCallback, &[]),
 
     row("cuStreamBeginCapture",        BOTH, Role::BeginCapture, &[Stream]),
     row("cuStreamBeginCaptureToGraph", V1,   Role::BeginCapture, &[Stream]),
@@ -172,7 +150,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
 
     row("cuCtxSynchronize",    BOTH, Role::Synchronize, &[]),
     row("cuStreamSynchronize", V1,   Role::Synchronize, &[Stream]),
-    row("cuEventSynchronize",  V1,   Role::Synchronize, &[]),
+    row("cuEventSynchronize",  V1,   Role::Synchronize, &[Subject]),
     row("cuStreamQuery",       V1,   Role::Query,       &[Subject]),
     row("cuEventQuery",        V1,   Role::Query,       &[Subject]),
 

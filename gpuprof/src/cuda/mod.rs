@@ -12,11 +12,13 @@ mod signature;
 mod stubs;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 pub use arguments::{Arguments, End, Pointee, uuid};
 pub use errors::{NOT_READY, error_name};
-pub use functions::{Export, Role, Waits};
+pub use functions::{Export, Role};
 pub use ioctls::ioctl_name;
 pub use kernel_names::kernel_frame;
 pub use library::{find_driver, is_driver, probe_sites};
 pub use stubs::{Stubs, unnamed};
+pub use waiting::{Backlog, FULL_QUEUE, SLOW_CALL_TIME, Waits, is_staged_upload};

@@ -72,7 +72,7 @@ fn can_mean(declaration: &str, parameter: Parameter) -> bool {
     let is_handle = |kind: &str| handles.contains(&kind) || memory.contains(&kind);
     match parameter {
         Skip => true,
-        Subject => is_handle(&kind) || is(&["CUevent", "CUstream"], &[]),
+        Subject => is_handle(&kind) || is(&["CUevent", "CUstream", "CUgraphExec"], &[]),
         Owner => is(&["CUmodule", "CUlibrary", "CUkernel", memory[2]], &[]),
         Stream => is(&["CUstream"], &[]),
         Ordinal => is(&["CUdevice"], &[]),

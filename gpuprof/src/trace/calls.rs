@@ -1,11 +1,11 @@
 //! What a traced CUDA call is, and what its work on the GPU was.
 
 use super::{
-    events::{Size, Span, Work},
+    events::{Size, Work},
     names::Names,
 };
 use crate::{
-    cuda::{Export, Role, Waits},
+    cuda::{Export, Role},
     recording::{Activity, Detail, Dimensions, Direction, HostMemory},
 };
 
@@ -39,19 +39,6 @@ pub fn role_by_name(function: &str) -> Option<Role> {
     };
     let export = Export::of_symbol(symbol).or_else(|| Export::of_symbol(&format!("{symbol}_v2")));
     Some(export?.function.role)
-}
-
-/// Whether the call's time was a wait for the GPU, which had earlier work until `busy_until`.
-pub fn is_wait(call: &Span, role: Role, detail: &Detail, busy_until: i64) -> bool {
-    let waits = match role {
-        Role::Copy(_) if detail.direction() == Direction::DeviceToDevice => Role::Set(1).waits(),
-        _ => role.waits(),
-    };
-    let Waits::Beyond(limit) = waits else { return waits == Waits::Always };
-    // With the GPU idle, a slow call is loading code or starting up.
-    let has_cause =
-        detail.host() == HostMemory::Pageable || busy_until > call.start.midpoint(call.end);
-    call.end.abs_diff(call.start) > limit && has_cause
 }
 
 impl Work {

@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{events::Work, stacks::Stacks};
-use crate::recording::{Activity, Frame, Made, Operation, Record, Site, Stack};
+use super::{
+    events::{Span, Work},
+    stacks::Stacks,
+};
+use crate::{
+    cuda::{Backlog, FULL_QUEUE},
+    recording::{Activity, Frame, Made, Operation, Record, Site, Stack},
+};
 
 /// What work knows of the call that queued it.
 #[derive(Clone)]
@@ -22,7 +28,7 @@ pub struct Queue<'a> {
     orphans: &'a [Work],
     nowhere: Origin,
     /// The end of all the work that has been queued.
-    pub busy_until: i64,
+    busy_until: i64,
 }
 
 impl<'a> Queue<'a> {
@@ -36,6 +42,17 @@ impl<'a> Queue<'a> {
         self.arrivals = self.arrivals.wrapping_add(1);
         self.busy_until = self.busy_until.max(work.end);
         self.waiting.insert((work.start, self.arrivals), (work, origin));
+    }
+
+    /// What a call had to wait behind. Work that ends in its first half cannot be why it was slow.
+    pub fn backlog_during(&self, call: &Span) -> Backlog {
+        if self.busy_until <= call.start.midpoint(call.end) {
+            Backlog::Empty
+        } else if self.waiting.len() + self.orphans.len() < FULL_QUEUE {
+            Backlog::Short
+        } else {
+            Backlog::Long
+        }
     }
 
     pub fn next_start(&self) -> Option<i64> {

@@ -161,8 +161,9 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         let mut detail = details.next().unwrap_or_default();
         detail.bytes = details.fold(detail.bytes, |sum, next| sum?.checked_add(next.bytes?));
 
-        let is_wait =
-            role.is_some_and(|it| calls::is_wait(span, it, &detail, self.queue.busy_until));
+        let backlog = self.queue.backlog_during(span);
+        let waits = role.map(|role| role.waits_behind(backlog, &detail));
+        let is_wait = waits.is_some_and(|waits| waits.is_wait_after(span.end.abs_diff(span.start)));
         let state = if is_wait { Activity::WaitingForGpu } else { Activity::Traced };
         let timeline = &mut self.timelines[usize::from(span.thread)];
         timeline.enter(span, CallStack::default(), state, &mut self.stacks);

@@ -146,11 +146,25 @@ fn backward_work_stands_under_its_caller_unless_that_is_in_doubt() {
 }
 
 #[test]
+fn a_slow_launch_is_a_wait_only_behind_a_queue_that_may_be_full() {
+    let waited_behind = |queued: u32| {
+        let mut events = vec![call("cudaLaunchKernelExC", MAIN, (1000, 1200), 1)];
+        for id in 2..queued + 2 {
+            let time = u64::from(id);
+            events.push(call("cudaLaunchKernel", MAIN, (time, time + 1), id));
+            events.push(kernel("long", (time + 2000, time + 2001), id));
+        }
+        lines(&events, View::Wall).contains(&"[cuda] cudaLaunchKernelExC;[wait] gpu 200".into())
+    };
+    assert_eq!([0, 5, 900].map(waited_behind), [false, false, true]);
+}
+
+#[test]
 fn a_slow_call_is_a_wait_only_if_it_had_something_to_wait_for() {
     let events = [
         call("cudaLaunchKernel", MAIN, (0, 100), 1),
         kernel("long", (100, 1000), 1),
-        call("cudaLaunchKernelExC", MAIN, (100, 300), 2),
+        call("cudaFree", MAIN, (100, 300), 2),
         call("cudaMemsetAsync", MAIN, (300, 310), 3),
         call("cudaStreamSynchronize", MAIN, (310, 1000), 4),
         call("cudaMemcpyAsync", MAIN, (1000, 1070), 5),
@@ -159,8 +173,8 @@ fn a_slow_call_is_a_wait_only_if_it_had_something_to_wait_for() {
     assert_eq!(
         lines(&events, View::Wall),
         [
+            "[cuda] cudaFree 200",
             "[cuda] cudaLaunchKernel 100",
-            "[cuda] cudaLaunchKernelExC;[wait] gpu 200",
             "[cuda] cudaMemcpyAsync;[wait] gpu 70",
             "[cuda] cudaMemsetAsync 10",
             "[cuda] cudaStreamSynchronize;[wait] gpu 690",

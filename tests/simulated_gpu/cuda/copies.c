@@ -95,6 +95,21 @@ static int submit_copies(const struct copy *copies, size_t count, void *stream) 
     return status;
 }
 
+static bool is_staged_upload(const struct copy *copy) {
+    return is_pageable(&copy->from) && !is_host(&copy->to) && bytes_of(copy) > MOST_BYTES_MOVED;
+}
+
+/* As in real traces, the transfer runs while the CPU stages the bytes, and both take about as long. */
+static int stage_upload(const struct copy *copy, void *stream) {
+    TRY(submit_copies(copy, 1, stream));
+    uint64_t end = now() + copy_duration(copy);
+    /* Another thread may have freed the memory while this one waited for room. */
+    if (!is_reachable(&copy->to, copy)) return INVALID_VALUE;
+    move_bytes(copy);
+    while (now() < end) continue;
+    return SUCCESS;
+}
+
 /* Makes the copies of one call. They are logged as one, which goes the way of the first. */
 static int run_copies(const struct copy *copies, size_t count, void *stream) {
     TRY(check_context());
@@ -106,9 +121,13 @@ static int run_copies(const struct copy *copies, size_t count, void *stream) {
         bytes += bytes_of(copy);
         waits |= waits_for_queue(copy);
     }
-    /* Before the wait, in which another thread could free the memory. */
-    for (size_t index = 0; index < count && !is_captured; index++) move_bytes(&copies[index]);
-    TRY(submit_copies(copies, count, stream));
+    if (count == 1 && !is_captured && is_staged_upload(copies)) {
+        TRY(stage_upload(copies, stream));
+    } else {
+        /* Before the wait, in which another thread could free the memory. */
+        for (size_t index = 0; index < count && !is_captured; index++) move_bytes(&copies[index]);
+        TRY(submit_copies(copies, count, stream));
+    }
     if (waits && !is_captured) wait_for(current, last_kernel(lane_of(stream)));
 
     const struct side *to = &copies->to, *from = &copies->from;

@@ -100,6 +100,8 @@ exports:
     compare_first  cuStreamDestroy_v2,            destroy
     compare_first  cuStreamQuery,                 query_stream, _ptsz
     push_first     cuStreamSynchronize,           synchronize_stream, _ptsz
+    compare_first  cuLaunchHostFunc,              launch_host_function, _ptsz
+    compare_first  cuStreamAddCallback,           add_callback, _ptsz
     compare_first  cuStreamWaitEvent,             wait_for_event, _ptsz
     compare_first  cuEventCreate,                 create_event
     compare_first  cuEventDestroy_v2,             destroy
@@ -192,7 +194,7 @@ exports:
     .irp name, cuArray3DCreate_v2, cuArrayDestroy, cuCtxGetLimit, cuCtxGetStreamPriorityRange, cuCtxSetLimit, \
         cuGraphChildGraphNodeGetGraph, cuGraphExecUpdate_v2, cuGraphNodeFindInClone, cuGraphReleaseUserObject, \
         cuGraphRetainUserObject, cuGraphicsUnmapResources, cuGraphicsUnregisterResource, cuIpcOpenEventHandle, \
-        cuLaunchHostFunc, cuLinkDestroy, cuMemImportFromShareableHandle, cuMemPoolDestroy, \
+        cuLinkDestroy, cuMemImportFromShareableHandle, cuMemPoolDestroy, \
         cuMemPoolImportFromShareableHandle, cuMemPoolImportPointer, cuMemPoolSetAccess, cuMipmappedArrayCreate, \
         cuMipmappedArrayDestroy, cuMipmappedArrayGetLevel, cuStreamGetCtx, cuSurfObjectCreate, \
         cuSurfObjectDestroy, cuTexObjectCreate, cuTexObjectDestroy, cuThreadExchangeStreamCaptureMode, \

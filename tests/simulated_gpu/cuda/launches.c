@@ -2,8 +2,8 @@
  *
  * A kernel named `spin` lasts as many microseconds as its first parameter says. `all_reduce` does
  * too, once as many processes as its second parameter have reached it. Any other lasts
- * as long as its library says, or SIMULATED_KERNEL_MICROSECONDS, or else 20. The first
- * launch of `lazy` takes the CPU 50 ms. */
+ * as long as its library says, or SIMULATED_KERNEL_MICROSECONDS, or else 20. The first launch
+ * of `lazy` takes the CPU 50 ms, and every launch SIMULATED_LAUNCH_MICROSECONDS. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +12,7 @@
 #include "calls.h"
 #include "modules.h"
 #include "operations.h"
+#include "queue.h"
 #include "streams.h"
 #include "truth.h"
 
@@ -42,9 +43,16 @@ static struct timing take_timing(const char *name, uint32_t **parameters) {
     return (struct timing){atoi(getenv("SIMULATED_KERNEL_MICROSECONDS") ?: "20") * MICROSECOND, 0};
 }
 
+static void compute_for(uint64_t duration) {
+    for (uint64_t end = now() + duration; now() < end;) continue;
+}
+
 static int run_or_capture(const struct operation *operations, size_t count, void *stream, uint32_t ranks) {
     const char *kind = capture_on(stream) ? "captured" : "launch";
+    const char *own_time = getenv("SIMULATED_LAUNCH_MICROSECONDS"), *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    if (own_time) compute_for(atoi(own_time) * MICROSECOND);
     TRY(submit(operations, count, stream, ranks));
+    if (blocking && atoi(blocking) && !capture_on(stream)) wait_for(current, last_kernel(lane_of(stream)));
     log_call(kind, total_duration(operations, count));
     return SUCCESS;
 }
@@ -58,7 +66,7 @@ int simulated_launch_with_config(const struct launch_config *config, void *funct
 
     static bool is_loaded;
     if (strcmp(name, "lazy") == 0 && !is_loaded) {
-        for (uint64_t end = now() + 50 * MILLISECOND; now() < end;) continue;
+        compute_for(50 * MILLISECOND);
         is_loaded = true;
     }
     struct operation kernel = {KERNEL, take_duration(timing.duration), .name = name};

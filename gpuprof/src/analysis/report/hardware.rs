@@ -4,24 +4,11 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
+pub use crate::frameworks::collective_kernels::is_collective;
 use crate::{
     analysis::{Basis, Gpu, Profile, Share},
     recording::{Activity, Device, Frame, Process},
-    text::file_name,
 };
-
-/// Parts of the names of kernels that talk to other GPUs, in lower case and without `_`.
-const COLLECTIVES: [&str; 9] = [
-    "allgather",
-    "allreduce",
-    "alltoall",
-    "crossdevicereduce",
-    "deepep",
-    "msccl",
-    "nccl",
-    "nvshmem",
-    "reducescatter",
-];
 
 pub struct KernelRow {
     pub kernel: Frame,
@@ -47,12 +34,6 @@ pub struct ProcessRow {
     pub gpu_time: Option<u64>,
     pub peak_bytes: Option<u64>,
     pub is_stray: bool,
-}
-
-pub fn is_collective(kernel: &Frame) -> bool {
-    let name = if kernel.name.is_empty() { file_name(&kernel.file) } else { &kernel.name };
-    let name = name.to_lowercase().replace('_', "");
-    COLLECTIVES.iter().any(|part| name.contains(part))
 }
 
 /// By name, or by library where that is unknown.

@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::cuda::{Export, Role};
 
-const DEFAULT_STREAM: u64 = 0;
+pub const DEFAULT_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
 const PER_THREAD_STREAM: u64 = 2;
 

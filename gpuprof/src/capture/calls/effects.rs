@@ -135,6 +135,7 @@ impl DriverState {
             | Role::Query
             | Role::Copy(_)
             | Role::Set(_)
+            | Role::HostCallback
             | Role::Start => {}
         }
         Some(())

@@ -7,6 +7,7 @@ mod effects;
 mod ioctls;
 mod kernels;
 mod memory;
+mod queueing;
 
 use std::collections::BTreeSet;
 
@@ -18,6 +19,7 @@ use gpuprof_common::{
 use super::{
     bpf::Bpf,
     budget::{Class, Ticket},
+    gpu_queue::GpuQueue,
     job::Job,
     timeline::Entry,
 };
@@ -37,6 +39,11 @@ pub struct DriverState {
     pub is_whole: bool,
     /// NVML's numbers for the GPUs that it has shown the process on.
     pub gpus: BTreeSet<u32>,
+    pub queue: GpuQueue,
+    /// Whether it has had the driver call it back, as JAX does to learn that work is done.
+    pub has_host_callbacks: bool,
+    /// `None` until its variables have been read.
+    has_blocking_launches: Option<bool>,
     kernels: kernels::Kernels,
     contexts: contexts::Contexts,
     memory: memory::Memory,
@@ -77,6 +84,8 @@ struct OpenCall {
     ip: u64,
     sp: u64,
     start: u64,
+    /// About how many calls it stands for: on average, as many are skipped after it as before.
+    stands_for: u64,
     /// Its site and its Python stack, if it has a line in the recording.
     place: Option<(Site, Stack)>,
     detail: Detail,
@@ -120,7 +129,10 @@ impl Job {
             true => Ticket { key: ip, pick: point.pick },
             false => timeline.account.sent(ip, Class::Call(export), point, tolls),
         };
-        timeline.skipped_launch(self.clock.at_monotonic(point.skipped.last_launch));
+        let last_skipped = self.clock.at_monotonic(point.skipped.last_launch);
+        timeline.skipped_launch(last_skipped);
+        driver.queue.skipped_launch(last_skipped);
+        driver.queue.lost_sight_until(timeline.launches_unseen_until(time));
         // One exported function may call another, which is still one call of the user's.
         let is_inside = |outer: &OpenCall| {
             let stacks = outer.place.as_ref().zip(moment.as_ref());
@@ -128,6 +140,7 @@ impl Job {
             sp <= outer.sp && stacks.is_none_or(|((_, outer), inner)| *outer == inner.python.stack)
         };
         if let Some(outer) = thread.calls.open.as_ref().filter(|outer| is_inside(outer)) {
+            thread.timeline.excuse(point.cost);
             return [outer.ip, ip]
                 .into_iter()
                 .for_each(|it| thread.timeline.account.never_thin(it));
@@ -152,10 +165,9 @@ impl Job {
             let is_captured = role != Role::Synchronize && driver.captures.holds(stream);
             let activity = if is_captured { Activity::Captured } else { activity };
             let handle = arguments.subject.unwrap_or(0);
-            let waits = match role {
-                _ if activity == Activity::Captured => Waits::Never,
-                Role::LaunchKernel if driver.kernels.is_first_launch(handle) => Waits::LOADING,
-                _ => role.waits(),
+            let waits = match activity {
+                Activity::Captured => Waits::Never,
+                _ => driver.waits_of(export, &arguments, &detail, task.tid),
             };
             let kernel = (role == Role::LaunchKernel).then(|| {
                 let known = driver.kernels.frame(handle).or_else(|| moment.full.kernel.clone());
@@ -184,6 +196,7 @@ impl Job {
             ip,
             sp,
             start: time,
+            stands_for: 1 + 2 * u64::from(point.pick.earlier),
             place,
             detail,
             new_context_on: None,
@@ -226,6 +239,7 @@ impl Job {
         let mut books =
             effects::Books { process: process.record.key, time, ledger: &mut self.ledger };
         process.driver.apply(&mut call, &arguments, &mut thread.calls, task.tid, &mut books);
+        process.driver.follow_queue(&call, &arguments, task.tid, time);
         if call.place.is_some() {
             thread.timeline.returned(time, call.detail, &mut self.ledger);
         }
@@ -246,9 +260,10 @@ impl Job {
     }
 
     /// Some of the thread's events were dropped.
-    pub(super) fn doubt_calls(&mut self, task: Task) {
+    pub(super) fn doubt_calls(&mut self, task: Task, time: u64) {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         let Some(thread) = process.threads.get_mut(&task.tid) else { return };
+        process.driver.queue.lost_sight_until(time);
         thread.calls.ioctl = None;
         thread.calls.open.take_if(|open| !open.export.function.role.is_bookkeeping());
         if process.driver.contexts.count() > 1 {

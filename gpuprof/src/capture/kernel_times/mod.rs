@@ -170,6 +170,11 @@ impl Job {
             } else if let Some(process) = process.filter(|_| is_tidying) {
                 subject.tidy(process, &mut desk);
             }
+            if let Some(time) = subject.done_until(reached).filter(|_| !is_over)
+                && let Some(process) = self.processes.get_mut(&subject.pid)
+            {
+                process.driver.queue.context_done(None, time);
+            }
             !is_over
         });
         Ok(())

@@ -78,6 +78,13 @@ impl Subject {
             if ring.state.load(Acquire) <= state::MEASURING && !ring.is_overwritten())
     }
 
+    /// Up to when all that it launched is known to have ended, since CUPTI has told of it.
+    pub fn done_until(&self, reached: u64) -> Option<u64> {
+        let oldest = self.trails.iter().filter_map(Trail::oldest_unreported).min();
+        let time = oldest.map_or(reached, |launched| launched.saturating_sub(1));
+        self.is_measuring().then_some(time.min(self.inbox.newest))
+    }
+
     /// `process` is `None` once it has ended. With `is_last`, nothing is left for later.
     pub fn catch_up(&mut self, process: Option<&Process>, is_last: bool, desk: &mut Desk<'_>) {
         let has_ended = !self.is_measuring();

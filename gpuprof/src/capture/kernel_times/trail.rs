@@ -145,6 +145,12 @@ impl Trail {
         self.unpaid + self.calls.iter().filter(|call| call.is_owed).count() as u64
     }
 
+    /// When it made the first launch that CUPTI has yet to tell of.
+    pub fn oldest_unreported(&self) -> Option<u64> {
+        let oldest = || self.calls.iter().find(|call| call.is_owed).map(|call| call.start);
+        self.unpaid_since.or_else(oldest)
+    }
+
     /// When it made the first of the launches that are owed and come after all that are not.
     pub fn owed_since(&self) -> Option<u64> {
         let launches = self.calls.iter().rev().filter(|it| it.activity == Activity::Launch);

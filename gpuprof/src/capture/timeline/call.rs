@@ -37,7 +37,7 @@ pub struct Call {
     /// Its time as a wait for the GPU, should it prove to be one.
     pub span: Span,
     pub python: Stack,
-    /// Time that made the call slow without the GPU's doing: ioctls, and lacking a CPU.
+    /// Time that made the call slow without the GPU's doing: ioctls, taking stacks, and [`is_excused`].
     pub excused: u64,
     pub samples: u64,
     /// Time off the CPU, and those stretches of it that are not booked yet, each with its end.
@@ -93,6 +93,13 @@ impl Timeline {
         }
     }
 
+    /// Says that gpuprof itself took `time` of the call that the thread is in.
+    pub fn excuse(&mut self, time: u64) {
+        if let Some(call) = self.call.as_mut().filter(|_| self.ioctl.is_none()) {
+            call.excused += time;
+        }
+    }
+
     pub(super) fn look_for_early_call(
         &mut self,
         moment: &Moment,
@@ -102,7 +109,10 @@ impl Timeline {
         let Some((stack, samples)) = &mut self.unmoved else { return };
         let python = &moment.python.stack;
         *samples += if moment.full.in_driver { evidence } else { 0 };
-        if python.depth() == 0 || stack.get_or_insert(python.clone()) != python {
+        if self.call.is_some()
+            || python.depth() == 0
+            || stack.get_or_insert(python.clone()) != python
+        {
             self.unmoved = None;
         } else if *samples >= EARLY_CALL_SAMPLES {
             self.unmoved = None;
@@ -134,7 +144,10 @@ impl Timeline {
             return;
         };
         let duration = time - span.start;
-        if let Some(Entry { activity, detail, ticket, .. }) = entry {
+        if let Some(Entry { name, activity, waits, detail, ticket, kernel, .. }) = entry {
+            if activity == Activity::Launch && kernel.is_some() {
+                self.recent_launches.add(name, waits, duration, waited);
+            }
             let site = with_status(Site { activity, ..span.site.clone() }, detail.status);
             let done = Done { site, detail, start: span.start, duration, was_wait: waited };
             self.account.book(ticket, done, ledger);
@@ -151,12 +164,16 @@ impl Timeline {
     pub(super) fn waits_for_gpu(&self, now: u64) -> bool {
         let Some(call) = &self.call else { return false };
         let Waits::Beyond(limit) = call.waits() else { return call.waits() == Waits::Always };
-        let preempted =
-            self.off_cpu.as_ref().filter(|span| span.site.activity == Activity::WaitingForCpu);
+        let preempted = self.off_cpu.as_ref().filter(|span| is_excused(span.site.activity));
         let excused_since = self.ioctl_span().or(preempted).map_or(now, |span| span.start);
         call.span.is_announced
             || excused_since.saturating_sub(call.span.start) > call.excused + limit
     }
+}
+
+/// Whether time off the CPU for this reason is plainly not the GPU's doing.
+pub fn is_excused(why: Activity) -> bool {
+    matches!(why, Activity::WaitingForCpu | Activity::WaitingForGil)
 }
 
 /// The site of a call that ended in `status`.

@@ -3,10 +3,13 @@
 mod call;
 mod poll;
 mod skipped;
+#[cfg(test)]
+mod tests;
 
-use call::{Call, EARLY_CALL_SAMPLES};
+use call::{Call, EARLY_CALL_SAMPLES, is_excused};
 pub use call::{Entry, with_status};
 use poll::Poll;
+use skipped::RecentLaunches;
 pub use skipped::SkippedCall;
 
 use super::{
@@ -29,11 +32,13 @@ pub struct Moment {
     pub full: FullStack,
     /// The call that it is in, if that was skipped.
     pub skipped_call: Option<SkippedCall>,
+    /// What taking these stacks cost the thread.
+    pub cost: u64,
 }
 
 impl Moment {
     pub fn new(time: u64, python: PythonStack, full: FullStack) -> Self {
-        Self { time, python, full, skipped_call: None }
+        Self { time, python, full, skipped_call: None, cost: 0 }
     }
 
     /// Whether a thread that is asleep here, for this reason, is waiting for the GPU.
@@ -75,7 +80,8 @@ pub struct Timeline {
     last_launch: Option<u64>,
     /// Launches before this may not have been probed.
     launches_known_from: u64,
-    /// While the thread may still be where the attach found it: its stack, and samples in libcuda.
+    recent_launches: RecentLaunches,
+    /// While the thread may still be where the probes first found it: its stack, and samples in libcuda.
     unmoved: Option<(Option<Stack>, u32)>,
 }
 
@@ -97,6 +103,7 @@ impl Timeline {
             ioctl: None,
             last_launch: None,
             launches_known_from: 0,
+            recent_launches: RecentLaunches::default(),
             unmoved: was_running_before.then_some((None, 0)),
         }
     }
@@ -289,6 +296,7 @@ impl Timeline {
     /// the attach, or was left by an exception.
     fn seen_running(&mut self, moment: &Moment, ledger: &mut Ledger) {
         self.end_off_cpu(moment.time, ledger);
+        self.excuse(moment.cost);
         let Some(call) = &self.call else { return };
         // A damaged stack proves nothing by differing from another.
         let is_whole = matches!(moment.python.damage, None | Some(LossCause::StackTruncated));
@@ -314,7 +322,7 @@ impl Timeline {
         let Some(span) = self.off_cpu.take() else { return };
         if let Some(call) = &mut self.call {
             call.away += time - span.start;
-            if self.ioctl.is_none() && span.site.activity == Activity::WaitingForCpu {
+            if self.ioctl.is_none() && is_excused(span.site.activity) {
                 call.excused += time - span.start;
             }
         }

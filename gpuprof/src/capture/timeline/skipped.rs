@@ -5,12 +5,14 @@ use gpuprof_common::thinning::QUIET;
 use super::{Moment, Span, Timeline};
 use crate::{
     capture::{ledger::Ledger, merge::outside_driver},
-    cuda::Waits,
+    cuda::{Role, Waits},
     recording::{Activity, Frame, FrameKind, MILLISECOND, SECOND, Site},
 };
 
 /// From here on a skipped call is followed like any other wait, since it may be a hang.
 const LONG_CALL: u64 = 20 * MILLISECOND;
+/// Each timed launch leaves this much weight to those before it.
+const FADING: f64 = 0.98;
 
 /// The last call of a thread, if that was skipped.
 #[derive(Clone, Copy)]
@@ -19,30 +21,74 @@ pub struct SkippedCall {
     pub stratum: u32,
 }
 
+/// What the launches that were timed say of those that were not.
+#[derive(Default)]
+pub struct RecentLaunches {
+    /// The last one's function, and what it would have taken to be a wait.
+    last: Option<(&'static str, Waits)>,
+    /// Their time, and the part that was in waits. Older launches count for less and less.
+    time: f64,
+    waited: f64,
+    /// The part of a sample that waits are still owed.
+    owed: f64,
+}
+
+impl RecentLaunches {
+    pub fn add(&mut self, function: &'static str, waits: Waits, duration: u64, was_wait: bool) {
+        self.last = Some((function, waits));
+        self.time = self.time * FADING + duration as f64;
+        self.waited = self.waited * FADING + if was_wait { duration as f64 } else { 0.0 };
+    }
+
+    /// Whether to take one more sample in a launch for a wait, so that waits get their share.
+    fn next_is_wait(&mut self) -> bool {
+        self.owed += self.waited / self.time.max(1.0);
+        let is_wait = self.owed >= 0.5;
+        self.owed -= f64::from(is_wait);
+        is_wait
+    }
+}
+
 impl Timeline {
-    /// What the thread is doing, if `moment` finds it inside a call that was skipped.
+    /// What the thread is doing, if `moment` finds it inside a call that was skipped or not probed.
     pub(super) fn in_skipped_call(&mut self, moment: &Moment, ledger: &mut Ledger) -> Option<Site> {
-        let call = moment.skipped_call.filter(|_| self.call.is_none())?;
-        let (export, was_wait) = self.account.function_of(call.stratum)?;
-        // Between windows, the call that we know of is not the last.
-        let age = if self.account.is_between_windows() {
-            0
-        } else {
-            moment.time.saturating_sub(call.start)
-        };
-        let is_wait = match export.function.role.waits() {
-            Waits::Always => true,
-            Waits::Beyond(limit) => age > limit || was_wait,
-            Waits::Never => false,
+        if self.call.is_some() || self.query.is_some() || !moment.full.in_driver {
+            return None;
+        }
+        let is_between_windows = self.account.is_between_windows();
+        let known = moment.skipped_call.and_then(|call| {
+            let (export, was_wait) = self.account.function_of(call.stratum)?;
+            // Between windows, the call that we know of need not be the last.
+            let age = if is_between_windows { 0 } else { moment.time.saturating_sub(call.start) };
+            Some((export.function, was_wait, age))
+        });
+        let last_launch = self.recent_launches.last;
+        let (name, is_wait, age) = match known {
+            Some((function, was_wait, age)) if function.role != Role::LaunchKernel => {
+                (function.name, was_wait || function.role.waits().is_wait_after(age), age)
+            }
+            Some((function, was_wait, age)) if !is_between_windows => {
+                // The queue is taken to be as full as the last launch that was sent found it.
+                let waits = last_launch.map_or(function.role.waits(), |(_, waits)| waits);
+                (function.name, was_wait || waits.is_wait_after(age) || age > LONG_CALL, age)
+            }
+            // Of the calls that can wait, only launches go unprobed.
+            _ if is_between_windows => (last_launch?.0, self.recent_launches.next_is_wait(), 0),
+            _ => return None,
         };
         let activity = if is_wait { Activity::WaitingForGpu } else { Activity::Running };
         let site = self.site(moment, activity, ledger);
-        let name = Frame::named(FrameKind::Cuda, export.function.name);
+        let name = Frame::named(FrameKind::Cuda, name);
         let site = Site { stack: outside_driver(&site.stack).push(name), ..site };
         if is_wait && age > LONG_CALL {
             self.start_call(moment, site.clone(), None);
         }
         Some(site)
+    }
+
+    /// Up to when, as of `now`, it may have made launches that no probe counted.
+    pub fn launches_unseen_until(&self, now: u64) -> u64 {
+        if self.account.is_between_windows() { now } else { self.launches_known_from }
     }
 
     /// Takes a span off the CPU, which ended at `end`, as a sample of those that were skipped.
@@ -94,6 +140,8 @@ impl Timeline {
         // No one knows when the last was.
         self.last_launch = None;
         self.launches_known_from = time;
+        // It may be stuck in a launch that it began unprobed.
+        self.unmoved = (!goes_on).then_some((None, 0));
         self.account.open_window(goes_on.then(|| self.on_cpu_at(time)), ledger);
     }
 

@@ -1,13 +1,14 @@
 //! One line copies one size again and again, nearly as often as anything is launched.
 //!
-//! The contents cannot be seen. A new batch also has the same size, but is followed by many launches.
+//! The contents cannot be seen. A new batch also has the same size, but is followed by many launches,
+//! or by the replay of a graph.
 
 use rustc_hash::FxHashMap;
 
 use super::{Account, Finding, Spot, sum};
 use crate::{
     analysis::{Place, Total},
-    recording::{Direction, Stack},
+    recording::{Activity, Direction, Stack},
     units::{bytes, grouped},
 };
 
@@ -15,6 +16,8 @@ const ADVICE: &str = "If it is the same data each time, move it once, outside th
     If not, gather it and copy it in one piece.";
 const FEWEST: u64 = 100;
 const MOST_LAUNCHES_A_COPY: u64 = 10;
+/// What a graph is taken to hold, so that each of its inputs may be copied anew for a replay.
+const LAUNCHES_A_REPLAY: u64 = 100;
 /// A smaller copy to the host reads a result, which is a synchronisation.
 const SMALLEST_DOWNLOAD: u64 = 4 << 10;
 /// About what any copy costs, in nanoseconds, and what PCIe allows.
@@ -37,11 +40,16 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
             alike.entry((line, size, way)).or_default().push((&site.stack, total));
         }
     }
+    let launches = profile.calls().filter(|calls| calls.site.activity == Activity::Launch);
+    let replays = launches
+        .filter(|calls| calls.function().contains("GraphLaunch"))
+        .fold(0, |sum, calls| calls.total.count.saturating_add(sum));
+    let work = account.launches.saturating_add(replays.saturating_mul(LAUNCHES_A_REPLAY - 1));
     let finding = |((_, size, way), copies): ((_, u64, &str), Vec<(&Stack, Total)>)| {
         let Total { count, bytes: moved, .. } = sum(&copies);
         let stake = count.saturating_mul(EACH).saturating_add(moved / BYTES_A_NANOSECOND);
         let stake = (stake / account.teams).min(profile.duration());
-        let is_constant = count >= FEWEST && account.launches / count < MOST_LAUNCHES_A_COPY;
+        let is_constant = count >= FEWEST && work / count < MOST_LAUNCHES_A_COPY;
         (is_constant && account.is_at_least(stake, PERCENT)).then(|| {
             Finding::new("repeated-copy", "One size is copied again and again", ADVICE)
                 .costing(stake, true)
