@@ -21,7 +21,8 @@ pub fn run(shell: &Shell, is_torch: bool) -> Result<()> {
     let gpuprof = target.join("release/gpuprof");
     let folder = shell.create_dir(target.join("demo"))?;
 
-    let mut environment = vec![format!("PATH={}", shell.var("PATH")?)];
+    // PyTorch's pool of threads spins, which on a busy host slows the job several times over.
+    let mut environment = vec![format!("PATH={}", shell.var("PATH")?), "OMP_NUM_THREADS=1".into()];
     if !is_real {
         let simulator = folder.join("simulated-gpu");
         shell.remove_path(&simulator)?;
