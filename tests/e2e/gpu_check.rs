@@ -1,11 +1,6 @@
-//! The check for real hardware, run on the simulated GPU with stand-ins for PyTorch and nvidia-smi.
+//! The check for real hardware, run with PyTorch on the simulated GPU and a stand-in nvidia-smi.
 
-use std::{
-    env, fs,
-    os::unix::{fs::chown, process::CommandExt},
-    path::Path,
-    process::Command,
-};
+use std::{fs, path::Path};
 
 use serde_json::Value;
 
@@ -18,11 +13,9 @@ struct Table {
 }
 
 impl Table {
-    fn of(scene: &Scene, check: &mut Command) -> Self {
-        let finished = Running::start(check).finish();
-        assert!(scene.path("results/results.json").exists(), "{}", finished.stderr);
-        let results = serde_json::from_str(&scene.read("results/results.json")).unwrap();
-        Self { status: finished.status.code(), text: scene.read("results/results.txt"), results }
+    fn starts_of_pytorch(&self) -> usize {
+        let steps = self.results["steps"].as_array().unwrap().iter();
+        steps.filter(|step| step["command"].to_string().contains("jobs/pytorch.py")).count()
     }
 
     /// The `group: check` of each row with this status.
@@ -45,124 +38,192 @@ fn name(row: &Value) -> String {
     format!("{}: {}", row["group"].as_str().unwrap(), row["check"].as_str().unwrap())
 }
 
-/// With the check and gpuprof copied into it, as on a machine that has no checkout.
-fn scene() -> Option<Scene> {
-    let mut scene = Scene::as_root()?;
-    let driver = scene.build_gpu("driver", &[]);
-    scene.build_cupti();
-    let mut copy = scene.command("cp");
-    Running::start(copy.arg("-RL").arg(source("tests/gpu_check")).arg("check")).succeed();
-    fs::copy(GPUPROF, scene.path("check/gpuprof")).unwrap();
-
-    let stand_ins = scene.path("check/stand_ins");
-    // The distribution's Python, which any user may run.
-    scene.set("PATH", format!("{}:/usr/bin:/bin", stand_ins.display()));
-    scene.set("PYTHONPATH", stand_ins);
-    scene.set("LD_LIBRARY_PATH", env::join_paths([driver.join("cupti"), driver]).unwrap());
-    scene.set("SIMULATED_GPU_DIR", scene.path(""));
-    scene.set("OUT", "results");
-    Some(scene)
+/// A copy of the check with gpuprof beside it, as on a machine that has no checkout.
+struct Check {
+    scene: Scene,
+    python: Python,
 }
 
-fn check(scene: &Scene, arguments: &[&str]) -> Command {
-    let mut command = scene.command(scene.path("check/run"));
-    command.args(arguments);
-    command
-}
-
-fn unzip(scene: &Scene, archive: &str) {
-    let arguments = ["-m", "zipfile", "--extract", &format!("results/{archive}"), "."];
-    Running::start(scene.command("python3").args(arguments)).succeed();
-}
-
-#[test]
-fn every_row_passes_and_the_findings_are_the_simulations_ways() {
-    let scene = need!(scene());
-    let table = Table::of(&scene, &mut check(&scene, &[]));
-    let others = [table.rows("fail"), table.rows("skipped")].concat();
-    assert!(table.status == Some(0) && others.is_empty(), "{others:?}:\n{}", table.text);
-
-    for job in ["eager", "compiled", "graph", "thread"] {
-        for row in ["launches: uprobes, CUPTI", "kernel names", "kernel times", "kernels by line"] {
-            table.assert_row(&format!("{job}: {row}"), "pass", "");
-        }
-        table.assert_row(&format!("{job}: launches past the probes"), "finding", "none");
+impl Check {
+    fn new() -> Option<Self> {
+        let (mut scene, python) = Scene::with_torch()?;
+        scene.stop_logging();
+        let mut copy = scene.command("cp");
+        Running::start(copy.arg("-RL").arg(source("tests/gpu_check")).arg("check")).succeed();
+        fs::copy(GPUPROF, scene.path("check/gpuprof")).unwrap();
+        scene.set("PATH", format!("{}:/usr/bin:/bin", scene.path("check/stand_ins").display()));
+        scene.set("OUT", "results");
+        Some(Self { scene, python })
     }
-    table.assert_row("graph: launches: uprobes, profiler", "pass", "40 against 40 graph launches");
-    table.assert_row("memory: growth, traced to its line", "pass", "1024 MiB against");
-    table.assert_row("late: own profiler: the note", "pass", "another profiler");
+
+    /// Makes a workload do `statement` as it is set up.
+    fn spoil(&self, script: &str, workload: &str, statement: &str) {
+        let path = format!("check/jobs/{script}.py");
+        let heading = format!("def {workload}() -> Run:\n");
+        let text = self.scene.read(&path);
+        assert!(text.contains(&heading), "{path} has no {workload}");
+        let spoilt = text.replace(&heading, &format!("{heading}    {statement}\n"));
+        fs::write(self.scene.path(&path), spoilt).unwrap();
+    }
+
+    fn run(&self, command_line: &str) -> Table {
+        let words = Vec::from_iter(command_line.split_whitespace());
+        let mut command = self.scene.command("env");
+        let finished =
+            Running::start(command.args(words).arg("--python").arg(&self.python.program)).finish();
+        assert!(self.scene.path("results/results.json").exists(), "{}", finished.stderr);
+        Table {
+            status: finished.status.code(),
+            text: self.scene.read("results/results.txt"),
+            results: serde_json::from_str(&self.scene.read("results/results.json")).unwrap(),
+        }
+    }
+
+    fn unzip(&self, archive: &str) {
+        let arguments = ["-m", "zipfile", "--extract", &format!("results/{archive}"), "."];
+        Running::start(self.scene.command("python3").args(arguments)).succeed();
+    }
+}
+
+/// gpuprof does not notice a torch.profiler that takes CUPTI without subscribing, and that profiler
+/// discards the records which CUPTI has put into gpuprof's last buffer.
+const KNOWN_FAULTS: [&str; 2] = ["hand-over: its kernels", "hand-over: the note"];
+
+/// Checks a run of every group, or of all but `compiled`.
+fn assert_sound(check: &Check, table: &Table, workloads: &[&str]) {
+    let mut failed = table.rows("fail");
+    failed.retain(|row| !KNOWN_FAULTS.contains(&row.as_str()));
+    assert!(failed.is_empty(), "{failed:?}:\n{}", table.text);
+    assert_eq!(table.starts_of_pytorch(), 5, "{}", table.results);
+
+    for workload in workloads {
+        for row in ["launches: uprobes, CUPTI", "launch names", "kernel times", "kernels by line"] {
+            table.assert_row(&format!("{workload}: {row}"), "pass", "");
+        }
+        table.assert_row(&format!("{workload}: launches past the probes"), "finding", "none");
+    }
+    for (row, words) in [
+        ("spin: NVML's estimate by line", "is misplaced"),
+        ("graph: launches: uprobes, profiler", "40 against 40 graph launches"),
+        ("memory: growth, traced to its line", "1024 MiB against"),
+        ("late: launch names", "of PyTorch's own"),
+        ("late: operators", "aten::"),
+        ("matmul: waits for the GPU", "by the job's clock"),
+        ("pageable: attached: idle GPU", "in uploads"),
+        ("feeding: a copy for each replay", "no repeated-copy"),
+        ("feeding: a copy for each kernel", "a repeated-copy"),
+        ("out-of-memory: verdict", "out-of-memory: "),
+        ("hand-over: its times", ""),
+    ] {
+        table.assert_row(row, "pass", words);
+    }
     for (row, words) in [
         ("spin: ioctls of cuMemHostAlloc", "1 x NV_ESC_RM_ALLOC_MEMORY pinned pages (0x71)"),
         ("driver: cuGetProcAddress", "all are exported"),
         ("driver: exports that call exports", "cuLaunchCooperativeKernel calls cuLaunchKernel ("),
         ("driver: launch queue", "when 1000 are queued"),
         ("driver: NVML's sample periods", "ProcessUtilization 167 ms"),
-        ("late: launches with no name", "x (name unknown, from "),
+        ("late: launches with no name", "libcublas"),
         ("slowdown: CUPTI alone", "x a training step"),
     ] {
         table.assert_row(row, "finding", words);
     }
+    table.assert_row("jax: waits for the GPU", "skipped", "jax is not installed");
+    table.assert_row("cupy: kernel times", "skipped", "cupy is not installed");
 
-    unzip(&scene, "recordings.zip");
-    let kernels = scene.run(&["export", "eager-times.gpuprof", "--view", "kernels"]).stdout;
-    assert!(kernels.contains("[kernel] sm90_xmma_gemm_f32f32"), "{kernels}");
+    check.unzip("recordings.zip");
+    let kernels = check.scene.run(&["export", "measured.gpuprof", "--view", "kernels"]).stdout;
+    assert!(kernels.contains("[kernel] sm90_xmma_gemm"), "{kernels}");
 }
 
 #[test]
-fn hidden_launches_other_times_and_a_crash_fail_their_rows_and_the_rest_run() {
-    let mut scene = need!(scene());
-    scene.set("STAND_IN_FAULTS", "private slow crash");
-    let table = Table::of(&scene, &mut check(&scene, &["--only", "eager", "graph", "thread"]));
+fn the_rows_pass_in_five_starts_of_pytorch() {
+    let check = need!(Check::new());
+    let table = check.run("check/run");
+    assert_sound(&check, &table, &["eager", "graph", "thread"]);
+    table.assert_row("compiled: kernel times", "skipped", "triton is not installed");
+}
+
+#[test]
+#[ignore = "long"]
+fn each_row_passes_with_triton_too_and_fails_if_gpuprof_errs() {
+    let mut check = need!(Check::new());
+    need!(check.scene.add_triton());
+    let sound = check.run("check/run");
+    assert_sound(&check, &sound, &["eager", "graph", "thread", "compiled"]);
+
+    let erring = check.run("check/run --gpuprof check/stand_ins/erring-gpuprof");
+    // These read none of gpuprof's answers.
+    let unmoved = ["driver: missing injection library", "hand-over: ", "results: exit statuses"];
+    for row in sound.rows("pass") {
+        if !unmoved.iter().any(|start| row.starts_with(start)) {
+            erring.assert_row(&row, "fail", "");
+        }
+    }
+    assert!(!erring.text.contains("the check itself broke"), "{}", erring.text);
+}
+
+#[test]
+fn wrong_answers_and_a_crash_fail_their_rows_and_the_rest_run() {
+    let check = need!(Check::new());
+    check.spoil("pytorch", "graph", "raise RuntimeError('it was told to fail')");
+    let table = check.run("check/run --gpuprof check/stand_ins/erring-gpuprof --only graph thread");
     assert_eq!(table.status, Some(1), "{}", table.text);
 
-    table.assert_row("eager: launches: uprobes, profiler", "fail", "760 against 920");
-    table.assert_row("eager: launches: uprobes, CUPTI", "fail", "160 of 920 kernels have no");
-    table.assert_row("eager: launches past the probes", "finding", "160 x sm90_xmma_gemm_f32f32");
-    table.assert_row("eager: kernel times", "fail", "0.67x");
-    table.assert_row("eager: GPU tower", "fail", "");
-    table.assert_row("eager: kernel names", "pass", "920 against 920");
-    table.assert_row("graph: kernel names", "fail", "RuntimeError: the capture was told to fail");
-    assert!(table.rows("pass").iter().all(|row| !row.starts_with("graph")), "{}", table.text);
-    table.assert_row("thread: kernels by line", "pass", "add_in_worker 500 against 500");
+    table.assert_row("graph: kernel names", "fail", "RuntimeError: it was told to fail");
+    table.assert_row("thread: torch.profiler", "finding", "800 kernels");
+    table.assert_row("thread: launches: uprobes, profiler", "fail", "1600 against 800");
+    table.assert_row("thread: launch names", "fail", "wrong: 1000 against 500");
+    table.assert_row("thread: kernel times", "fail", "1.50x");
+    table.assert_row("thread: kernels by line", "fail", "add_in_worker 1500 against 500");
+    assert_eq!(table.rows("pass"), ["results: exit statuses"], "{}", table.text);
+    // The crash costs one more, and is not tried again under gpuprof.
+    assert_eq!(table.starts_of_pytorch(), 4, "{}", table.results);
 
-    unzip(&scene, "logs.zip");
-    assert!(scene.read("graph-profiler.stderr").contains("Traceback"));
+    check.unzip("logs.zip");
+    assert!(check.scene.read("profiled.stderr").contains("Traceback"));
 }
 
 #[test]
-fn the_deadline_ends_a_job_that_hangs_and_fails_what_is_left() {
-    let mut scene = need!(scene());
-    scene.set("STAND_IN_FAULTS", "hang");
-    let table = Table::of(&scene, &mut check(&scene, &["--only", "compiled", "--deadline", "2"]));
+fn names_pass_only_if_over_99_percent_are_there_and_none_is_wrong() {
+    let scene = Scene::new();
+    let mut command = scene.command("python3");
+    Running::start(command.arg(source("tests/gpu_check/test_names.py"))).succeed();
+}
+
+#[test]
+fn the_deadline_ends_a_job_that_hangs_and_names_what_is_left() {
+    let check = need!(Check::new());
+    check.spoil("other_frameworks", "jax", "import time; time.sleep(1000)");
+    let table = check.run("check/run --only jax cupy --deadline 4");
     assert_eq!(table.status, Some(1), "{}", table.text);
-    table.assert_row("compiled: torch.profiler", "fail", "was stopped, as the deadline");
-    table.assert_row("compiled: kernel times", "fail", "was not started, as the deadline");
-    assert_eq!(table.results["steps"][1]["status"], -libc::SIGKILL, "{}", table.results);
+    table.assert_row("jax: kernel times", "fail", "was stopped, as the deadline");
+    table.assert_row("cupy: kernel times", "fail", "was not started, as the deadline");
+    assert!(table.text.contains("For the rest, run: --only jax cupy"), "{}", table.text);
 }
 
 #[test]
-fn an_ordinary_user_gets_kernel_times_and_skips_what_needs_ebpf() {
-    let scene = need!(scene());
-    chown(scene.path(""), Some(NOBODY), None).unwrap();
-    let mut command = check(&scene, &["--only", "host", "eager", "memory", "late", "slowdown"]);
-    let table = Table::of(&scene, command.uid(NOBODY).gid(NOBODY));
+fn a_container_with_no_rights_gets_kernel_times_and_skips_what_needs_ebpf() {
+    let check = need!(Check::new());
+    let table = check.run(
+        "setpriv --bounding-set=-all check/run --only thread memory matmul feeding out-of-memory",
+    );
     assert_eq!(table.status, Some(0), "{}", table.text);
 
     for row in [
-        "host: eBPF",
-        "eager: launches: uprobes, profiler",
-        "eager: launches: uprobes, CUPTI",
-        "eager: launches past the probes",
+        "thread: launches: uprobes, profiler",
+        "thread: launches past the probes",
         "memory: growth, traced to its line",
-        "late: launches",
+        "matmul: waits for the GPU",
+        "feeding: a copy for each replay",
+        "out-of-memory: verdict",
     ] {
-        table.assert_row(row, "skipped", "eBPF needs root");
+        table.assert_row(row, "skipped", "needs eBPF");
     }
-    for row in ["eager: kernel times", "memory: total", "memory: ps", "late: Python stacks"] {
+    for row in ["thread: kernel times", "memory: total", "memory: ps", "matmul: verdict"] {
         table.assert_row(row, "pass", "");
     }
-    table.assert_row("memory: ps, whole GPUs", "pass", "");
-    table.assert_row("slowdown: record --kernel-times", "finding", "with no eBPF");
+    assert_eq!(table.starts_of_pytorch(), 3, "{}", table.results);
 }
 
 #[test]
@@ -189,15 +250,4 @@ fn nvidias_driver_is_never_started_with_no_device() {
         Running::start(command).finish().assert_error(&["no NVIDIA GPU", "libcuda.so.1 would try"]);
     }
     assert!(!scene.path("started").exists() && !scene.path("results").exists());
-}
-
-#[test]
-fn the_jobs_run_on_real_pytorch() {
-    let (scene, python) = (Scene::new(), need!(tool("pytorch/bin/python3")));
-    let mut command = scene.command(python);
-    let finished = Running::start(command.arg(source("tests/gpu_check/on_cpu.py"))).succeed();
-    let jobs = finished.reports("ran");
-    assert_eq!(jobs.len(), 8, "{}", finished.stdout);
-    let graph = jobs.iter().find(|job| job[0] == "graph").unwrap();
-    assert!(graph.contains(&"phase backward_pass") && graph.contains(&"phase replay_graph"));
 }

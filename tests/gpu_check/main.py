@@ -13,6 +13,7 @@ from gpu_check import archives
 from gpu_check.checks import GROUPS
 from gpu_check.machine import Machine
 from gpu_check.outcomes import Failed
+from gpu_check.sessions import Sessions
 from gpu_check.steps import Steps
 from gpu_check.table import Table
 
@@ -66,10 +67,17 @@ def main() -> int:
             return REFUSED
 
         table = Table(arguments.out, steps)
-        for group, checks in GROUPS.items():
-            if group in arguments.only:
-                for name, check in checks(machine):
-                    table.add(group, name, check)
+        sessions = Sessions(machine)
+        # All are listed before any runs, so that each process can do the work of every group.
+        rows = [
+            (group, name, check)
+            for group, checks in GROUPS.items()
+            if group in arguments.only
+            for name, check in checks(machine, sessions)
+        ]
+        for row in rows:
+            table.add(*row)
+        table.add("results", "exit statuses", sessions.exit_statuses)
         table.add("results", "archives", lambda: archives.write(Path(work), arguments.out))
     print(f"\n{table.totals()}\nThe results are in {arguments.out}.")
     return int(table.has_failure())

@@ -11,7 +11,7 @@ use xshell::{Shell, cmd};
 use crate::tools;
 
 const SOURCE: &str = "tests/gpu_check";
-/// All of it but the stand-ins, which are for its own tests.
+/// All of it but its own tests and their stand-ins.
 const PARTS: &[&str] = &["run", "main.py", "gpu_check", "jobs"];
 /// Small enough to send to any machine.
 const MOST_BYTES: u64 = 60_000_000;

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, Mapping
+import re
+from typing import Any, Callable, Collection, Iterable, Mapping
 
 from . import names
-from .outcomes import Outcome, is_near, verdict
+from .outcomes import Outcome, finding, is_near, verdict
 from .work import Work, count, grouped, launched_directly, microseconds, of_kind
 
 # Between two runs of a job, clocks and caches differ.
@@ -16,6 +17,9 @@ TELLING_SHARE = 0.05
 LINE_ERROR = 0.02
 # Libraries make a few small copies of their own as they start.
 COPY_ERROR = 0.01
+NAMED_SHARE = 0.99
+# The operators that hand their work to cuBLAS or cuDNN.
+NVIDIAS_OPERATOR = re.compile(r"mm|mv|dot|linear|conv|cudnn")
 EXAMPLES = 3
 
 
@@ -44,13 +48,39 @@ def counts_by(
     return {name: (count(ours[name]), count(theirs[name])) for name in sorted({*ours, *theirs})}
 
 
+def is_pytorchs_own(witnessed: Work) -> bool:
+    """Some of its kernels are in no namespace. Their operators tell them from NVIDIA's."""
+    is_its_operator = bool(witnessed.operator) and not NVIDIAS_OPERATOR.search(witnessed.operator)
+    return is_its_operator or "at::" in witnessed.name or witnessed.name.startswith("_ZN2at")
+
+
 def launch_names(probed: list[Work], witnessed: list[Work]) -> Outcome:
-    """A launch may have no name, but not a wrong one. A stub gives only its function for sure."""
-    named = [it for it in launched_directly(probed) if it.name]
-    counts = counts_by(names.function, named, launched_directly(witnessed))
-    wrong = [f"{name} {a} against {b}" for name, (a, b) in counts.items() if a > b]
-    detail = f"{count(named)} of {count(launched_directly(probed))} launches have names"
-    return verdict(bool(named) and not wrong, detail + (f"; wrong: {some(wrong)}" if wrong else ""))
+    """Nearly all of PyTorch's own launches must have their names, and none a wrong one."""
+    named = [launch for launch in launched_directly(probed) if launch.name]
+    kernels = launched_directly(witnessed)
+    counts = counts_by(names.variant, named, kernels)
+    wrong = [f"{a} against {b} of {name}" for name, (a, b) in counts.items() if a > b]
+    own = counts_by(names.variant, named, list(filter(is_pytorchs_own, kernels)))
+    lacking = [f"{b - a} of {name}" for name, (a, b) in own.items() if a < b]
+    found = sum(min(pair) for pair in own.values())
+    truth = sum(wanted for _, wanted in own.values())
+    detail = f"{found} of PyTorch's own {truth} launches have their names"
+    for label, items in (("wrong", wrong), ("unnamed", lacking)):
+        detail += f"; {label}: {some(items)}" if items else ""
+    return verdict(found > NAMED_SHARE * truth and not wrong, detail)
+
+
+def operators(probed: list[Work], witnessed: Collection[str]) -> Outcome:
+    """A launch with no name must have an operator instead, and one that the job ran."""
+    unnamed = [launch for launch in launched_directly(probed) if not launch.name]
+    if not unnamed:
+        return finding("every launch has a name")
+    found = {launch.operator for launch in unnamed if launch.operator}
+    wrong = sorted(found.difference(witnessed))
+    known = count(launch for launch in unnamed if launch.operator)
+    detail = f"{known} of {count(unnamed)} launches with no name have one: {some(sorted(found))}"
+    detail += f"; wrong: {some(wrong)}" if wrong else ""
+    return verdict(known > NAMED_SHARE * count(unnamed) and not wrong, detail)
 
 
 def kernel_names(measured: list[Work], witnessed: list[Work]) -> Outcome:
@@ -104,3 +134,9 @@ def lines(found: list[Work], truth: Mapping[str, int]) -> Outcome:
     is_right = all(is_near(counts[name], truth[name], LINE_ERROR) for name in truth)
     detail = ", ".join(f"{name} {counts[name]} against {truth[name]}" for name in truth)
     return verdict(is_right and bool(truth), detail or "the witness has no kernel in any range")
+
+
+def verdict_is(kind: str, report: Any) -> Outcome:
+    findings = ", ".join(finding["kind"] for finding in report["findings"]) or "none"
+    found = report["verdict"]
+    return verdict(found["kind"] == kind, f"{found['kind']}: {found['text']} Findings: {findings}")

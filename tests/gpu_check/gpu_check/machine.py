@@ -1,16 +1,19 @@
-"""The ways to run a job here: plainly, under torch.profiler, or under gpuprof."""
+"""The programs that the check runs, and what this machine allows them."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import signal
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 from .outcomes import Failed, Skipped, once
 from .recording import Recording
 from .steps import USUAL_SECONDS, Step, Steps
-from .trace import Trace
+
+EXACT = ("--budget", "off")
 
 
 class Machine:
@@ -23,6 +26,7 @@ class Machine:
             GPU_CHECK_PID=str(os.getpid()),
             TORCHINDUCTOR_CACHE_DIR=str(steps.folder / "inductor"),
             TRITON_CACHE_DIR=str(steps.folder / "triton"),
+            CUPY_CACHE_DIR=str(steps.folder / "cupy"),
             # A pool of compilers takes longer to start, and to end, than these few kernels do.
             TORCHINDUCTOR_COMPILE_THREADS="1",
         )
@@ -34,24 +38,25 @@ class Machine:
             except Failed as error:
                 raise Failed(step.read("stderr").strip() or error) from error
 
-    def job(self, script: str, *arguments: str) -> list[str]:
-        return [self.python, str(self.jobs / f"{script}.py"), *arguments]
+    def job(self, script: str) -> list[str]:
+        return [self.python, str(self.jobs / f"{script}.py")]
 
-    def profile(self, name: str, job: Sequence[str], seconds: float = USUAL_SECONDS) -> Trace:
-        path = self.steps.folder / f"{name}.json"
-        step = self.steps.run(name, [*job, "--trace", path], seconds)
-        return Trace(path, step.reports())
+    def recorder(self, name: str, *flags: object) -> list[object]:
+        return [self.gpuprof, "record", "--no-sudo", "-o", name, *flags]
 
-    def record(
-        self, name: str, job: Sequence[str], *flags: str, seconds: float = USUAL_SECONDS
-    ) -> Recording:
-        """Counts are exact, unless `flags` set a budget."""
-        budget = [] if "--budget" in flags else ["--budget", "off"]
-        command = [self.gpuprof, "record", "--no-sudo", "-o", name, *budget, *flags, "--", *job]
-        return self.recording_of(self.steps.run(name, command, seconds))
+    def record(self, name: str, job: Sequence[str], *flags: str) -> Recording:
+        step = self.steps.run(name, self.recorder(name, *flags, "--", *job))
+        return Recording(self.gpuprof, step, step.reports())
 
-    def recording_of(self, recorder: Step) -> Recording:
-        return Recording(self.gpuprof, recorder, self.steps.folder / f"{recorder.name}.gpuprof")
+    @contextlib.contextmanager
+    def attached(self, name: str, pid: int, *flags: str) -> Iterator[Step]:
+        """Records a running process until the `with` ends."""
+        with self.steps.start(name, self.recorder(name, "-p", pid, *flags)) as recorder:
+            recorder.wait_for("stderr", "Press Ctrl-C to stop")
+            yield recorder
+            recorder.allow(USUAL_SECONDS)
+            os.kill(recorder.process.pid, signal.SIGINT)
+            recorder.finish()
 
     def ask_doctor(self, name: str, *flags: object) -> dict[str, dict[str, Any]]:
         """Its lines, by subject."""

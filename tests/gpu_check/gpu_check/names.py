@@ -11,6 +11,10 @@ SPELLING = frozenset(
     "anonymous namespace lambda operator const signed unsigned bool char short int long "
     "true false void std decltype nullptr".split()
 )
+# A word ends at the same place in a mangled name, where a digit or a capital comes next.
+APPLIED = re.compile(r"[A-Za-z_]*(?:Functor(?:OnSelf|OnOther)?|_kernel|_cuda)[a-z_]*")
+# What nvcc calls an anonymous namespace. It holds the name of the file.
+ANONYMOUS = re.compile(r"_(GLOBAL__N_|INTERNAL)_\w+?_cu_")
 
 
 @functools.lru_cache(maxsize=None)
@@ -54,4 +58,14 @@ def function(name: str) -> str:
 def identity(name: str) -> str:
     """Its function, and the words that tell it from that function's other instances."""
     words = set(re.findall(r"\b[A-Za-z_]\w*", demangled(name))) - SPELLING - {function(name)}
+    return f"{function(name)}<{' '.join(sorted(words))}>" if words else function(name)
+
+
+@functools.lru_cache(maxsize=None)
+def variant(name: str) -> str:
+    """Its function and what that applies, such as `FillFunctor`.
+
+    Unlike `identity`, it is the same for the host's symbol, where nvcc has wrapped each lambda.
+    """
+    words = set(APPLIED.findall(ANONYMOUS.sub("0", name).replace(function(name), "")))
     return f"{function(name)}<{' '.join(sorted(words))}>" if words else function(name)

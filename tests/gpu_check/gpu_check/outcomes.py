@@ -23,6 +23,10 @@ class Failed(Exception):
     """Something that the check needs went wrong."""
 
 
+class OutOfTime(Failed):
+    """The check as a whole has no time left."""
+
+
 class Skipped(Exception):
     """This machine does not allow the check."""
 

@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
+import copy
+import json
+import re
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from .outcomes import Failed
 from .steps import Step, Steps
 from .work import Work, of_kind
 
 CALL_KINDS = {"launch": "kernel", "copy": "copy", "memset": "memset"}
+# For the difference between two readings of the wall clock.
+MARGIN_SECONDS = 0.02
 
 
 class Exports:
     def __init__(self, gpuprof: Path, steps: Steps, path: Path) -> None:
         self.gpuprof, self.steps, self.path = gpuprof, steps, path
+        self.name = path.stem
+        self.part_flags: list[str] = []
         self.texts: dict[str, str] = {}
 
+    def ask(self, topic: str, verb: str, *flags: str) -> str:
+        name = f"{self.name}.{topic}"
+        if name not in self.texts:
+            command = [self.gpuprof, verb, self.path, *flags, *self.part_flags]
+            self.texts[name] = self.steps.run(name, command).read("stdout")
+        return self.texts[name]
+
     def export(self, flag: str, value: str) -> list[str]:
-        if value not in self.texts:
-            command = [self.gpuprof, "export", self.path, flag, value]
-            self.texts[value] = self.steps.run(f"{self.path.stem}.{value}", command).read("stdout")
-        return self.texts[value].split("\n")[:-1]
+        return self.ask(value, "export", flag, value).split("\n")[:-1]
+
+    def report(self) -> Any:
+        return json.loads(self.ask("report", "report", "--json"))
+
+    def findings(self, kind: str) -> list[Any]:
+        return [finding for finding in self.report()["findings"] if finding["kind"] == kind]
 
     def table(self, name: str) -> list[dict[str, str]]:
         heading, *rows = (line.split("\t") for line in self.export("--format", name) or [""])
@@ -47,11 +66,28 @@ class Exports:
 
 
 class Recording(Exports):
-    def __init__(self, gpuprof: Path, recorder: Step, path: Path) -> None:
-        super().__init__(gpuprof, recorder.steps, path)
-        self.reports = recorder.reports()
+    """`reports` is what the job said of the work that was recorded."""
+
+    def __init__(self, gpuprof: Path, recorder: Step, reports: dict[str, Any]) -> None:
+        steps = recorder.steps
+        super().__init__(gpuprof, steps, steps.folder / f"{recorder.name}.gpuprof")
+        if not self.path.exists():
+            raise recorder.failure()
+        self.reports = reports
         lines = recorder.read("stderr").splitlines()
         self.caveats = [line for line in lines if line.startswith(("Note: ", "Lost: "))]
+
+    def part(self, name: str, reports: dict[str, Any]) -> Recording:
+        """The time in which the job ran one command, which gave those `reports`."""
+        started = self.report()["recordings"][0]["started"]
+        zero = datetime.strptime(started, "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
+        start = max(0, reports["start"] - zero - MARGIN_SECONDS)
+        end = reports["end"] - zero + MARGIN_SECONDS
+        part = copy.copy(self)
+        part.name = f"{self.name}.{name}"
+        part.part_flags = ["--from", f"{start:.3f}", "--to", f"{end:.3f}"]
+        part.reports = reports
+        return part
 
     def measured(self) -> list[Work]:
         """What CUPTI saw."""
@@ -71,7 +107,14 @@ class Recording(Exports):
                 microseconds=0,
                 bytes=int(row["calls"]) * int(row["bytes_each"] or 0),
                 frames=row["stack"].split(";"),
+                operator=operator_in(row["kernel"]),
             )
             for row in self.table("calls")
             if row["kind"] in CALL_KINDS and not row["error"]
         ]
+
+
+def operator_in(label: str) -> str:
+    """That which gpuprof gives for a kernel whose name it does not know."""
+    match = re.search(r"aten::\w+", label)
+    return match[0] if match else ""

@@ -10,9 +10,9 @@ import signal
 import subprocess
 import time
 from pathlib import Path
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Container, Mapping, Sequence
 
-from .outcomes import Failed
+from .outcomes import Failed, OutOfTime
 
 USUAL_SECONDS = 45
 # A process that is stuck in the driver outlives even SIGKILL.
@@ -28,7 +28,7 @@ class Step:
     ) -> None:
         self.steps, self.name, self.command = steps, name, command
         self.start = time.monotonic()
-        self.limit = self.start + seconds
+        self.allow(seconds)
         self.seconds: float | None = None
         with self.log("stdout").open("wb") as stdout, self.log("stderr").open("wb") as stderr:
             self.process = subprocess.Popen(
@@ -53,29 +53,35 @@ class Step:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(DYING_SECONDS)
 
+    def allow(self, seconds: float) -> None:
+        """Sets its time limit afresh."""
+        self.allowed_seconds = seconds
+        self.limit = time.monotonic() + seconds
+
     def log(self, stream: str) -> Path:
         return self.steps.folder / f"{self.name}.{stream}"
 
     def read(self, stream: str) -> str:
         return self.log(stream).read_text("utf-8", "replace")
 
-    def reports(self) -> dict[str, Any]:
+    def each_report(self) -> list[dict[str, Any]]:
         """What a job has said through `harness.report`."""
-        reports = re.findall(r"^report (\{.*\})$", self.read("stdout"), re.MULTILINE)
-        return {key: value for report in reports for key, value in json.loads(report).items()}
+        return [json.loads(text) for text in re.findall(r"report (\{.*\})\n", self.read("stdout"))]
+
+    def reports(self) -> dict[str, Any]:
+        return {key: value for report in self.each_report() for key, value in report.items()}
 
     def wait_for(self, stream: str, text: str) -> None:
         self.wait_until(lambda: text in self.read(stream) or self.status() is not None)
         if text not in self.read(stream):
             raise self.failure()
 
-    def resume(self) -> None:
-        """Lets a job go on from `harness.pause`."""
+    def send(self, line: str) -> None:
         assert self.process.stdin
         with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.write(b"\n")
+            self.process.stdin.write(f"{line}\n".encode())
 
-    def finish(self, allowed: Sequence[int] = (0,)) -> Step:
+    def finish(self, allowed: Container[int | None] = (0,)) -> Step:
         assert self.process.stdin
         self.process.stdin.close()
         self.wait_until(lambda: self.status() is not None)
@@ -95,7 +101,7 @@ class Step:
         while not is_done():
             self.steps.fail_if_over(f"{self.name} was stopped")
             if time.monotonic() > self.limit:
-                raise Failed(f"{self.name} was stopped after {self.limit - self.start:.0f} s")
+                raise Failed(f"{self.name} was stopped after {self.allowed_seconds:.0f} s")
             time.sleep(0.01)
 
     def failure(self) -> Failed:
@@ -109,16 +115,18 @@ class Steps:
     def __init__(self, folder: Path, seconds: float) -> None:
         self.folder = folder
         self.start_time = time.monotonic()
-        self.deadline = self.start_time + seconds
-        self.why_over = f"the deadline of {seconds:.0f} s had passed"
+        self.seconds = seconds
+        self.why_over = f"the deadline is {seconds:.0f} s"
         self.started: list[Step] = []
 
     def interrupt(self) -> None:
-        self.deadline, self.why_over = self.start_time, "the check was interrupted"
+        self.seconds = 0
+        self.why_over = "the check was interrupted"
 
-    def fail_if_over(self, what: str) -> None:
-        if time.monotonic() > self.deadline:
-            raise Failed(f"{what}, as {self.why_over}")
+    def fail_if_over(self, what: str, share: float = 1) -> None:
+        """`share` is the part of the whole time in which that may go on."""
+        if time.monotonic() - self.start_time > share * self.seconds:
+            raise OutOfTime(f"{what}, as {self.why_over}")
 
     def start(
         self,

@@ -7,7 +7,7 @@ import time
 import traceback
 from pathlib import Path
 
-from .outcomes import FAIL, SKIPPED, STATUSES, Check, Failed, Outcome, Skipped
+from .outcomes import FAIL, SKIPPED, STATUSES, Check, Failed, Outcome, OutOfTime, Skipped
 from .steps import Steps
 
 
@@ -15,19 +15,22 @@ class Table:
     def __init__(self, folder: Path, steps: Steps) -> None:
         self.folder, self.steps = folder, steps
         self.rows: list[dict[str, str]] = []
+        self.unfinished_groups: list[str] = []
 
     def add(self, group: str, name: str, check: Check) -> None:
-        status, detail = self.outcome_of(check)
+        status, detail = self.outcome_of(group, check)
         self.rows.append({"group": group, "check": name, "status": status, "detail": detail})
         print(line(self.rows[-1]).encode("ascii", "backslashreplace").decode(), flush=True)
         self.save()
 
-    def outcome_of(self, check: Check) -> Outcome:
+    def outcome_of(self, group: str, check: Check) -> Outcome:
         try:
             return check()
         except Skipped as reason:
             return Outcome(SKIPPED, str(reason))
         except Failed as reason:
+            if isinstance(reason, OutOfTime) and group not in self.unfinished_groups:
+                self.unfinished_groups.append(group)
             return Outcome(FAIL, str(reason))
         except Exception as error:
             with (self.steps.folder / "check.stderr").open("a", encoding="utf-8") as log:
@@ -40,7 +43,12 @@ class Table:
     def totals(self) -> str:
         statuses = [row["status"] for row in self.rows]
         counts = ", ".join(f"{statuses.count(status)} {status}" for status in STATUSES)
-        return f"{counts}, in {time.monotonic() - self.steps.start_time:.0f} s."
+        totals = f"{counts}, in {time.monotonic() - self.steps.start_time:.0f} s."
+        if self.unfinished_groups:
+            totals += (
+                f"\nTime ran out. For the rest, run: --only {' '.join(self.unfinished_groups)}"
+            )
+        return totals
 
     def save(self) -> None:
         text = "\n".join([*map(line, self.rows), "", self.totals(), ""])
@@ -60,4 +68,4 @@ class Table:
 
 def line(row: dict[str, str]) -> str:
     status = row["status"].upper() if row["status"] == FAIL else row["status"]
-    return f"{status:7}  {row['group']:9}  {row['check']:27}  {row['detail']}"
+    return f"{status:7}  {row['group']:13}  {row['check']:27}  {row['detail']}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict
 
 from .outcomes import Failed
 from .work import Work
@@ -13,6 +13,8 @@ KINDS = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "memset"}
 CALLS = ("cuda_runtime", "cuda_driver")
 # How the jobs' own ranges start, unlike those that PyTorch opens.
 PHASE = "phase "
+
+Event = Dict[str, Any]
 
 
 class Trace:
@@ -32,23 +34,31 @@ class Trace:
         operators = {external_id(it): it for it in spans if it.get("cat") == "cpu_op"}
         operators.pop(None, None)
         self.work = [
-            work_of(it, calls.get(correlation(it)) or operators.get(external_id(it)), ranges)
-            for it in operations
+            work_of(
+                operation,
+                calls.get(correlation(operation)),
+                operators.get(external_id(operation)),
+                ranges,
+            )
+            for operation in sorted(operations, key=lambda operation: operation["ts"])
         ]
+        self.operators = {operator["name"] for operator in operators.values()}
         self.graph_launches = sum("GraphLaunch" in call["name"] for call in calls.values())
         self.microseconds_in_kernels = union(kernels)
 
 
-def correlation(event: dict[str, Any]) -> object:
+def correlation(event: Event) -> object:
     return event.get("args", {}).get("correlation")
 
 
-def external_id(event: dict[str, Any]) -> object:
+def external_id(event: Event) -> object:
     return event.get("args", {}).get("External id")
 
 
-def work_of(operation: dict[str, Any], call: dict[str, Any] | None, ranges: list[Any]) -> Work:
-    """`call` is what queued it, or failing that its operator."""
+def work_of(
+    operation: Event, call: Event | None, operator: Event | None, ranges: list[Event]
+) -> Work:
+    call = call or operator
     # By time alone, since backward() launches from another thread.
     moment = call["ts"] + call["dur"] / 2 if call else -1
     return Work(
@@ -59,10 +69,11 @@ def work_of(operation: dict[str, Any], call: dict[str, Any] | None, ranges: list
         microseconds=operation["dur"],
         bytes=operation["args"].get("bytes", 0),
         frames=[it["name"][len(PHASE) :] for it in ranges if 0 <= moment - it["ts"] <= it["dur"]],
+        operator=operator["name"] if operator else "",
     )
 
 
-def union(spans: list[dict[str, Any]]) -> float:
+def union(spans: list[Event]) -> float:
     total = reached = 0.0
     for start, end in sorted((it["ts"], it["ts"] + it["dur"]) for it in spans):
         total += max(0, end - max(start, reached))

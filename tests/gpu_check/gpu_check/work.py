@@ -18,6 +18,7 @@ class Work:
     microseconds: float
     bytes: int
     frames: list[str]
+    operator: str = ""
 
     def is_in_graph(self) -> bool:
         return "GraphLaunch" in self.call

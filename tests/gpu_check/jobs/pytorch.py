@@ -1,27 +1,34 @@
-"""The PyTorch jobs. Each launches the same kernels in every run, so that runs can be compared."""
+"""The PyTorch workloads. Each launches the same kernels in every process, for comparison."""
 
 from __future__ import annotations
 
-import argparse
-import contextlib
 import functools
-import os
+import gc
+import math
 import statistics
 import threading
 import time
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
-import torch  # type: ignore[import-not-found]
 from guard import exit_if_no_device
-from harness import pause, report
-from torch import nn
+from harness import SIDE, Facts, Run, Server, keeping_busy, need, seconds_in
+
+# Before PyTorch is imported, which may itself start NVML.
+exit_if_no_device()
+
+import torch  # type: ignore[import-not-found]  # noqa: E402
+from torch import nn  # noqa: E402
 
 GPU = "cuda"
-STEPS = 40
+STEPS, WARM_STEPS = 40, 3
 BATCH = 128
 CLASSES = 16
 THREAD_LAUNCHES, MAIN_LAUNCHES = 500, 300
 HELD_BYTES = 1 << 30
+UPLOADS, UPLOAD_BYTES = 10, 48 << 20
+FED_REPLAYS, FED_KERNELS = 150, 1000
+# CUPTI keeps gpuprof's buffer until the kernels in it have run, so it has one at the hand-over.
+BACKLOG_SECONDS = 1
 
 
 def phase(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,22 +40,6 @@ def phase(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*arguments)
 
     return in_range
-
-
-@contextlib.contextmanager
-def profiled(trace: str | None) -> Iterator[None]:
-    if trace is None:
-        yield
-        torch.cuda.synchronize()
-        return
-    kinds = torch.profiler.ProfilerActivity
-    with torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA]) as profiler:
-        # It drops kernels that the GPU's clock puts outside its window.
-        time.sleep(0.1)
-        yield
-        torch.cuda.synchronize()
-        time.sleep(0.1)
-    profiler.export_chrome_trace(trace)
 
 
 def convolutional() -> tuple[Any, tuple[int, ...]]:
@@ -121,24 +112,32 @@ class Training:
             self.step().item()
 
 
-def versions(trace: str | None) -> None:
-    report(torch=torch.__version__, cuda=torch.version.cuda, cudnn=torch.backends.cudnn.version())
-    report(gpu=torch.cuda.get_device_name(0))
+def warmed_up(training: Training) -> Run:
+    training.train(WARM_STEPS)
+    return lambda: training.train(STEPS)
 
 
-def eager(trace: str | None) -> None:
-    with profiled(trace):
-        Training(*convolutional()).train(STEPS)
+def eager() -> Run:
+    return warmed_up(Training(*convolutional()))
 
 
-def compiled(trace: str | None) -> None:
+def compiled() -> Run:
+    need("triton")
     # Tuning times rival kernels as often as the clock allows, and may pick another in each run.
     options = {"triton.autotune_pointwise": False, "shape_padding": False}
-    with profiled(trace):
-        training = Training(*dense())
-        training.network = torch.compile(training.network, fullgraph=True, options=options)
-        training.loss().backward()
-        training.train(STEPS)
+    training = Training(*dense())
+    training.network = torch.compile(training.network, fullgraph=True, options=options)
+    return warmed_up(training)
+
+
+def warm_up_for_capture(work: Callable[[], object]) -> None:
+    """On a side stream, as PyTorch's recipe has it."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(WARM_STEPS):
+            work()
+    torch.cuda.current_stream().wait_stream(side)
 
 
 @phase
@@ -146,16 +145,14 @@ def replay_graph(captured: Any) -> None:
     captured.replay()
 
 
-def graph(trace: str | None) -> None:
-    with profiled(trace):
-        training = Training(*convolutional())
-        # PyTorch's recipe: warm up on a side stream, and let the capture allocate the gradients.
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(3):
-                training.step()
-        torch.cuda.current_stream().wait_stream(side)
+def graph() -> Run:
+    training = Training(*convolutional())
+    warm_up_for_capture(training.step)
+
+    def capture_and_replay() -> None:
+        # These launches count, unlike those of the capture.
+        warm_up_for_capture(training.step)
+        # The capture must allocate the gradients.
         training.optimizer.zero_grad(set_to_none=True)
         captured = torch.cuda.CUDAGraph()
         with torch.cuda.graph(captured):
@@ -163,6 +160,8 @@ def graph(trace: str | None) -> None:
         for _ in range(STEPS):
             replay_graph(captured)
             loss.item()
+
+    return capture_and_replay
 
 
 def add_in_worker(tensor: Any) -> None:
@@ -175,79 +174,182 @@ def scale_in_main(tensor: Any) -> None:
         tensor.mul_(0.5)
 
 
-def thread(trace: str | None) -> None:
-    with profiled(trace):
-        # On one stream, since kernels that overlap take different times in each run.
-        theirs, ours = torch.ones(1 << 26, device=GPU), torch.ones(1 << 26, device=GPU)
+def thread() -> Run:
+    # On one stream, since kernels that overlap take different times in each run.
+    theirs = torch.ones(1 << 25, device=GPU).add_(1.0)
+    ours = torch.ones(1 << 25, device=GPU).mul_(0.5)
+
+    def launch_from_both() -> Facts:
         worker = threading.Thread(target=add_in_worker, args=(theirs,))
         worker.start()
         scale_in_main(ours)
         worker.join()
-    # Ranges could not tell the two apart, as they run at once.
-    report(kernels_under={"add_in_worker": THREAD_LAUNCHES, "scale_in_main": MAIN_LAUNCHES})
+        # Ranges could not tell the two apart, as they run at once.
+        return {"kernels_under": {"add_in_worker": THREAD_LAUNCHES, "scale_in_main": MAIN_LAUNCHES}}
+
+    return launch_from_both
 
 
-def late(trace: str | None) -> None:
-    """Has loaded and run all its kernels before any profiler comes."""
-    training = Training(*convolutional())
-    training.train(3)
-    pause("warm")
-    with profiled(trace):
-        training.train(STEPS)
-    # These steps take a fast card a tenth of a second, and frames are named from a live process.
-    pause("done")
-
-
-def allocate_more() -> Any:
-    return torch.ones(HELD_BYTES // 4, device=GPU)
-
-
-def memory(trace: str | None) -> None:
-    # The same kernel runs first, since loading it takes memory too.
-    held = [torch.ones(1 << 20, device=GPU)]
-    torch.cuda.synchronize()
-    report(pid=os.getpid())
-    pause("before")
-    held.append(allocate_more())
-    torch.cuda.synchronize()
-    pause("holding")
-
-
-def median_seconds(work: Callable[[], object]) -> float:
-    def once() -> float:
-        start = time.perf_counter()
+def median_seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    def to_its_end() -> None:
         work()
         torch.cuda.synchronize()
-        return time.perf_counter() - start
 
-    once()
-    return statistics.median(once() for _ in range(5))
+    to_its_end()
+    return statistics.median(seconds_in(to_its_end) for _ in range(repeats))
 
 
-def timed(trace: str | None) -> None:
-    training, tiny, launches = Training(*convolutional()), torch.ones(8, device=GPU), 2000
+class Products:
+    """Work that takes the GPU far longer to do than the host to queue."""
+
+    def __init__(self) -> None:
+        self.matrix = torch.ones(SIDE, SIDE, device=GPU)
+        self.seconds_each = median_seconds(self.queue_one, 3)
+
+    def queue_one(self) -> Any:
+        return torch.mm(self.matrix, self.matrix).tanh_()
+
+    def queue_for(self, seconds: float) -> None:
+        for _ in range(math.ceil(seconds / self.seconds_each)):
+            self.queue_one()
+
+
+def matmul() -> Run:
+    return keeping_busy(Products().queue_one, lambda _: torch.cuda.synchronize())
+
+
+def pageable() -> Run:
+    products = Products()
+    on_host = torch.ones(UPLOAD_BYTES // 4)
+    on_gpu = on_host.to(GPU)
+
+    def upload_to_idle_gpu() -> None:
+        on_gpu.copy_(on_host)
+
+    def upload_behind_kernels() -> None:
+        on_gpu.copy_(on_host)
+
+    def upload_both_ways() -> Facts:
+        seconds = {"upload_to_idle_gpu": 0.0, "upload_behind_kernels": 0.0}
+        for _ in range(UPLOADS):
+            products.queue_for(0.05)
+            seconds["upload_behind_kernels"] += seconds_in(upload_behind_kernels)
+            seconds["upload_to_idle_gpu"] += seconds_in(upload_to_idle_gpu)
+        return {"seconds_under": seconds}
+
+    return upload_both_ways
+
+
+def feeding(work: Callable[[], object], batches: int) -> Run:
+    """Uploads a batch before each call of `work`."""
+    batch = torch.ones(SIDE, SIDE // 4).pin_memory()
+    inputs = batch.to(GPU)
+
+    def feed() -> None:
+        for _ in range(batches):
+            inputs.copy_(batch, non_blocking=True)
+            work()
+
+    return feed
+
+
+def fed_graph() -> Run:
+    products = Products()
+    warm_up_for_capture(products.queue_one)
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        products.queue_for(0.01)
+    return feeding(captured.replay, FED_REPLAYS)
+
+
+def fed_kernel() -> Run:
+    tiny = torch.ones(8, device=GPU).add_(1.0)
+    return feeding(lambda: tiny.add_(1.0), FED_KERNELS)
+
+
+def memory() -> Run:
+    # The same kernel runs first, since loading it takes memory too.
+    held = [torch.ones(1 << 20, device=GPU)]
+
+    def allocate_more() -> None:
+        held.append(torch.ones(HELD_BYTES // 4, device=GPU))
+
+    return allocate_more
+
+
+def too_large() -> Run:
+    products = Products()
+    _, card_bytes = torch.cuda.mem_get_info()
+
+    def allocate_too_much() -> None:
+        # It is refused at once, so no other process on the card goes short.
+        torch.empty(2 * card_bytes, dtype=torch.uint8, device=GPU)
+
+    def work_and_fail() -> None:
+        products.queue_for(1)
+        torch.cuda.synchronize()
+        allocate_too_much()
+
+    return work_and_fail
+
+
+def timed() -> Run:
+    training = Training(*convolutional())
+    tiny = torch.ones(8, device=GPU)
+    steps, launches = 5, 1000
 
     def launch_tiny_kernels() -> None:
         for _ in range(launches):
             tiny.add_(1.0)
 
-    report(step_seconds=median_seconds(lambda: training.train(10)) / 10)
-    report(launch_seconds=median_seconds(launch_tiny_kernels) / launches)
+    return lambda: {
+        "step_seconds": median_seconds(lambda: training.train(steps)) / steps,
+        "launch_seconds": median_seconds(launch_tiny_kernels) / launches,
+    }
 
 
-JOBS = (versions, eager, compiled, graph, thread, late, memory, timed)
+class TorchServer(Server):
+    def versions(self) -> Facts:
+        return {
+            "torch": torch.__version__,
+            "cuda": torch.version.cuda,
+            "cudnn": torch.backends.cudnn.version(),
+            "gpu": torch.cuda.get_device_name(0),
+        }
 
+    def prepare(self, workload: str) -> None:
+        # Whatever ran before, it starts with the same memory.
+        self.prepared = None
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.manual_seed(0)
+        super().prepare(workload)
+        torch.cuda.synchronize()
 
-def main() -> None:
-    by_name = {job.__name__: job for job in JOBS}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=by_name)
-    parser.add_argument("--trace", help="run under torch.profiler, and write its trace here")
-    arguments = parser.parse_args()
-    exit_if_no_device()
-    torch.manual_seed(0)
-    by_name[arguments.job](arguments.trace)
+    def run(self) -> Facts:
+        facts = super().run()
+        torch.cuda.synchronize()
+        return facts
+
+    def profile(self, trace: str) -> Facts:
+        # It drops kernels that the GPU's clock puts outside its window.
+        return self.run_under_profiler(trace, pause=0.1)
+
+    def profile_in_full_flow(self, trace: str) -> Facts:
+        """Starts the profiler while kernels are queued, and launches more at once."""
+        Products().queue_for(BACKLOG_SECONDS)
+        return self.run_under_profiler(trace, pause=0)
+
+    def run_under_profiler(self, trace: str, pause: float) -> Facts:
+        kinds = torch.profiler.ProfilerActivity
+        with torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA]) as profiler:
+            time.sleep(pause)
+            facts = self.run()
+            time.sleep(0.1)
+        profiler.export_chrome_trace(trace)
+        return facts
 
 
 if __name__ == "__main__":
-    main()
+    TRAINING = (eager, compiled, graph, thread, timed)
+    TorchServer(*TRAINING, matmul, pageable, fed_graph, fed_kernel, memory, too_large).serve()

@@ -12,8 +12,10 @@ from harness import report
 from tiny_cuda import Gpu, check
 
 # The line with the fewer launches has the more time, so sharing time out by launches cannot pass.
-LONG_LAUNCHES, LONG_MICROSECONDS = 30, 50_000
+LONG_LAUNCHES, LONG_MICROSECONDS = 20, 50_000
 SHORT_LAUNCHES, SHORT_MICROSECONDS = 500, 1000
+# Each of these has a long kernel and short ones, with no wait between to tell them apart.
+ROUNDS, SHORT_LAUNCHES_A_ROUND = 15, 10
 BYTES = 64 << 20
 
 
@@ -52,6 +54,22 @@ def many_short_kernels(gpu: Gpu) -> None:
     gpu.synchronize()
 
 
+def one_long_kernel(gpu: Gpu) -> None:
+    gpu.launch(LONG_MICROSECONDS)
+
+
+def some_short_kernels(gpu: Gpu) -> None:
+    for _ in range(SHORT_LAUNCHES_A_ROUND):
+        gpu.launch(SHORT_MICROSECONDS)
+
+
+def mixed_kernels(gpu: Gpu) -> None:
+    for _ in range(ROUNDS):
+        one_long_kernel(gpu)
+        some_short_kernels(gpu)
+        gpu.synchronize()
+
+
 def main() -> None:
     exit_if_no_device()
     offer_libcupti()
@@ -60,13 +78,16 @@ def main() -> None:
     allocate_on_gpu(gpu)
     few_long_kernels(gpu)
     many_short_kernels(gpu)
-    long, short = few_long_kernels.__name__, many_short_kernels.__name__
+    mixed_kernels(gpu)
+    kernels = {
+        "few_long_kernels": (LONG_LAUNCHES, LONG_MICROSECONDS),
+        "many_short_kernels": (SHORT_LAUNCHES, SHORT_MICROSECONDS),
+        "one_long_kernel": (ROUNDS, LONG_MICROSECONDS),
+        "some_short_kernels": (ROUNDS * SHORT_LAUNCHES_A_ROUND, SHORT_MICROSECONDS),
+    }
     report(
-        kernels_under={long: LONG_LAUNCHES, short: SHORT_LAUNCHES},
-        microseconds_under={
-            long: LONG_LAUNCHES * LONG_MICROSECONDS,
-            short: SHORT_LAUNCHES * SHORT_MICROSECONDS,
-        },
+        kernels_under={name: count for name, (count, _) in kernels.items()},
+        microseconds_under={name: count * each for name, (count, each) in kernels.items()},
     )
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from ..comparisons import some
 from ..machine import Machine
 from ..outcomes import Checks, Failed, Outcome, finding, once, verdict
+from ..sessions import Sessions
 
 
-def checks(machine: Machine) -> Checks:
+def checks(machine: Machine, sessions: Sessions) -> Checks:
     def ask(script: str) -> dict[str, Any]:
         return machine.steps.run(script, machine.job(script)).reports()
 
@@ -47,9 +48,7 @@ def checks(machine: Machine) -> Checks:
     def missing_injection() -> Outcome:
         # As for a child that outlives gpuprof, and its library with it.
         missing = {"CUDA_INJECTION64_PATH": str(machine.steps.folder / "missing.so")}
-        step = machine.steps.run(
-            "no-injection", machine.job("pytorch", "thread"), variables=missing
-        )
+        step = machine.steps.run("no-injection", machine.job("waiting"), variables=missing)
         said = step.read("stderr").strip()[:200]
         return verdict(bool(step.reports()), f"the job ran, and said: {said or 'nothing'}")
 

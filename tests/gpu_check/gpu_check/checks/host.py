@@ -7,13 +7,12 @@ import platform
 
 from ..machine import Machine
 from ..outcomes import Checks, Outcome, finding, once, verdict
-
-# The first import of PyTorch may read gigabytes from a cold disk.
-FIRST_IMPORT_SECONDS = 90
+from ..sessions import Sessions
 
 
-def checks(machine: Machine) -> Checks:
+def checks(machine: Machine, sessions: Sessions) -> Checks:
     cards = once(lambda: machine.nvidia_smi("cards", "gpu=index,name,driver_version"))
+    versions = sessions.profiled.plan(lambda job: job.ask("versions"))
 
     def system() -> Outcome:
         version = machine.steps.run("version", [machine.gpuprof, "--version"]).read("stdout")
@@ -38,9 +37,7 @@ def checks(machine: Machine) -> Checks:
         return verdict(not is_our_fault, "; ".join(line["finding"] for line in lines if line))
 
     def pytorch() -> Outcome:
-        job = machine.job("pytorch", "versions")
-        facts = machine.steps.run("versions", job, FIRST_IMPORT_SECONDS).reports()
-        return finding("{torch} with CUDA {cuda} and cuDNN {cudnn}, on {gpu}".format(**facts))
+        return finding("{torch} with CUDA {cuda} and cuDNN {cudnn}, on {gpu}".format(**versions()))
 
     yield "system", system
     yield "doctor", doctor

@@ -6,16 +6,17 @@ import json
 import time
 from typing import Any, Callable, NamedTuple
 
+from ..job import Job
 from ..machine import Machine
-from ..outcomes import Checks, Outcome, Skipped, finding, now, once, verdict
+from ..outcomes import Checks, Outcome, Skipped, finding, now, verdict
 from ..recording import Recording
+from ..sessions import Sessions
 
 MIB = 1 << 20
 # nvidia-smi rounds, and the driver adds page tables to a large allocation.
 ERROR_BYTES = 16 * MIB
 # gpuprof lists a GPU's processes once a second.
 HOLD_SECONDS = 2.5
-SECONDS = 60
 
 
 class Sight(NamedTuple):
@@ -43,34 +44,25 @@ def look(machine: Machine, name: str) -> Sight:
     )
 
 
-def run(machine: Machine) -> Run:
+def run(machine: Machine, job: Job) -> Run:
     def ps() -> Any:
         return json.loads(machine.steps.run("ps", [machine.gpuprof, "ps", "--json"]).read("stdout"))
 
-    command = [
-        machine.gpuprof,
-        "record",
-        "--no-sudo",
-        "-o",
-        "memory",
-        "--",
-        *machine.job("pytorch", "memory"),
-    ]
-    with machine.steps.start("memory", command, SECONDS) as recorder:
-        recorder.wait_for("stdout", "paused before")
-        pid = recorder.reports()["pid"]
+    job.prepare("memory")
+    with machine.attached("memory", job.pid) as recorder:
         before = now(lambda: look(machine, "before"))
-        recorder.resume()
-        recorder.wait_for("stdout", "paused holding")
+        reports = job.run()
         end = time.monotonic() + HOLD_SECONDS
-        holding, listed = now(lambda: look(machine, "holding")), now(ps)
-        doctor = now(lambda: machine.ask_doctor("doctor-pid", "-p", pid))
-        recorder.wait_until(lambda: time.monotonic() > end)
-        return Run(pid, before, holding, listed, doctor, machine.recording_of(recorder.finish()))
+        holding = now(lambda: look(machine, "holding"))
+        listed = now(ps)
+        doctor = now(lambda: machine.ask_doctor("doctor-pid", "-p", job.pid))
+        time.sleep(max(0, end - time.monotonic()))
+    recording = Recording(machine.gpuprof, recorder, reports)
+    return Run(job.pid, before, holding, listed, doctor, recording)
 
 
-def checks(machine: Machine) -> Checks:
-    job = once(lambda: run(machine))
+def checks(machine: Machine, sessions: Sessions) -> Checks:
+    job = sessions.plain.plan(lambda job: run(machine, job))
 
     def held() -> int:
         if not job().holding().by_pid.get(job().pid):

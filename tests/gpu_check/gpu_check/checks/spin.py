@@ -6,20 +6,24 @@ from collections import Counter
 
 from .. import comparisons
 from ..comparisons import milliseconds
-from ..machine import Machine
+from ..machine import EXACT, Machine
 from ..outcomes import Checks, Outcome, finding, is_near, once, verdict
 from ..recording import Recording
+from ..sessions import Sessions
 from ..work import microseconds, of_kind
 
 TIME_ERROR = 0.02
 # NVML's period can be as long as half of this job.
 ESTIMATE_ERROR = 0.30
+MISPLACED_SHARE = 0.05
+# The waits in `few_long_kernels` set twice this much apart, so all cannot stay at the root.
+PLACED_SHARE = 0.2
 
 
-def checks(machine: Machine) -> Checks:
+def checks(machine: Machine, sessions: Sessions) -> Checks:
     job = machine.job("spin")
-    recorded = once(lambda: machine.record("spin-record", job))
-    measured = once(lambda: machine.record("spin-times", job, "--kernel-times"))
+    recorded = once(lambda: machine.record("spin-record", job, *EXACT))
+    measured = once(lambda: machine.record("spin-times", job, *EXACT, "--kernel-times"))
     polled = once(lambda: machine.record("spin-no-ebpf", job, "--kernel-times", "--no-ebpf"))
 
     def probed() -> Recording:
@@ -32,6 +36,15 @@ def checks(machine: Machine) -> Checks:
     def estimate() -> Outcome:
         found = recorded().weight("gpu", "(estimated)")
         return against_total(found, recorded(), ESTIMATE_ERROR)
+
+    def estimate_by_line() -> Outcome:
+        truth = probed().reports["microseconds_under"]
+        found = {name: probed().weight("gpu", "(estimated)", f"{name} (") for name in truth}
+        # A function may get less than it had, since the estimate can stop at its caller.
+        misplaced = sum(max(0, found[name] - truth[name]) for name in truth) / sum(truth.values())
+        placed = sum(found.values()) / sum(truth.values())
+        detail = f"{misplaced:.0%} is misplaced, and {placed:.0%} reaches the launching functions"
+        return verdict(misplaced < MISPLACED_SHARE and placed > PLACED_SHARE, detail)
 
     def times_by_line() -> Outcome:
         machine.need_ebpf()
@@ -56,6 +69,7 @@ def checks(machine: Machine) -> Checks:
 
     yield "launches by line", launches
     yield "NVML's estimate", estimate
+    yield "NVML's estimate by line", estimate_by_line
     yield "kernel times by line", times_by_line
     yield "kernel times, no eBPF", times_without_ebpf
     yield "inferred lines, no eBPF", lambda: finding(by_line(polled())[1])

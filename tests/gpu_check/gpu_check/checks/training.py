@@ -1,4 +1,4 @@
-"""One PyTorch job, run three times: under torch.profiler, `record` and `record --kernel-times`.
+"""One PyTorch workload, under torch.profiler, `record` and `record --kernel-times`.
 
 CUPTI takes one client, so the two profilers cannot watch the same run.
 """
@@ -10,36 +10,20 @@ from collections import Counter
 from .. import comparisons, names
 from ..comparisons import TOTAL_TIME_ERROR, milliseconds, some
 from ..machine import Machine
-from ..outcomes import Checks, Outcome, finding, is_near, once, verdict
+from ..outcomes import Checks, Outcome, finding, is_near, verdict
 from ..recording import Exports, Recording
+from ..sessions import Sessions
 from ..trace import Trace
 from ..work import Work, count, grouped, launched_directly, microseconds, of_kind
 
-# The first run of a job may load cuDNN from a cold disk, or compile.
-FIRST_RUN_SECONDS = 90
-SECONDS = 60
 UNSEEN = ("[inferred] sampled stack", "[no launch seen]")
 READING_ERROR = 0.001
 
 
-def checks(name: str, machine: Machine) -> Checks:
-    job = machine.job("pytorch", name)
-
-    @once
-    def trace() -> Trace:
-        if name == "compiled":
-            # Fills the compiler's cache, so that the runs that are compared are alike.
-            machine.steps.run(f"{name}-first", job, FIRST_RUN_SECONDS)
-        return machine.profile(f"{name}-profiler", job, FIRST_RUN_SECONDS)
-
-    @once
-    def recorded() -> Recording:
-        machine.need_ebpf()
-        return machine.record(f"{name}-record", job, seconds=SECONDS)
-
-    @once
-    def timed() -> Recording:
-        return machine.record(f"{name}-times", job, "--kernel-times", seconds=SECONDS)
+def checks(name: str, machine: Machine, sessions: Sessions) -> Checks:
+    trace = sessions.trace(name)
+    recorded = sessions.recorded.record(name, machine.need_ebpf, sessions.works(name))
+    timed = sessions.measured.record(name, sessions.works(name))
 
     def both() -> Recording:
         machine.need_ebpf()
@@ -129,4 +113,4 @@ def unnamed_launches(recording: Recording) -> Outcome:
         if row["kernel"].startswith("(name unknown") and "GraphLaunch" not in row["function"]:
             counts[row["kernel"]] += int(row["calls"])
     texts = (f"{number} x {label}" for label, number in counts.most_common())
-    return finding(", ".join(texts) or "none: each handle had a public look-up, or a stub")
+    return finding(", ".join(texts) or "none")
