@@ -85,7 +85,10 @@ impl Profile {
                 Activity::WaitingForGpu if !is_listed_whole(function) => None,
                 _ => continue,
             };
-            transfers.entry((Place::of(&site.stack), function, copy)).or_default().add(*total);
+            transfers
+                .entry((Place::of(&site.stack, &self.ownership), function, copy))
+                .or_default()
+                .add(*total);
         }
         let transfer = |((place, function, copy), total)| Transfer {
             place,

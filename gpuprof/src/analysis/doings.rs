@@ -9,6 +9,7 @@ use crate::{
         names::Names,
         period::{Period, split},
     },
+    frameworks::Rest,
     recording::{Activity, Site, Stack, Sum, Wait},
 };
 
@@ -110,16 +111,22 @@ impl Doings {
         });
     }
 
-    /// Shares the gaps out among what `thread` did in them. Where it was waiting to be given work,
-    /// or did not exist yet, that falls to the thread that it works for.
+    /// Shares the gaps out among what `thread` did in them. Where it had nothing to do, or did not
+    /// exist yet, that falls to the threads that it works for, and a `join` to the thread it is for.
     pub fn explain(&self, gaps: &Gaps, thread: u32, names: &Names) -> Vec<Doing> {
-        let (mut explained, mut left, mut gaps) = (Vec::new(), gaps.total, Cow::Borrowed(gaps));
+        let mut explained = Vec::new();
+        let mut left = gaps.total;
         let whole = gaps.span();
-        let chain = std::iter::successors(Some(thread), |&thread| superior(thread, names));
-        for thread in chain.take(MOST_ANCESTORS) {
-            let Some(states) = self.0.get(&thread) else { continue };
-            let is_main = names.is_main_thread(thread);
-            let doings = states.during(&gaps, thread, is_main);
+        let mut gaps = Cow::Borrowed(gaps);
+        let mut asked = Vec::new();
+        let mut next = Some(thread);
+        let mut superiors = superiors(thread, names);
+        while let Some(thread) = next.take().or_else(|| superiors.next()) {
+            let Some(states) = self.0.get(&thread).filter(|_| !asked.contains(&thread)) else {
+                continue;
+            };
+            asked.push(thread);
+            let doings = states.during(&gaps, thread, names);
             for ((site, period), time) in
                 split(left, doings).filter(|((site, _), _)| site.is_some())
             {
@@ -129,12 +136,38 @@ impl Doings {
             if left == 0 {
                 return explained;
             }
-            let own =
-                states.timed_during(gaps.span()).filter(|it| is_main || !it.1.is_idle_worker());
-            gaps = Cow::Owned(gaps.without(&Vec::from_iter(own.map(|it| it.0))));
+            let timed = || states.timed_during(gaps.span());
+            if timed().any(|(_, site)| names.rest_at(site) == Some(Rest::Joining)) {
+                next = self.joined_by(thread, &gaps, names);
+            }
+            let own = timed().filter(|(_, site)| names.rest_at(site).is_none());
+            gaps = Cow::Owned(gaps.without(&Vec::from_iter(own.map(|&(period, _)| period))));
         }
         explained.push(Doing { site: None, period: whole, time: left });
         explained
+    }
+
+    /// The thread or child that `joiner` waits for: the only one at work, or the one that ran most.
+    /// Loops are left out, since their time counts where they launch.
+    fn joined_by(&self, joiner: u32, gaps: &Gaps, names: &Names) -> Option<u32> {
+        let (own, _) = names.owner(joiner).filter(|_| !names.has_loop_below(joiner))?;
+        let is_below = |thread: u32| {
+            names.owner(thread).is_some_and(|(process, _)| {
+                process.key == own.key || process.parent == own.key && names.is_main_thread(thread)
+            })
+        };
+        let others = self.0.iter().filter(|&(&thread, _)| thread != joiner && is_below(thread));
+        let at_work = Vec::from_iter(others.filter_map(|(&thread, states)| {
+            let doings = states.during(gaps, thread, names).into_iter();
+            let doings = doings.filter_map(|((site, _), time)| Some((site?, time)));
+            let python =
+                doings.filter(|(site, time)| *time > 0 && site.stack.to_python_line().depth() > 0);
+            let running =
+                python.map(|(site, time)| if site.activity.is_blocked() { 0 } else { time });
+            Some((running.reduce(u64::saturating_add)?, thread))
+        }));
+        let (running, thread) = at_work.iter().copied().max()?;
+        (at_work.len() == 1 || running > gaps.total / 10).then_some(thread)
     }
 }
 
@@ -149,21 +182,24 @@ impl States {
         &self,
         gaps: &Gaps,
         thread: u32,
-        is_main: bool,
+        names: &Names,
     ) -> Vec<((Option<Site>, Period), u64)> {
         let span = gaps.span();
         let timed = self.timed_during(span).map(|(period, site)| (site, period.clip(span)));
         let mut doings = Vec::from_iter(timed.map(|it| (it, gaps.within(it.1))));
-        let rest =
-            gaps.total.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
+        // Samples that lie near say nothing of a time when the thread did not exist.
+        let alive = names.threads.get(&thread).map_or(gaps.total, |thread| {
+            gaps.within(Period { start: thread.start, end: thread.end.unwrap_or(u64::MAX) })
+        });
+        let rest = alive.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
         doings
             .extend(split(rest, self.summed_during(gaps)).map(|(site, time)| ((site, span), time)));
 
         let rest =
             gaps.total.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
         let somewhere = Site { thread, stack: Stack::default(), activity: Activity::Running };
-        let unseen = (is_main && rest < gaps.total).then_some(somewhere);
-        let own = |site: &Site| (is_main || !site.is_idle_worker()).then(|| site.clone());
+        let unseen = (names.is_main_thread(thread) && rest < gaps.total).then_some(somewhere);
+        let own = |site: &Site| names.rest_at(site).is_none().then(|| site.clone());
         let doings = doings.into_iter().map(|((site, period), time)| ((own(site), period), time));
         doings.chain([((unseen, span), rest)]).collect()
     }
@@ -187,9 +223,11 @@ impl States {
     }
 }
 
-/// A thread works for its process's main thread, and that for its parent's.
-fn superior(thread: u32, names: &Names) -> Option<u32> {
-    let (process, _) = names.owner(thread)?;
-    let own = names.main_thread(process.key).filter(|&main| main != thread);
-    own.or_else(|| names.main_thread(process.parent))
+/// A thread works for its process's loops and its main thread, and those for its parent's.
+fn superiors(thread: u32, names: &Names) -> impl Iterator<Item = u32> {
+    let own = names.owner(thread).map(|(process, _)| process).into_iter();
+    let processes = own.flat_map(|process| [process].into_iter().chain(names.ancestors(process)));
+    processes
+        .take(MOST_ANCESTORS)
+        .flat_map(|process| names.loop_threads(process.key).chain(names.main_thread(process.key)))
 }

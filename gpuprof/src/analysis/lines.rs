@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Profile;
 use crate::{
-    frameworks::library_path,
+    frameworks::{Ownership, innermost_own, python_frames},
     recording::{Frame, FrameKind, Stack},
 };
 
@@ -21,7 +21,7 @@ pub struct Place<'a> {
 
 impl<'a> Place<'a> {
     /// `None` for a stack with neither Python frames nor operators.
-    pub fn of(stack: &'a Stack) -> Option<Self> {
+    pub fn of(stack: &'a Stack, ownership: &Ownership) -> Option<Self> {
         let frames = |kind| {
             let marked = stack.frames().scan(false, |is_inferred, frame| {
                 *is_inferred |= frame.kind == FrameKind::Inferred;
@@ -32,9 +32,8 @@ impl<'a> Place<'a> {
         let python = || frames(FrameKind::Python);
         let (inner, own) = match python().next() {
             Some(inner) => {
-                // Under `python -c`, the user's own code looks generated too.
-                let generated = || python().find(|(frame, _)| library_path(&frame.file).is_none());
-                (inner, python().find(|(frame, _)| is_own(frame)).or_else(generated))
+                let authors = python().map(|marked| (marked, ownership.author_of(&marked.0.file)));
+                (inner, innermost_own(authors))
             }
             None => (frames(FrameKind::Operator).next()?, frames(FrameKind::Operator).last()),
         };
@@ -42,23 +41,24 @@ impl<'a> Place<'a> {
         Some(Self { frame: inner.0, caller: (own != inner.0).then_some(own), is_inferred })
     }
 
+    pub fn own_line(stack: &'a Stack, ownership: &Ownership) -> Option<&'a Frame> {
+        Self::of(stack, ownership).map(Self::own)
+    }
+
     pub fn own(self) -> &'a Frame {
         self.caller.unwrap_or(self.frame)
     }
 }
 
-/// Whether the user wrote this Python code.
-pub fn is_own(frame: &Frame) -> bool {
-    frame.kind == FrameKind::Python
-        && library_path(&frame.file).is_none()
-        && !is_generated(&frame.file)
-}
-
-/// Whether a library wrote this code while the job ran, as opposed to a person at a prompt.
-fn is_generated(path: &str) -> bool {
-    let is_typed =
-        ["<stdin", "<ipython-input", "<python-input"].iter().any(|it| path.starts_with(it));
-    path.starts_with('<') && !is_typed || path.contains("/torchinductor_")
+impl Profile {
+    /// The choices of `--own` that mean a file in some stack.
+    pub fn choices_in_use(&self) -> impl Iterator<Item = String> {
+        let is_in_use = |choice: &&String| {
+            let mut frames = self.by_site.keys().flat_map(|(site, _)| python_frames(&site.stack));
+            frames.any(|frame| Ownership::covers(choice, &frame.file))
+        };
+        self.ownership.chosen().iter().filter(is_in_use).cloned()
+    }
 }
 
 /// The GPU memory that one line has allocated, in bytes, in the process where that is most.
@@ -75,7 +75,7 @@ pub fn memory_by_line(profile: &Profile) -> Vec<MemoryLine<'_>> {
     for memory in profile.memory.processes.values() {
         let mut own = FxHashMap::<_, (u64, u64)>::default();
         for (origin, at_peak, live) in memory.origins() {
-            let line = own.entry(Place::of(&origin.stack)).or_default();
+            let line = own.entry(Place::of(&origin.stack, &profile.ownership)).or_default();
             *line = (line.0.saturating_add(at_peak), line.1.saturating_add(live));
         }
         for (place, bytes) in own.into_iter().filter(|(_, bytes)| *bytes != (0, 0)) {

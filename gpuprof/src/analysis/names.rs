@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Ordinal, cuda_ordinals, memory::Whereabouts};
+use super::{Ordinal, cuda_ordinals, memory::Whereabouts, roles::Loops};
 use crate::recording::{Context, Device, Launcher, Made, Process, Thread};
 
 /// Far more than one host runs.
@@ -17,6 +17,7 @@ pub struct Names {
     /// By NVML's index.
     pub devices: BTreeMap<u32, Device>,
     pub has_ranks: bool,
+    pub(super) loops: Loops,
     /// The keys of each process's contexts.
     contexts_by_process: FxHashMap<u32, Vec<u32>>,
     /// By process key.

@@ -39,6 +39,11 @@ impl Period {
         window.cut(self.start).1.cut(self.end).0
     }
 
+    /// From the earlier start to the later end.
+    pub fn join(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
     /// The same, with times counted from `origin`.
     pub fn since(self, origin: u64) -> Self {
         Self { start: self.start.saturating_sub(origin), end: self.end.saturating_sub(origin) }

@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     collectives::true_activity,
     gpu::{Estimator, Gpu},
+    inherited::Trimmer,
     measured::Meter,
     memory::Memory,
     names::Names,
@@ -16,6 +17,7 @@ use super::{
     table::{BATCH, Table},
     tally::{CpuSplit, Tally, Total},
 };
+use crate::frameworks::{Ownership, Role};
 use crate::recording::{
     Activity, Checkpoint, Curve, Detail, Frame, FrameKind, LossCause, Made, Note, Record, SECOND,
     Segment, Site, Source, Sum, Topic, Wait,
@@ -42,6 +44,7 @@ pub struct Profile {
     /// Whether labels name the host, as they do anyway in a recording of ranks.
     pub shows_host: bool,
     pub selection: Selection,
+    pub ownership: Ownership,
     /// Whether some stacks have been lumped together.
     pub is_pruned: bool,
     pub names: Names,
@@ -63,6 +66,9 @@ pub struct Profile {
     pub(super) selected_processes: FxHashSet<u32>,
     pub(super) selected_threads: FxHashSet<u32>,
     pub(super) cuda_threads: FxHashSet<u32>,
+    /// By thread, once it is finished.
+    pub(super) roles: FxHashMap<u32, Role>,
+    trimmer: Trimmer,
     /// Its start is not zero if earlier ones were dropped.
     pub first_segment: Option<Segment>,
     scope: Scope,
@@ -108,13 +114,13 @@ impl Profile {
 
     pub fn add(&mut self, whole: &Record) {
         let record = &match whole {
-            Record::Sum(sum) => Record::Sum(Sum { site: self.as_shown(&sum.site), ..*sum }),
-            Record::Wait(wait) => Record::Wait(Wait { site: self.as_shown(&wait.site), ..*wait }),
+            Record::Sum(sum) => Record::Sum(Sum { site: self.as_counted(&sum.site), ..*sum }),
+            Record::Wait(wait) => Record::Wait(Wait { site: self.as_counted(&wait.site), ..*wait }),
             Record::Allocation(Made { site, what }) => {
-                Record::Allocation(Made { site: self.as_shown(site), what: what.clone() })
+                Record::Allocation(Made { site: self.as_counted(site), what: what.clone() })
             }
             Record::Operation(Made { site, what }) => {
-                Record::Operation(Made { site: self.as_shown(site), what: what.clone() })
+                Record::Operation(Made { site: self.as_counted(site), what: what.clone() })
             }
             other => other.clone(),
         };
@@ -158,6 +164,7 @@ impl Profile {
             self.add_wait(&Wait { end, ..wait });
         }
         self.tally_up();
+        self.identify_threads();
         self.estimator.finish(&self.names);
         self.meter.finish(&self.last_checkpoint, &self.names);
         self.memory.finish();
@@ -264,17 +271,33 @@ impl Profile {
         }
     }
 
-    /// Whether this is CPU time, or a wait that holds the job up: those of other threads are noise.
-    pub(super) fn holds_up_job(&self, site: &Site) -> bool {
-        let feeds_gpu = || self.cuda_threads.contains(&site.thread) && !site.is_idle_worker();
-        site.activity == Activity::Running
-            || site.activity.is_state() && (self.names.is_main_thread(site.thread) || feeds_gpu())
-    }
-
     pub(super) fn as_shown(&self, site: &Site) -> Site {
         let stack = if self.shows_native { &site.stack } else { site.stack.hiding_native() };
         let activity = true_activity(site);
         Site { stack: stack.clone(), activity, ..*site }
+    }
+
+    /// As it is shown, and without the frames that its process has inherited.
+    fn as_counted(&mut self, site: &Site) -> Site {
+        let site = self.as_shown(site);
+        match self.trimmer.trim(&site, &self.names) {
+            Some(stack) => Site { stack, ..site },
+            None => site,
+        }
+    }
+
+    /// From the first to the last of the events at `site` that have this `detail`, whatever their size.
+    pub(super) fn span_of(&self, site: &Site, detail: Detail) -> Option<Period> {
+        self.by_site.get(&(site.clone(), self.as_kept(site, detail)))?.span
+    }
+
+    fn as_kept(&self, site: &Site, detail: Detail) -> Detail {
+        let detail = Detail { stream: 0, ..detail };
+        let is_refused_memory = site.activity == Activity::Allocate && detail.status != 0;
+        match self.keeps_sizes || is_refused_memory {
+            true => detail,
+            false => Detail { grid: None, block: None, bytes: None, ..detail },
+        }
     }
 
     /// Whether the counts of calls by line are estimates.
@@ -301,17 +324,14 @@ impl Profile {
     /// `whole` still has its native frames.
     fn add_sum(&mut self, sum: &Sum, whole: &Site) {
         let total = Total::of(sum);
-        let mut detail = Detail { stream: 0, ..sum.detail };
-        let is_refused_memory = sum.site.activity == Activity::Allocate && detail.status != 0;
-        if !self.keeps_sizes && !is_refused_memory {
-            (detail.grid, detail.block, detail.bytes) = (None, None, None);
-        }
+        let detail = self.as_kept(&sum.site, sum.detail);
         if sum.site.activity == Activity::Launch
             && detail.status == 0
             && let Some(thread) = self.names.threads.get(&sum.site.thread)
         {
             let launches = self.launches.entry((thread.process, detail.context)).or_default();
             *launches = launches.saturating_add(total.count);
+            self.names.add_launches(sum);
         }
         let period = match sum.site.activity.is_state() {
             true => Period::of_sum(sum).0,
@@ -364,6 +384,7 @@ impl Profile {
         self.by_site.update(&mut self.uncounted, |tally, it| {
             tally.total.add(it.total);
             tally.cpu.add(it.cpu);
+            tally.widen(it.period);
             tally.series.add(self.scope, it.period.into(), it.weight);
         });
     }

@@ -67,6 +67,8 @@ pub struct Tally {
     pub cpu: CpuSplit,
     /// Of whichever figure in `total` the views show.
     pub series: Series,
+    /// From its first event to its last.
+    pub span: Option<Period>,
 }
 
 impl Tally {
@@ -74,5 +76,10 @@ impl Tally {
         self.total.add(other.total);
         self.cpu.add(other.cpu);
         self.series.absorb(other.series);
+        other.span.into_iter().for_each(|span| self.widen(span));
+    }
+
+    pub(super) fn widen(&mut self, period: Period) {
+        self.span = Some(self.span.map_or(period, |span| span.join(period)));
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     analysis::View,
     output::{
         diff::{Comparison, Per, Scale, Side},
-        folded::{Folded, Measure},
+        folded::Measure,
         labels,
     },
     problem::Problem,
@@ -79,11 +79,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Accept::RecordingsAndFolded,
             needs,
         )?;
-        let (mut all, mut why, mut is_trace) =
-            (Side::new(Folded::default(), None, view), String::new(), None);
+        let (mut all, mut why, mut is_trace) = (Side::default(), String::new(), None);
         inputs.read(
             |_| {},
-            |input, contents| (quoted(&input.path), side_of(contents, view)),
+            |input, contents| (quoted(&input.path), side_of(contents, view, &arguments.shared)),
             |_, (name, own)| {
                 all.folded.check_unit(&own.0.folded, &name)?;
                 all.absorb(own.0);
@@ -150,20 +149,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// With why it would be empty, and whether it is a trace, unless it is a folded file.
-fn side_of(contents: Contents, view: View) -> (Side, String, Option<bool>) {
+fn side_of(contents: Contents, view: View, shared: &Shared) -> (Side, String, Option<bool>) {
     match contents {
         Contents::Folded(folded) => {
-            (Side::new(folded, None, view), "every weight is zero".into(), None)
+            (Side::of_folded(folded, shared.own.ownership()), "every weight is zero".into(), None)
         }
         Contents::Profile(reading) => {
-            let (profile, mut folded) = (&reading.profile, Folded::default());
-            folded.add_view(profile, view);
+            let profile = &reading.profile;
             let why_empty = inputs::why_empty(view, profile).into();
-            (
-                Side::new(folded, Some(profile), view),
-                why_empty,
-                Some(profile.trace_note().is_some()),
-            )
+            (Side::of_profile(profile, view), why_empty, Some(profile.trace_note().is_some()))
         }
     }
 }

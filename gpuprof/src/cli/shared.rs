@@ -1,9 +1,10 @@
 //! The flags that all commands which read recordings have.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
+use std::{collections::BTreeSet, fs, ops::RangeInclusive, time::Duration};
 
 use crate::{
     analysis::{Profile, Selection},
+    frameworks::Ownership,
     problem::Problem,
     text::{printable, range, short_list, short_ranges},
     units,
@@ -39,6 +40,28 @@ pub struct Shared {
     /// Drop the ids of processes and threads, so that like workers and ranks share a tower
     #[arg(long)]
     pub merge: bool,
+
+    #[command(flatten)]
+    pub own: OwnArgument,
+}
+
+#[derive(Clone, Default, clap::Args)]
+pub struct OwnArgument {
+    /// Treat this file, folder or package as your own code; may be repeated
+    #[arg(long, value_name = "PATH|PACKAGE")]
+    own: Vec<String>,
+}
+
+impl OwnArgument {
+    pub fn ownership(&self) -> Ownership {
+        // A recording has whole paths. One that starts with a dot is surely from this folder.
+        let whole = |choice: &String| match choice.starts_with('.') {
+            true => fs::canonicalize(choice)
+                .map_or(choice.clone(), |path| path.to_string_lossy().into()),
+            false => choice.clone(),
+        };
+        Ownership::new(self.own.iter().map(whole).collect())
+    }
 }
 
 pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
@@ -77,6 +100,7 @@ impl Shared {
     pub fn profile(&self) -> Profile {
         let mut profile = Profile::new(self.native);
         profile.selection = self.selection();
+        profile.ownership = self.own.ownership();
         profile
     }
 
@@ -101,6 +125,8 @@ pub struct Matches {
     ranks: BTreeSet<u32>,
     /// Of the chosen processes.
     threads: BTreeSet<(u32, String)>,
+    /// The choices of `--own` that mean some file.
+    own: BTreeSet<String>,
     earliest: Option<u64>,
     latest: u64,
 }
@@ -115,6 +141,7 @@ impl Matches {
             }
         }
         self.ranks.extend(names.processes.values().filter_map(|it| Some(it.rank.as_ref()?.number)));
+        self.own.extend(profile.choices_in_use());
         let start = profile.first_segment.as_ref().map_or(0, |segment| segment.start);
         let [start, end] = [start, profile.last_checkpoint.time]
             .map(|it| it.saturating_add(profile.selection.offset));
@@ -125,6 +152,7 @@ impl Matches {
         self.pids.extend(other.pids);
         self.ranks.extend(other.ranks);
         self.threads.extend(other.threads);
+        self.own.extend(other.own);
         self.earliest = self.earliest.into_iter().chain(other.earliest).min();
         self.latest = self.latest.max(other.latest);
     }
@@ -166,6 +194,14 @@ impl Matches {
                 printable(&format!("cannot choose --thread {word}")),
                 "no thread of the chosen processes has that id or name",
                 printable(&format!("one of {}", short_list(known))),
+            ));
+        }
+        let ownership = shared.own.ownership();
+        if let Some(choice) = ownership.chosen().iter().find(|&choice| !self.own.contains(choice)) {
+            return Err(Problem::new(
+                printable(&format!("cannot choose --own {choice}")),
+                "no recorded frame is in that package or under that path",
+                "a package as it is imported, such as `timm.models`, or a path as `report --json` has it",
             ));
         }
         let (earliest, latest) = (self.earliest.unwrap_or(0), self.latest);

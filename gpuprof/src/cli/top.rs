@@ -14,6 +14,7 @@ use tokio::{
 
 use super::{
     record::{BudgetArgument, parse_duration},
+    shared::OwnArgument,
     signals::StopSignals,
     sudo::{Line, Role, SudoArguments, Work},
     targets::{self, TargetArguments},
@@ -58,6 +59,9 @@ pub struct Arguments {
     /// Start with the innermost lines, in libraries too, and not your own lines that led there
     #[arg(long)]
     innermost: bool,
+
+    #[command(flatten)]
+    own: OwnArgument,
 
     /// Show native frames among Python's
     #[arg(long)]
@@ -123,8 +127,9 @@ async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Lin
     }
     let (batches, inbox) = sync_channel::<Vec<Record>>(MOST_BATCHES);
     let shown = display.clone();
+    let ownership = arguments.own.ownership();
     let counter = thread::Builder::new().name("totals".into()).spawn(move || {
-        let mut live = Live::new(native);
+        let mut live = Live::new(native, ownership);
         // The first batch has only what was there at the attach.
         inbox.iter().map(|batch| live.add(batch)).skip(1).for_each(|board| shown.show(board));
     })?;

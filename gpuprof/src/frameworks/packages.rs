@@ -53,20 +53,31 @@ const WELL_KNOWN: &str = "\
     uvicorn uvloop vllm wandb webdataset werkzeug wrapt xarray xformers xgboost xxhash yaml zarr \
     zmq";
 
+/// How the files of PyInstaller's own loader begin.
+const BUNDLE_LOADERS: [&str; 3] = ["pyi_rth_", "pyiboot", "pyimod"];
+
 /// A file's path within the installed packages or the standard library. `None` for any other.
 pub fn library_path(path: &str) -> Option<&str> {
-    let standard = || Some(after(path, "/lib/python3")?.split_once('/')?.1);
-    let known = || Some(import_path(path)?).filter(|path| is_known(path));
-    installed_path(path).or_else(standard).or_else(known)
+    if let Some(path) = import_path(path) {
+        let installed = path.strip_prefix("site-packages/").or_else(|| installed_path(path));
+        return installed.or_else(|| standard_path(path)).or(is_known(path).then_some(path));
+    }
+    installed_path(path).or_else(|| standard_path(path))
 }
 
-fn installed_path(path: &str) -> Option<&str> {
+pub(super) fn installed_path(path: &str) -> Option<&str> {
     after(path, "/site-packages/").or_else(|| after(path, "/dist-packages/"))
 }
 
-/// The path of a file whose folder in `sys.path` is not known, as in a trace or a folded file.
-fn import_path(path: &str) -> Option<&str> {
-    (!path.starts_with('/')).then_some(path)
+fn standard_path(path: &str) -> Option<&str> {
+    Some(after(path, "/lib/python3")?.split_once('/')?.1)
+}
+
+/// The path of a file whose folder in `sys.path` does not tell whose it is. Traces and folded files
+/// leave that folder out, and a PyInstaller bundle has one for all its code.
+pub(super) fn import_path(path: &str) -> Option<&str> {
+    let unpacked = || Some(after(path, "/_MEI")?.split_once('/')?.1);
+    (!path.starts_with('/')).then_some(path).or_else(unpacked)
 }
 
 /// Such a path can be told only by its name.
@@ -74,10 +85,17 @@ fn is_known(import_path: &str) -> bool {
     static NAMES: LazyLock<FxHashSet<&str>> =
         LazyLock::new(|| STANDARD.split(' ').chain(WELL_KNOWN.split(' ')).collect());
     let top = top_module(import_path);
-    top.starts_with("<frozen ") || top == "<built-in>" || NAMES.contains(top)
+    top.starts_with("<frozen ")
+        || top == "<built-in>"
+        || NAMES.contains(top)
+        || is_bundle_loader(top)
 }
 
-fn top_module(import_path: &str) -> &str {
+pub(super) fn is_bundle_loader(module: &str) -> bool {
+    BUNDLE_LOADERS.iter().any(|start| module.starts_with(start))
+}
+
+pub(super) fn top_module(import_path: &str) -> &str {
     let first = import_path.split('/').next().unwrap_or_default();
     first.strip_suffix(".py").unwrap_or(first)
 }

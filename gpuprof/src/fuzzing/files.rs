@@ -49,7 +49,7 @@ pub fn folded(bytes: &[u8]) {
     let parse = |bytes| Folded::parse(bytes).unwrap().0;
     draw(parse(bytes));
     let (before, after) = bytes.split_at(bytes.len() / 2);
-    let sides = [before, after].map(|half| Side::new(parse(half), None, View::Time));
+    let sides = [before, after].map(|half| Side::of_folded(parse(half), Default::default()));
     if sides.iter().any(|side| !side.folded.is_empty()) {
         let scale = Scale { per: Per::Whole, measure: sides[0].folded.measure() };
         let comparison = Comparison::new(sides, scale, bytes.len().is_multiple_of(2));

@@ -91,8 +91,8 @@ fn where_and_why(profile: &Profile, calls: &Calls<'_>) -> String {
         _ => {}
     }
     let error = calls.site.stack.inner(FrameKind::Failure).map_or("", |frame| &frame.name);
-    let (pid, line) = (calls.process.pid, labels::place(Place::of(&calls.site.stack)));
-    format!("{text} in pid {pid}, at {line}: {error}")
+    let line = labels::place(Place::of(&calls.site.stack, &profile.ownership));
+    format!("{text} in pid {}, at {line}: {error}", calls.process.pid)
 }
 
 /// Ends any text with an empty line.

@@ -21,7 +21,7 @@ pub fn summary(profile: &Profile) -> Vec<String> {
     holdings.sort_by_key(|holding| !holding.is_stray);
     for holding in holdings.iter().take(HOLDINGS) {
         text.push(balance(profile, holding));
-        text.extend(context(holding));
+        text.extend(context(profile, holding));
     }
     if let Some(more @ 1..) = holdings.len().checked_sub(HOLDINGS) {
         text.push(format!("And {more} more, in --view gpu-memory."));
@@ -88,9 +88,11 @@ fn parts(balance: Balance) -> String {
     text
 }
 
-fn context(holding: &Holding<'_>) -> Option<String> {
+fn context(profile: &Profile, holding: &Holding<'_>) -> Option<String> {
     let origin = match holding.made {
-        Some(context) => format!("made at {}", labels::place(Place::of(&context.site.stack))),
+        Some(context) => {
+            format!("made at {}", labels::place(Place::of(&context.site.stack, &profile.ownership)))
+        }
         None if holding.was_there_before => "made before attach".into(),
         None if holding.is_stray => "made at an unknown line".into(),
         None => return None,

@@ -270,13 +270,6 @@ pub struct Site {
     pub activity: Activity,
 }
 
-impl Site {
-    /// Whether this is a native thread that sleeps until it is given work.
-    pub fn is_idle_worker(&self) -> bool {
-        self.activity.is_blocked() && self.stack.to_python_line().depth() == 0
-    }
-}
-
 /// Like events that began in one [`SUM_PERIOD`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sum {

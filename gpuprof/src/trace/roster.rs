@@ -6,10 +6,9 @@ use super::{
     header::Header,
     names::Kind,
 };
+use crate::frameworks::AUTOGRAD_THREAD;
 use crate::recording::{Process, Thread};
 
-/// How PyTorch's name for the threads of the backward pass begins. Older versions give them none.
-const ENGINE_THREAD: &str = "pt_autograd";
 /// PyTorch's ids for the Python threads that ran no operator.
 const NO_IDS: Task = Task { pid: 0, tid: 0 };
 
@@ -47,7 +46,8 @@ impl Roster {
             let pid = if task == NO_IDS { first_pid.unwrap_or(0) } else { task.pid };
             let process = roster.process(pid, events, header);
             let name = thread_name(task, events);
-            let trade = if name.starts_with(ENGINE_THREAD) { Trade::Engine } else { Trade::Other };
+            let trade =
+                if name.starts_with(AUTOGRAD_THREAD) { Trade::Engine } else { Trade::Other };
             let thread = Thread { key, process, tid: task.tid, name, ..Thread::default() };
             roster.members.push(Member { thread, trade, is_main: pid == task.tid, last: 0 });
         }
@@ -61,7 +61,7 @@ impl Roster {
                 let is_engine = !member.is_main && backward::is_step(&events.names[span.name].name);
                 member.trade = if is_engine { Trade::Engine } else { Trade::Model };
                 if is_engine {
-                    member.thread.name = ENGINE_THREAD.into();
+                    member.thread.name = AUTOGRAD_THREAD.into();
                 }
             }
         }

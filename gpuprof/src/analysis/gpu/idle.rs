@@ -24,16 +24,21 @@ impl Evidence {
         }
         // Until its first launch, a job is on its way there in a main thread.
         let main_threads = |wanted: &dyn Fn(&crate::recording::Process) -> bool| {
-            let is_wanted = |&thread: &u32| {
-                names.is_main_thread(thread)
-                    && names.owner(thread).is_some_and(|owner| wanted(owner.0))
+            let owned = |&thread: &u32| names.owner(thread).is_some_and(|owner| wanted(owner.0));
+            let doings = |is_main| {
+                let threads = self.threads.keys().filter(owned);
+                let threads = threads.filter(|&thread| names.is_main_thread(thread) == is_main);
+                self.threads.doings(&threads.map(|thread| (thread, 1)).collect(), period, names)
             };
-            self.threads.doings(
-                &self.threads.keys().filter(is_wanted).map(|thread| (thread, 1)).collect(),
-                period,
-            )
+            let mut found = doings(true);
+            // The main threads only wait for others, of which those that run are on their way.
+            if found.is_empty() {
+                found = doings(false);
+                found.retain(|(site, _)| site.activity == Activity::Running);
+            }
+            found
         };
-        let mut doings = self.threads.doings(&feeders, period);
+        let mut doings = self.threads.doings(&feeders, period, names);
         if doings.is_empty() {
             doings = main_threads(&|process| gpu.users.contains(&process.key));
         }
@@ -92,8 +97,14 @@ impl Threads {
         self.stints.keys().copied()
     }
 
-    /// How these threads spent `period`, each in proportion to its weight.
-    pub fn doings(&self, threads: &BTreeMap<u32, u64>, period: Period) -> Vec<(&Site, u64)> {
+    /// How these threads spent `period`, each in proportion to its weight. A wait for the GPU
+    /// counts only if there is nothing else, and a thread with nothing to do never does.
+    pub fn doings(
+        &self,
+        threads: &BTreeMap<u32, u64>,
+        period: Period,
+        names: &Names,
+    ) -> Vec<(&Site, u64)> {
         let stints =
             threads.iter().filter_map(|(thread, &weight)| Some((self.stints.get(thread)?, weight)));
         let (telling, others): (Vec<_>, Vec<_>) = stints
@@ -103,8 +114,8 @@ impl Threads {
                 let overlap = end.min(period.end).checked_sub(start.max(period.start))?;
                 Some((&stint.site, (overlap as f64 * stint.density * weight as f64) as u64))
             })
-            .filter(|&(_, time)| time > 0)
-            .partition(|(site, _)| explains_idleness(site));
+            .filter(|&(site, time)| time > 0 && names.rest_at(site).is_none())
+            .partition(|(site, _)| site.activity != Activity::WaitingForGpu);
         if telling.is_empty() { others } else { telling }
     }
 
@@ -114,9 +125,4 @@ impl Threads {
             !stints.is_empty()
         });
     }
-}
-
-/// Neither a wait for the GPU does, nor a native worker that is waiting to be given work.
-fn explains_idleness(site: &Site) -> bool {
-    site.activity != Activity::WaitingForGpu && !site.is_idle_worker()
 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     analysis::{Period, Profile},
+    frameworks::Ownership,
     recording::{Record, SECOND, Segment, Standing},
 };
 
@@ -17,6 +18,8 @@ const SUMS_MARGIN: u64 = SECOND;
 #[derive(Default)]
 pub struct Backlog {
     shows_native: bool,
+    /// With what earlier windows have shown.
+    pub ownership: Ownership,
     segment: Segment,
     /// What is left of the batches that were dropped.
     standing: Standing,
@@ -27,8 +30,8 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(shows_native: bool) -> Self {
-        Self { shows_native, ..Self::default() }
+    pub fn new(shows_native: bool, ownership: Ownership) -> Self {
+        Self { shows_native, ownership, ..Self::default() }
     }
 
     /// Returns the time of its end.
@@ -66,6 +69,7 @@ impl Backlog {
         let mut profile = Profile::new(self.shows_native);
         (profile.selection.from, profile.selection.to) = (Some(period.start), Some(period.end));
         profile.keeps_symptoms = keeps_symptoms;
+        profile.ownership = self.ownership.clone();
         profile.cuda_threads = self.cuda_threads.clone();
         profile.add(&Record::Segment(self.segment.clone()));
         let is_near = |record: &&Record| match record {

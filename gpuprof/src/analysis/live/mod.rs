@@ -19,6 +19,7 @@ use totals::Totals;
 pub use totals::VIEWS;
 
 use super::{Period, Profile, Report};
+use crate::frameworks::Ownership;
 use crate::recording::{LossCause, Process, Record, SECOND, Thread};
 
 pub const WINDOW: u64 = 5 * SECOND;
@@ -46,9 +47,9 @@ pub struct Board {
 }
 
 impl Live {
-    pub fn new(shows_native: bool) -> Self {
+    pub fn new(shows_native: bool, ownership: Ownership) -> Self {
         Self {
-            backlog: Backlog::new(shows_native),
+            backlog: Backlog::new(shows_native, ownership),
             earlier: Arc::default(),
             settled: 0,
             gauges: BTreeMap::new(),
@@ -78,6 +79,7 @@ impl Live {
             self.settled = past.end;
         }
         let mut profile = self.backlog.profile(Period { start: self.settled, end: u64::MAX }, true);
+        self.backlog.ownership = profile.ownership.clone();
         profile.losses = self.losses.clone();
         profile.is_pruned = self.earlier.is_pruned;
         for gpu in profile.gpus() {

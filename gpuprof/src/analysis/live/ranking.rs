@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Board, totals::Key};
 use crate::{
     analysis::{Place, View},
+    frameworks::Ownership,
     recording::{Activity, Frame, FrameKind, Stack},
 };
 
@@ -98,13 +99,15 @@ impl Board {
             if !is_shown && !is_launch {
                 continue;
             }
-            let row = rows.entry(query.subject_of(key)).or_insert_with_key(|subject| Row {
-                subject: subject.clone(),
-                amount: 0,
-                launches: 0,
-                by_state: Default::default(),
-                stacks: FxHashMap::default(),
-            });
+            let row = rows
+                .entry(query.subject_of(key, &self.profile.ownership))
+                .or_insert_with_key(|subject| Row {
+                    subject: subject.clone(),
+                    amount: 0,
+                    launches: 0,
+                    by_state: Default::default(),
+                    stacks: FxHashMap::default(),
+                });
             row.launches += if is_launch { weight.amount } else { 0 };
             if is_shown {
                 let (stack, activity) = (key.site.stack.clone(), key.site.activity);
@@ -136,9 +139,9 @@ impl Query {
         })
     }
 
-    fn subject_of(&self, key: &Key) -> Subject {
+    fn subject_of(&self, key: &Key, ownership: &Ownership) -> Subject {
         match self.grouping {
-            Grouping::Line => Subject::Line(self.line_of(&key.site.stack).cloned()),
+            Grouping::Line => Subject::Line(self.line_of(&key.site.stack, ownership).cloned()),
             Grouping::Thread if key.site.thread != 0 => {
                 Subject::Owner(Owner::Thread(key.site.thread))
             }
@@ -147,11 +150,11 @@ impl Query {
         }
     }
 
-    fn line_of<'a>(&self, stack: &'a Stack) -> Option<&'a Frame> {
+    fn line_of<'a>(&self, stack: &'a Stack, ownership: &Ownership) -> Option<&'a Frame> {
         let innermost = |kinds: &[FrameKind]| stack.frames().find(|it| kinds.contains(&it.kind));
         let line = match self.is_innermost {
             true => innermost(&[FrameKind::Python, FrameKind::Native]),
-            false => Place::of(stack).map(|place| place.caller.unwrap_or(place.frame)),
+            false => Place::own_line(stack, ownership),
         };
         line.or_else(|| innermost(&[FrameKind::Gap]))
     }

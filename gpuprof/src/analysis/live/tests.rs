@@ -31,7 +31,7 @@ fn thread(key: u32, end: Option<u64>) -> Record {
 
 /// `second` gets the time of its start. Batches end a little late, as real ones do.
 fn watch(seconds: u64, second: impl Fn(u64) -> Vec<Record>) -> Board {
-    let mut live = Live::new(false);
+    let mut live = Live::new(false, Default::default());
     let process = Process { key: 1, pid: MAIN, ..Process::default() };
     let mut batch =
         vec![Record::Segment(Segment::default()), Record::Process(process), thread(MAIN, None)];

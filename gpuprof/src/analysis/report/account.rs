@@ -7,12 +7,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     cause::{Cause, Causes},
-    hardware::is_collective,
     stalls::{self, Stall},
     syncs::{self, SyncLine},
 };
 use crate::{
-    analysis::{Basis, Gpu, Period, Profile, Share, period::split, symptoms::Pacing},
+    analysis::{Basis, Gpu, Period, Place, Profile, Share, period::split, symptoms::Pacing},
+    frameworks::{Ownership, collective_kernels::is_collective, is_dispatching},
     recording::{Activity, FrameKind, SECOND, Site},
 };
 
@@ -77,7 +77,7 @@ impl<'a> Account<'a> {
         let mut feeders = FxHashSet::from_iter(launchers.map(|calls| calls.thread.key));
         let silent = pacings.iter().filter(|(_, pacing)| pacing.feeder.is_none());
         feeders.extend(silent.filter_map(|&(key, _)| profile.names.main_thread(key)));
-        let causes = Causes::new(profile, &feeders);
+        let causes = Causes::new(profile, &feeders, &pacings);
         let kernels =
             profile.kernel_times().iter().fold(0, |sum, it| it.1.count.saturating_add(sum));
         let teams = gpus.len().min(pacings.len()).max(1) as u64;
@@ -85,7 +85,7 @@ impl<'a> Account<'a> {
             profile,
             teams,
             stalls: stalls::find(profile, &pacings, &causes),
-            syncs: syncs::find(profile),
+            syncs: syncs::find(profile, &causes.set_up),
             launches: if profile.lacks_ebpf() {
                 kernels
             } else {
@@ -102,6 +102,10 @@ impl<'a> Account<'a> {
         };
         account.explain_idleness();
         account
+    }
+
+    pub fn ownership(&self) -> &'a Ownership {
+        &self.profile.ownership
     }
 
     /// The time in which the job meant to be working. Shares are of this.
@@ -153,7 +157,29 @@ impl<'a> Account<'a> {
         let Idleness { host, between_launches, .. } = self.idleness;
         let is_constant = self.per_second(self.frequent_syncs().0) >= CONSTANT_SYNCS;
         self.lost_to_syncs() > (host + between_launches) / 2
-            && (is_constant || between_launches > host)
+            && (is_constant || between_launches > host || self.pauses_only_to_launch())
+    }
+
+    /// Whether the host mostly works on its next launches in its pauses, as it must after each stop.
+    fn pauses_only_to_launch(&self) -> bool {
+        let launches = self.profile.calls().filter(|calls| calls.site.activity == Activity::Launch);
+        let stacks = FxHashSet::from_iter(launches.map(|calls| calls.site.stack.to_python_line()));
+        let own_line = |stack| Place::own_line(stack, self.ownership());
+        let lines = FxHashSet::from_iter(stacks.into_iter().filter_map(own_line));
+        let is_launching = |site: &Site| {
+            let place = Place::of(&site.stack, self.ownership());
+            !site.activity.is_blocked()
+                && place.is_some_and(|place| {
+                    lines.contains(place.own())
+                        && (place.caller.is_none() || is_dispatching(&site.stack))
+                })
+        };
+        let (launching, other): (Vec<_>, Vec<_>) =
+            self.host_sites.iter().partition(|(site, _)| is_launching(site));
+        let total = |sites: Vec<&(&Site, u64)>| {
+            sites.iter().map(|(_, time)| *time).fold(0, u64::saturating_add)
+        };
+        total(launching) > total(other)
     }
 
     pub fn is_frequent(&self, line: &SyncLine<'_>) -> bool {
@@ -193,6 +219,7 @@ impl<'a> Account<'a> {
                 Cause::Gil => &mut found.gil,
                 Cause::Peers => &mut found.peers,
                 Cause::Gpu => &mut waited,
+                Cause::Unknown => continue,
                 Cause::Host if is_dubious => continue,
                 Cause::Host => {
                     self.host_sites.push((site, time));

@@ -2,49 +2,23 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::set_up::SetUp;
 use crate::{
-    analysis::{Profile, collectives::is_in_collective},
-    frameworks::library_path,
-    recording::{Activity, Frame, FrameKind, Site},
+    analysis::{Period, Profile, collectives::is_in_collective, symptoms::Pacing},
+    frameworks::{is_loading, python_frames, servers},
+    recording::{Activity, Detail, FrameKind, Site},
 };
 
-/// Libraries that wait on another's behalf.
-const PLUMBING: [&str; 5] = ["selectors.py", "socket.py", "ssl.py", "threading.py", "queue.py"];
-/// A wait that one of these asks for is a wait for a client, or for a person.
-const SERVERS: [&str; 18] = [
-    "_pyrepl/",
-    "aiohttp/web",
-    "cmd.py",
-    "code.py",
-    "grpc/_server.py",
-    "gunicorn/",
-    "http/server.py",
-    "hypercorn/",
-    "ipykernel/",
-    "pdb.py",
-    "prompt_toolkit/",
-    "ray/serve/",
-    "sanic/",
-    "socketserver.py",
-    "tornado/",
-    "uvicorn/",
-    "waitress/",
-    "zmq/",
-];
-const EVENT_LOOP: [&str; 1] = ["asyncio/"];
 /// With no server around it, an event loop that launches and waits this often is fetching its input.
 const BUSY_LOOP_WAITS: u64 = 10;
 /// A module that makes this many launches as it is imported is the job itself.
 const WORKING_IMPORT_LAUNCHES: u64 = 100;
-/// These listen too, in jobs that serve no one.
-const HELPERS: [&str; 5] = ["debugpy/", "ipykernel/", "multiprocessing/", "ray/", "wandb/"];
-const LOADERS: [&str; 4] = ["datasets/", "torch/utils/data/", "torchdata/", "webdataset/"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     Gpu,
     Gil,
-    /// Starting or ending the interpreter, importing, or setting CUDA up.
+    /// Starting or ending the interpreter, importing, or setting up CUDA and the model.
     StartUp,
     /// No one has asked for anything.
     Request,
@@ -52,6 +26,8 @@ pub enum Cause {
     Peers,
     /// Work or waits of its own, such as for input.
     Host,
+    /// The events that would tell were lost.
+    Unknown,
 }
 
 pub struct Causes<'a> {
@@ -66,10 +42,17 @@ pub struct Causes<'a> {
     /// See [`BUSY_LOOP_WAITS`] and [`WORKING_IMPORT_LAUNCHES`].
     busy_loops: FxHashSet<u32>,
     working_imports: FxHashSet<&'a str>,
+    pub set_up: SetUp<'a>,
+    /// The processes whose own work before their loops is brief enough to pass as start-up.
+    quick_starters: FxHashSet<u32>,
 }
 
 impl<'a> Causes<'a> {
-    pub fn new(profile: &'a Profile, feeders: &FxHashSet<u32>) -> Self {
+    pub fn new(
+        profile: &'a Profile,
+        feeders: &FxHashSet<u32>,
+        pacings: &[(u32, &'a Pacing)],
+    ) -> Self {
         let (listeners, servers) = Default::default();
         let (mut waits, mut imports) =
             (FxHashMap::<_, u64>::default(), FxHashMap::<_, u64>::default());
@@ -78,7 +61,7 @@ impl<'a> Causes<'a> {
                 Activity::Launch => {
                     imported_file(site).map(|file| imports.entry(file).or_default())
                 }
-                _ if feeders.contains(&site.thread) && is_asked_by(site, &EVENT_LOOP) => {
+                _ if feeders.contains(&site.thread) && servers::waits_in_event_loop(site) => {
                     Some(waits.entry(site.thread).or_default())
                 }
                 _ => None,
@@ -96,54 +79,99 @@ impl<'a> Causes<'a> {
             has_producers: false,
             busy_loops: waits.into_keys().collect(),
             working_imports: imports.into_keys().collect(),
+            set_up: SetUp::new(profile, pacings.iter().flat_map(|(_, pacing)| pacing.sites.keys())),
+            quick_starters: FxHashSet::default(),
         };
         let mut produced = 0u64;
         for ((site, _), tally) in &profile.by_site {
-            if site.activity == Activity::Running && !feeders.contains(&site.thread) {
+            if site.activity == Activity::Running
+                && !feeders.contains(&site.thread)
+                && profile.names.rest_at(site).is_none()
+            {
                 produced = produced.saturating_add(tally.total.duration);
-            } else if causes.listens(site) && !passes_through(site, &HELPERS) {
+            } else if causes.listens(site) && !servers::is_side_channel(&site.stack) {
                 causes.listeners.insert(site.thread);
                 causes.servers.extend(profile.names.threads.get(&site.thread).map(|it| it.process));
-                causes.has_front_end |= passes_through(site, &SERVERS)
-                    || passes_through(site, &[EVENT_LOOP[0], "socket.py"]);
+                causes.has_front_end |= servers::is_front_end(&site.stack);
             }
         }
-        Self { has_producers: produced > profile.duration() / 3, ..causes }
+        causes.has_producers = produced > profile.duration() / 3;
+        let quick =
+            pacings.iter().filter(|(process, pacing)| causes.starts_quickly(*process, pacing));
+        causes.quick_starters = quick.map(|&(process, _)| process).collect();
+        causes
     }
 
     pub fn of(&self, site: &Site) -> Cause {
-        let call = site.stack.inner(FrameKind::Cuda).map(|call| &*call.name);
+        let is_loading = || is_loading(&site.stack);
         match site.activity {
             Activity::WaitingForGpu => Cause::Gpu,
-            _ if self.is_start_up(site, call) => Cause::StartUp,
+            _ if is_lost(site) => Cause::Unknown,
+            _ if self.listens(site) && !is_loading() && !is_in_collective(site) => Cause::Request,
+            _ if self.is_start_up(site) => Cause::StartUp,
             Activity::WaitingForGil => Cause::Gil,
-            _ if is_loading(site) => Cause::Host,
+            _ if is_loading() => Cause::Host,
             _ if is_in_collective(site) => Cause::Peers,
-            _ if self.listens(site) || self.awaits_listener(site) => Cause::Request,
+            _ if self.awaits_listener(site) => Cause::Request,
             _ => Cause::Host,
         }
     }
 
-    fn is_start_up(&self, site: &Site, call: Option<&str>) -> bool {
+    /// A job that takes longer to get ready than it then runs is held back by that.
+    fn starts_quickly(&self, process: u32, pacing: &Pacing) -> bool {
+        let early = pacing
+            .sites
+            .iter()
+            .filter(|(site, _)| self.is_before_loop(site) && self.of(site) == Cause::Host);
+        self.set_up.end(process).is_some()
+            && early.fold(0, |sum, (_, time)| time.saturating_add(sum))
+                < self.set_up.time_after(process)
+    }
+
+    /// Whether `site`, seen only within `span`, is start-up or exit of a process that has a loop.
+    /// Unlike [`Self::of`], it is quick enough to ask of every site.
+    pub fn is_outside_loop(&self, site: &Site, span: Option<Period>) -> bool {
+        let Some(thread) = self.profile.names.threads.get(&site.thread) else { return false };
+        self.quick_starters.contains(&thread.process)
+            && (self.set_up.is_before_loop(site, span)
+                || site.activity == Activity::Running
+                    && site.stack.to_python_line().depth() == 0
+                    && self.profile.names.is_main_thread(site.thread))
+    }
+
+    fn is_before_loop(&self, site: &Site) -> bool {
+        self.set_up.is_before_loop(site, self.profile.span_of(site, Detail::default()))
+    }
+
+    fn is_start_up(&self, site: &Site) -> bool {
         const SET_UP: [&str; 6] = ["Init", "Ctx", "Device", "Module", "Library", "Link"];
-        let is_python = |(process, _): (&crate::recording::Process, _)| !process.python.is_empty();
+        let names = &self.profile.names;
+        let Some((process, _)) = names.owner(site.thread) else { return false };
+        let period = self.profile.period();
+        // With no frame at all, only the process's own start or end can be what ran.
+        let starts_or_ends =
+            || process.start > period.start || process.end.is_some_and(|end| end <= period.end);
         let is_outside_python = !site.activity.is_blocked()
-            && python_frames(site).next().is_none()
-            && self.profile.names.is_main_thread(site.thread)
-            && self.profile.names.owner(site.thread).is_some_and(is_python)
+            && python_frames(&site.stack).next().is_none()
+            && (site.stack.depth() > 0 || starts_or_ends())
+            && names.is_main_thread(site.thread)
+            && !process.python.is_empty()
             && self.profile.trace_note().is_none();
+        let call = site.stack.inner(FrameKind::Cuda).map(|call| &*call.name);
         is_outside_python
             || call.is_some_and(|call| SET_UP.iter().any(|part| call.contains(part)))
             || imported_file(site).is_some_and(|file| !self.working_imports.contains(file))
+            || self.set_up.is_one_off(site)
+            || self.quick_starters.contains(&process.key) && self.is_before_loop(site)
     }
 
     /// Whether it waits for a client itself, and is not just taken to wait for a thread that does.
     pub fn listens(&self, site: &Site) -> bool {
         let may_serve =
-            || !self.busy_loops.contains(&site.thread) || passes_through(site, &SERVERS);
+            || !self.busy_loops.contains(&site.thread) || servers::is_in_server(&site.stack);
         site.activity == Activity::WaitingForRequest
-            || is_asked_by(site, &SERVERS)
-            || is_asked_by(site, &EVENT_LOOP) && may_serve()
+            || servers::waits_in_server(site)
+            || servers::waits_in_event_loop(site) && may_serve()
     }
 
     /// Whether it reads from a client that it has accepted, or waits for a thread that does.
@@ -159,37 +187,25 @@ impl<'a> Causes<'a> {
     }
 }
 
-pub fn is_loading(site: &Site) -> bool {
-    passes_through(site, &LOADERS) || site.stack.frames().any(|it| it.name.contains("DataLoader"))
+/// Whether it has a gap in place of all its Python frames, or no known state.
+fn is_lost(site: &Site) -> bool {
+    let line = site.stack.to_python_line();
+    // A trace's gaps lie between its events, where the thread surely was on the host.
+    site.activity == Activity::Unknown
+        || site.activity != Activity::Traced
+            && line.depth() > 0
+            && line.frames().all(|frame| frame.kind == FrameKind::Gap)
 }
 
 pub fn is_collecting(site: &Site) -> bool {
     site.stack.frames().any(|frame| frame.kind == FrameKind::Collector)
 }
 
-/// Whether this is a wait that one of these libraries asked for.
-fn is_asked_by(site: &Site, libraries: &[&str]) -> bool {
-    let asker = || python_frames(site).find(|frame| !is_in(frame, &PLUMBING));
-    site.activity.is_blocked() && asker().is_some_and(|frame| is_in(frame, libraries))
-}
-
 /// The file that the innermost import is running, or else the importer's own.
 fn imported_file(site: &Site) -> Option<&str> {
     let mut inner = None;
-    python_frames(site).find_map(|frame| {
+    python_frames(&site.stack).find_map(|frame| {
         let callee = inner.replace(frame).unwrap_or(frame);
         frame.file.starts_with("<frozen importlib").then_some(&*callee.file)
     })
-}
-
-fn python_frames(site: &Site) -> impl Iterator<Item = &Frame> {
-    site.stack.frames().filter(|frame| frame.kind == FrameKind::Python)
-}
-
-fn is_in(frame: &Frame, libraries: &[&str]) -> bool {
-    library_path(&frame.file).is_some_and(|path| libraries.iter().any(|it| path.starts_with(it)))
-}
-
-fn passes_through(site: &Site, libraries: &[&str]) -> bool {
-    python_frames(site).any(|frame| is_in(frame, libraries))
 }

@@ -18,7 +18,7 @@ pub struct Finding {
     pub host: Option<String>,
     pub spot: Option<Spot>,
     pub evidence: Vec<Evidence>,
-    pub advice: &'static str,
+    pub advice: String,
     /// What the evidence says, for programs.
     pub figures: Map<String, Value>,
 }
@@ -32,7 +32,11 @@ pub struct Evidence {
 }
 
 impl Finding {
-    pub(super) fn new(kind: &'static str, title: impl Into<String>, advice: &'static str) -> Self {
+    pub(super) fn new(
+        kind: &'static str,
+        title: impl Into<String>,
+        advice: impl Into<String>,
+    ) -> Self {
         let (title, (stake, spot, evidence, figures)) = (title.into(), Default::default());
         Self {
             kind,
@@ -44,7 +48,7 @@ impl Finding {
             host: None,
             spot,
             evidence,
-            advice,
+            advice: advice.into(),
             figures,
         }
     }

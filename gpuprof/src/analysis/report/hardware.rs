@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-pub use crate::frameworks::collective_kernels::is_collective;
+use crate::frameworks::collective_kernels::is_collective;
 use crate::{
     analysis::{Basis, Gpu, Profile, Share},
     recording::{Activity, Device, Frame, Process},

@@ -1,11 +1,15 @@
 //! What a recording means: a verdict, findings, and tables. `docs/report.md` has the rules in words.
 
 mod account;
+mod advice;
 mod cause;
 mod finding;
 mod hardware;
+mod helpers;
+mod loaders;
 mod ranks;
 mod rules;
+mod set_up;
 mod spot;
 mod stalls;
 mod standing;
@@ -68,7 +72,7 @@ impl Digest {
         Self {
             verdicts: vec![(Verdict::new(&account, &findings), profile.duration())],
             findings: findings.into_iter().map(|finding| finding.found_in(profile)).collect(),
-            lines: Lines::of(profile),
+            lines: Lines::of(profile, &account.causes),
             bases: profile.gpus().map(|gpu| profile.tower(gpu).1).collect(),
             is_thinned: profile.has_thinned_calls(),
             kernels: Kernels::of(profile),

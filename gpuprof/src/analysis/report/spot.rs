@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{Place, is_own},
+    analysis::Place,
+    frameworks::Ownership,
     recording::{Frame, FrameKind, Stack},
 };
 
@@ -37,12 +38,15 @@ struct Path<'a> {
 }
 
 impl Spot {
-    pub(super) fn of(stack: &Stack) -> Option<Self> {
-        Self::focus([(stack, 1)])
+    pub(super) fn of(stack: &Stack, ownership: &Ownership) -> Option<Self> {
+        Self::focus([(stack, 1)], ownership)
     }
 
-    pub(super) fn focus<'a>(stacks: impl IntoIterator<Item = (&'a Stack, u64)>) -> Option<Self> {
-        Self::focus_past(stacks, |_| false)
+    pub(super) fn focus<'a>(
+        stacks: impl IntoIterator<Item = (&'a Stack, u64)>,
+        ownership: &Ownership,
+    ) -> Option<Self> {
+        Self::focus_past(stacks, ownership, |_| false)
     }
 
     /// Follows the heaviest branch to the user's code, and then for as long as it has most of its caller's
@@ -50,12 +54,14 @@ impl Spot {
     /// that `is_passed` is only on the way to the one that is meant.
     pub(super) fn focus_past<'a>(
         stacks: impl IntoIterator<Item = (&'a Stack, u64)>,
+        ownership: &Ownership,
         is_passed: impl Fn(&Frame) -> bool,
     ) -> Option<Self> {
+        let is_own = |frame: &Frame| ownership.is_own(frame);
         let paths = stacks.into_iter().map(|(stack, weight)| Path::new(stack, weight));
         let mut paths = Vec::from_iter(paths.filter(|path| !path.frames.is_empty()));
         let (mut depth, mut whole) = (0, 0);
-        while let Some((branch, weight)) = heaviest_branch(&paths, depth) {
+        while let Some((branch, weight)) = heaviest_branch(&paths, depth, ownership) {
             let all: u128 = paths.iter().map(|path| u128::from(path.weight)).sum();
             let has_own_line = || paths[0].frames[..depth].iter().any(|frame| is_own(frame));
             let leads_to_own = || paths.iter().any(|path| path.frames.iter().any(|it| is_own(it)));
@@ -64,7 +70,7 @@ impl Spot {
             } else if weight <= all / 2 || weight <= whole / 3 {
                 break;
             }
-            paths.retain(|path| path.step(depth) == Some(branch));
+            paths.retain(|path| path.step(depth, ownership) == Some(branch));
             depth += 1;
         }
 
@@ -75,7 +81,7 @@ impl Spot {
         let own = own.or_else(|| frames.iter().rposition(telling)).unwrap_or(0);
         let inner = || frames[own + 1..].iter().copied().filter(|it| telling(it) && !is_passed(it));
         let inside = inner().find(|frame| frame.kind == FrameKind::Python).or(inner().next());
-        let is_inferred = Place::of(path.stack).is_some_and(|place| place.is_inferred);
+        let is_inferred = Place::of(path.stack, ownership).is_some_and(|place| place.is_inferred);
         Some(Self { line: frames[own].clone(), inside: inside.cloned(), is_inferred })
     }
 
@@ -100,16 +106,20 @@ impl<'a> Path<'a> {
         Self { frames, stack, weight }
     }
 
-    fn step(&self, depth: usize) -> Option<Step<'a>> {
+    fn step(&self, depth: usize, ownership: &Ownership) -> Option<Step<'a>> {
         let frame = self.frames.get(depth)?;
-        Some((&frame.file, &frame.name, if is_own(frame) { frame.line } else { 0 }))
+        Some((&frame.file, &frame.name, if ownership.is_own(frame) { frame.line } else { 0 }))
     }
 }
 
-fn heaviest_branch<'a>(paths: &[Path<'a>], depth: usize) -> Option<(Step<'a>, u128)> {
+fn heaviest_branch<'a>(
+    paths: &[Path<'a>],
+    depth: usize,
+    ownership: &Ownership,
+) -> Option<(Step<'a>, u128)> {
     let mut branches = FxHashMap::<_, u128>::default();
     for path in paths {
-        if let Some(step) = path.step(depth) {
+        if let Some(step) = path.step(depth, ownership) {
             *branches.entry(step).or_default() += u128::from(path.weight);
         }
     }
@@ -119,11 +129,12 @@ fn heaviest_branch<'a>(paths: &[Path<'a>], depth: usize) -> Option<(Step<'a>, u1
 /// Groups things by the user's own line in their stacks, the heaviest group first.
 pub fn by_own_line<'a, T>(
     things: impl IntoIterator<Item = (&'a Stack, T)>,
+    ownership: &Ownership,
     weight: impl Fn(&[(&'a Stack, T)]) -> u64,
 ) -> Vec<Vec<(&'a Stack, T)>> {
     let mut lines = FxHashMap::<_, Vec<_>>::default();
     for (stack, thing) in things {
-        lines.entry(Place::of(stack).map(Place::own)).or_default().push((stack, thing));
+        lines.entry(Place::own_line(stack, ownership)).or_default().push((stack, thing));
     }
     let mut lines = Vec::from_iter(lines);
     lines.sort_by_cached_key(|(line, group)| (Reverse(weight(group)), line.map(|it| it.line)));

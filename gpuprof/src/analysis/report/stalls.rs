@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
-use super::cause::{Cause, Causes, is_collecting, is_loading};
+use super::cause::{Cause, Causes, is_collecting};
 use crate::{
     analysis::{
         Profile,
         symptoms::{LongPause, Pacing},
     },
+    frameworks::is_loading,
     recording::{MILLISECOND, Site},
 };
 
@@ -65,7 +66,9 @@ pub fn find<'a>(
             // Only the longest are kept, so there may be many more.
             let are_countless = alike().count() >= 100;
             alike().count() >= ROUTINE_COUNT
-                && (is_much || are_countless || stall.time_of(is_loading) > stall.time / 2)
+                && (is_much
+                    || are_countless
+                    || stall.time_of(|site| is_loading(&site.stack)) > stall.time / 2)
         };
         let stands_out = |it: &Stall<'_>| it.collecting() > it.time / 2 || !is_routine(it);
         stalls.extend(all.into_iter().filter(|stall| stall.time >= SHORTEST && stands_out(stall)));

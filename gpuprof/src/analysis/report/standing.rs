@@ -2,14 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{account::Account, cause::Cause};
+use super::{Spot, account::Account, cause::Cause};
 use crate::{
     analysis::{
-        Period, Place, Profile,
+        Period, Profile,
         collectives::is_in_collective,
-        is_own,
         symptoms::{Pacing, Still},
     },
+    frameworks::{Rest, python_frames},
     recording::{Activity, MILLISECOND, Process, SECOND, Site},
 };
 
@@ -24,6 +24,7 @@ pub struct Standing {
     pub pid: u32,
     /// `None` if it had ended, other than in a wait.
     pub site: Option<Site>,
+    pub spot: Option<Spot>,
     /// For how long it has been there, or has been gone.
     pub length: u64,
     pub is_stuck: bool,
@@ -125,6 +126,7 @@ impl<'a> Standings<'a> {
         let gpus = self.account.gpus.iter().filter(|gpu| gpu.is_used_by(key) || !gpu.is_named());
         Standing {
             pid: process.pid,
+            spot: site.as_ref().and_then(|site| Spot::of(&site.stack, &profile.ownership)),
             site,
             length,
             is_stuck,
@@ -157,13 +159,15 @@ impl<'a> Standings<'a> {
             let thread = still.site.thread;
             let matters = still.site.activity == Activity::WaitingForGpu
                 || Some(thread) == pacing.feeder
+                || profile.names.is_loop_thread(thread)
                 || profile.names.is_main_thread(thread);
-            let lasts = still.lasts_until(end) && !still.site.is_idle_worker();
+            let lasts = still.lasts_until(end) && Rest::of(&still.site, false) != Some(Rest::Idle);
             matters && lasts && profile.is_thread_selected(thread)
         });
         let still = stills.max_by_key(|Still { site, .. }| {
             (
                 site.activity == Activity::WaitingForGpu,
+                profile.names.rest_at(site).is_none(),
                 Some(site.thread) == pacing.feeder,
                 site.thread,
             )
@@ -204,7 +208,9 @@ fn is_quiet(profile: &Profile, length: u64) -> bool {
         still.site.activity == Activity::Sleeping
             && length < LONG
             && still.latest.clip(Period { start: since, end }).length() > length / 2
-            && Place::of(&still.site.stack).is_some_and(|place| is_own(place.frame))
+            && python_frames(&still.site.stack)
+                .next()
+                .is_some_and(|frame| profile.ownership.is_own(frame))
     };
     stillness.cpu_since(since) < length / 50
         && !stillness.threads.values().any(is_own_sleep)

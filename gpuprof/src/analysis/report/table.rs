@@ -4,12 +4,15 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use super::{cause::Causes, helpers::Helpers};
 use crate::{
     analysis::{CpuSplit, Place, Profile, Share, Tally, memory_by_line, views::NOT_TOLD_APART},
+    frameworks::{Rest, Role},
     recording::{Activity, Frame, Stack},
 };
 
 const INNER_LINES: usize = 5;
+const SPINNING: &str = "pool threads with no work, spinning";
 
 /// Times are nanoseconds.
 #[derive(Clone, Copy, Default)]
@@ -27,6 +30,12 @@ pub struct Costs {
     pub copied: u64,
     /// At its process's peak.
     pub memory: u64,
+    /// The part of its times that lies before or after the loop.
+    pub start_up: u64,
+    /// Of its times, those of helpers with this role, and those that have no say in its rank.
+    helper: Option<Role>,
+    helper_time: u64,
+    unranked: u64,
 }
 
 pub struct LineRow {
@@ -43,6 +52,7 @@ pub struct LineRow {
 impl Costs {
     fn add(&mut self, other: &Self) {
         self.split.add(other.split);
+        self.helper = if other.helper_time > self.helper_time { other.helper } else { self.helper };
         for (total, part) in [
             (&mut self.cpu, other.cpu),
             (&mut self.traced, other.traced),
@@ -53,15 +63,28 @@ impl Costs {
             (&mut self.launches, other.launches),
             (&mut self.copied, other.copied),
             (&mut self.memory, other.memory),
+            (&mut self.start_up, other.start_up),
+            (&mut self.helper_time, other.helper_time),
+            (&mut self.unranked, other.unranked),
         ] {
             *total = total.saturating_add(part);
         }
     }
 
+    /// That of the helpers that ran it, if most of its time is theirs.
+    pub fn role(&self) -> Option<Role> {
+        self.helper.filter(|_| self.helper_time > self.thread_time() / 2)
+    }
+
+    /// All its times but the GPU's own.
+    pub fn thread_time(&self) -> u64 {
+        let times = [self.cpu, self.traced, self.blocked, self.gil_wait, self.gpu_wait];
+        times.into_iter().fold(0, u64::saturating_add)
+    }
+
     fn heat(&self, counts_gpu: bool) -> u64 {
         let gpu = if counts_gpu { self.gpu } else { 0 };
-        let times = [self.cpu, self.traced, self.blocked, self.gil_wait, self.gpu_wait, gpu];
-        times.into_iter().fold(0, u64::saturating_add)
+        self.thread_time().saturating_sub(self.unranked).saturating_add(gpu)
     }
 }
 
@@ -72,14 +95,14 @@ type Key = (Option<Frame>, Option<Frame>, bool);
 pub struct Lines(FxHashMap<Key, Costs>);
 
 impl Lines {
-    pub fn of(profile: &Profile) -> Self {
+    pub fn of(profile: &Profile, causes: &Causes<'_>) -> Self {
         let mut stacks = FxHashMap::<&Stack, Costs>::default();
-        visit_costs(profile, |stack, costs| {
+        let spinning = visit_costs(profile, causes, |stack, costs| {
             stacks.entry(stack.to_python_line()).or_default().add(&costs)
         });
         let mut places = FxHashMap::<Option<Place<'_>>, Costs>::default();
         for (stack, costs) in stacks {
-            places.entry(Place::of(stack)).or_default().add(&costs);
+            places.entry(Place::of(stack, &profile.ownership)).or_default().add(&costs);
         }
         for line in memory_by_line(profile) {
             let costs = Costs { memory: line.at_peak, ..Costs::default() };
@@ -92,9 +115,10 @@ impl Lines {
             places.into_iter().map(|(place, costs)| (place.map(key).unwrap_or_default(), costs));
         let towers = profile.gpus().map(|gpu| profile.tower(gpu).0);
         let gpu = towers.map(|tower| tower.time_of(is_on_no_frame)).fold(0, u64::saturating_add);
-        let rest =
-            ((Some(Frame::gap(NOT_TOLD_APART)), None, false), Costs { gpu, ..Costs::default() });
-        Self(rows.chain((gpu > 0).then_some(rest)).collect())
+        let rest = [(NOT_TOLD_APART, Costs { gpu, ..Costs::default() }), (SPINNING, spinning)];
+        let rest = rest.into_iter().filter(|(_, costs)| costs.gpu > 0 || costs.cpu > 0);
+        let rest = rest.map(|(name, costs)| ((Some(Frame::gap(name)), None, false), costs));
+        Self(rows.chain(rest).collect())
     }
 
     pub fn absorb(&mut self, other: Self) {
@@ -131,7 +155,17 @@ fn ranked(rows: impl Iterator<Item = LineRow>) -> Vec<LineRow> {
     let mut rows = Vec::from_iter(rows);
     rows.sort_by_cached_key(|LineRow { line, costs, heat, .. }| {
         let place = line.as_ref().map(|it| (it.file.clone(), it.line, it.name.clone()));
-        (Reverse((*heat, costs.gpu, costs.launches, costs.copied, costs.memory)), place)
+        (
+            Reverse((
+                *heat,
+                costs.thread_time(),
+                costs.gpu,
+                costs.launches,
+                costs.copied,
+                costs.memory,
+            )),
+            place,
+        )
     });
     rows
 }
@@ -141,11 +175,18 @@ fn is_on_no_frame(share: &Share) -> bool {
     matches!(share, Share::Job { line: Some(stack), is_common: true, .. } if stack.depth() == 0)
 }
 
-fn visit_costs<'a>(profile: &'a Profile, mut visit: impl FnMut(&'a Stack, Costs)) {
-    for ((site, detail), Tally { total, cpu, .. }) in &profile.by_site {
-        let mut costs = Costs::default();
+/// Returns the costs of idle pool threads, which are no line's.
+fn visit_costs<'a>(
+    profile: &'a Profile,
+    causes: &Causes<'_>,
+    mut visit: impl FnMut(&'a Stack, Costs),
+) -> Costs {
+    let mut spinning = Costs::default();
+    let helpers = Helpers::new(profile);
+    for ((site, detail), Tally { total, cpu, span, .. }) in &profile.by_site {
+        let mut costs = Costs { helper: helpers.role_of(site.thread), ..Costs::default() };
         match site.activity {
-            _ if detail.status != 0 => continue,
+            _ if detail.status != 0 || costs.helper == Some(Role::Launcher) => continue,
             Activity::Running => (costs.cpu, costs.split) = (total.duration, *cpu),
             Activity::WaitingForGpu => costs.gpu_wait = total.duration,
             Activity::WaitingForGil => costs.gil_wait = total.duration,
@@ -156,7 +197,13 @@ fn visit_costs<'a>(profile: &'a Profile, mut visit: impl FnMut(&'a Stack, Costs)
             wait if wait.is_blocked() => costs.blocked = total.duration,
             _ => continue,
         }
-        visit(&site.stack, costs);
+        costs.helper_time = costs.helper.map_or(0, |_| costs.thread_time());
+        costs.start_up = if causes.is_outside_loop(site, *span) { costs.thread_time() } else { 0 };
+        costs.unranked = helpers.unranked(site, costs.thread_time()).max(costs.start_up);
+        match profile.names.rest_at(site) {
+            Some(Rest::Idle) => spinning.add(&costs),
+            _ => visit(&site.stack, costs),
+        }
     }
     for (share, gpu) in profile.gpus().flat_map(|gpu| profile.tower(gpu).0.shares()) {
         match share {
@@ -166,4 +213,5 @@ fn visit_costs<'a>(profile: &'a Profile, mut visit: impl FnMut(&'a Stack, Costs)
             _ => {}
         }
     }
+    spinning
 }

@@ -5,17 +5,20 @@ use rustc_hash::FxHashMap;
 use super::{
     Finding,
     account::{Account, Idleness, Load, NVML_LAG},
-    hardware::is_collective,
+    rules::ended_job,
 };
 use crate::{
+    frameworks::collective_kernels::is_collective,
     recording::Activity,
-    units::{counted, percent, time},
+    units::{bytes, counted, percent, time},
 };
 
 /// In percent of the working time: the idleness that a GPU-bound job may have,
 const TOLERATED: u64 = 20;
 /// and the time in collectives from which they are what bounds it.
 const COMMUNICATION: u64 = 30;
+/// A GPU-bound job keeps its GPU busy, or waits for it, for at least so much.
+const MOSTLY: u64 = 70;
 
 /// Its name in JSON, and in words.
 type Kind = (&'static str, &'static str);
@@ -25,6 +28,7 @@ const LAUNCH_BOUND: Kind = ("launch-bound", "Launch-bound");
 const SYNC_STALLED: Kind = ("sync-stalled", "Stalled by synchronisation");
 const COMMUNICATION_BOUND: Kind = ("communication-bound", "Communication-bound");
 const GIL_BOUND: Kind = ("gil-bound", "GIL-bound");
+const OUT_OF_MEMORY: Kind = ("out-of-memory", "Out of memory");
 const HUNG: Kind = ("hung", "Hung");
 const NO_GPU: Kind = ("no-gpu", "No GPU used");
 const WAITING: Kind = ("waiting", "Waiting for work");
@@ -37,17 +41,16 @@ pub struct Verdict {
     pub is_estimated: bool,
     /// Of the whole recording, for the average GPU, whoever's the work was.
     pub busy_percent: Option<f64>,
+    /// The same of the working time, which leaves out start-up and waits for requests.
+    pub working_busy_percent: Option<f64>,
 }
 
 impl Verdict {
     pub(super) fn new(account: &Account<'_>, findings: &[Finding]) -> Self {
         let duration = account.profile.duration();
         let ((kind, title), mut text) = judge(account, findings);
-        if account.idleness.start_up > duration / 10 && ![NO_GPU.0, HUNG.0].contains(&kind) {
-            let start_up = time(account.idleness.start_up);
-            text += &format!(
-                " Starting up and importing took {start_up}, which is not held against it."
-            );
+        if ![NO_GPU.0, HUNG.0, OUT_OF_MEMORY.0, WAITING.0].contains(&kind) {
+            text += &left_out(account);
         }
         let busy = account.load.as_ref().map(|load| load.busy + load.for_others);
         Self {
@@ -55,8 +58,10 @@ impl Verdict {
             title,
             text,
             is_estimated: account.is_estimated()
-                && ![NO_GPU, HUNG, WAITING, UNKNOWN].contains(&(kind, title)),
+                && ![NO_GPU, HUNG, OUT_OF_MEMORY, WAITING, UNKNOWN].contains(&(kind, title)),
             busy_percent: busy.map(|busy| busy as f64 * 100.0 / duration.max(1) as f64),
+            working_busy_percent: busy
+                .map(|busy| (busy as f64 * 100.0 / account.working() as f64).min(100.0)),
         }
     }
 
@@ -67,7 +72,15 @@ impl Verdict {
             let (count, total) = kinds.entry(verdict.kind).or_default();
             (*count, *total) = (*count + 1, total.saturating_add(*length));
         }
-        let rank = |kind| (kind == HUNG.0, ![NO_GPU.0, UNKNOWN.0].contains(&kind), kinds[kind].1);
+        // A rank that has run out of memory is why the others hang.
+        let rank = |kind| {
+            (
+                kind == OUT_OF_MEMORY.0,
+                kind == HUNG.0,
+                ![NO_GPU.0, UNKNOWN.0].contains(&kind),
+                kinds[kind].1,
+            )
+        };
         let first = (0..all.len()).rev().max_by_key(|&index| rank(all[index].0.kind)).unwrap_or(0);
         let (count, total) = (kinds[all[first].0.kind].0, all.len());
         let (mut verdict, _) = all.into_iter().nth(first).expect("there is a recording");
@@ -82,6 +95,7 @@ impl Verdict {
     pub(super) fn given(self, of_runs: &[Finding]) -> Self {
         let worst = of_runs.iter().max_by_key(|finding| (finding.is_fatal, finding.stake));
         match worst {
+            _ if self.kind == OUT_OF_MEMORY.0 => self,
             Some(hang) if hang.is_fatal => {
                 let (kind, title) = HUNG;
                 let odd =
@@ -102,6 +116,15 @@ impl Verdict {
 
 fn judge(account: &Account<'_>, findings: &[Finding]) -> (Kind, String) {
     let (profile, idleness) = (account.profile, &account.idleness);
+    let refusals = profile.symptoms.refusals.all.iter();
+    if let Some(refusal) = refusals.filter(|it| ended_job(profile, it)).min_by_key(|it| it.time) {
+        let pid = profile.names.processes.get(&refusal.process).map_or(0, |process| process.pid);
+        let size = refusal.bytes.map_or("more".into(), bytes);
+        return (
+            OUT_OF_MEMORY,
+            format!("pid {pid} ended after the GPU refused it {size} of memory."),
+        );
+    }
     if let Some(hang) = findings.iter().find(|finding| finding.kind == "hang") {
         return (HUNG, format!("{}.", hang.title));
     }
@@ -133,6 +156,14 @@ fn judge(account: &Account<'_>, findings: &[Finding]) -> (Kind, String) {
     match &account.load {
         Some(load) => {
             let (kind, why) = by_load(account, load);
+            // NVML's lag can take much of a short job's load out of the recording.
+            if kind == GPU_BOUND && !is_mostly_busy(account, load) {
+                let share = percent(account.gpu_wait.min(account.working()), account.working());
+                return (
+                    kind,
+                    format!("The job waited for the GPU for {share} of {}.{why}", whole(account)),
+                );
+            }
             (kind, format!("{}{why}", how_busy(account, load)))
         }
         None if account.is_at_least(account.gpu_wait, 100 - TOLERATED) => {
@@ -140,7 +171,8 @@ fn judge(account: &Account<'_>, findings: &[Finding]) -> (Kind, String) {
             (
                 GPU_BOUND,
                 format!(
-                    "The GPU's load is unknown, but the job waited for it for {share} of the time."
+                    "The GPU's load is unknown, but the job waited for it for {share} of {}.",
+                    whole(account)
                 ),
             )
         }
@@ -148,13 +180,44 @@ fn judge(account: &Account<'_>, findings: &[Finding]) -> (Kind, String) {
     }
 }
 
+/// Whether enough is left out of the working time for a reader to notice.
+fn leaves_time_out(account: &Account<'_>) -> bool {
+    account.working() < account.profile.duration() / 50 * 49
+}
+
+/// What the verdict's shares are of.
+fn whole(account: &Account<'_>) -> String {
+    match leaves_time_out(account) {
+        true => format!("the {} in which the job worked", time(account.working())),
+        false => "the time".into(),
+    }
+}
+
+fn left_out(account: &Account<'_>) -> String {
+    let Idleness { start_up, requests, .. } = account.idleness;
+    let is_much = |part: u64| leaves_time_out(account) && part >= (start_up + requests) / 10;
+    match (is_much(start_up).then(|| time(start_up)), is_much(requests).then(|| time(requests))) {
+        (Some(start_up), Some(requests)) => {
+            format!(" Start-up ({start_up}) and waiting for input ({requests}) are left out.")
+        }
+        (Some(start_up), None) => format!(" Start-up ({start_up}) is left out."),
+        (None, Some(requests)) => format!(" Waiting for input ({requests}) is left out."),
+        (None, None) => String::new(),
+    }
+}
+
+fn is_mostly_busy(account: &Account<'_>, load: &Load) -> bool {
+    account.is_at_least(load.busy + load.for_others + load.queued, MOSTLY)
+}
+
 fn how_busy(account: &Account<'_>, load: &Load) -> String {
-    let share = |time| percent(time, account.profile.duration());
+    let share = |time: u64| percent(time.min(account.working()), account.working());
     let subject = match account.gpus.len() {
         1 => "The GPU was".into(),
         count => format!("The {count} GPUs were on average"),
     };
-    let mut text = format!("{subject} busy for {} of the time", share(load.busy + load.for_others));
+    let mut text =
+        format!("{subject} busy for {} of {}", share(load.busy + load.for_others), whole(account));
     if account.is_at_least(load.for_others, 5) {
         text += &format!(" ({} for other processes)", share(load.for_others));
     }
@@ -165,8 +228,7 @@ fn how_busy(account: &Account<'_>, load: &Load) -> String {
 }
 
 fn by_load(account: &Account<'_>, load: &Load) -> (Kind, String) {
-    let Idleness { start_up, requests, host, stalls, gil, peers, between_launches } =
-        account.idleness;
+    let Idleness { host, stalls, gil, peers, between_launches, .. } = account.idleness;
     let lost = host + stalls + gil + between_launches;
     let communication = load.collectives + peers;
     let collectives = account.profile.kernels().into_iter().filter(|it| is_collective(it.0));
@@ -199,17 +261,21 @@ fn by_load(account: &Account<'_>, load: &Load) -> (Kind, String) {
             " What held it back was not seen: another process, or another GPU.".into(),
         );
     }
-    // NVML's lag alone makes for some idle time that nothing explains.
-    let unexplained = load.idle.saturating_sub(start_up + requests + lost + peers);
     let is_too_brief = load.is_estimated && account.working() < NVML_LAG;
     if is_too_brief
-        || account.is_at_least(unexplained, 50) && !account.is_at_least(account.gpu_wait, 50)
+        || !is_mostly_busy(account, load) && !account.is_at_least(account.gpu_wait, MOSTLY)
     {
+        let is_brief =
+            load.is_estimated && !account.profile.lacks_ebpf() && account.working() < 10 * NVML_LAG;
         return (
             UNKNOWN,
-            match account.profile.lacks_ebpf() && !is_too_brief {
+            match account.profile.lacks_ebpf() {
+                _ if is_too_brief || is_brief => {
+                    " That is too little to go by; record for longer.".into()
+                }
                 true => " Only eBPF or `--kernel-times` can tell why it idled.".into(),
-                false => " That is too little to go by; record for longer.".into(),
+                false if peers > lost => format!(" It waited {} for other ranks.", time(peers)),
+                false => " No one cause explains why it idled.".into(),
             },
         );
     }

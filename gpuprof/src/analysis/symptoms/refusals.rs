@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     analysis::{Place, names::Names, period::Period},
+    frameworks::Ownership,
     recording::{Activity, ProcessReading, Record, SECOND, Site, Sum},
 };
 
@@ -86,7 +87,8 @@ impl Refusals {
 
 impl Refusal {
     fn is_at_line_of(&self, sum: &Sum) -> bool {
-        let line = |site| Place::of(site).map(Place::own);
+        // Whose code is whose is not settled yet, and any line that both share will do.
+        let line = |stack| Place::own_line(stack, &Ownership::default());
         line(&self.site.stack) == line(&sum.site.stack)
     }
 

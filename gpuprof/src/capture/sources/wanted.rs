@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    frameworks::library_path,
+    frameworks::{Author, Ownership},
     recording::{Frame, FrameKind, MILLISECOND, Made, Record, Site, Stack},
 };
 
@@ -28,6 +28,7 @@ pub struct Wanted {
     seen: FxHashSet<(u32, Stack)>,
     /// Of library lines, since they were last asked for.
     weights: FxHashMap<Frame, u64>,
+    ownership: Ownership,
 }
 
 impl Wanted {
@@ -66,10 +67,13 @@ impl Wanted {
 
     fn find_own(&mut self, process: u32, mut stack: &Stack, wants: &mut Vec<(u32, Want)>) {
         stack = stack.hiding_native().to_python_line();
+        if !self.seen.contains(&(process, stack.clone())) && self.ownership.learn(stack) {
+            self.seen.clear();
+        }
         while let Some((frame, caller)) = stack.split()
             && self.seen.insert((process, stack.clone()))
         {
-            if has_source(frame) && library_path(&frame.file).is_none() {
+            if has_source(frame) && self.ownership.author_of(&frame.file) != Author::Library {
                 wants.push((process, Want { frame: frame.clone(), context: OWN_CONTEXT }));
             }
             stack = caller;
@@ -78,7 +82,9 @@ impl Wanted {
 
     fn weigh(&mut self, site: &Site, weight: u64, now: u64) -> Option<Want> {
         let (frame, _) = site.stack.to_python_line().split().filter(|_| weight > 0)?;
-        library_path(&frame.file).filter(|_| has_source(frame))?;
+        if !has_source(frame) || self.ownership.author_of(&frame.file) != Author::Library {
+            return None;
+        }
         let total = self.weights.entry(frame.clone()).or_default();
         *total += weight;
         if *total < HEAVY.max(now / HEAVY_PART) {

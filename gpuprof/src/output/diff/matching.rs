@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Side,
+    Authors, Side,
     align::{self, ITSELF, Line},
     files::{self, Files},
 };
 use crate::{
-    frameworks::library_path,
+    frameworks::Author,
     output::labels::{self, python_parts, short_path},
     text::file_name,
 };
@@ -27,12 +27,12 @@ pub struct Matching<'a> {
 }
 
 impl<'a> Matching<'a> {
-    pub fn new(sides: &'a [Side; 2], ignores_lines: bool) -> Self {
+    pub fn new(sides: &'a [Side; 2], authors: &Authors, ignores_lines: bool) -> Self {
         let mut matching = Self::default();
         let calls = sides.each_ref().map(calls);
         let parts = |label| {
             let (name, file, line) = python_parts(label)?;
-            Some((name, if file.starts_with('/') { short_path(file) } else { file }, line))
+            Some((name, short_file(file), line))
         };
         let files = calls.each_ref().map(|calls| {
             let mut files = Files::new();
@@ -41,9 +41,7 @@ impl<'a> Matching<'a> {
             }
             files
         });
-        let renamed = files::renamed(&files, |file| {
-            library_path(file).is_none() && sides.iter().all(|side| !side.libraries.contains(file))
-        });
+        let renamed = files::renamed(&files, |file| authors.of(file) != Some(Author::Library));
         let function =
             |label| parts(label).map(|(name, file, _)| (name, *renamed.get(file).unwrap_or(&file)));
 
@@ -142,6 +140,11 @@ impl<'a> Matching<'a> {
             self.renamed.push((old, new));
         }
     }
+}
+
+/// Other tools' labels may have whole paths.
+pub fn short_file(file: &str) -> &str {
+    if file.starts_with('/') { short_path(file) } else { file }
 }
 
 /// The weight that passes from each frame to each of its callees, or stays with it.

@@ -16,35 +16,60 @@ pub use scale::{Per, Scale};
 use super::{folded::Folded, labels, svg};
 use crate::{
     analysis::{Node, Profile, View},
-    frameworks::library_path,
+    frameworks::{Author, Ownership},
     recording::FrameKind,
     text::short_list,
 };
 
 const ESTIMATED: &str = "estimated";
 
+/// Whose each file is, by its path in labels. Those have lost the folders that tell it.
+#[derive(Default)]
+struct Authors {
+    /// From recordings and traces, and from folded files, which know less.
+    known: FxHashMap<String, Author>,
+    guessed: FxHashMap<String, Author>,
+}
+
+impl Authors {
+    fn absorb(&mut self, other: Self) {
+        self.known.extend(other.known);
+        self.guessed.extend(other.guessed);
+    }
+
+    fn of(&self, file: &str) -> Option<Author> {
+        self.known.get(file).or_else(|| self.guessed.get(file)).copied()
+    }
+}
+
+#[derive(Default)]
 pub struct Side {
     pub folded: Folded,
     /// A folded file has none.
     pub duration: Option<u64>,
+    authors: Authors,
     /// Files are as labels have them.
-    libraries: FxHashSet<String>,
     source: FxHashMap<String, FxHashMap<u32, String>>,
 }
 
 impl Side {
-    /// `folded` is that view of `profile`, if there is one.
-    pub fn new(mut folded: Folded, profile: Option<&Profile>, view: View) -> Self {
+    pub fn of_folded(mut folded: Folded, mut ownership: Ownership) -> Self {
         folded.merge_workers();
-        let (duration, libraries, source) = Default::default();
-        let mut side = Self { folded, duration, libraries, source };
-        let Some(profile) = profile else {
-            let frames = side.folded.lines().flat_map(|(stack, _)| stack.split(';'));
-            let libraries = frames.filter_map(|frame| library_path(labels::python_parts(frame)?.1));
-            side.libraries =
-                FxHashSet::from_iter(libraries).into_iter().map(String::from).collect();
-            return side;
-        };
+        let mut files = FxHashSet::default();
+        for (stack, _) in folded.lines() {
+            let frames = stack.split(';').filter_map(labels::python_parts);
+            ownership.learn_from(frames.clone().map(|(function, file, _)| (function, file)));
+            files.extend(frames.map(|(_, file, _)| file));
+        }
+        let author = |file| (matching::short_file(file).to_owned(), ownership.author_of(file));
+        let guessed = files.into_iter().map(author).collect();
+        Self { folded, authors: Authors { guessed, ..Authors::default() }, ..Self::default() }
+    }
+
+    pub fn of_profile(profile: &Profile, view: View) -> Self {
+        let mut side = Self::default();
+        side.folded.add_view(profile, view);
+        side.folded.merge_workers();
         side.duration = Some(profile.duration());
         let mut files = FxHashMap::default();
         view.visit(profile, |path, _| {
@@ -55,7 +80,9 @@ impl Side {
                 _ => None,
             }));
         });
-        side.libraries.extend(files.keys().copied().filter_map(library_path).map(String::from));
+        let author =
+            |(file, shown): (&&str, &&str)| (shown.to_string(), profile.ownership.author_of(file));
+        side.authors.known = files.iter().map(author).collect();
         for source in &profile.sources {
             let Some(&file) = files.get(&*source.file) else { continue };
             let lines = side.source.entry(file.into()).or_default();
@@ -69,7 +96,7 @@ impl Side {
     pub fn absorb(&mut self, other: Self) {
         self.folded.absorb(other.folded);
         self.duration = self.duration.max(other.duration);
-        self.libraries.extend(other.libraries);
+        self.authors.absorb(other.authors);
         for (file, lines) in other.source {
             self.source.entry(file).or_default().extend(lines);
         }
@@ -101,14 +128,16 @@ pub struct Comparison {
     scale: Scale,
     /// The root of the one tower that stands for all GPUs.
     gpu: String,
-    libraries: FxHashSet<String>,
+    authors: Authors,
     /// How it was made, and what to bear in mind.
     pub notes: Vec<String>,
 }
 
 impl Comparison {
-    pub fn new(sides: [Side; 2], scale: Scale, ignores_lines: bool) -> Self {
-        let matching = Matching::new(&sides, ignores_lines);
+    pub fn new(mut sides: [Side; 2], scale: Scale, ignores_lines: bool) -> Self {
+        let mut authors = Authors::default();
+        sides.iter_mut().for_each(|side| authors.absorb(std::mem::take(&mut side.authors)));
+        let matching = Matching::new(&sides, &authors, ignores_lines);
         let mut notes = vec![scale.explain(&sides)];
         if !matching.renamed.is_empty() {
             let pairs = matching.renamed.iter().map(|(old, new)| format!("{old} as {new}"));
@@ -143,8 +172,7 @@ impl Comparison {
                 stacks.entry(stack).or_default()[index] += weight * factor;
             }
         }
-        let libraries = sides.iter().flat_map(|side| side.libraries.iter().cloned()).collect();
-        Self { stacks: stacks.into_iter().collect(), scale, gpu, libraries, notes }
+        Self { stacks: stacks.into_iter().collect(), scale, gpu, authors, notes }
     }
 }
 

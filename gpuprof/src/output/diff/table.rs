@@ -7,7 +7,7 @@ use super::{
     scale::{is_same, ratio},
     tower_part,
 };
-use crate::{frameworks::library_path, output::labels::python_parts, text::printable};
+use crate::{frameworks::innermost_own, output::labels::python_parts, text::printable};
 
 /// In each part of the table: own lines, and places inside them.
 const MOST_LINES: usize = 10;
@@ -104,10 +104,9 @@ impl Comparison {
 
     /// The user's innermost line, or the nearest thing to one, and what lies inside it.
     fn place<'a>(&self, frames: &[&'a str]) -> (&'a str, String) {
-        let is_own = |file: &str| library_path(file).is_none() && !self.libraries.contains(file);
         let python = frames.iter().rposition(|frame| python_parts(frame).is_some());
-        let own =
-            frames.iter().rposition(|frame| python_parts(frame).is_some_and(|it| is_own(it.1)));
+        let author = |index: usize| Some((index, self.authors.of(python_parts(frames[index])?.1)?));
+        let own = innermost_own((0..frames.len()).rev().filter_map(author));
         let operator = || frames.iter().rposition(|frame| frame.starts_with("[op] "));
         let last = frames.len() - 1;
         let own = own.or(python).or_else(operator).unwrap_or(last);

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::{
-    analysis::{Basis, Node, is_own},
+    analysis::{Basis, Node},
+    frameworks::Ownership,
     output::labels,
     recording::{Activity, Frame, FrameKind},
     text::printable,
@@ -46,14 +47,14 @@ impl<'a> Frames<'a> {
     }
 
     /// Nodes that read alike share a number, as they share a frame in a folded file.
-    pub fn number(&mut self, node: Node<'a>) -> u32 {
+    pub fn number(&mut self, node: Node<'a>, ownership: &Ownership) -> u32 {
         let frame = if let Node::Frame(frame) = node { Some(frame) } else { None };
         if let Some(&known) = frame.and_then(|frame| self.by_frame.get(frame)) {
             return known;
         }
         let origin = frame.filter(|frame| frame.kind == FrameKind::Python);
         let number = *self.by_label.entry(self.label(node)).or_insert_with_key(|label| {
-            self.entries.push(Entry { label: label.clone(), kind: kind(node), origin });
+            self.entries.push(Entry { label: label.clone(), kind: kind(node, ownership), origin });
             self.entries.len() as u32 - 1
         });
         self.entries[number as usize].origin.take_if(|first| Some(*first) != origin);
@@ -93,7 +94,7 @@ impl Used<'_> {
     }
 }
 
-fn kind(node: Node<'_>) -> &'static str {
+fn kind(node: Node<'_>, ownership: &Ownership) -> &'static str {
     match node {
         Node::Gpu(_, Basis::Estimated) => "estimate",
         Node::Gpu(..) | Node::Holder(_) => "gpu",
@@ -105,7 +106,7 @@ fn kind(node: Node<'_>) -> &'static str {
         Node::Mark("idle") => "idle",
         Node::Mark(_) => "other",
         Node::Frame(frame) => match frame.kind {
-            FrameKind::Python if is_own(frame) => "own",
+            FrameKind::Python if ownership.is_own(frame) => "own",
             FrameKind::Python | FrameKind::Collector => "library",
             FrameKind::Operator => "operator",
             FrameKind::Native | FrameKind::Linux => "native",

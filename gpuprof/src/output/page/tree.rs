@@ -43,7 +43,7 @@ impl Tree {
                     return;
                 }
                 let branch = path.iter().fold(0, |parent, &node| {
-                    let frame = frames.number(node);
+                    let frame = frames.number(node, &profile.ownership);
                     *children.entry((parent, frame)).or_insert_with(|| {
                         tree.branches.push(Branch { parent, frame, weight: 0 });
                         tree.branches.len() as u32 - 1

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{Files, measure_command, notes, ranks, tables::line_label};
 use crate::{
     analysis::{Basis, DeviceRow, Finding, KernelRow, LineRow, Report, Spot},
+    frameworks::Role,
     output::labels,
     recording::{Frame, FrameKind},
     units::seconds,
@@ -40,6 +41,7 @@ pub fn document(report: &Report, files: &Files) -> Value {
             "text": verdict.text,
             "estimated": verdict.is_estimated,
             "gpu_busy_percent": verdict.busy_percent,
+            "working_gpu_busy_percent": verdict.working_busy_percent,
         },
         "findings": Vec::from_iter(report.findings.iter().map(finding)),
         "ranks": ranks::json(&report.runs, files),
@@ -101,6 +103,7 @@ fn line(row: &LineRow, known: &Known) -> Value {
         ("gil_wait_seconds", known.cpu, costs.gil_wait),
         ("gpu_wait_seconds", known.calls, costs.gpu_wait),
         ("gpu_seconds", known.gpu, costs.gpu),
+        ("start_up_seconds", has_both, costs.start_up),
     ] {
         value[name] = is_known.then(|| seconds(time)).into();
     }
@@ -109,6 +112,7 @@ fn line(row: &LineRow, known: &Known) -> Value {
     value["gpu_memory_bytes"] = has_both.then_some(costs.memory).into();
     value["label"] = line_label(row).into();
     value["inferred"] = row.is_inferred.into();
+    value["role"] = row.costs.role().map(Role::name).into();
     value["inner"] = row.inner.iter().map(|inner| line(inner, known)).collect();
     value
 }

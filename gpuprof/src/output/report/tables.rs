@@ -43,7 +43,12 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
     // An estimate ranks no row, and a whole function has no other figure.
     let gpu_time = report.lines.iter().fold(0, |sum, row| row.costs.gpu.saturating_add(sum));
     let further = report.lines.iter().skip(shown.len());
-    shown.extend(further.filter(|row| is_estimated && row.costs.gpu > gpu_time / 20));
+    // Nor does start-up, or a helper's time that the job did not wait for.
+    let is_notable = |row: &&LineRow| {
+        is_estimated && row.costs.gpu > gpu_time / 20
+            || row.costs.thread_time() > row.heat + all / 10
+    };
+    shown.extend(further.filter(is_notable).take(most / 2 + 1));
     // A line that only launches, copies or allocates costs the host little, but may matter most.
     for count in [|it: &Costs| it.launches, |it: &Costs| it.copied, |it: &Costs| it.memory] {
         let top = report.lines.iter().rev().max_by_key(|row| count(&row.costs));
@@ -57,8 +62,14 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
         let mut label = line_label(row);
         let is_function = |frame: &Frame| frame.kind == FrameKind::Python && frame.line == 0;
         label.extend(row.line.as_ref().is_some_and(is_function).then_some(", several lines"));
-        let sole = row.inner.first().filter(|inner| inner.heat >= row.heat / 4 * 3);
+        let is_most = |inner: &&LineRow| {
+            inner.heat >= row.heat / 4 * 3
+                && inner.costs.thread_time() >= row.costs.thread_time() / 4 * 3
+        };
+        let sole = row.inner.first().filter(is_most);
         label.extend(sole.map(|inner| format!(", in {}", line_label(inner))));
+        label.extend((row.costs.start_up > row.costs.thread_time() / 2).then_some(" [start-up]"));
+        label.extend(row.costs.role().map(|role| format!(" [{}]", role.name())));
         rows.push((&row.costs, label + if row.is_inferred { " [partly inferred]" } else { "" }));
         // Under a framework, one line of the user's may stand for the whole job.
         if sole.is_none() && row.heat > all / 3 {

@@ -12,8 +12,7 @@ use super::{
 };
 use crate::{
     analysis::live::{Board, Query, Row, Subject},
-    frameworks::library_path,
-    recording::{Activity, FrameKind, Stack},
+    recording::{Activity, Stack},
 };
 
 const KEYS: [(&str, &str); 12] = [
@@ -75,7 +74,7 @@ pub fn stack(
         let is_subject = matches!(subject, Subject::Line(Some(line)) if line == frame);
         let mark = Span::from(if is_subject { "  ▶ " } else { "    " });
         let line = Line::from(vec![mark, text(name), " ".into(), text(place).fg(ACCENT)]);
-        let is_own = frame.kind == FrameKind::Python && library_path(&frame.file).is_none();
+        let is_own = board.profile.ownership.is_own(frame);
         match (is_subject, is_own) {
             (true, _) => line.bold(),
             (false, true) => line,

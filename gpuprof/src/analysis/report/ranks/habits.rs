@@ -5,10 +5,8 @@ use std::{cmp::Reverse, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{
-        Place,
-        report::{Spot, cause::is_loading},
-    },
+    analysis::{Place, report::Spot},
+    frameworks::{Ownership, is_loading},
     recording::{Frame, Site, Stack},
     text::file_name,
 };
@@ -31,6 +29,7 @@ struct Habit {
 
 #[derive(Default)]
 pub struct Habits {
+    ownership: Ownership,
     /// By the user's own line, and by that with the library's innermost function.
     lines: FxHashMap<Line, Habit>,
     places: FxHashMap<(Line, Line), Habit>,
@@ -47,10 +46,10 @@ pub struct Excess {
 }
 
 impl Habits {
-    pub fn new(sites: &[(&Site, u64)]) -> Self {
+    pub fn new(sites: &[(&Site, u64)], ownership: &Ownership) -> Self {
         let mut by_place = FxHashMap::<Place<'_>, (Habit, Option<&Site>)>::default();
         for &(site, time) in sites {
-            let Some(place) = Place::of(&site.stack) else { continue };
+            let Some(place) = Place::of(&site.stack, ownership) else { continue };
             let (habit, heaviest) = by_place.entry(place).or_default();
             *heaviest = if time >= habit.example.1 { Some(site) } else { *heaviest };
             let blocked = if site.activity.is_blocked() { time } else { 0 };
@@ -64,10 +63,10 @@ impl Habits {
         let mut by_line = FxHashMap::<&Frame, Habit>::default();
         let mut heaviest = Vec::from_iter(by_place);
         heaviest.sort_unstable_by_key(|(_, (habit, _))| Reverse(habit.time));
-        let mut habits = Self::default();
+        let mut habits = Self { ownership: ownership.clone(), ..Self::default() };
         for (index, (place, (mut habit, site))) in heaviest.into_iter().enumerate() {
             if index < MOST_PLACES {
-                habit.is_loading = site.is_some_and(is_loading);
+                habit.is_loading = site.is_some_and(|site| is_loading(&site.stack));
                 let inner = line_of(place.frame);
                 let key = (line_of(place.own()), (inner.0, inner.1, 0));
                 habits.places.entry(key).or_default().add(&habit);
@@ -107,7 +106,7 @@ impl Habits {
             inner.time.saturating_sub(*usual) > habit.time.saturating_sub(usually) / 2
         });
         let (habit, usual) = inner.unwrap_or((habit, usually));
-        let spot = Place::of(&habit.example.0).map(|place| Spot {
+        let spot = Place::of(&habit.example.0, &self.ownership).map(|place| Spot {
             line: place.own().clone(),
             inside: place.caller.filter(|_| inner.is_some()).map(|_| place.frame.clone()),
             is_inferred: place.is_inferred,

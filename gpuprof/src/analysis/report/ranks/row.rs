@@ -12,11 +12,11 @@ use crate::{
         report::{
             account::Account,
             cause::Cause,
-            hardware::is_collective,
             rules::Slowdown,
             standing::{Standing, Standings},
         },
     },
+    frameworks::collective_kernels::is_collective,
     recording::{Activity, FrameKind, Process, Rank, Site},
 };
 
@@ -153,7 +153,8 @@ pub fn rows(account: &Account<'_>) -> Option<Vec<RankRow>> {
             }
         }
         for (key, process) in leaders {
-            let workers = Habits::new(&workers.remove(&key).unwrap_or_default());
+            let workers =
+                Habits::new(&workers.remove(&key).unwrap_or_default(), &profile.ownership);
             rows.push(row(profile, process, &spending, standings.of(process), workers));
         }
     }
@@ -188,7 +189,7 @@ fn spending<'a>(account: &Account<'a>) -> Spending<'a> {
                 Cause::Peers => spent.rank_wait = spent.rank_wait.saturating_add(time),
                 Cause::Host | Cause::Gil => spent.own.push((site, time)),
                 Cause::Request if !account.causes.listens(site) => spent.own.push((site, time)),
-                Cause::StartUp | Cause::Request => {}
+                Cause::StartUp | Cause::Request | Cause::Unknown => {}
             }
         }
     }
@@ -294,7 +295,7 @@ fn row(
         heat: Vec::new(),
         own_heat: OwnHeat { start: window_start, width: grid.width, shares },
         standing,
-        habits: Habits::new(own),
+        habits: Habits::new(own, &profile.ownership),
         workers,
     }
 }

@@ -34,7 +34,8 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     {
         return Vec::new();
     }
-    let line = by_own_line(allocations, |calls| sum(calls).count).swap_remove(0);
+    let line =
+        by_own_line(allocations, account.ownership(), |calls| sum(calls).count).swap_remove(0);
     // A free waits for the work that is queued, and that would take its time anyway.
     let (own, waited) = (sum(&line), waits_in_frees(account));
     let spent = made.duration.saturating_add(freed.duration).saturating_sub(waited);
@@ -44,7 +45,10 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let finding =
         Finding::new("allocation-churn", "Memory is allocated and freed all the time", ADVICE)
             .costing(spent / account.teams, false)
-            .at(Spot::focus(line.iter().map(|(stack, total)| (*stack, total.count))))
+            .at(Spot::focus(
+                line.iter().map(|(stack, total)| (*stack, total.count)),
+                account.ownership(),
+            ))
             .saying([format!(
                 "{} allocations here{size}. The job's {} allocations and {} frees took {}.",
                 grouped(own.count),

@@ -47,9 +47,11 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let holders = rivals
         .map(|((site, _), tally)| (&site.stack, tally.cpu.python.max(tally.total.duration / 8)));
     let own_waits = waits.filter(|((site, _), _)| site.thread == victim);
-    let waiter =
-        Spot::focus(own_waits.map(|((site, _), tally)| (&site.stack, tally.total.duration)));
-    let holder = Spot::focus(holders);
+    let waiter = Spot::focus(
+        own_waits.map(|((site, _), tally)| (&site.stack, tally.total.duration)),
+        account.ownership(),
+    );
+    let holder = Spot::focus(holders, account.ownership());
 
     let who = format!("{} (tid {})", thread.shown_name(process), thread.tid);
     let at = if waiter.is_some() { " at" } else { "." };

@@ -1,16 +1,17 @@
 //! The GPU idles for long stretches, while the job does something else.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashSet;
 
 use super::{Account, Finding, Spot, WORTH_SAYING};
 use crate::{
-    analysis::report::{Evidence, cause::is_loading, spot::by_own_line},
-    recording::{Activity, Site},
+    analysis::report::{Evidence, advice, loaders, spot::by_own_line},
+    frameworks::Loading,
+    recording::{Activity, Detail, SUM_PERIOD, Site},
     units::{percent, seconds, time},
 };
 
-const FOR_A_LOADER: &str = "Give the data loader more workers (num_workers, persistent_workers=True), \
-    or make each item cheaper: decode ahead of time, or on the GPU.";
 const FOR_A_WAIT: &str =
     "Ask for the next input before it is needed, and add workers to whatever makes it.";
 const FOR_WORK: &str =
@@ -25,10 +26,10 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         sites.iter().filter(|(site, _)| wanted(site)).fold(0, |sum, it| it.1.saturating_add(sum))
     };
     let (all, blocked) = (time_of(&|_| true), time_of(&|site| site.activity.is_blocked()));
-    let advice = match time_of(&is_loading) > all / 2 {
-        true => FOR_A_LOADER,
-        false if blocked > all / 2 => FOR_A_WAIT,
-        false => FOR_WORK,
+    let advice = match main_loading(sites, all) {
+        Some(loading) => advice::for_loader(loading, loaders::most_workers(account.profile)),
+        None if blocked > all / 2 => FOR_A_WAIT.into(),
+        None => FOR_WORK.into(),
     };
 
     // The culprit is the outermost function that leads to no launch.
@@ -36,13 +37,19 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let launching = FxHashSet::from_iter(
         launches.flat_map(|it| it.site.stack.frames()).map(|it| (&it.file, &it.name)),
     );
-    let focus = |stacks| Spot::focus_past(stacks, |it| launching.contains(&(&it.file, &it.name)));
+    let focus = |stacks| {
+        Spot::focus_past(stacks, account.ownership(), |it| {
+            launching.contains(&(&it.file, &it.name))
+        })
+    };
     let stacks = Vec::from_iter(sites.iter().map(|&(site, time)| (&site.stack, time)));
     let spot = focus(stacks.clone());
 
     let weight = |line: &[(_, u64)]| line.iter().fold(0, |sum, it| it.1.saturating_add(sum));
-    let lines =
-        by_own_line(stacks, weight).into_iter().take(3).filter(|line| weight(line) > all / 10);
+    let lines = by_own_line(stacks, account.ownership(), weight)
+        .into_iter()
+        .take(3)
+        .filter(|line| weight(line) > all / 10);
     let lines = Vec::from_iter(lines.map(|line| (weight(&line), focus(line))));
     let is_news = |other: &Option<Spot>| {
         other.as_ref().map(|it| &it.line) != spot.as_ref().map(|it| &it.line)
@@ -75,18 +82,36 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         .at(spot)
         .saying([gaps])
         .showing(others)
-        .saying(before_first_launch(account))
+        .saying(before_first_launch(account, all))
         .with("host_seconds", seconds(all));
     vec![finding]
 }
 
-fn before_first_launch(account: &Account<'_>) -> Option<String> {
+/// What the loop mostly did in its data loader, if most of `all` the time was there.
+fn main_loading(sites: &[(&Site, u64)], all: u64) -> Option<Loading> {
+    let mut kinds = BTreeMap::<Loading, u64>::new();
+    for &(site, time) in sites {
+        if let Some(loading) = Loading::of(&site.stack) {
+            let total = kinds.entry(loading).or_default();
+            *total = total.saturating_add(time);
+        }
+    }
+    let loading = kinds.values().copied().fold(0, u64::saturating_add);
+    let (kind, _) = kinds.into_iter().max_by_key(|&(_, time)| time)?;
+    (loading > all / 2).then_some(kind)
+}
+
+fn before_first_launch(account: &Account<'_>, all: u64) -> Option<String> {
     let first = account.pacings.iter().filter_map(|(_, pacing)| pacing.first_launch).min()?;
-    let early = first.saturating_sub(account.profile.period().start + account.idleness.start_up);
+    let early = |&(site, time): &(&Site, u64)| {
+        let span = account.profile.span_of(site, Detail::default())?;
+        (span.end <= first.saturating_add(SUM_PERIOD)).then_some(time)
+    };
+    let early = account.host_sites.iter().filter_map(early).fold(0, u64::saturating_add);
     let from = seconds(first.saturating_add(account.profile.selection.offset));
     let from = (from * 1000.0).floor() / 1000.0;
     let is_later = from > seconds(account.profile.common_period().start);
-    (is_later && early > account.idleness.host / 4 * 3).then(|| {
+    (is_later && early > all / 4 * 3).then(|| {
         format!("Most of that was before the first launch. `--from {from}` reports on the rest.")
     })
 }

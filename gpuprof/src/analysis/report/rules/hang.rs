@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 use serde_json::json;
 
-use super::{Account, Finding, Run, Spot};
+use super::{Account, Finding, Run};
 use crate::{
     analysis::report::{
         Evidence, RankRow,
@@ -165,7 +165,8 @@ impl<'a> Hang<'a> {
             Some(Activity::WaitingForGpu) => FOR_THE_GPU,
             _ => FOR_RANKS,
         };
-        let telling = self.oddest().and_then(|index| self.standings[index].site.as_ref());
+        let telling =
+            self.oddest().map(|index| self.standings[index]).filter(|odd| odd.site.is_some());
         let odd_ones = match odd.len() {
             0 => None,
             1 => Some(format!("The odd one out is {}.", who(&odd))),
@@ -187,7 +188,7 @@ impl<'a> Hang<'a> {
             advice,
         )
         .costing(self.length, false)
-        .at(telling.or(first.site.as_ref()).and_then(|site| Spot::of(&site.stack)))
+        .at(telling.unwrap_or(first).spot.clone())
         .saying(odd_ones)
         .showing(shown.map(|group| self.describe(group, &who(group))))
         .saying((left_out > 0).then(|| format!("The rest are in {left_out} other places.")))
@@ -233,7 +234,7 @@ impl<'a> Hang<'a> {
             _ => "running",
         };
         let length = if first.has_been_still() { format!(" for {length}") } else { String::new() };
-        let spot = Spot::of(&site.stack);
+        let spot = first.spot.clone();
         let text =
             format!("{who}: {launch}{doing}{length}{}", if spot.is_some() { ", at" } else { "." });
         Evidence { text, spot, stack: site.stack.clone() }

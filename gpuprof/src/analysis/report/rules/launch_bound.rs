@@ -36,8 +36,8 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     }
     let calls = profile.calls().filter(|calls| calls.site.activity == Activity::Launch);
     let measured = || profile.operations().map(|(_, work, total)| (&work.site.stack, total.count));
-    let spot = Spot::focus(calls.map(|it| (&it.site.stack, it.total.count)))
-        .or_else(|| Spot::focus(measured()));
+    let spot = Spot::focus(calls.map(|it| (&it.site.stack, it.total.count)), account.ownership())
+        .or_else(|| Spot::focus(measured(), account.ownership()));
     let finding = Finding::new("launch-bound", "Kernels are shorter than their launches", ADVICE)
         .costing(stake, account.is_estimated())
         .at(spot)

@@ -18,10 +18,14 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let window = profile.period();
     for (key, memory) in &profile.memory.processes {
         let Some(process) = profile.names.processes.get(key) else { continue };
-        // Before its first launch, it is still loading.
+        // Until its first step has ended, it is still loading.
         let pacing = profile.symptoms.pauses.processes.get(key);
-        let start =
-            pacing.and_then(|it| it.first_launch).or(profile.lacks_ebpf().then_some(process.start));
+        let start = account
+            .causes
+            .set_up
+            .end(*key)
+            .or(pacing.and_then(|it| it.first_launch))
+            .or(profile.lacks_ebpf().then_some(process.start));
         let Some(start) = start else { continue };
         let end = process.end.and(pacing.and_then(|it| it.last_launch)).or(process.end);
         let span = Period { start, end: end.unwrap_or(u64::MAX) }.clip(window);
@@ -42,7 +46,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         });
         let hoarders = memory.hoarders(span.start.midpoint(span.end));
         let finding = Finding::new("memory-growth", "GPU memory keeps growing", ADVICE)
-            .at(Spot::focus(hoarders.map(|(origin, bytes)| (&origin.stack, bytes))))
+            .at(Spot::focus(hoarders.map(|(origin, bytes)| (&origin.stack, bytes)), account.ownership()))
             .saying([format!(
                 "{what} of pid {} rose from {} to {} in {}, about {} a second, and had not levelled off.",
                 process.pid,

@@ -16,6 +16,7 @@ mod straggler;
 mod stray_context;
 mod throttled;
 
+pub use out_of_memory::ended_job;
 pub use throttled::Slowdown;
 
 use super::{Finding, Run, Spot, account::Account};
@@ -79,5 +80,8 @@ fn longest_gpu_wait(account: &Account<'_>) -> Option<Spot> {
         .by_site
         .iter()
         .filter(|((site, _), _)| site.activity == Activity::WaitingForGpu);
-    Spot::focus(waits.map(|((site, _), tally)| (&site.stack, tally.total.duration)))
+    Spot::focus(
+        waits.map(|((site, _), tally)| (&site.stack, tally.total.duration)),
+        account.ownership(),
+    )
 }

@@ -13,6 +13,9 @@ use crate::{
 const ADVICE: &str = "Free or shrink what is held: a smaller batch, activation checkpointing, or fewer \
     processes on this GPU. `flamegraph --view gpu-memory` shows who took it.";
 const TREND: u64 = 30 * SECOND;
+/// For so long after the error, other threads may still launch, and the process may take to exit.
+const UNWINDING: u64 = SECOND / 20;
+const EXITING: u64 = 30 * SECOND;
 
 pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let profile = account.profile;
@@ -21,6 +24,18 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         .filter(|it| profile.is_thread_selected(it.site.thread))
         .map(|it| finding(profile, it))
         .collect()
+}
+
+/// Whether a process got no further than this refusal, and then ended.
+pub fn ended_job(profile: &Profile, refusal: &Refusal) -> bool {
+    let process = profile.names.processes.get(&refusal.process);
+    let end = process.and_then(|process| process.end).filter(|&end| end <= profile.period().end);
+    let pacing = profile.symptoms.pauses.processes.get(&refusal.process);
+    let last_launch = pacing.and_then(|pacing| pacing.last_launch).unwrap_or(0);
+    refusal.retry.is_none()
+        && profile.is_thread_selected(refusal.site.thread)
+        && last_launch <= refusal.time.saturating_add(UNWINDING)
+        && end.is_some_and(|end| end <= refusal.time.saturating_add(EXITING))
 }
 
 fn finding(profile: &Profile, refusal: &Refusal) -> Finding {
@@ -63,7 +78,7 @@ fn finding(profile: &Profile, refusal: &Refusal) -> Finding {
         if refusal.retry.is_some() { ", until a retry" } else { "" }
     );
     let finding = Finding::new("out-of-memory", title, ADVICE)
-        .at(Spot::of(&refusal.site.stack))
+        .at(Spot::of(&refusal.site.stack, &profile.ownership))
         .saying([
             format!("{times} of pid {pid} failed{place}, the last for {size} at {when}. {retry}"),
             held,

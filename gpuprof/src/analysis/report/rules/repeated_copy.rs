@@ -35,8 +35,10 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
             Direction::DeviceToHost if size >= SMALLEST_DOWNLOAD => "from",
             _ => continue,
         };
-        if profile.is_thread_selected(site.thread) {
-            let line = Place::of(&site.stack).map(Place::own);
+        if profile.is_thread_selected(site.thread)
+            && !account.causes.set_up.covers(site, profile.span_of(site, *detail))
+        {
+            let line = Place::own_line(&site.stack, account.ownership());
             alike.entry((line, size, way)).or_default().push((&site.stack, total));
         }
     }
@@ -53,7 +55,10 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         (is_constant && account.is_at_least(stake, PERCENT)).then(|| {
             Finding::new("repeated-copy", "One size is copied again and again", ADVICE)
                 .costing(stake, true)
-                .at(Spot::focus(copies.iter().map(|(stack, total)| (*stack, total.count))))
+                .at(Spot::focus(
+                    copies.iter().map(|(stack, total)| (*stack, total.count)),
+                    account.ownership(),
+                ))
                 .saying([format!(
                     "{} copies of {} {way} the GPU, {} in all, against {} launches.",
                     grouped(count),

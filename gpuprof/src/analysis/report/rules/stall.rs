@@ -27,7 +27,10 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
 
     let is_garbage = |stall: &Stall<'_>| stall.collecting() > stall.time / 2;
     let spot = |stall: &Stall<'_>| {
-        Spot::focus(stall.sites.iter().map(|&(site, time)| (&site.stack, time)))
+        Spot::focus(
+            stall.sites.iter().map(|&(site, time)| (&site.stack, time)),
+            account.ownership(),
+        )
     };
     let clock = |stall: &Stall<'_>| profile.wall_clock(stall.pause.period.start).map(wall_clock);
     let evidence = |stall: &Stall<'_>| {

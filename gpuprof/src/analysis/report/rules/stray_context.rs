@@ -16,7 +16,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
             false => "Where it was made was not seen.",
         };
         Finding::new("stray-context", format!("A stray context holds memory on GPU {gpu}"), ADVICE)
-            .at(holding.made.and_then(|context| Spot::of(&context.site.stack)))
+            .at(holding.made.and_then(|context| Spot::of(&context.site.stack, account.ownership())))
             .saying([format!("pid {pid} holds {size} on GPU {gpu}, but works on another.")])
             .saying(holding.made.is_none().then(|| origin.into()))
             .with("pid", pid)

@@ -127,6 +127,7 @@
  * @property {string} text
  * @property {boolean} estimated
  * @property {number | null} gpu_busy_percent
+ * @property {number | null} working_gpu_busy_percent
  */
 
 /**
@@ -148,7 +149,7 @@
 /**
  * @typedef {`${"cpu" | "python" | "native" | "system" | "traced" | "blocked" | "gil_wait" | "gpu_wait" | "gpu"}_seconds`
  *   | "launches" | "copied_bytes" | "gpu_memory_bytes"} Figure
- * @typedef {Line & Record<Figure, number | null> & {inner: LineRow[]}} LineRow
+ * @typedef {Line & Record<Figure, number | null> & {role: string | null, start_up_seconds: number | null, inner: LineRow[]}} LineRow
  */
 
 /**

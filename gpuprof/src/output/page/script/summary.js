@@ -10,6 +10,7 @@ import { about, bytesText, counted, fileName, grouped, highest, sum, timeText } 
 const TONES = {
   "gpu-bound": "good",
   hung: "bad",
+  "out-of-memory": "bad",
   "no-gpu": "plain",
   waiting: "plain",
   unknown: "plain",
@@ -54,7 +55,10 @@ export function summarySection(data) {
 /** @param {Data} data */
 function tiles(data) {
   const { verdict, seconds, devices, recordings } = data.report;
-  const busy = verdict.gpu_busy_percent;
+  // As in the verdict, unless that is about the time in which the job did not work.
+  const busy =
+    verdict.kind === "waiting" ? verdict.gpu_busy_percent : verdict.working_gpu_busy_percent;
+  const isOfWork = Math.round(busy ?? 0) !== Math.round(verdict.gpu_busy_percent ?? 0);
   const isEstimated = data.timeline.gpus.some((gpu) => gpu.isEstimated);
   const launches = sum(recordings.map((it) => it.launches));
   const isExtrapolated = recordings.some((it) => it.cost?.unprobed_launches);
@@ -84,7 +88,11 @@ function tiles(data) {
   return [
     busy === null
       ? absent("GPU busy", "gpu")
-      : tile("GPU busy", `${about(isEstimated)}${Math.round(busy)}%`, meter(busy / 100, "busy")),
+      : tile(
+          isOfWork ? "GPU busy while working" : "GPU busy",
+          `${about(isEstimated)}${Math.round(busy)}%`,
+          meter(busy / 100, "busy"),
+        ),
     duration,
     launches > 0
       ? tile(

@@ -1,13 +1,13 @@
 // The sections of lines, kernels, devices and notes.
 
-/** @import { Data, Device, Kernel, Tenant } from "./data.js" */
+/** @import { Data, Device, Kernel, LineRow, Tenant } from "./data.js" */
 /** @import { Sources } from "./source.js" */
 /** @import { Column } from "./table.js" */
 import { colouredLines } from "./code.js";
 import { lineColumns } from "./columns.js";
 import { isThinned, viewNamed } from "./data.js";
 import { el, estimateTag, inferredTag, meter, missing, prose, section } from "./dom.js";
-import { about, bytesText, counted, grouped, timeText } from "./format.js";
+import { about, bytesText, counted, grouped, sum, timeText } from "./format.js";
 import { figureTable } from "./table.js";
 
 /** @param {string} placeholder */
@@ -60,6 +60,8 @@ export function linesSection(data, sources) {
       return [
         sources.placeName(row),
         row.inferred && inferredTag(),
+        isStartUp(row) && el("span", { class: "tag" }, "start-up"),
+        row.role !== null && el("span", { class: "tag" }, row.role),
         text !== null && el("div", "snippet", colouredLines([text.trim()])),
       ];
     },
@@ -200,4 +202,11 @@ export function notesSection({ report: { notes, measure_command }, rowsLeftOut }
   const body =
     items.length > 0 ? el("ul", "notes", items) : el("p", "missing", "Nothing was lost.");
   return section("notes", "Notes", null, el("div", "card", body));
+}
+
+/** @param {LineRow} row */
+function isStartUp(row) {
+  const { cpu_seconds, blocked_seconds, gil_wait_seconds, gpu_wait_seconds } = row;
+  const all = sum([cpu_seconds, blocked_seconds, gil_wait_seconds, gpu_wait_seconds]);
+  return (row.start_up_seconds ?? 0) > all / 2;
 }

@@ -1,0 +1,190 @@
+//! What a thread or a process is for, and whether it has anything to do.
+
+use super::functions::{ANY, Function, is_function, is_one_of, python_frames};
+use crate::{
+    recording::{Activity, Frame, FrameKind, Site, Stack},
+    text::file_name,
+};
+
+/// How PyTorch's name for the threads of the backward pass begins. Older versions give them none.
+pub const AUTOGRAD_THREAD: &str = "pt_autograd";
+
+/// The part that a helper plays. A thread that runs the job's own loop has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    LoaderWorker,
+    PinMemory,
+    /// A fork server, a resource tracker or the like, which serves the job's other processes.
+    Service,
+    /// It starts the job's ranks, and watches them.
+    Launcher,
+}
+
+/// The functions that each role runs in.
+const ROLES: [(Function, Role); 11] = [
+    (("torch/utils/data/_utils/worker.py", "_worker_loop"), Role::LoaderWorker),
+    (("torchdata/stateful_dataloader/worker.py", "_worker_loop"), Role::LoaderWorker),
+    (("torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"), Role::PinMemory),
+    (("multiprocessing/forkserver.py", "main"), Role::Service),
+    (("multiprocessing/resource_tracker.py", "main"), Role::Service),
+    (("joblib/externals/loky/backend/resource_tracker.py", "main"), Role::Service),
+    (("torch/_inductor/compile_worker/subproc_pool.py", "main"), Role::Service),
+    (("torch/distributed/launcher/api.py", "launch_agent"), Role::Launcher),
+    (("accelerate/commands/launch.py", "launch_command"), Role::Launcher),
+    (("deepspeed/launcher/launch.py", "main"), Role::Launcher),
+    (("deepspeed/launcher/runner.py", "main"), Role::Launcher),
+];
+
+/// Why a thread is not working on the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    /// It is a helper with nothing to do.
+    Idle,
+    /// It waits for another thread or process to end.
+    Joining,
+    /// It waits for the result of work that it has handed out.
+    AwaitingResult,
+}
+
+/// A wait that one of these asks for is of that kind.
+const RESTS: [(Function, Rest); 32] = [
+    (("torch/utils/data/_utils/worker.py", "_worker_loop"), Rest::Idle),
+    (("torchdata/stateful_dataloader/worker.py", "_worker_loop"), Rest::Idle),
+    (("torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"), Rest::Idle),
+    (("torch/utils/data/_utils/pin_memory.py", "do_one_step"), Rest::Idle),
+    (("torch/_inductor/compile_worker/subproc_pool.py", "_recv_msg"), Rest::Idle),
+    (("torch/distributed/elastic/agent/server/api.py", "_invoke_run"), Rest::Idle),
+    (("concurrent/futures/thread.py", "_worker"), Rest::Idle),
+    (("concurrent/futures/process.py", "_process_worker"), Rest::Idle),
+    (("joblib/externals/loky/process_executor.py", "_process_worker"), Rest::Idle),
+    (("multiprocessing/pool.py", "worker"), Rest::Idle),
+    (("multiprocess/pool.py", "worker"), Rest::Idle),
+    (("multiprocessing/managers.py", "serve_forever"), Rest::Idle),
+    (("multiprocessing/forkserver.py", "main"), Rest::Idle),
+    (("multiprocessing/resource_tracker.py", "main"), Rest::Idle),
+    (("joblib/externals/loky/backend/resource_tracker.py", "main"), Rest::Idle),
+    (("threading.py", "join"), Rest::Joining),
+    (("threading.py", "_shutdown"), Rest::Joining),
+    (("multiprocessing/process.py", "join"), Rest::Joining),
+    (("multiprocess/process.py", "join"), Rest::Joining),
+    (("torch/multiprocessing/spawn.py", "join"), Rest::Joining),
+    (("concurrent/futures/_base.py", "result"), Rest::AwaitingResult),
+    (("concurrent/futures/_base.py", "wait"), Rest::AwaitingResult),
+    (("concurrent/futures/_base.py", "as_completed"), Rest::AwaitingResult),
+    (("multiprocessing/pool.py", "wait"), Rest::AwaitingResult),
+    (("multiprocessing/pool.py", "next"), Rest::AwaitingResult),
+    (("multiprocess/pool.py", "wait"), Rest::AwaitingResult),
+    (("multiprocess/pool.py", "next"), Rest::AwaitingResult),
+    (("joblib/parallel.py", "_retrieve"), Rest::AwaitingResult),
+    (("subprocess.py", "_try_wait"), Rest::AwaitingResult),
+    (("subprocess.py", "_wait"), Rest::AwaitingResult),
+    (("subprocess.py", "_communicate"), Rest::AwaitingResult),
+    (("subprocess.py", "communicate"), Rest::AwaitingResult),
+];
+
+/// These only wait on another function's behalf.
+pub(super) const PLUMBING: [Function; 14] = [
+    ("<built-in>", ANY),
+    ("selectors.py", ANY),
+    ("socket.py", ANY),
+    ("ssl.py", ANY),
+    ("threading.py", ANY),
+    ("queue.py", ANY),
+    ("multiprocessing/connection.py", ANY),
+    ("multiprocessing/popen_", ANY),
+    ("multiprocessing/queues.py", ANY),
+    ("multiprocessing/synchronize.py", ANY),
+    ("multiprocess/connection.py", ANY),
+    ("multiprocess/popen_", ANY),
+    ("multiprocess/queues.py", ANY),
+    ("multiprocess/synchronize.py", ANY),
+];
+
+/// The threads of these libraries spin for a while before they sleep.
+const SPINNING_POOLS: [&str; 3] = ["libgomp", "libiomp", "libomp"];
+const SPINNING_FUNCTIONS: [&str; 1] = ["blas_thread_server"];
+
+/// A worker process's own stack starts here. What lies outside is its parent's, or starts it.
+const WORKER_ENTRIES: [Function; 4] = [
+    ("multiprocessing/process.py", "_bootstrap"),
+    ("multiprocess/process.py", "_bootstrap"),
+    ("billiard/process.py", "_bootstrap"),
+    ("gunicorn/workers/base.py", "init_process"),
+];
+/// Both sides of a fork run these.
+const FORKS: [Function; 2] =
+    [("multiprocessing/popen_fork.py", "_launch"), ("multiprocess/popen_fork.py", "_launch")];
+
+impl Role {
+    /// That of a thread with this stack, which must have lost any frames that it inherited.
+    pub fn of(stack: &Stack) -> Option<Self> {
+        python_frames(stack).find_map(|frame| look_up(&ROLES, frame))
+    }
+
+    /// Whether it prepares batches for a DataLoader.
+    pub fn loads_data(self) -> bool {
+        matches!(self, Self::LoaderWorker | Self::PinMemory)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LoaderWorker => "loader worker",
+            Self::PinMemory => "pin-memory thread",
+            Self::Service => "helper process",
+            Self::Launcher => "launcher",
+        }
+    }
+}
+
+impl Rest {
+    /// `None` while it works, or waits for anything else. A native thread that sleeps is a pool's,
+    /// or autograd's, but a program's main thread need not have Python frames.
+    pub fn of(site: &Site, is_main_thread: bool) -> Option<Self> {
+        let is_native = site.stack.to_python_line().depth() == 0;
+        let child = (site.activity == Activity::WaitingForChild).then_some(Self::AwaitingResult);
+        match site.activity {
+            _ if is_native && is_main_thread => child,
+            activity if is_native => {
+                (activity.is_blocked() || is_spinning(&site.stack)).then_some(Self::Idle)
+            }
+            activity if activity.is_blocked() || activity == Activity::Traced => {
+                Self::asked_for(&site.stack).or(child)
+            }
+            _ => None,
+        }
+    }
+
+    fn asked_for(stack: &Stack) -> Option<Self> {
+        for frame in python_frames(stack) {
+            match look_up(&RESTS, frame) {
+                None if is_one_of(frame, &PLUMBING) => {}
+                rest => return rest,
+            }
+        }
+        None
+    }
+}
+
+/// Whether a pool's thread is in the pool's own code, where it looks for work.
+fn is_spinning(stack: &Stack) -> bool {
+    let is_from = |frame: &Frame, libraries: &[&str]| {
+        libraries.iter().any(|library| file_name(&frame.file).starts_with(library))
+    };
+    let mut native = stack.frames().filter(|frame| frame.kind == FrameKind::Native);
+    let innermost = native.find(|frame| !is_from(frame, &["libc.", "libc-", "libpthread"]));
+    innermost.is_some_and(|frame| {
+        is_from(frame, &SPINNING_POOLS) || SPINNING_FUNCTIONS.contains(&&*frame.name)
+    })
+}
+
+fn look_up<T: Copy>(table: &[(Function, T)], frame: &Frame) -> Option<T> {
+    table.iter().find(|(function, _)| is_function(frame, *function)).map(|&(_, value)| value)
+}
+
+pub fn is_worker_entry(frame: &Frame) -> bool {
+    is_one_of(frame, &WORKER_ENTRIES)
+}
+
+pub fn is_fork(frame: &Frame) -> bool {
+    is_one_of(frame, &FORKS)
+}
