@@ -59,6 +59,8 @@ const UNUSED: &[&str] = &[
     "triton/backends/nvidia/lib/cupti-blackwell",
 ];
 
+const PYINSTALLER: &str = "pyinstaller==6.22.3";
+
 const HEADERS: &[WheelFile] = &[
     WheelFile { requirement: "nvidia-cuda-runtime==13.2.86", name: "cuda.h" },
     WheelFile { requirement: "nvidia-nvml-dev==13.5.79", name: "nvml.h" },
@@ -86,6 +88,11 @@ pub fn run(shell: &Shell) -> Result<()> {
     }
     let python = tools::folder()?.join(PYTHON).join("bin/python3");
     fetch_clients(shell, &python)?;
+    // It needs an interpreter that has a libpython, as the system's may not.
+    tools::fetch_once(shell, "pyinstaller", PYINSTALLER, |place| {
+        cmd!(shell, "{python} -m venv --without-pip {place}").run()?;
+        Ok(cmd!(shell, "{python} -m pip --python {place} install --quiet {PYINSTALLER}").run()?)
+    })?;
     tools::from_wheels(shell, &python, "headers", HEADERS)?;
     torch::fetch(shell)?;
     for (name, requirement) in CUPTI {
