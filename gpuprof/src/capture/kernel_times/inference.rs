@@ -85,25 +85,18 @@ fn steady(stack: &Stack) -> &Stack {
 
 /// The frames that both have, and a function that they are both in at different lines.
 fn in_common(stacks: [&Stack; 2], are_telling: bool) -> Stack {
-    let [first, second] = stacks.map(|stack| {
-        let mut frames = Vec::from_iter(steady(stack).frames().cloned());
-        frames.reverse();
-        frames
-    });
-    let same = first.iter().zip(&second).take_while(|(a, b)| a == b).count();
-    let mut shared = first[..same].to_vec();
-    match (first.get(same), second.get(same)) {
-        (Some(a), Some(b)) if (&a.name, &a.file) == (&b.name, &b.file) => {
-            shared.push(Frame { line: 0, ..a.clone() });
-        }
-        (None, None) if !are_telling => {
-            // They show where it waits, and the launch was at another line of the user's.
-            while shared.pop_if(|frame| library_path(&frame.file).is_some()).is_some() {}
-            shared.last_mut().into_iter().for_each(|frame| frame.line = 0);
-        }
-        _ => {}
+    let [mut first, second] = stacks.map(steady);
+    if are_telling || first != second {
+        return first.common_with(second);
     }
-    shared.into_iter().fold(Stack::default(), |stack, frame| stack.push(frame))
+    // They show where it waits, and the launch was at another line of the user's.
+    while let Some((frame, caller)) = first.split() {
+        if library_path(&frame.file).is_none() {
+            return caller.push(Frame { line: 0, ..frame.clone() });
+        }
+        first = caller;
+    }
+    Stack::default()
 }
 
 /// The stack of the one other thread that was in `backward()` at `time`.
