@@ -70,8 +70,10 @@ fn launches_into_a_full_queue_are_waits_also_when_few_of_them_are_probed() {
     let flags = ["--budget", "0.2%"];
     let outcome = scene.record(&Python::system(), &["slow_calls.py", "full"], &flags);
     assert!(outcome.summary.contains("Thinned: "), "{}", outcome.summary);
-    let truth = outcome.job.reports("waited")[0][0].parse::<f64>().unwrap() * SECOND;
-    assert_near("the waits", scene.view("wall").weight(&[LAUNCH, WAIT]), truth, 0.25 * truth);
+    let spun = outcome.job.reports("spun")[0][0].parse::<f64>().unwrap() * SECOND;
+    // A wait also holds the launch's own work, and any time in it without a CPU.
+    let waited = scene.view("wall").weight(&[LAUNCH, WAIT]);
+    assert!(spun > 0.5 * SECOND && waited > 0.75 * spun, "{waited} of {spun}");
 }
 
 /// Builds the stand-in for jaxlib under the name of its CUDA plugin, or another.

@@ -1,4 +1,4 @@
-"""Sleeps on futures as JAX does. `futures.py LIBRARY [stuck]`, where LIBRARY is built from futures.c."""
+"""Sleeps on futures as JAX does: futures.py LIBRARY [stuck]. LIBRARY is built from futures.c."""
 
 import ctypes
 import sys

@@ -1,11 +1,11 @@
-"""Makes calls that are slow, with or without the GPU's doing. The argument names a function here."""
+"""Makes slow calls, with or without the GPU's doing. The argument names a function here."""
 
 import os
 import sys
 import time
 from ctypes import create_string_buffer
 
-from harness import say, wait_for_test
+from harness import cpu_time, say, wait_for_test
 from simple_cuda import MIB, cu, kernel, made_by, size, start
 from timed_cuda import launch
 
@@ -52,17 +52,26 @@ def uploads() -> None:
         cu.MemcpyHtoD_v2(device, batch, size(MIB))  # behind a kernel
 
 
+def launch_at_depth(depth: int, microseconds: int) -> None:
+    """Calling through `map` deepens the native stack, as a framework's operators do."""
+    if depth == 0:
+        launch(work, microseconds)
+    else:
+        next(map(launch_at_depth, [depth - 1], [microseconds]))
+
+
+def cpu_time_of_launch(count: int, microseconds: int) -> float:
+    before = cpu_time()
+    for index in range(count):
+        launch_at_depth(index % 5, microseconds)
+    return (cpu_time() - before) / count
+
+
 def full() -> None:
-    """Keeps the queue full, so that the GPU sets the pace, and reports the time that this cost."""
-    before = time.perf_counter()
-    for _ in range(500):
-        launch(work, 1)
-    unhindered = (time.perf_counter() - before) / 500
+    """Keeps the queue full, and reports the CPU time that it spent spinning for room."""
     count = 30_000
-    before = time.perf_counter()
-    for _ in range(count):
-        launch(work, 100)
-    say("waited", time.perf_counter() - before - count * unhindered)
+    with_room = cpu_time_of_launch(500, 1)
+    say("spun", count * (cpu_time_of_launch(count, 120) - with_room))
 
 
 wait_for_test()

@@ -1,4 +1,4 @@
-"""Loops that wait for the GPU, or only seem to. The arguments name functions here, which run in turn."""
+"""Loops that wait for the GPU, or only seem to. The arguments name the functions to run."""
 
 import os
 import sys
