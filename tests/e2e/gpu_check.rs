@@ -173,7 +173,7 @@ fn wrong_answers_and_a_crash_fail_their_rows_and_the_rest_run() {
     table.assert_row("graph: kernel names", "fail", "RuntimeError: it was told to fail");
     table.assert_row("thread: torch.profiler", "finding", "800 kernels");
     table.assert_row("thread: launches: uprobes, profiler", "fail", "1600 against 800");
-    table.assert_row("thread: launch names", "fail", "wrong: 1000 against 500");
+    table.assert_row("thread: launch names", "fail", "1000 against 500");
     table.assert_row("thread: kernel times", "fail", "1.50x");
     table.assert_row("thread: kernels by line", "fail", "add_in_worker 1500 against 500");
     assert_eq!(table.rows("pass"), ["results: exit statuses"], "{}", table.text);
