@@ -75,6 +75,9 @@ pub struct Meter {
     pub off_state: u64,
     /// When a long sleep began and ended, which is to be sent as its system call returns.
     pub overslept: [u64; 2],
+    /// Where the GIL's futexes start and end, or zeros. If set, no switch at another futex is skipped:
+    /// that is where a thread hands work to another, whose stacks are then put under its own.
+    pub gil: [u64; 2],
     /// What goes into the thread's points.
     pub skipped: Skipped,
     /// See [`SWITCHES`].

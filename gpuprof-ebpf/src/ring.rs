@@ -92,6 +92,12 @@ pub fn has_room_to_spare() -> bool {
     EVENTS.query(BPF_RB_AVAIL_DATA.into()) < ring_bytes() / 2
 }
 
+/// Whether the agent has been woken for a burst, and has not caught up yet.
+#[inline(always)]
+pub fn is_backed_up() -> bool {
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) > WAKE_AT
+}
+
 /// Sends a record, leaving it to the caller to account for a failure.
 #[inline(always)]
 pub fn try_send(bytes: &[u8]) -> Option<()> {

@@ -5,7 +5,7 @@ use gpuprof_common::mix;
 
 const SLOTS: u32 = 1 << 17;
 
-/// The ids of stacks and code objects. A collision only sends something again, so a plain
+/// The ids of stacks, code objects and places. A collision only sends something again, so a plain
 /// array will do, and that needs no lock.
 #[map]
 static SENT: Array<u64> = Array::with_max_entries(SLOTS, 0);

@@ -51,7 +51,7 @@ fn launches_through_stubs(scene: &Scene, flags: &[&str]) -> Folded {
 }
 
 #[test]
-fn after_a_late_attach_a_kernel_is_named_by_its_stub_or_else_by_its_library() {
+fn after_a_late_attach_a_kernel_is_named_by_its_call_or_else_by_its_library() {
     let scene = need!(Scene::with_gpu());
     let linked_in = source("tests/workloads/runtime.c").display().to_string();
     let by_library = "[kernel] (name unknown, from libmodel.so)";
@@ -62,7 +62,7 @@ fn after_a_late_attach_a_kernel_is_named_by_its_stub_or_else_by_its_library() {
         let kernels = ["[kernel] scale<float>", "[kernel] relu", "[kernel] saxpy", by_library];
         assert_eq!(
             kernels.map(|it| launches.weight(&[it])),
-            [100.0, 200.0, 300.0, 200.0],
+            [200.0, 200.0, 300.0, 100.0],
             "{launches}"
         );
     }
@@ -91,22 +91,16 @@ fn captured_work_does_not_run_and_each_replay_is_one_launch() {
     assert!(summary.contains("103 calls went into CUDA graphs"), "{summary}");
 }
 
+fn build_engine(scene: &Scene) {
+    let flags = "-O2 -shared -fPIC -Wl,--no-as-needed driver/libcuda.so.1 -o libengine.so";
+    scene.compile("engine.c", &Vec::from_iter(flags.split(' ')));
+}
+
 #[test]
 fn a_native_threads_launches_stand_under_the_line_that_waits_in_backward() {
     for name in ["", "pt_autograd_0"] {
         let scene = need!(Scene::with_gpu());
-        scene.compile(
-            "engine.c",
-            &[
-                "-O2",
-                "-shared",
-                "-fPIC",
-                "-Wl,--no-as-needed",
-                "driver/libcuda.so.1",
-                "-o",
-                "libengine.so",
-            ],
-        );
+        build_engine(&scene);
         let summary = scene.record(&Python::system(), &["backward.py", name], &[]).summary;
         let launches = scene.view("launches");
         assert_eq!(launches.weight(&[]), scene.truth().of_kind("launch").count() as f64);
@@ -128,4 +122,17 @@ fn a_native_threads_launches_stand_under_the_line_that_waits_in_backward() {
         assert!(summary.contains(") [partly inferred]"), "{summary}");
         assert_eq!(scene.folded().weight(&["[native] work (libengine.so)", "[wait] lock"]), 0.0);
     }
+}
+
+#[test]
+fn the_budget_skips_no_sleep_in_backward() {
+    let mut scene = need!(Scene::with_gpu());
+    scene.is_exact = false;
+    build_engine(&scene);
+    let summary = scene.record(&Python::system(), &["restless.py"], &["--budget", "0.3%"]).summary;
+    assert!(summary.contains("context switches were skipped"), "{summary}");
+    let launches = scene.view("launches");
+    let line = frame_at("<module>", "restless.py", "loss");
+    let placed = launches.weight(&[&line, "[inferred] backward pass"]);
+    assert!(placed > 0.99 * launches.weight(&[]), "{launches}");
 }

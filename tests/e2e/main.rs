@@ -48,6 +48,7 @@ mod support;
 mod targets;
 mod top;
 mod torch_findings;
+mod torch_names;
 mod torch_runtime;
 mod torch_waits;
 mod traces;

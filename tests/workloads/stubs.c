@@ -13,7 +13,7 @@ static volatile int status;
     if (!handle) __cudaGetKernel(&handle, stub); \
     status = __cudaPopCallConfiguration() ?: __cudaLaunchKernel(handle)
 
-/* Most often, the stub is inlined into a local function with the kernel's name. */
+/* The stub may be inlined into a local function with the kernel's name. */
 static void scale(void) __asm__("_ZN2nnL5scaleIfEEvPT_i");
 __attribute__((noipa)) static void scale(void) { LAUNCH(scale); }
 
@@ -27,10 +27,15 @@ static void saxpy_stub(void) __asm__("_Z25__device_stub__Z5saxpyPfiPfi");
 __attribute__((noipa)) static void saxpy_stub(void) { LAUNCH(saxpy); }
 __attribute__((noipa)) static void saxpy(void) { saxpy_stub(); }
 
-/* No stubs: one has a stub inlined into it, and the other compares a pointer with itself. */
+/* Most stubs are inlined into their callers. */
 __attribute__((noipa)) static void inlined(void) { LAUNCH(saxpy); }
-static void (*volatile method)(void);
-__attribute__((noipa)) static void dispatch(void) { status = method == dispatch ?: cudaLaunchKernel(saxpy); }
+
+/* A library's helper launches whichever kernel it is given. */
+__attribute__((noipa)) static void helper(const void *stub) { status = cudaLaunchKernel(stub); }
+__attribute__((noipa)) static void through_helper(void) { helper(scale), status = 0; }
+
+/* One call launches either of two kernels, so it can name neither. */
+__attribute__((noipa)) static void dispatch(void) { status = cudaLaunchKernel(status ? relu : saxpy); }
 
 void register_kernels(void) {
     __cudaRegisterFunction(scale, "_ZN2nn5scaleIfEEvPT_i");
@@ -40,7 +45,7 @@ void register_kernels(void) {
 
 /* From one Python line and at one depth, so that only the native frames tell them apart. */
 void forward(void) {
-    static void (*const launchers[])(void) = {scale, relu, relu, saxpy, saxpy, saxpy, inlined, dispatch};
+    static void (*const launchers[])(void) = {scale, relu, relu, saxpy, saxpy, inlined, through_helper, dispatch};
     for (int index = 0; index < 8; index++) launchers[index]();
     status = 0;
 }

@@ -65,6 +65,9 @@ impl Draft {
             && native::send(&point.header, point.registers.sp, context).is_some()
         {
             point.flags |= flag::HAS_NATIVE_STACK;
+            if let Some(sent) = sent::entry(point.place) {
+                *sent = point.place;
+            }
         }
     }
 
@@ -88,5 +91,12 @@ impl Draft {
 #[inline(never)]
 extern "C" fn add_known_stacks(slot: u32) -> u32 {
     stack::take_stack(slot);
-    scratch(slot).is_some_and(|it| place::recognise(slot, it.salt, &mut it.event.point)).into()
+    let Some(scratch) = scratch(slot) else { return 0 };
+    if place::recognise(slot, scratch.salt, &mut scratch.event.point) {
+        return 1;
+    }
+    // A second copy on its way would only take the room of another place's first.
+    let place = scratch.event.point.place;
+    let was_sent = place != 0 && sent::entry(place).is_some_and(|sent| *sent == place);
+    (was_sent && ring::is_backed_up()).into()
 }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
 use gpuprof_common::{
-    events::{Header, Point, flag, kind},
+    events::{Header, Point, Registers, flag, kind},
     thinning::{Pick, QUIET, SWITCHES, near_call},
 };
 
@@ -10,6 +10,7 @@ use super::Draft;
 use crate::{
     exits::{self, Reason},
     kernel::{Ids, Task, now},
+    machine::SYS_FUTEX,
     meters, native,
     ring::{self, Rank},
     targets::{Watched, header},
@@ -31,7 +32,7 @@ fn leave(context: &RawTracePointContext) -> Option<()> {
     let state = || if context.arg::<u64>(0) != 0 { 0 } else { leaving.state() };
     let mut pick = Pick::default();
     if let Some(meter) = meters::of(ids.tid) {
-        if meter.near_call == 0 {
+        if meter.near_call == 0 && may_hand_over(meter.gil[0], meter.gil[1]) == 0 {
             let now = now();
             let Some(chosen) = meters::admit(&mut meter.strata[SWITCHES], SWITCHES as u32, now)
             else {
@@ -53,6 +54,17 @@ fn leave(context: &RawTracePointContext) -> Option<()> {
     draft.add_stacks(Some(context.as_ptr()));
     draft.send::<Point>(Rank::Routine);
     None
+}
+
+/// Whether the running thread is waking another or waiting for it. Its meter says where the GIL is.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn may_hand_over(gil_start: u64, gil_end: u64) -> u32 {
+    let is_at_other_futex = |registers: Registers| {
+        registers.syscall == SYS_FUTEX.into()
+            && !(gil_start..gil_end).contains(&registers.arguments[0])
+    };
+    (gil_end != 0 && native::registers().is_some_and(is_at_other_futex)).into()
 }
 
 #[inline(always)]

@@ -6,6 +6,7 @@ use super::saved;
 
 pub const SYS_MMAP: u32 = 222;
 pub const SYS_IOCTL: u32 = 29;
+pub const SYS_FUTEX: u32 = 98;
 
 pub const RESULT: usize = 0;
 pub const BP: usize = 29;

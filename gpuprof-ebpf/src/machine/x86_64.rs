@@ -6,6 +6,7 @@ use super::saved;
 
 pub const SYS_MMAP: u32 = 9;
 pub const SYS_IOCTL: u32 = 16;
+pub const SYS_FUTEX: u32 = 202;
 
 const RSI: usize = 13;
 pub const BP: usize = 4;

@@ -129,6 +129,10 @@ impl Job {
         self.look_into(pid);
         self.changed.insert(pid);
         if let Some(bpf) = &mut self.bpf {
+            // Its kernels may all have been looked up, and later this would hold up its events.
+            let mappings = self.processes[&pid].mappings.iter();
+            let modules = mappings.filter_map(|mapping| mapping.module.as_ref());
+            modules.for_each(|module| self.stacks.stubs.prepare(module));
             bpf.follow(pid, Target { generation: clock::monotonic() })?;
         }
 
@@ -153,9 +157,9 @@ impl Job {
     pub(super) fn take_up_if_asleep(&mut self, task: Task, time: u64) {
         if self.bpf.is_some()
             && task.state() != Some(b'R')
-            && let Some((moment, Some(why))) = self.observe(task, task.turns().as_ref(), time)
+            && let Some((mut moment, Some(why))) = self.observe(task, task.turns().as_ref(), time)
         {
-            self.processes.entry(task.pid).and_modify(|it| it.note_backward(task.tid, &moment));
+            self.follow_backward(task, &mut moment, Some(why));
             let (timeline, ledger) = self.timeline(task, time);
             timeline.left_cpu(&moment, why, ledger);
         }

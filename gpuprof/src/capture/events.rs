@@ -75,6 +75,7 @@ impl Job {
                 timeline.woken(time, ledger);
             }
             Step::Resumed => {
+                self.doubt_backward(task);
                 let (timeline, ledger) = self.timeline(task, time);
                 timeline.resumed(time, ledger);
             }
@@ -123,17 +124,19 @@ impl Job {
     }
 
     fn left_cpu(&mut self, point: &Point, time: u64) {
-        let moment = match point.header.kind {
+        let mut moment = match point.header.kind {
             kind::PREEMPTED => self.moment_at_work(point, time, false),
             _ => self.moment(point, time),
         };
-        let Some(process) = self.processes.get_mut(&point.header.pid) else { return };
-        process.note_backward(point.header.tid, &moment);
+        let Some(process) = self.processes.get(&point.header.pid) else { return };
         let is_interruptible = point.flags & flag::UNINTERRUPTIBLE == 0;
         let why = match point.header.kind {
             kind::PREEMPTED => Activity::WaitingForCpu,
             _ => waits::reason(&point.registers, is_interruptible, &moment.full.stack, process),
         };
+        if point.header.kind != kind::PREEMPTED {
+            self.follow_backward(task_of(&point.header), &mut moment, Some(why));
+        }
         let tolls = self.tolls();
         let (timeline, ledger) = self.timeline(task_of(&point.header), time);
         timeline.account.sent(KEY_OF_SWITCHES, Class::Switch, point, tolls);

@@ -13,7 +13,10 @@ use super::{
     stacks::PythonStack,
     timeline::{Moment, SkippedCall},
 };
-use crate::native::{self, NativeStack, Task};
+use crate::{
+    cuda::LaunchStack,
+    native::{self, NativeStack, Task},
+};
 
 impl Job {
     /// The point's process must be known.
@@ -64,7 +67,8 @@ impl Job {
         let mut full =
             self.stacks.merge(process, &python, &native, self.kernel.names(&copy.kernel));
         if point.header.kind == kind::CALL {
-            full.kernel = Some(self.stacks.stubs.kernel(&native.frames));
+            let interpreter = process.runtime.as_ref().map(|runtime| runtime.file);
+            full.kernel = Some(LaunchStack::new(&native.frames, interpreter).into());
         }
 
         if let Some(bpf) = self.bpf.as_mut().filter(|_| point.place != 0) {

@@ -79,9 +79,7 @@ impl Recorder {
         let sample_period = SECOND / u64::from(sample_rate);
         let kernel =
             if wants_ebpf { KernelSymbols::start_reading() } else { KernelSymbols::default() };
-        let (bpf, source, why_not) = match wants_ebpf
-            .then(|| Bpf::start(sample_period, budget.is_some()))
-        {
+        let (bpf, source, why_not) = match wants_ebpf.then(|| Bpf::start(sample_period)) {
             Some(Ok((bpf, events))) => {
                 // SAFETY: `Events` owns its descriptor, and never changes it.
                 let events = unsafe { AsyncFd::register_with_interest(events, Interest::READABLE) };

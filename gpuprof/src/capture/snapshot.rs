@@ -89,7 +89,7 @@ impl Job {
             return Ok(samples);
         }
         self.kernel = KernelSymbols::start_reading();
-        let (mut bpf, mut events) = Bpf::start(MILLISECOND, true)?;
+        let (mut bpf, mut events) = Bpf::start(MILLISECOND)?;
         for &Task { pid, .. } in tasks {
             let runtime = self.processes[&pid].runtime.as_ref();
             bpf.set_interpreter(pid, runtime.map(|runtime| runtime.interpreter));

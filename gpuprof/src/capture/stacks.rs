@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::process::Process;
 use crate::{
-    cuda::Stubs,
+    cuda::{LaunchStack, Stubs},
     python::{Code, RawStack},
     recording::{Frame, FrameKind, Interner, LossCause, Stack},
 };
@@ -50,7 +50,7 @@ pub struct FullStack {
     /// The stack pointer with which libcuda was entered.
     pub driver_entry: Option<u64>,
     /// What they say of the kernel, should this be a launch.
-    pub kernel: Option<Frame>,
+    pub kernel: Option<Rc<LaunchStack>>,
 }
 
 #[derive(Default)]
@@ -169,7 +169,8 @@ impl Stacks {
         self.python.start_epoch();
         self.places.start_epoch();
         self.codes.start_epoch();
-        (self.grafts, self.stubs, self.interner, self.code_bytes) = Default::default();
+        self.stubs.start_epoch();
+        (self.grafts, self.interner, self.code_bytes) = Default::default();
     }
 }
 

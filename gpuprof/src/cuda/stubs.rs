@@ -1,53 +1,124 @@
-//! Names a kernel by the code that launched it, for when its look-up was not seen.
-//!
-//! For each kernel, nvcc makes a host function of the same name, which hands its own address to the
-//! runtime. Other functions call the runtime too, and their names would be wrong ones.
+//! Names a kernel by the native stack of its launch, for when its look-up was not seen.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::{is_driver, kernel_frame};
+use super::{
+    is_driver, kernel_frame,
+    launch_sites::{Launched, Launcher, Registered, Wrapper},
+};
 use crate::{
+    frameworks::operator_of_function,
     native::{FileId, Module, NativeFrame},
     recording::{Frame, FrameKind},
     text,
 };
 
-/// The half of a stub that the compiler may keep apart. The kernel's symbol follows.
-const MARK: &str = "__device_stub_";
-/// What a stub gets its `<<<grid, block>>>` from.
-const TAKE_SHAPE: &str = "__cudaPopCallConfiguration";
 /// The driver and the runtime take fewer frames than this.
 const DEEPEST: usize = 12;
+/// A kernel is handed down through no more functions than this.
+const MOST_CALLERS: usize = 4;
+/// Where nvcc puts a library's kernels.
+const KERNELS_SECTION: &str = ".nv_fatbin";
 
-/// What each launching instruction has proved to be.
-#[derive(Default)]
-pub struct Stubs(FxHashMap<(FileId, u64), Option<Frame>>);
+/// What the native stack of a launch says of its kernel.
+pub struct LaunchStack {
+    /// The calls that led into the runtime, innermost first, with their linked addresses.
+    callers: Vec<(Rc<Module>, u64)>,
+    /// The kernel's frame, should they not name it.
+    unnamed: Frame,
+}
 
-impl Stubs {
-    /// The kernel's frame for a launch with this native stack, which starts in libcuda.
-    pub fn kernel(&mut self, frames: &[NativeFrame]) -> Frame {
-        let inner = &frames[..frames.len().min(DEEPEST)];
-        let inner = &inner[..inner.iter().take_while(|frame| !frame.caller_is_inferred).count()];
+impl LaunchStack {
+    /// `frames` start in libcuda, and `python` is the interpreter's file.
+    pub fn new(frames: &[NativeFrame], python: Option<FileId>) -> Self {
+        let inner = frames.iter().take(DEEPEST).take_while(|frame| !frame.caller_is_inferred);
+        let inner = &frames[..inner.count()];
         // A runtime that is linked in has frames of no name inside its entry point.
         let last = inner.iter().rposition(is_cuda);
-        let caller = last.and_then(|last| frames.get(last + 1));
-        let Some((caller, module)) = caller.and_then(|it| Some((it, it.module.as_ref()?))) else {
-            return unnamed(None);
-        };
-        let find = || kernel_of_stub(module, caller.address).map(|symbol| kernel_frame(&symbol));
-        let stub = inner
-            .iter()
-            .any(is_runtime)
-            .then(|| self.0.entry((module.id, caller.address)).or_insert_with(find).clone());
-        stub.flatten().unwrap_or_else(|| unnamed(Some(module.path.clone())))
+        let callers = last.map_or(&[][..], |last| unbroken(&frames[last + 1..]));
+        let wanted = if inner.iter().any(is_runtime) { MOST_CALLERS } else { 0 };
+        let call = |frame: &NativeFrame| Some((frame.module.clone()?, frame.address));
+        Self {
+            callers: callers.iter().take(wanted).map_while(call).collect(),
+            unnamed: unnamed(origin(callers, python)),
+        }
     }
 }
 
-/// The frame of a kernel of which only the launching library is known, if that.
-pub fn unnamed(library: Option<Arc<str>>) -> Frame {
-    Frame { kind: FrameKind::Kernel, ..Frame::native(None, library) }
+/// What has been read of the job's libraries.
+#[derive(Default)]
+pub struct Stubs {
+    registered: FxHashMap<FileId, Registered>,
+    /// By file, the call's address, and its callee unless that is the runtime.
+    calls: FxHashMap<(FileId, u64, Option<Wrapper>), Option<Launched>>,
+    /// By symbol.
+    kernels: FxHashMap<Arc<str>, Frame>,
+}
+
+impl Stubs {
+    /// Does the slow part of the reading now, if the library has kernels.
+    pub fn prepare(&mut self, module: &Module) {
+        if module.layout().is_some_and(|elf| elf.section(KERNELS_SECTION).is_some()) {
+            self.registered.entry(module.id).or_insert_with(|| Registered::read(module));
+        }
+    }
+
+    pub fn kernel(&mut self, stack: &LaunchStack) -> Frame {
+        let Some(symbol) = self.symbol(stack) else { return stack.unnamed.clone() };
+        self.kernels.entry(symbol).or_insert_with_key(|symbol| kernel_frame(symbol)).clone()
+    }
+
+    fn symbol(&mut self, stack: &LaunchStack) -> Option<Arc<str>> {
+        let mut wrapper = None;
+        for (module, address) in &stack.callers {
+            let read = |(.., wrapper): &(_, _, Option<Wrapper>)| {
+                let registered = self.registered.entry(module.id);
+                let registered = registered.or_insert_with(|| Registered::read(module));
+                Launcher::at(module, registered, *address)?.launched(*address, wrapper.as_ref())
+            };
+            match self
+                .calls
+                .entry((module.id, *address, wrapper))
+                .or_insert_with_key(read)
+                .clone()?
+            {
+                Launched::Kernel(symbol) => return Some(symbol),
+                Launched::Argument(inner) => wrapper = Some(inner),
+            }
+        }
+        None
+    }
+
+    /// Forgets what is quick to read again.
+    pub fn start_epoch(&mut self) {
+        self.calls.clear();
+        self.kernels.clear();
+        self.registered.retain(|_, registered| !registered.is_empty());
+    }
+}
+
+/// The frames up to the first whose caller is a guess.
+fn unbroken(frames: &[NativeFrame]) -> &[NativeFrame] {
+    frames.split_inclusive(|frame| frame.caller_is_inferred).next().unwrap_or_default()
+}
+
+/// The library that made a launch, and the operator that it was made for.
+fn origin(callers: &[NativeFrame], python: Option<FileId>) -> Option<Arc<str>> {
+    let library = &callers.first()?.module.as_ref()?.path;
+    // An operator outside Python code says little of what that code launches.
+    let is_native = |frame: &&NativeFrame| frame.module.as_ref().map(|module| module.id) != python;
+    let mut functions = callers.iter().take_while(is_native).filter_map(NativeFrame::function);
+    Some(match functions.find_map(|function| operator_of_function(&function)) {
+        Some(operator) => format!("{library} for {operator}").into(),
+        None => library.clone(),
+    })
+}
+
+/// The frame of a kernel of which only the origin is known, if that.
+pub fn unnamed(origin: Option<Arc<str>>) -> Frame {
+    Frame { kind: FrameKind::Kernel, ..Frame::native(None, origin) }
 }
 
 fn is_cuda(frame: &NativeFrame) -> bool {
@@ -62,51 +133,4 @@ fn is_runtime(frame: &NativeFrame) -> bool {
 
 fn library(frame: &NativeFrame) -> Option<&str> {
     Some(text::file_name(&frame.module.as_ref()?.path))
-}
-
-/// The symbol of the kernel that the function at a linked address is the stub of, if it is one.
-pub(super) fn kernel_of_stub(module: &Module, address: u64) -> Option<String> {
-    let (symbol, extent) = module.symbol_at(address)?;
-    // What follows is the compiler's name for a part or a clone, as in `.cold`.
-    let plain = |symbol: &str| symbol.split('.').next().unwrap_or_default().to_owned();
-    let symbol = plain(&symbol);
-    if symbol.contains(MARK) {
-        return marked_kernel(&symbol);
-    }
-    let is_itself = |&target: &u64| {
-        let named = module.symbol_at(target);
-        named.is_some_and(|(other, extent)| extent.start == target && plain(&other) == symbol)
-    };
-    let takes_itself = module.addresses_taken(extent.clone()).iter().any(is_itself);
-    (takes_itself && module.calls(extent, TAKE_SHAPE)).then_some(symbol)
-}
-
-fn marked_kernel(symbol: &str) -> Option<String> {
-    let (before, after) = symbol.split_once(MARK)?;
-    if before.is_empty() {
-        // As clang marks an `extern "C"` kernel.
-        return after.strip_prefix('_').map(str::to_owned);
-    }
-    let scope = before.trim_end_matches(|last: char| last.is_ascii_digit());
-    let length = before[scope.len()..].parse::<usize>().ok()?.checked_sub(MARK.len())?;
-    let name = after.get(..length)?;
-    if name.starts_with("_Z") {
-        return Some(name.to_owned());
-    }
-    // clang marks only the last part of the kernel's own symbol.
-    Some(format!("{scope}{}{}", length.checked_sub(1)?, after.strip_prefix('_')?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::marked_kernel;
-
-    #[test]
-    fn the_mark_comes_off_as_each_compiler_puts_it_on() {
-        let kernel = |symbol| marked_kernel(symbol).unwrap();
-        assert_eq!(kernel("_Z25__device_stub__Z5saxpyPfiPfi"), "_Z5saxpyPfi");
-        assert_eq!(kernel("_ZN2nn20__device_stub__saxpyEPfi"), "_ZN2nn5saxpyEPfi");
-        assert_eq!(kernel("__device_stub__saxpy"), "saxpy");
-        assert_eq!(marked_kernel("_Z3__device_stub__x"), None);
-    }
 }

@@ -1,9 +1,11 @@
-//! Holds the tables against NVIDIA's real header, and the rule for stubs against PyTorch's library.
+//! Holds the tables against NVIDIA's real header, and the naming of kernels against PyTorch's library.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     fmt::Write,
     fs,
+    ops::Range,
     process::Command,
 };
 
@@ -13,8 +15,8 @@ use super::{
     errors::ERRORS,
     functions::{FUNCTIONS, split_symbol},
     kernel_frame,
+    launch_sites::{Launched, Launcher, Registered, calls_of},
     signature::{self, Layout, Parameter, Parameter::*, Side},
-    stubs::kernel_of_stub,
 };
 use crate::{
     native::{Elf, Mapping, Modules},
@@ -208,9 +210,30 @@ fn a_version_newer_than_the_table_is_counted_and_an_obsolete_one_is_not() {
     assert!(Export::of_symbol("cuMemAlloc").is_none());
 }
 
-/// nvcc gives each stub a static handle, whose symbol names the kernel. The rule does not use those.
+/// How the symbol of a kernel's handle ends.
+const HANDLE: &str = "E8__handle";
+
+/// Each call of the runtime that `objdump` finds, with the symbol of the handle that it shows being
+/// loaded last before that.
+fn launches_in(library: &std::path::Path, code: Range<u64>) -> Vec<(u64, String)> {
+    let limits =
+        [format!("--start-address={}", code.start), format!("--stop-address={}", code.end)];
+    let listing = output_of(Command::new("objdump").arg("-d").args(limits).arg(library));
+    let mut handle = "";
+    let launch = |line| {
+        let line: &str = line;
+        if line.contains(HANDLE) && line.contains("mov") {
+            handle = line;
+        }
+        let (address, _) = line.strip_suffix("<__cudaLaunchKernel@plt>")?.split_once(':')?;
+        Some((u64::from_str_radix(address.trim(), 16).ok()?, std::mem::take(&mut handle).into()))
+    };
+    listing.lines().filter_map(launch).collect()
+}
+
+/// nvcc gives each stub a static handle, whose symbol names the kernel. gpuprof does not read those.
 #[test]
-fn in_pytorchs_library_the_rule_for_stubs_finds_the_kernels_and_nothing_else() {
+fn in_pytorchs_library_the_calls_of_the_runtime_give_every_kernel() {
     let Some(path) =
         tools::tool("torch-cuda/lib/python3.12/site-packages/torch/lib/libtorch_cuda.so")
     else {
@@ -221,14 +244,9 @@ fn in_pytorchs_library_the_rule_for_stubs_finds_the_kernels_and_nothing_else() {
         let [address, kind, name] = *Vec::from_iter(line.split(' ')) else { return None };
         Some((u64::from_str_radix(address, 16).ok()?, kind, name))
     });
-    let kernel_of_handle = |handle: &str| {
-        let (before, after) = handle.strip_suffix("E8__handle")?.split_once("__device_stub_")?;
-        let length: usize = before.trim_start_matches(['_', 'Z', 'L']).parse().ok()?;
-        Some(after[..length - "__device_stub_".len()].to_owned())
-    };
-    let handles = symbols.clone().filter_map(|(at, _, name)| Some((at, kernel_of_handle(name)?)));
-    let handles = BTreeMap::from_iter(handles);
-    assert!(handles.len() > 20_000);
+    let handles = symbols.clone().map(|(.., name)| name).filter(|name| name.ends_with(HANDLE));
+    let handles = BTreeSet::from_iter(handles).len();
+    assert!(handles > 20_000);
 
     let mut mapping = Mapping {
         start: 0,
@@ -242,29 +260,37 @@ fn in_pytorchs_library_the_rule_for_stubs_finds_the_kernels_and_nothing_else() {
     Modules::default().open(std::process::id(), &mut mapping);
     let module = mapping.module.unwrap();
 
-    // The host's symbol marks the function as local, and has wrappers in place of lambdas.
-    let comparable = |symbol: &str, has_lambdas: bool| match has_lambdas {
-        true => kernel_frame(symbol).name.split('<').next().unwrap().to_owned(),
-        false => symbol.replace('L', ""),
-    };
-    let (mut found, mut frames) = (BTreeSet::new(), Vec::new());
-    for (address, _, function) in symbols.filter(|(_, kind, _)| "tTwW".contains(kind)) {
-        let Some(named) = kernel_of_stub(&module, address) else { continue };
-        let taken = module.addresses_taken(module.symbol_at(address).unwrap().1);
-        let used = BTreeSet::from_iter(taken.into_iter().filter(|it| handles.contains_key(it)));
-        // These only clean up after an exception.
-        if used.is_empty() && function.contains("__device_stub_") && function.ends_with(".cold") {
-            continue;
+    let functions = symbols.filter(|(_, kind, _)| "tTwW".contains(kind));
+    let functions = BTreeSet::from_iter(functions.map(|(address, ..)| address));
+    let registered = Registered::read(&module);
+    let mut named = BTreeMap::new();
+    for &function in &functions {
+        let Some(code) = module.function_code(function) else { continue };
+        let launcher = LazyCell::new(|| Launcher::at(&module, &registered, function).unwrap());
+        for address in
+            calls_of(&module, &code, "__cudaLaunchKernel").map(|call| call.addresses().start)
+        {
+            let Some(Launched::Kernel(kernel)) = launcher.launched(address, None) else {
+                panic!("the call at {address:x} has no kernel");
+            };
+            named.insert(address, kernel);
         }
-        assert_eq!(used.len(), 1, "{function} is no stub");
-        let (kernel, has_lambdas) = (&handles[used.first().unwrap()], named.contains("__nv_"));
-        assert_eq!(comparable(&named, has_lambdas), comparable(kernel, has_lambdas));
-        found.extend(used);
-        frames.push(kernel_frame(&named));
     }
-    assert_eq!(handles.iter().find(|(handle, _)| !found.contains(*handle)), None);
+    assert!(named.len() > 40_000);
+    let kernels = BTreeSet::from_iter(named.values());
+    assert_eq!(kernels.len(), handles);
 
-    frames.extend(handles.values().step_by(5).map(|kernel| kernel_frame(kernel)));
+    // All of the code would take `objdump` minutes. A handle's symbol has its own way to write lambdas.
+    let middle = *named.keys().nth(named.len() / 2).unwrap();
+    let start = *functions.range(..middle).next_back().unwrap();
+    let shown = launches_in(&path, start..start + (1 << 20));
+    assert!(shown.len() > 100);
+    for (address, handle) in shown {
+        let up_to_lambda = named[&address].split("Ul").next().unwrap();
+        assert!(handle.contains(up_to_lambda), "at {address:x}: {up_to_lambda} for {handle}");
+    }
+
+    let frames = Vec::from_iter(kernels.iter().step_by(5).map(|kernel| kernel_frame(kernel)));
     for Frame { name, file: full, .. } in &frames {
         assert!(!name.starts_with("_Z") && name.len() < 150, "{name}");
         let words = |text| {

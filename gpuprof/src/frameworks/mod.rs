@@ -3,6 +3,7 @@
 pub mod collective_kernels;
 mod functions;
 pub mod jax;
+mod operators;
 mod ownership;
 mod packages;
 mod pytorch;
@@ -10,6 +11,7 @@ mod roles;
 pub mod servers;
 
 pub use functions::python_frames;
+pub use operators::operator_of_function;
 pub use ownership::{Author, Ownership, innermost_own};
 pub use packages::library_path;
 pub use pytorch::{Loading, SyncSource, is_dispatching, is_loading, is_pinning, is_setting_up};

@@ -31,6 +31,7 @@ pub fn elf(bytes: &[u8]) {
     Finder::default().search(std::process::id(), &mappings);
 
     let module = mappings.find(START).and_then(|mapping| mapping.module.as_ref());
+    module.into_iter().for_each(|module| cuda::Stubs::default().prepare(module));
     let code = module.and_then(|module| module.layout()?.section(".text"));
     for address in code.into_iter().flat_map(|code| code.addresses().step_by(13).take(24)) {
         let registers = Registers { ip: START.wrapping_add(address), sp: 8, ..Zeroable::zeroed() };
@@ -38,11 +39,15 @@ pub fn elf(bytes: &[u8]) {
         let read = |word: u64| (word < 128).then_some(registers.ip);
         for frame in native::unwind(&mappings, &registers, read).frames {
             if let Some(module) = frame.module
-                && let Some((_, extent)) = module.symbol_at(frame.address)
+                && let Some(code) = module.function_code(frame.address)
             {
                 module.function_at(frame.address);
-                module.addresses_taken(extent.clone());
-                module.calls(extent, "");
+                for call in code.calls().take(8) {
+                    module.callee(call);
+                    let address =
+                        call.argument(0, &|_| true).and_then(|value| module.address_of(value));
+                    address.and_then(|address| module.text_at(address));
+                }
             }
         }
     }

@@ -2,7 +2,7 @@
 //! soon be gone, and read late, since most are never on a stack.
 
 use std::{
-    cell::{Cell, OnceCell},
+    cell::{Cell, OnceCell, RefCell},
     fs::File,
     io::Write,
     ops::Range,
@@ -45,6 +45,8 @@ pub struct Module {
     tables: OnceCell<Option<Tables>>,
     symbols: OnceCell<Option<Symbols>>,
     slots: OnceCell<Option<Slots>>,
+    /// The symbols of the addresses that its code has been seen to call.
+    pub(super) callees: RefCell<FxHashMap<u64, Option<Arc<str>>>>,
     allowance: Rc<Allowance>,
     /// What it has taken of that.
     taken: Cell<u64>,
@@ -180,10 +182,22 @@ impl Modules {
             self.allowance.refuse(&path, &format!("the job maps over {most} files of code"));
             return None;
         }
-        let ((layout, tables, symbols, slots, taken), allowance) =
+        let ((layout, tables, symbols, slots, callees, taken), allowance) =
             (Default::default(), self.allowance.clone());
-        let module =
-            || Rc::new(Module { file, id, path, layout, tables, symbols, slots, allowance, taken });
+        let module = || {
+            Rc::new(Module {
+                file,
+                id,
+                path,
+                layout,
+                tables,
+                symbols,
+                slots,
+                callees,
+                allowance,
+                taken,
+            })
+        };
         Some(self.open.entry(id).or_insert_with(module).clone())
     }
 }

@@ -41,7 +41,7 @@ pub struct Runtime {
     /// The file that the interpreter's machine code is in.
     pub file: FileId,
     /// `_PyRuntime`, or all global variables before there was one.
-    pub(super) globals: Range<u64>,
+    pub globals: Range<u64>,
     /// Where the GILs of subinterpreters start.
     pub(super) own_gils: Vec<u64>,
     /// What [`Version::first_interpreter`] is an offset from.

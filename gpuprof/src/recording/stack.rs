@@ -21,7 +21,8 @@ pub enum FrameKind {
     Linux = 5,
     /// Stands for native frames that are missing.
     NativeGap = 6,
-    /// A GPU kernel. `file` is its full name, or its launcher's library if `name` is empty.
+    /// A GPU kernel. `file` is its full name. If `name` is empty, it is the launching library,
+    /// and then ` for ` and PyTorch's operator if that is known.
     Kernel = 7,
     /// The frames outside it are another thread's, for which this one is taken to work.
     Inferred = 8,

@@ -2,6 +2,7 @@
 
 use std::{
     num::NonZero,
+    ops::Range,
     os::fd::AsFd,
     ptr::NonNull,
     rc::Rc,
@@ -113,6 +114,12 @@ impl Meter {
     pub fn set_block(&self, index: usize, block: u32) {
         let stratum = self.stratum(index);
         shared!(AtomicU32, (*stratum).block).store(block, SeqCst);
+    }
+
+    /// From now on, a switch at a futex is skipped only if that lies in `gil`.
+    pub fn send_hand_overs(&self, gil: &Range<u64>) {
+        shared!(AtomicU64, (*self.raw).gil[0]).store(gil.start, SeqCst);
+        shared!(AtomicU64, (*self.raw).gil[1]).store(gil.end, SeqCst);
     }
 
     /// How many events have been in the stratum's blocks, and the monotonic time of its last.

@@ -86,24 +86,23 @@ pub struct Bpf {
 }
 
 impl Bpf {
-    /// `sample_period` is in nanoseconds. `is_thinned` is whether a budget will keep floods down.
-    pub fn start(sample_period: u64, is_thinned: bool) -> Result<(Self, Events), Problem> {
+    /// `sample_period` is in nanoseconds.
+    pub fn start(sample_period: u64) -> Result<(Self, Events), Problem> {
         // Before Linux 5.11, maps count as locked memory. A launched job must not inherit the change.
         let limit = getrlimit(Resource::RLIMIT_MEMLOCK);
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
-        let started = Self::load(sample_period, is_thinned).map_err(refusal::explain);
+        let started = Self::load(sample_period).map_err(refusal::explain);
         let _ = limit.and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_MEMLOCK, soft, hard));
         started
     }
 
-    fn load(sample_period: u64, is_thinned: bool) -> Result<(Self, Events)> {
+    fn load(sample_period: u64) -> Result<(Self, Events)> {
         refusal::check_lockdown()?;
         let kernel = btf::kernel_layout().map_err(refusal::without_btf)?;
         let namespace = fs::metadata("/proc/self/ns/pid").context("/proc is not mounted")?.ino();
         let cpus = online_cpus().map_err(|(_, error)| error)?;
-        // Each busy CPU sends 2 MB of native stacks a second.
-        let least = if is_thinned { 8 } else { 16 };
-        let ring_bytes = (cpus.len() as u32 / 2).next_power_of_two().clamp(least, 64) << 20;
+        // Each busy CPU sends 2 MB of native stacks a second, and PyTorch's first step several at once.
+        let ring_bytes = (cpus.len() as u32 / 2).next_power_of_two().clamp(16, 64) << 20;
         let settings = Plain(Settings {
             ring_bytes,
             probes_returns: seccomp::may_probe_returns().into(),

@@ -1,5 +1,7 @@
 //! What gpuprof costs one thread, and the events that were skipped to keep that down.
 
+use std::ops::Range;
+
 use gpuprof_common::{
     events::Point,
     thinning::{STRATA, SWITCHES},
@@ -129,6 +131,11 @@ impl Account {
         kind.filter(|_| point.pick.ordinal != 0).map_or(0, |kind| u64::from(kind.block.max(2)) - 1)
     }
 
+    /// Whether any of its events may be skipped.
+    pub fn is_thinned(&self) -> bool {
+        self.meter.is_some()
+    }
+
     /// When the thread left the CPU, if that was skipped and it is not back.
     pub fn away_since(&self) -> Option<u64> {
         let (meter, clock) = self.meter.as_ref()?;
@@ -211,12 +218,17 @@ impl Account {
         if debt > limit || !is_new {
             self.meter =
                 self.meter.take().or_else(|| Some((claim.meters.claim(claim.tid)?, claim.clock)));
-            self.thin(budget, claim.spares_calls);
+            self.thin(budget, claim);
         }
     }
 
-    fn thin(&mut self, budget: f64, spares_calls: bool) {
+    fn thin(&mut self, budget: f64, Claim { spares_calls, gil, .. }: Claim<'_>) {
         let Some((meter, _)) = &self.meter else { return };
+        // It may start a backward pass, whose line is known only from the sleep that follows.
+        let uses_cuda = self.kinds.iter().any(|kind| matches!(kind.class, Class::Call(_)));
+        if uses_cuda && let Some(gil) = gil {
+            meter.send_hand_overs(gil);
+        }
         let mut free = self.kinds.iter().filter_map(|it| it.stratum).max().unwrap_or(SWITCHES) + 1;
         let demand = |kind: &Kind| kind.rate * kind.sending_each;
         let may_thin = |kind: &Kind| match kind.class {
@@ -260,6 +272,8 @@ pub struct Claim<'a> {
     pub clock: Clock,
     /// Whether every driver call must be sent, whatever that costs.
     pub spares_calls: bool,
+    /// Where the futexes of its process's GIL lie.
+    pub gil: Option<&'a Range<u64>>,
 }
 
 fn assign(meter: &Meter, kind: &Kind, free: &mut usize) -> usize {

@@ -1,20 +1,19 @@
 //! Puts the work of PyTorch's backward pass under the line that asked for it.
 //!
 //! For tensors on a GPU that pass runs on native threads, while its caller sleeps in `backward()`.
-//! Nothing that we can see ties the two together, so the stack says that it is inferred.
+//! Nothing that we can see ties the two together, so the stack says that it is inferred. The
+//! budget never skips that sleep.
 
 use gpuprof_common::events::Point;
 use rustc_hash::FxHashMap;
 
 use crate::{
     capture::{job::Job, process::Process, timeline::Moment},
+    frameworks::AUTOGRAD_THREAD,
     native::Task,
-    recording::{Frame, FrameKind, Stack},
+    recording::{Activity, Frame, FrameKind, Stack},
     text,
 };
-
-/// How PyTorch's name for those threads begins. Older versions give them none.
-const ENGINE_THREAD: &str = "pt_autograd";
 
 /// What a thread does for a living, as seen at its first work in the driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,9 +26,16 @@ pub enum Trade {
 
 #[derive(Default)]
 pub struct Passes {
-    /// The threads that were last seen in `backward()`, by id, with their Python stacks.
-    callers: FxHashMap<u32, Stack>,
+    /// The threads that were last seen in `backward()`, by id.
+    callers: FxHashMap<u32, Caller>,
     has_named_engine: bool,
+}
+
+struct Caller {
+    /// Its Python stack.
+    stack: Stack,
+    /// Whether it has run since, with events skipped that could have shown it elsewhere.
+    may_have_left: bool,
 }
 
 impl Job {
@@ -42,38 +48,64 @@ impl Job {
     ) -> Moment {
         let mut moment = self.moment(point, time);
         let task = Task { pid: point.header.pid, tid: point.header.tid };
-        let Some(process) = self.processes.get_mut(&task.pid) else { return moment };
-        let Some(thread) = process.threads.get_mut(&task.tid) else { return moment };
-        if is_driver_work && thread.calls.trade.is_none() && moment.python.damage.is_none() {
-            let trade = *thread.calls.trade.insert(trade_of(task, &moment));
-            process.driver.backward.has_named_engine |= trade == Trade::Engine;
+        if is_driver_work && moment.python.damage.is_none() {
+            self.learn_trade(task, &moment);
         }
-        match thread.calls.trade {
-            Some(trade @ (Trade::Engine | Trade::MaybeEngine)) => {
-                process.driver.backward.callers.remove(&task.tid);
-                if let Some(caller) = only_caller(process, trade) {
-                    moment.full.stack = self.stacks.graft(caller, &moment.full.stack);
-                }
-            }
-            _ => process.note_backward(task.tid, &moment),
-        }
+        self.follow_backward(task, &mut moment, None);
         moment
     }
-}
 
-impl Process {
-    /// Call whenever a thread's stack is seen.
-    pub(in crate::capture) fn note_backward(&mut self, tid: u32, moment: &Moment) {
-        let callers = &mut self.driver.backward.callers;
-        let is_engine = || {
-            let trade = self.threads.get(&tid).and_then(|thread| thread.calls.trade);
-            trade.is_some_and(|trade| trade != Trade::Other)
-        };
-        if moment.python.is_in_backward && !is_engine() {
-            callers.retain(|tid, _| self.threads.contains_key(tid));
-            callers.insert(tid, moment.python.stack.clone());
-        } else if !callers.is_empty() {
-            callers.remove(&tid);
+    /// Call whenever a thread's stack is seen, with why it is asleep if it is.
+    pub(in crate::capture) fn follow_backward(
+        &mut self,
+        task: Task,
+        moment: &mut Moment,
+        asleep: Option<Activity>,
+    ) {
+        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        let Some(thread) = process.threads.get(&task.tid) else { return };
+        // A hook may run before its first call. The name alone is inherited by threads that it starts.
+        let is_in_hook =
+            moment.python.stack.depth() > 0 && thread.record.name.starts_with(AUTOGRAD_THREAD);
+        let trade = if is_in_hook { Some(Trade::Engine) } else { thread.calls.trade };
+        let callers = &mut process.driver.backward.callers;
+        if !callers.is_empty() {
+            callers.remove(&task.tid);
+        }
+        if let Some(trade @ (Trade::Engine | Trade::MaybeEngine)) = trade {
+            // Its other sleeps may be for want of work, and outlast the pass.
+            let is_at_work = asleep.is_none_or(|why| why == Activity::WaitingForGil)
+                || moment.full.in_driver
+                || moment.python.stack.depth() > 0;
+            if is_at_work && let Some(caller) = only_caller(process, trade) {
+                moment.full.stack = self.stacks.graft(caller, &moment.full.stack);
+            }
+        } else if moment.python.is_in_backward {
+            callers.retain(|tid, _| process.threads.contains_key(tid));
+            let stack = moment.python.stack.clone();
+            callers.insert(task.tid, Caller { stack, may_have_left: false });
+        }
+    }
+
+    /// Call when a thread gets a CPU.
+    pub(in crate::capture) fn doubt_backward(&mut self, task: Task) {
+        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        let callers = &mut process.driver.backward.callers;
+        let Some(thread) = process.threads.get(&task.tid) else { return };
+        if let Some(caller) = callers.get_mut(&task.tid) {
+            caller.may_have_left = thread.timeline.account.is_thinned();
+        } else if thread.calls.trade.is_some_and(|trade| trade != Trade::Other) {
+            // This may be a new pass, from another line.
+            callers.retain(|_, caller| !caller.may_have_left);
+        }
+    }
+
+    fn learn_trade(&mut self, task: Task, moment: &Moment) {
+        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        let Some(thread) = process.threads.get_mut(&task.tid) else { return };
+        if thread.calls.trade.is_none() {
+            let trade = *thread.calls.trade.insert(trade_of(task, moment));
+            process.driver.backward.has_named_engine |= trade == Trade::Engine;
         }
     }
 }
@@ -81,13 +113,14 @@ impl Process {
 /// With callers at different lines, there is no telling whose work this is.
 fn only_caller(process: &Process, trade: Trade) -> Option<&Stack> {
     let passes = &process.driver.backward;
-    let mut callers = passes.callers.iter().filter(|(tid, _)| {
+    let callers = passes.callers.iter().filter(|(tid, _)| {
         process.threads.get(tid).is_some_and(|thread| {
             trade == Trade::Engine || !passes.has_named_engine && thread.timeline.is_idle()
         })
     });
-    let (_, first) = callers.next()?;
-    callers.all(|(_, other)| other == first).then_some(first)
+    let mut stacks = callers.map(|(_, caller)| &caller.stack);
+    let first = stacks.next()?;
+    stacks.all(|other| other == first).then_some(first)
 }
 
 fn trade_of(task: Task, moment: &Moment) -> Trade {
@@ -103,7 +136,7 @@ fn trade_of(task: Task, moment: &Moment) -> Trade {
         frames.into_iter().rev().take_while(|frame| frame.kind != FrameKind::Python);
     let is_native = moment.python.stack.depth() == 0 || outermost.any(is_foreign);
 
-    if name.starts_with(ENGINE_THREAD) {
+    if name.starts_with(AUTOGRAD_THREAD) {
         Trade::Engine
     } else if is_native && task.tid != task.pid && !name.to_lowercase().contains("nccl") {
         Trade::MaybeEngine

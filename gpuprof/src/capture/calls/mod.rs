@@ -170,7 +170,8 @@ impl Job {
                 _ => driver.waits_of(export, &arguments, &detail, task.tid),
             };
             let kernel = (role == Role::LaunchKernel).then(|| {
-                let known = driver.kernels.frame(handle).or_else(|| moment.full.kernel.clone());
+                let by_stack = || Some(self.stacks.stubs.kernel(moment.full.kernel.as_ref()?));
+                let known = driver.kernels.frame(handle).or_else(by_stack);
                 known.unwrap_or_else(|| cuda::unnamed(None))
             });
             let entry = Entry {

@@ -30,7 +30,7 @@ struct Arrived {
 }
 
 pub fn check_probes() -> Vec<Check> {
-    let (mut bpf, mut events) = match Bpf::start(MILLISECOND, true) {
+    let (mut bpf, mut events) = match Bpf::start(MILLISECOND) {
         Ok(started) => started,
         Err(problem) => return vec![Check::failed("eBPF", &problem)],
     };

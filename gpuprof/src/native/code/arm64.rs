@@ -1,6 +1,15 @@
 //! arm64: the few instructions that make addresses, or branch.
 
-use super::{CallKind, Reference};
+use super::{
+    CallKind, Reference,
+    flow::{Flow, Source, Step},
+};
+
+/// `x0` to `x18`, and `x30`.
+const CHANGED_BY_CALL: u32 = ((1 << 19) - 1) | 1 << 30;
+/// The number that means the stack pointer, or zero.
+const NO_REGISTER: u32 = 31;
+const NOP: u32 = 0xd503_201f;
 
 /// Registers are given by their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +82,7 @@ fn decode_one(word: u32, address: u64) -> Instruction {
         Instruction::CallRegister(from)
     } else if is(0xffff_fc1f, 0xd61f_0000) {
         Instruction::BranchRegister(from)
-    } else if word == 0xd503_201f
+    } else if word == NOP
         || is(0xffff_ff3f, 0xd503_241f)
         || comparisons.iter().any(|&pattern| is(0x7f80_001f, pattern))
     {
@@ -114,6 +123,91 @@ pub fn references(code: &[u8], start: u64) -> Vec<Reference> {
         value.filter(|_| !matches!(instruction, Instruction::Page { .. }))
     };
     decode(code, start).filter_map(reference).collect()
+}
+
+pub fn steps(code: &[u8], start: u64) -> Vec<Step> {
+    let words = code.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+    let step = |(word, (address, instruction)): (u32, (u64, Instruction))| {
+        let is = |mask: u32, pattern: u32| word & mask == pattern;
+        let flow = match instruction {
+            Instruction::Call(target) => Flow::Call(Some(Source::Number(target))),
+            Instruction::CallRegister(register) => {
+                Flow::Call(Some(Source::Sum { register, amount: 0 }))
+            }
+            Instruction::Branch(target) if is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target),
+            Instruction::Branch(target) => Flow::Branch(target),
+            // The other branches to a register, which may check its signature. `brk` and `udf`.
+            _ if is(0xfee0_0000, 0xd620_0000) => Flow::Call(None),
+            _ if is(0xfee0_0000, 0xd600_0000) => Flow::ComputedJump,
+            _ if is(0xfe00_0000, 0xd600_0000) || is(0xffe0_0000, 0xd420_0000) => Flow::End,
+            _ if is(0xffff_0000, 0) => Flow::End,
+            _ if word == NOP => Flow::Padding,
+            _ => Flow::Next,
+        };
+        let changes = match flow {
+            Flow::Call(_) => CHANGED_BY_CALL,
+            Flow::Next => changed_by(word),
+            _ => 0,
+        };
+        let source = result(word, instruction).filter(|_| word & 31 != NO_REGISTER);
+        Step { addresses: address..address.wrapping_add(4), flow, changes, source }
+    };
+    words.zip(decode(code, start)).map(step).collect()
+}
+
+/// What an instruction puts in its first register.
+fn result(word: u32, instruction: Instruction) -> Option<Source> {
+    let is = |mask: u32, pattern: u32| word & mask == pattern;
+    let register = word as usize >> 5 & 31;
+    match instruction {
+        Instruction::Address { address, .. } | Instruction::Page { address, .. } => {
+            Some(Source::Number(address))
+        }
+        Instruction::Load { offset, .. } => Some(Source::Word { register, offset }),
+        // `ldur`, whose offset has a sign.
+        _ if is(0xffe0_0c00, 0xf840_0000) => {
+            Some(Source::Word { register, offset: i64::from((word << 11) as i32 >> 23) as u64 })
+        }
+        // `add` or `sub` of a number, which may be shifted.
+        _ if is(0xbf80_0000, 0x9100_0000) => {
+            let amount = u64::from(word >> 10 & 0xfff) << (12 * (word >> 22 & 1));
+            let amount = if is(1 << 30, 0) { amount } else { amount.wrapping_neg() };
+            Some(Source::Sum { register, amount })
+        }
+        // `mov` from a register.
+        _ => is(0xffe0_ffe0, 0xaa00_03e0)
+            .then_some(Source::Sum { register: word as usize >> 16 & 31, amount: 0 }),
+    }
+}
+
+/// The general registers that an instruction other than a branch may change.
+fn changed_by(word: u32) -> u32 {
+    let is = |mask: u32, pattern: u32| word & mask == pattern;
+    let bit = |position: u32| word >> position & 1 != 0;
+    let register = |lowest: u32, is_changed: bool| u32::from(is_changed) << (word >> lowest & 31);
+    let is_general = !bit(26);
+    if is(0x3a00_0000, 0x2800_0000) {
+        // A load or a store of a pair, which may move its base.
+        let loads = is_general && bit(22);
+        register(0, loads) | register(10, loads) | register(5, bit(23))
+    } else if is(0x3a00_0000, 0x3800_0000) {
+        // Of one register. An atomic operation loads too.
+        let loads = bit(22) || bit(23) || !bit(24) && bit(21) && !bit(11);
+        register(0, is_general && loads) | register(5, !bit(24) && bit(10))
+    } else if is(0x0a00_0000, 0x0800_0000) {
+        // `ldar` guards each static variable. The rest are rare, and name up to five registers.
+        match is_general {
+            true if is(0x3fff_fc00, 0x08df_fc00) => register(0, true),
+            true => u32::MAX,
+            false => register(5, true),
+        }
+    } else if is(0x0e00_0000, 0x0e00_0000) {
+        // Of the vector instructions, only conversions and moves write a general register.
+        let converts = is(0x5f20_fc00, 0x1e20_0000) || is(0x5f20_0000, 0x1e00_0000);
+        register(0, converts || is(0xbfe0_ec00, 0x0e00_2c00))
+    } else {
+        register(0, true)
+    }
 }
 
 pub fn last_call(code: &[u8]) -> Option<CallKind> {

@@ -1,7 +1,10 @@
 //! Reads machine code. Both decoders are always built, so that either machine tests both.
 
 pub mod arm64;
+mod flow;
 mod x86_64;
+
+pub use flow::{Call, Function, Step, Value};
 
 pub const IS_ARM64: bool = cfg!(target_arch = "aarch64");
 /// What a call puts on the stack.
@@ -29,6 +32,11 @@ pub enum Reference {
 /// `address` is where the code starts.
 pub fn references(code: &[u8], address: u64) -> Vec<Reference> {
     if IS_ARM64 { arm64::references(code, address) } else { x86_64::references(code, address) }
+}
+
+/// As [`references`], for following values from one instruction to another.
+pub fn steps(code: &[u8], address: u64) -> Vec<Step> {
+    if IS_ARM64 { arm64::steps(code, address) } else { x86_64::steps(code, address) }
 }
 
 /// The call that `code` ends in, if its last bytes can be read as one.

@@ -102,13 +102,14 @@ fn kernels_are_named_by_their_stubs(guest: &Guest) {
     assert_eq!(launches.weight(&[&line]), 800.0, "{launches}");
     // While the agent lags, some stacks are not copied.
     let lost = launches.weight(&[&line, "[native frames missing]"]);
-    // These two launch saxpy as well, and are no stubs.
+    // `dispatch` launches saxpy as well, from a call that could launch another.
     let unnamed = "(name unknown, from libmodel.so)";
     for (function, kernel, truth) in [
-        ("nn::scale", "scale<float>", logged("scale")),
+        ("nn::scale", "scale<float>", logged("scale") - 100.0),
+        ("through_helper", "scale<float>", 100.0),
         ("relu", "relu", logged("relu")),
         ("__device_stub_", "saxpy", logged("saxpy") - 200.0),
-        ("inlined", unnamed, 100.0),
+        ("inlined", "saxpy", 100.0),
         ("dispatch", unnamed, 100.0),
     ] {
         let found = under(function, kernel);
