@@ -48,7 +48,7 @@ labels = torch.zeros(32, dtype=torch.long, device="cuda")
 
 
 def nap(times: int) -> None:
-    """Switches as often as a loop with loaders and a pinning thread, so that the budget skips some."""
+    """Switches as often as a loop with loaders does, so that the budget may skip some."""
     for _ in range(times):
         time.sleep(1e-6)
 
