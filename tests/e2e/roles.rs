@@ -56,6 +56,7 @@ fn time_at_a_prompt_is_neither_start_up_nor_the_jobs_fault() {
     let verdict = report["verdict"]["text"].as_str().unwrap();
     assert!(verdict.contains("waiting for input (1."), "{summary}");
     let starved = &report["findings"][0];
-    assert_near("host", starved["figures"]["host_seconds"].as_f64().unwrap(), 1.45, 0.35);
+    let host = starved["figures"]["host_seconds"].as_f64().unwrap();
+    assert!((1.3..report["seconds"].as_f64().unwrap() - 1.2).contains(&host), "{summary}");
     assert!(!starved["evidence"].to_string().contains("first launch"), "{summary}");
 }

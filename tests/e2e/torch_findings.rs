@@ -110,7 +110,7 @@ fn each_fault_of_a_data_loader_is_named_in_pytorchs_terms() {
     cases.lesson("no_pinning", "pageable-copy", "The DataLoader does not pin its batches");
     cases.lesson("restarted_workers", "gpu-starved", "persistent_workers=True");
 
-    let report = cases.lesson("few_workers", "gpu-starved", "Raise num_workers above 2");
+    let report = cases.lesson("few_workers", "gpu-starved", "the job had 2. Raise num_workers");
     let [waiting, loading, ..] = report.lines() else { panic!("{}", report.text) };
     assert!(is_marked(waiting, FAULTS, "few_workers"), "{}", report.text);
     assert!(is_marked(loading, FAULTS, "no_workers"), "{}", report.text);
@@ -196,7 +196,7 @@ fn healthy_jobs_have_no_finding_when_they_are_launched() {
         assert!(job.status.success(), "{}", job.stderr);
         report.assert_healthy(name);
         assert_helpers_stay_back(&scene, &report);
-        assert!(report.text.contains("Start-up ("), "{}", report.text);
+        assert!(report.text.contains("Start-up and exit ("), "{}", report.text);
     }
 }
 

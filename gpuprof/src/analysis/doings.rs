@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     analysis::{
@@ -10,11 +10,14 @@ use crate::{
         period::{Period, split},
     },
     frameworks::Rest,
-    recording::{Activity, Site, Stack, Sum, Wait},
+    recording::{Activity, MILLISECOND, Site, Stack, Sum, Wait},
 };
 
 /// Keeps a loop among the parents in a damaged file from going on for ever.
 const MOST_ANCESTORS: usize = 16;
+const MOST_JOINED: usize = 256;
+/// A thread ends a moment after it has woken the one that joins it.
+const EXITING: u64 = 5 * MILLISECOND;
 
 /// One thread's states, each list in the order of their starts once sorted.
 #[derive(Default)]
@@ -118,17 +121,17 @@ impl Doings {
         let mut left = gaps.total;
         let whole = gaps.span();
         let mut gaps = Cow::Borrowed(gaps);
-        let mut asked = Vec::new();
-        let mut next = Some(thread);
+        let mut asked = FxHashSet::default();
+        let mut next = vec![thread];
+        let mut join = None;
         let mut superiors = superiors(thread, names);
-        while let Some(thread) = next.take().or_else(|| superiors.next()) {
-            let Some(states) = self.0.get(&thread).filter(|_| !asked.contains(&thread)) else {
+        while let Some(thread) = next.pop().or_else(|| superiors.next()) {
+            let Some(states) = self.0.get(&thread).filter(|_| asked.insert(thread)) else {
                 continue;
             };
-            asked.push(thread);
             let doings = states.during(&gaps, thread, names);
             for ((site, period), time) in
-                split(left, doings).filter(|((site, _), _)| site.is_some())
+                split(left.min(gaps.total), doings).filter(|((site, _), _)| site.is_some())
             {
                 left -= time;
                 explained.push(Doing { site, period, time });
@@ -137,26 +140,55 @@ impl Doings {
                 return explained;
             }
             let timed = || states.timed_during(gaps.span());
-            if timed().any(|(_, site)| names.rest_at(site) == Some(Rest::Joining)) {
-                next = self.joined_by(thread, &gaps, names);
+            let joins = timed().filter(|(_, site)| names.rest_at(site) == Some(Rest::Joining));
+            let joins = Vec::from_iter(joins);
+            // A loop's time counts where it launches.
+            if !joins.is_empty() && join.is_none() && !names.has_loop_below(thread) {
+                let periods = Vec::from_iter(joins.iter().map(|&&(period, _)| period));
+                next = self.joined_by(thread, &periods, &gaps, names);
+                let longest = joins.iter().max_by_key(|(period, _)| gaps.within(*period));
+                join = longest.map(|(_, site)| site.clone());
+                // What the others did says nothing of the time outside those waits.
+                gaps = Cow::Owned(gaps.without(&whole.outside(&periods)));
+                continue;
             }
-            let own = timed().filter(|(_, site)| names.rest_at(site).is_none());
+            let own = timed().filter(|(_, site)| names.rest_beside_loop(site).is_none());
             gaps = Cow::Owned(gaps.without(&Vec::from_iter(own.map(|&(period, _)| period))));
         }
-        explained.push(Doing { site: None, period: whole, time: left });
+        // Whom it joined was not seen, so the wait itself is all that is known.
+        let joining = if join.is_some() { left.min(gaps.total) } else { 0 };
+        explained.extend((joining > 0).then_some(Doing {
+            site: join,
+            period: whole,
+            time: joining,
+        }));
+        explained.push(Doing { site: None, period: whole, time: left - joining });
         explained
     }
 
-    /// The thread or child that `joiner` waits for: the only one at work, or the one that ran most.
-    /// Loops are left out, since their time counts where they launch.
-    fn joined_by(&self, joiner: u32, gaps: &Gaps, names: &Names) -> Option<u32> {
-        let (own, _) = names.owner(joiner).filter(|_| !names.has_loop_below(joiner))?;
+    /// The threads or children that `joiner` waits for in `joins`, which are in order: those that
+    /// end there, the latest last. Failing that, the only one at work, or the one that ran most.
+    fn joined_by(&self, joiner: u32, joins: &[Period], gaps: &Gaps, names: &Names) -> Vec<u32> {
+        let Some((own, _)) = names.owner(joiner) else { return Vec::new() };
         let is_below = |thread: u32| {
             names.owner(thread).is_some_and(|(process, _)| {
                 process.key == own.key || process.parent == own.key && names.is_main_thread(thread)
             })
         };
         let others = self.0.iter().filter(|&(&thread, _)| thread != joiner && is_below(thread));
+        let ends = others
+            .clone()
+            .filter_map(|(&thread, _)| Some((names.threads.get(&thread)?.end?, thread)));
+        let ends_in_join = |&(end, _): &(u64, u32)| {
+            let begun = &joins[..joins.partition_point(|join| join.start < end)];
+            begun.last().is_some_and(|join| end <= join.end.saturating_add(EXITING))
+        };
+        let mut ended = Vec::from_iter(ends.filter(ends_in_join));
+        if !ended.is_empty() {
+            ended.sort_unstable();
+            let latest = ended.iter().skip(ended.len().saturating_sub(MOST_JOINED));
+            return latest.map(|&(_, thread)| thread).collect();
+        }
         let at_work = Vec::from_iter(others.filter_map(|(&thread, states)| {
             let doings = states.during(gaps, thread, names).into_iter();
             let doings = doings.filter_map(|((site, _), time)| Some((site?, time)));
@@ -166,8 +198,10 @@ impl Doings {
                 python.map(|(site, time)| if site.activity.is_blocked() { 0 } else { time });
             Some((running.reduce(u64::saturating_add)?, thread))
         }));
-        let (running, thread) = at_work.iter().copied().max()?;
-        (at_work.len() == 1 || running > gaps.total / 10).then_some(thread)
+        let busiest = at_work.iter().copied().max();
+        let busiest =
+            busiest.filter(|&(running, _)| at_work.len() == 1 || running > gaps.total / 10);
+        Vec::from_iter(busiest.map(|(_, thread)| thread))
     }
 }
 
@@ -199,7 +233,7 @@ impl States {
             gaps.total.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
         let somewhere = Site { thread, stack: Stack::default(), activity: Activity::Running };
         let unseen = (names.is_main_thread(thread) && rest < gaps.total).then_some(somewhere);
-        let own = |site: &Site| names.rest_at(site).is_none().then(|| site.clone());
+        let own = |site: &Site| names.rest_beside_loop(site).is_none().then(|| site.clone());
         let doings = doings.into_iter().map(|((site, period), time)| ((own(site), period), time));
         doings.chain([((unseen, span), rest)]).collect()
     }

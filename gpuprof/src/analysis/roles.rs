@@ -12,6 +12,8 @@ use crate::{
 
 /// Of each process's threads that launch, only so many are kept once they have ended.
 const MOST_LOOPS: usize = 16;
+/// A thread with under one part in so many of the busiest one's launches has only set things up.
+const LEAST_SHARE: u64 = 100;
 
 /// The threads that launch work from Python code of their own, as the records come.
 #[derive(Default)]
@@ -45,7 +47,9 @@ impl Names {
 
     /// The threads of a process that feed a GPU, the busiest first. Autograd's only work for them.
     pub fn loop_threads(&self, process: u32) -> impl Iterator<Item = u32> {
-        self.loops.threads.get(&process).into_iter().flatten().map(|&(thread, _)| thread)
+        let threads = self.loops.threads.get(&process).map_or(&[][..], Vec::as_slice);
+        let least = threads.first().map_or(0, |&(_, most)| most / LEAST_SHARE);
+        threads.iter().take_while(move |&&(_, count)| count > least).map(|&(thread, _)| thread)
     }
 
     pub fn is_loop_thread(&self, thread: u32) -> bool {
@@ -58,6 +62,13 @@ impl Names {
     pub fn rest_at(&self, site: &Site) -> Option<Rest> {
         Rest::of(site, self.is_main_thread(site.thread))
             .filter(|&rest| rest != Rest::AwaitingResult || !self.is_loop_thread(site.thread))
+    }
+
+    /// As [`Self::rest_at`], for explaining a GPU's idle time. Until there is a loop, a thread that
+    /// waits for a result may be the one that will run it.
+    pub fn rest_beside_loop(&self, site: &Site) -> Option<Rest> {
+        self.rest_at(site)
+            .filter(|&rest| rest != Rest::AwaitingResult || self.has_loop_below(site.thread))
     }
 
     /// Whether a thread other than this one, in its process or one below it, runs a loop.

@@ -70,7 +70,7 @@ pub(super) fn installed_path(path: &str) -> Option<&str> {
 }
 
 fn standard_path(path: &str) -> Option<&str> {
-    Some(after(path, "/lib/python3")?.split_once('/')?.1)
+    Some(after(path, "/lib/python3").or_else(|| after(path, "/lib64/python3"))?.split_once('/')?.1)
 }
 
 /// The path of a file whose folder in `sys.path` does not tell whose it is. Traces and folded files

@@ -2,7 +2,7 @@
 
 use super::{
     functions::{ANY, Function, is_one_of, passes_through, python_frames},
-    library_path,
+    ownership::{Author, Ownership},
 };
 use crate::recording::{Frame, FrameKind, Stack};
 
@@ -102,7 +102,7 @@ pub fn is_setting_up(stack: &Stack) -> bool {
 
 /// Whose code asks for a synchronisation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SyncSource {
+pub enum SyncSource<'a> {
     /// It reads back whether a gradient has overflowed.
     GradScaler,
     /// `torch.cuda.synchronize()`, or that of a stream or an event.
@@ -110,15 +110,15 @@ pub enum SyncSource {
     EmptyCache,
     /// It reads back, after each token, whether all sequences have ended.
     Generate,
-    /// Another function of a library.
-    Library,
+    /// This other function of a library.
+    Library(&'a Frame),
     /// The calling line reads or uploads a tensor itself.
     Caller,
 }
 
-impl SyncSource {
-    pub fn of(stack: &Stack) -> Self {
-        let is_library = |frame: &&Frame| library_path(&frame.file).is_some();
+impl<'a> SyncSource<'a> {
+    pub fn of(stack: &'a Stack, ownership: &Ownership) -> Self {
+        let is_library = |frame: &&Frame| ownership.author_of(&frame.file) == Author::Library;
         let mut library = Vec::from_iter(python_frames(stack).take_while(is_library));
         // In a trace, a function that is written in C has a frame too.
         library.retain(|frame| *frame.file != *"<built-in>");
@@ -132,7 +132,12 @@ impl SyncSource {
             Some(frame) if is_one_of(frame, &EXPLICIT_SYNCS) => Self::Explicit,
             Some(frame) if is_one_of(frame, &EMPTY_CACHE) => Self::EmptyCache,
             Some(_) if is_one_of(library[0], &GENERATE) => Self::Generate,
-            Some(_) => Self::Library,
+            Some(called) => {
+                let is_method =
+                    |frame| is_one_of(frame, &TENSOR_METHODS) || is_one_of(frame, &EXPLICIT_SYNCS);
+                let asker = library.iter().copied().find(|frame| !is_method(frame));
+                Self::Library(asker.unwrap_or(called))
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ Each repair does what the finding's advice says, and no more.
 """
 
 import multiprocessing
+import sys
 import threading
 import time
 
@@ -120,8 +121,8 @@ def blocking_upload(is_repaired):
     trainer = Trainer()
     labels = torch.zeros(4096, pin_memory=is_repaired)
     for _ in steps():
-        use_cpu(0.005)
         labels.to("cuda", non_blocking=is_repaired)  # blocking_upload
+        use_cpu(0.005)
         trainer.step()
 
 
@@ -175,9 +176,10 @@ def kept_tensors(is_repaired):
     history = []
     for step in steps():
         torch.mm(inputs, weights, out=outputs)
-        history.append(outputs[:1024].clone())  # kept_tensors
+        if step % 8 == 0:
+            history.append(outputs.clone())  # kept_tensors
         if is_repaired:
-            del history[:-4]
+            del history[:-1]
         if step % 32 == 31:
             torch.cuda.synchronize()
 
@@ -190,7 +192,8 @@ def count_words():
 def gil(is_repaired):
     worker = multiprocessing.Process if is_repaired else threading.Thread
     worker(target=count_words, daemon=True).start()
-    trainer = Trainer()
+    trainer = Trainer(rows=2048)
+    sys.setswitchinterval(0.02)
     for _ in steps():
         trainer.step()
 

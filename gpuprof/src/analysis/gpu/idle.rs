@@ -31,10 +31,14 @@ impl Evidence {
                 self.threads.doings(&threads.map(|thread| (thread, 1)).collect(), period, names)
             };
             let mut found = doings(true);
-            // The main threads only wait for others, of which those that run are on their way.
+            // The main threads only wait for others, which are those that run, if any does.
             if found.is_empty() {
                 found = doings(false);
-                found.retain(|(site, _)| site.activity == Activity::Running);
+                let is_running = |(site, _): &(&Site, u64)| site.activity == Activity::Running;
+                let running = found.iter().filter(|doing| is_running(doing)).map(|&(_, time)| time);
+                if running.fold(0, u64::saturating_add) > period.length() / 10 {
+                    found.retain(is_running);
+                }
             }
             found
         };
@@ -114,7 +118,7 @@ impl Threads {
                 let overlap = end.min(period.end).checked_sub(start.max(period.start))?;
                 Some((&stint.site, (overlap as f64 * stint.density * weight as f64) as u64))
             })
-            .filter(|&(site, time)| time > 0 && names.rest_at(site).is_none())
+            .filter(|&(site, time)| time > 0 && names.rest_beside_loop(site).is_none())
             .partition(|(site, _)| site.activity != Activity::WaitingForGpu);
         if telling.is_empty() { others } else { telling }
     }

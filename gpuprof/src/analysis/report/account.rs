@@ -229,6 +229,7 @@ impl<'a> Account<'a> {
             *part = part.saturating_add(time);
         }
         if self.launches > 0 {
+            found.start_up = found.start_up.saturating_add(self.time_without_feeders());
             found.between_launches = match &self.load {
                 Some(load) if !load.is_estimated => load.idle.saturating_sub(unfed),
                 _ if profile.lacks_ebpf() => 0,
@@ -283,11 +284,23 @@ impl<'a> Account<'a> {
         sites
     }
 
+    /// Before the first of the feeding processes and after the last, as while torchrun starts.
+    fn time_without_feeders(&self) -> u64 {
+        // Measured gaps have their causes from the start.
+        let lives = self.lives().reduce(Period::join).filter(|_| self.is_estimated());
+        lives.map_or(0, |lives| self.profile.duration().saturating_sub(lives.length()))
+    }
+
     fn lifetimes(&self) -> u64 {
+        self.lives().map(Period::length).fold(0, u64::saturating_add)
+    }
+
+    fn lives(&self) -> impl Iterator<Item = Period> {
         let processes =
             self.pacings.iter().filter_map(|(key, _)| self.profile.names.processes.get(key));
-        let lives = processes.map(|it| Period { start: it.start, end: it.end.unwrap_or(u64::MAX) });
-        lives.fold(0, |sum, life| life.clip(self.profile.period()).length().saturating_add(sum))
+        let lives = processes
+            .map(|process| Period { start: process.start, end: process.end.unwrap_or(u64::MAX) });
+        lives.map(|life| life.clip(self.profile.period()))
     }
 }
 

@@ -132,11 +132,14 @@ impl<'a> Causes<'a> {
     /// Unlike [`Self::of`], it is quick enough to ask of every site.
     pub fn is_outside_loop(&self, site: &Site, span: Option<Period>) -> bool {
         let Some(thread) = self.profile.names.threads.get(&site.thread) else { return false };
-        self.quick_starters.contains(&thread.process)
-            && (self.set_up.is_before_loop(site, span)
-                || site.activity == Activity::Running
-                    && site.stack.to_python_line().depth() == 0
-                    && self.profile.names.is_main_thread(site.thread))
+        let names = &self.profile.names;
+        let is_outside_python = site.activity == Activity::Running
+            && site.stack.to_python_line().depth() == 0
+            && names.loop_threads(thread.process).next().is_some()
+            && self.is_start_up(site);
+        is_outside_python
+            || self.quick_starters.contains(&thread.process)
+                && self.set_up.is_before_loop(site, span)
     }
 
     fn is_before_loop(&self, site: &Site) -> bool {

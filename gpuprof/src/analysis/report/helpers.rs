@@ -6,7 +6,7 @@ use super::loaders::awaits_workers;
 use crate::{
     analysis::Profile,
     frameworks::{Rest, Role},
-    recording::{Activity, Site},
+    recording::{Activity, Process, Site},
 };
 
 pub struct Helpers<'a> {
@@ -15,7 +15,7 @@ pub struct Helpers<'a> {
     has_principal: bool,
     /// The share of the time of loaders' helpers for which the loop waited.
     awaited: f64,
-    /// CPU time, by thread and in all.
+    /// The time that they ran, or were ready to, by thread and in all.
     cpu: FxHashMap<u32, u64>,
     all_cpu: u64,
 }
@@ -30,7 +30,7 @@ impl<'a> Helpers<'a> {
             let time = tally.total.duration;
             let role = profile.role_of(site.thread);
             has_principal |= role.is_none();
-            if site.activity == Activity::Running {
+            if matches!(site.activity, Activity::Running | Activity::WaitingForCpu) {
                 let total = cpu.entry(site.thread).or_default();
                 *total = total.saturating_add(time);
             }
@@ -61,7 +61,21 @@ impl<'a> Helpers<'a> {
                 let own = self.cpu.get(&site.thread).copied().unwrap_or(0);
                 time.min(self.all_cpu.saturating_sub(own))
             }
+            (None, None) if site.activity.is_blocked() && self.is_beside_loop(site.thread) => time,
             (None, None) => 0,
         }
+    }
+
+    /// Whether it is of a process that the job's loop has started, and that has no loop itself.
+    fn is_beside_loop(&self, thread: u32) -> bool {
+        let names = &self.profile.names;
+        let has_loop = |process: &Process| names.loop_threads(process.key).next().is_some();
+        names.owner(thread).is_some_and(|(process, _)| {
+            !has_loop(process)
+                && !self.profile.cuda_threads.contains(&thread)
+                && names
+                    .ancestors(process)
+                    .any(|above| has_loop(above) && self.profile.is_process_selected(above.key))
+        })
     }
 }

@@ -8,8 +8,15 @@ use crate::{
     recording::Site,
 };
 
-/// The most workers that one process had at a time, if any was recorded.
-pub fn most_workers(profile: &Profile) -> Option<usize> {
+/// How many loader workers one process had.
+#[derive(Clone, Copy)]
+pub struct Workers {
+    pub at_once: usize,
+    pub in_all: usize,
+}
+
+/// Those of the process that had most, if any was recorded.
+pub fn workers(profile: &Profile) -> Option<Workers> {
     let mut changes = BTreeMap::<u32, Vec<(u64, isize)>>::new();
     for process in profile.names.processes.values() {
         let role = profile.names.main_thread(process.key).and_then(|main| profile.role_of(main));
@@ -20,13 +27,14 @@ pub fn most_workers(profile: &Profile) -> Option<usize> {
     }
     let most = |mut changes: Vec<(u64, isize)>| {
         changes.sort_unstable();
+        let in_all = changes.len() / 2;
         let counts = changes.into_iter().scan(0, |count, (_, change)| {
             *count += change;
             Some(*count)
         });
-        counts.max().unwrap_or(0) as usize
+        Workers { at_once: counts.max().unwrap_or(0).max(1) as usize, in_all }
     };
-    changes.into_values().map(most).max().filter(|&count| count > 0)
+    changes.into_values().map(most).max_by_key(|workers| workers.in_all)
 }
 
 /// Whether the job has a data loader, and nothing in it pins memory.

@@ -5,11 +5,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     analysis::{Period, Place, Profile},
     frameworks::is_setting_up,
-    recording::{Activity, Detail, Frame, Site},
+    recording::{Activity, Detail, Frame, SECOND, Site},
 };
 
 /// The first step has ended once this percentage of the loop's launches has been seen before.
-const WARMED_UP: u128 = 90;
+const WARMED_UP: u128 = 75;
+/// A stack that launches so often, and for so long, is in a loop, however long a later one is.
+const FEWEST_STEPS: u64 = 10;
+const SHORTEST_LOOP: u64 = SECOND;
 /// A framework's set-up that is over in one part in so many of the loop's time was done once.
 const ONCE: u64 = 4;
 
@@ -103,19 +106,22 @@ impl Loop {
     /// Each of a process's launching stacks comes with when it launched, and how often.
     fn find(profile: &Profile, process: u32, mut launches: Vec<(Period, u64)>) -> Self {
         let longest = launches.iter().map(|(span, _)| span.length()).max().unwrap_or(0);
-        launches.retain(|(span, _)| span.length() >= longest / 2);
+        launches.retain(|&(span, count)| {
+            span.length() >= longest / 2 || span.length() >= SHORTEST_LOOP && count >= FEWEST_STEPS
+        });
         launches.sort_unstable();
-        let first = launches[0].0.start;
+        let end = launches.iter().map(|(span, _)| span.end).max().unwrap_or(0);
+        // Of several loops in a row, the first ends the set-up.
+        let (earliest, _) = launches[0];
+        let first = earliest.start;
+        launches.retain(|(span, _)| span.start - first <= earliest.length() / 2);
         let all: u128 = launches.iter().map(|&(_, count)| u128::from(count)).sum();
         let mut seen = 0;
         let last_new = launches.iter().find(|&&(_, count)| {
             seen += u128::from(count);
             seen * 100 >= all * WARMED_UP
         });
-        // Thinning makes rare stacks seem to come late.
-        let latest = first.saturating_add(longest / ONCE);
-        let start = last_new.map_or(first, |(span, _)| span.start).min(latest);
-        let end = launches.iter().map(|(span, _)| span.end).max().unwrap_or(start);
+        let start = last_new.map_or(first, |(span, _)| span.start);
         let before = Period { end: first, ..profile.period() };
         let mut contexts = profile.names.contexts_of(process);
         let was_seen_to_start = contexts.clone().all(|made| made.site.thread != 0)

@@ -23,7 +23,7 @@ pub struct SyncLine<'a> {
     pub function: &'a str,
     pub count: u64,
     pub time: u64,
-    pub advice: &'static str,
+    pub advice: String,
 }
 
 /// The most frequent first, and without those that only set the job up.
@@ -54,18 +54,18 @@ pub fn find<'a>(profile: &'a Profile, set_up: &SetUp<'_>) -> Vec<SyncLine<'a>> {
             let spot =
                 Spot::focus(calls.iter().map(|(stack, it)| (*stack, it.count)), &profile.ownership);
             let time = calls.iter().fold(0, |sum, (_, it)| it.time.saturating_add(sum));
-            SyncLine { spot, function, count, time, advice: advice_for(&calls) }
+            SyncLine { spot, function, count, time, advice: advice_for(&calls, profile) }
         },
     );
     lines.filter(|line| line.count > 0).collect()
 }
 
-fn advice_for(calls: &[(&Stack, Waiting<'_>)]) -> &'static str {
+fn advice_for(calls: &[(&Stack, Waiting<'_>)], profile: &Profile) -> String {
     let most_frequent = calls.iter().max_by_key(|(_, waiting)| waiting.count);
     let line = most_frequent.map(|(stack, _)| stack.to_python_line());
     let here = calls.iter().filter(|(stack, _)| Some(stack.to_python_line()) == line);
     let uploads = here.filter_map(|(_, waiting)| waiting.uploads).reduce(|a, b| a && b);
-    let source = line.map_or(SyncSource::Caller, SyncSource::of);
+    let source = line.map_or(SyncSource::Caller, |line| SyncSource::of(line, &profile.ownership));
     advice::for_sync(source, uploads == Some(true))
 }
 

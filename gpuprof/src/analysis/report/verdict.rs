@@ -20,6 +20,8 @@ const COMMUNICATION: u64 = 30;
 /// A GPU-bound job keeps its GPU busy, or waits for it, for at least so much.
 const MOSTLY: u64 = 70;
 
+const NOT_SEEN: &str = " What held it back was not seen: another process, or another GPU.";
+
 /// Its name in JSON, and in words.
 type Kind = (&'static str, &'static str);
 const GPU_BOUND: Kind = ("gpu-bound", "GPU-bound");
@@ -43,6 +45,7 @@ pub struct Verdict {
     pub busy_percent: Option<f64>,
     /// The same of the working time, which leaves out start-up and waits for requests.
     pub working_busy_percent: Option<f64>,
+    pub working_time: u64,
 }
 
 impl Verdict {
@@ -60,6 +63,7 @@ impl Verdict {
             is_estimated: account.is_estimated()
                 && ![NO_GPU, HUNG, OUT_OF_MEMORY, WAITING, UNKNOWN].contains(&(kind, title)),
             busy_percent: busy.map(|busy| busy as f64 * 100.0 / duration.max(1) as f64),
+            working_time: account.working(),
             working_busy_percent: busy
                 .map(|busy| (busy as f64 * 100.0 / account.working() as f64).min(100.0)),
         }
@@ -198,16 +202,19 @@ fn left_out(account: &Account<'_>) -> String {
     let is_much = |part: u64| leaves_time_out(account) && part >= (start_up + requests) / 10;
     match (is_much(start_up).then(|| time(start_up)), is_much(requests).then(|| time(requests))) {
         (Some(start_up), Some(requests)) => {
-            format!(" Start-up ({start_up}) and waiting for input ({requests}) are left out.")
+            format!(
+                " Start-up and exit ({start_up}) and waiting for input ({requests}) are left out."
+            )
         }
-        (Some(start_up), None) => format!(" Start-up ({start_up}) is left out."),
+        (Some(start_up), None) => format!(" Start-up and exit ({start_up}) are left out."),
         (None, Some(requests)) => format!(" Waiting for input ({requests}) is left out."),
         (None, None) => String::new(),
     }
 }
 
 fn is_mostly_busy(account: &Account<'_>, load: &Load) -> bool {
-    account.is_at_least(load.busy + load.for_others + load.queued, MOSTLY)
+    let busy = load.busy + load.for_others;
+    account.is_at_least(busy, 50) && account.is_at_least(busy + load.queued, MOSTLY)
 }
 
 fn how_busy(account: &Account<'_>, load: &Load) -> String {
@@ -256,10 +263,7 @@ fn by_load(account: &Account<'_>, load: &Load) -> (Kind, String) {
         return (kind, format!(" It idled for {} {why}.", time(part)));
     }
     if account.is_at_least(load.queued, 50) {
-        return (
-            UNKNOWN,
-            " What held it back was not seen: another process, or another GPU.".into(),
-        );
+        return (UNKNOWN, NOT_SEEN.into());
     }
     let is_too_brief = load.is_estimated && account.working() < NVML_LAG;
     if is_too_brief
@@ -274,6 +278,7 @@ fn by_load(account: &Account<'_>, load: &Load) -> (Kind, String) {
                     " That is too little to go by; record for longer.".into()
                 }
                 true => " Only eBPF or `--kernel-times` can tell why it idled.".into(),
+                false if load.queued > load.idle => NOT_SEEN.into(),
                 false if peers > lost => format!(" It waited {} for other ranks.", time(peers)),
                 false => " No one cause explains why it idled.".into(),
             },

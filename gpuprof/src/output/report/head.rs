@@ -13,14 +13,14 @@ const INDENT: &str = "   ";
 /// The innermost frames of a stack that are shown.
 const FRAMES: usize = 4;
 
-pub fn verdict_and_findings(report: &Report, duration: u64) -> Vec<String> {
+pub fn verdict_and_findings(report: &Report) -> Vec<String> {
     let verdict = &report.verdict;
     let mark = if verdict.is_estimated { " (estimated)" } else { "" };
     let mut text =
         wrapped(&format!("Verdict: {}{mark}. {}", verdict.title, verdict.text), "", "  ");
     text.push(String::new());
     for (index, finding) in report.findings.iter().take(LISTED).enumerate() {
-        text.extend(describe(index + 1, finding, duration));
+        text.extend(describe(index + 1, finding, verdict.working_time));
         text.push(String::new());
     }
     match report.findings.len() {
@@ -33,10 +33,14 @@ pub fn verdict_and_findings(report: &Report, duration: u64) -> Vec<String> {
     text
 }
 
-fn describe(number: usize, finding: &Finding, duration: u64) -> Vec<String> {
+fn describe(number: usize, finding: &Finding, working_time: u64) -> Vec<String> {
     let stake = finding.stake.map(|stake| {
         let (about, mark) = if finding.is_estimated { ("~", ", estimated") } else { ("", "") };
-        format!(": {about}{} at stake ({}{mark})", time(stake), percent(stake, duration))
+        format!(
+            ": {about}{} at stake ({}{mark})",
+            time(stake),
+            percent(stake, working_time.max(stake))
+        )
     });
     let mut text = vec![format!(
         "{number}. {} [{}]{}",

@@ -41,6 +41,7 @@ pub fn document(report: &Report, files: &Files) -> Value {
             "text": verdict.text,
             "estimated": verdict.is_estimated,
             "gpu_busy_percent": verdict.busy_percent,
+            "working_seconds": seconds(verdict.working_time),
             "working_gpu_busy_percent": verdict.working_busy_percent,
         },
         "findings": Vec::from_iter(report.findings.iter().map(finding)),

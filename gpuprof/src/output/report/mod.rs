@@ -30,7 +30,7 @@ pub enum Length {
 pub fn text(report: &Report, files: &Files, only: Option<&Profile>, length: Length) -> String {
     let mut text = files.extent();
     text.push(String::new());
-    let mut head = Some(head::verdict_and_findings(report, files.duration()));
+    let mut head = Some(head::verdict_and_findings(report));
     text.extend(head.take_if(|_| length == Length::Whole).into_iter().flatten());
     text.extend(ranks::text(&report.runs));
 

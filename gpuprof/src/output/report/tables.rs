@@ -42,13 +42,12 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
         Vec::from_iter(report.lines.iter().take(most).filter(|row| row.heat > all / 500));
     // An estimate ranks no row, and a whole function has no other figure.
     let gpu_time = report.lines.iter().fold(0, |sum, row| row.costs.gpu.saturating_add(sum));
-    let further = report.lines.iter().skip(shown.len());
+    let further = &report.lines[shown.len()..];
+    let has_gpu_time = |row: &&LineRow| is_estimated && row.costs.gpu > gpu_time / 20;
+    shown.extend(further.iter().filter(has_gpu_time));
     // Nor does start-up, or a helper's time that the job did not wait for.
-    let is_notable = |row: &&LineRow| {
-        is_estimated && row.costs.gpu > gpu_time / 20
-            || row.costs.thread_time() > row.heat + all / 10
-    };
-    shown.extend(further.filter(is_notable).take(most / 2 + 1));
+    let is_long = |row: &&LineRow| row.costs.thread_time() > row.heat + all / 10;
+    shown.extend(further.iter().filter(|row| is_long(row) && !has_gpu_time(row)).take(most / 2));
     // A line that only launches, copies or allocates costs the host little, but may matter most.
     for count in [|it: &Costs| it.launches, |it: &Costs| it.copied, |it: &Costs| it.memory] {
         let top = report.lines.iter().rev().max_by_key(|row| count(&row.costs));
@@ -68,7 +67,9 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
         };
         let sole = row.inner.first().filter(is_most);
         label.extend(sole.map(|inner| format!(", in {}", line_label(inner))));
-        label.extend((row.costs.start_up > row.costs.thread_time() / 2).then_some(" [start-up]"));
+        label.extend(
+            (row.costs.start_up > row.costs.thread_time() / 2).then_some(" [start-up or exit]"),
+        );
         label.extend(row.costs.role().map(|role| format!(" [{}]", role.name())));
         rows.push((&row.costs, label + if row.is_inferred { " [partly inferred]" } else { "" }));
         // Under a framework, one line of the user's may stand for the whole job.

@@ -19,7 +19,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         return Vec::new();
     };
     // The stops go on until all of these lines are repaired.
-    let advice = IndexSet::<_>::from_iter(lines.iter().map(|line| line.advice));
+    let advice = IndexSet::<_>::from_iter(lines.iter().map(|line| line.advice.as_str()));
     let advice = Vec::from_iter(advice).join(" ");
     let others = lines[1..].iter().map(|line| {
         let text = format!("Another {} calls waited {}, at", grouped(line.count), time(line.time));

@@ -27,7 +27,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     };
     let (all, blocked) = (time_of(&|_| true), time_of(&|site| site.activity.is_blocked()));
     let advice = match main_loading(sites, all) {
-        Some(loading) => advice::for_loader(loading, loaders::most_workers(account.profile)),
+        Some(loading) => advice::for_loader(loading, loaders::workers(account.profile)),
         None if blocked > all / 2 => FOR_A_WAIT.into(),
         None => FOR_WORK.into(),
     };
@@ -108,6 +108,7 @@ fn before_first_launch(account: &Account<'_>, all: u64) -> Option<String> {
         (span.end <= first.saturating_add(SUM_PERIOD)).then_some(time)
     };
     let early = account.host_sites.iter().filter_map(early).fold(0, u64::saturating_add);
+    let early = early.min(first.saturating_sub(account.profile.period().start));
     let from = seconds(first.saturating_add(account.profile.selection.offset));
     let from = (from * 1000.0).floor() / 1000.0;
     let is_later = from > seconds(account.profile.common_period().start);

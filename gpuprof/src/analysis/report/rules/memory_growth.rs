@@ -64,7 +64,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
 }
 
 /// The peaks of the first and the last quarter of `span`, if each quarter lies well above the one before.
-fn steady_rise(levels: &Levels, span: Period) -> Option<(u64, u64)> {
+pub(super) fn steady_rise(levels: &Levels, span: Period) -> Option<(u64, u64)> {
     let quarter = |index: u64| {
         let start = span.start + span.length() / 4 * index;
         levels.during(Period { start, end: start + span.length() / 4 })

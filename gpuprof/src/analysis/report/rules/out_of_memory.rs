@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Account, Finding, Spot};
+use super::{Account, Finding, Spot, memory_growth::steady_rise};
 use crate::{
     analysis::{Period, Profile, symptoms::Refusal},
     recording::SECOND,
@@ -12,6 +12,8 @@ use crate::{
 
 const ADVICE: &str = "Free or shrink what is held: a smaller batch, activation checkpointing, or fewer \
     processes on this GPU. `flamegraph --view gpu-memory` shows who took it.";
+const FOR_GROWTH: &str = "Memory grew steadily until it ran out, so a smaller batch may only delay this. \
+    Look for tensors that are kept, as in a list or a running sum: the line that failed need not be theirs.";
 const TREND: u64 = 30 * SECOND;
 /// For so long after the error, other threads may still launch, and the process may take to exit.
 const UNWINDING: u64 = SECOND / 20;
@@ -73,17 +75,19 @@ fn finding(profile: &Profile, refusal: &Refusal) -> Finding {
         list => format!("Holders near that time, by NVML: {list}."),
     };
 
+    let trend = trend(profile, refusal);
+    let has_risen = trend.as_ref().is_some_and(|&(_, is_steady)| is_steady);
     let title = format!(
         "Out of GPU memory{}",
         if refusal.retry.is_some() { ", until a retry" } else { "" }
     );
-    let finding = Finding::new("out-of-memory", title, ADVICE)
+    let finding = Finding::new("out-of-memory", title, if has_risen { FOR_GROWTH } else { ADVICE })
         .at(Spot::of(&refusal.site.stack, &profile.ownership))
         .saying([
             format!("{times} of pid {pid} failed{place}, the last for {size} at {when}. {retry}"),
             held,
         ])
-        .saying(trend(profile, refusal))
+        .saying(trend.map(|(sentence, _)| sentence))
         .with("pid", pid)
         .with("bytes", refusal.bytes)
         .with("failures", refusal.count)
@@ -95,14 +99,16 @@ fn finding(profile: &Profile, refusal: &Refusal) -> Finding {
     Finding { is_fatal: refusal.retry.is_none(), ..finding }
 }
 
-fn trend(profile: &Profile, refusal: &Refusal) -> Option<String> {
+/// A sentence, and whether memory rose all through that time, as a leak makes it.
+fn trend(profile: &Profile, refusal: &Refusal) -> Option<(String, bool)> {
     let traced = &profile.memory.processes.get(&refusal.process)?.traced;
     let end = refusal.time.saturating_sub(profile.period().start);
     let start = end.saturating_sub(TREND).max(traced.slices.first()?.time).min(end);
     let early = traced.during(Period { start, end: start + 1 })?;
     let late = traced.during(Period { start: end - (end - start) / 10, end: end + 1 })?;
     let (from, to, span) = (*early.start(), *late.end(), time(end - start));
-    Some(match to > from + from / 10 {
+    let is_steady = steady_rise(traced, Period { start, end }).is_some();
+    let sentence = match to > from + from / 10 {
         true => format!(
             "Its traced memory had risen from {} to {} in the {span} before.",
             bytes(from),
@@ -111,5 +117,6 @@ fn trend(profile: &Profile, refusal: &Refusal) -> Option<String> {
         false => {
             format!("Its traced memory was {}, and had not risen in the {span} before.", bytes(to))
         }
-    })
+    };
+    Some((sentence, is_steady))
 }

@@ -1,12 +1,14 @@
 //! Much is copied from or to memory that the driver has to stage.
 
+use rustc_hash::FxHashMap;
+
 use super::{Account, Finding, Spot, sum};
 use crate::{
     analysis::{
-        Place, Total,
+        Calls, Place, Total,
         report::{advice, loaders, spot::by_own_line},
     },
-    recording::{Activity, Direction, HostMemory, Stack},
+    recording::{Activity, Direction, FrameKind, HostMemory, Stack},
     units::{bytes, grouped, time},
 };
 
@@ -16,6 +18,50 @@ const FEWEST: u64 = 5;
 /// About what staging allows.
 const BYTES_A_NANOSECOND: u64 = 10;
 const PERCENT: u64 = 2;
+/// From this size, staging takes far longer than queueing, even at a speed that no host reaches.
+const TELLING_SIZE: u64 = 2 << 20;
+const FASTEST_STAGING: u64 = 40;
+
+/// Tells pageable uploads by their time, where memory may have been pinned before the attach.
+/// An Async upload from pinned memory returns at once, unless the queue is full.
+struct Staging<'a> {
+    is_queue_full: bool,
+    /// The time that copies waited for the GPU, by line.
+    waits: FxHashMap<&'a Stack, u64>,
+}
+
+impl<'a> Staging<'a> {
+    fn new(account: &Account<'a>) -> Self {
+        let mut waits = FxHashMap::<_, u64>::default();
+        let mut in_launches = 0u64;
+        let all = account.profile.by_site.iter();
+        for ((site, _), tally) in
+            all.filter(|((site, _), _)| site.activity == Activity::WaitingForGpu)
+        {
+            let total = match site.stack.inner(FrameKind::Cuda).map_or("", |call| &call.name) {
+                call if call.contains("Launch") => &mut in_launches,
+                call if call.contains("Memcpy") => {
+                    waits.entry(site.stack.to_python_line()).or_default()
+                }
+                _ => continue,
+            };
+            *total = total.saturating_add(tally.total.duration);
+        }
+        Self { is_queue_full: account.is_at_least(in_launches, PERCENT), waits }
+    }
+
+    fn is_shown_by(&self, calls: &Calls<'_>) -> bool {
+        let Total { count, duration, bytes } = calls.total;
+        let waited = || self.waits.get(calls.site.stack.to_python_line()).copied().unwrap_or(0);
+        calls.site.activity == Activity::Copy
+            && calls.detail.direction() == Direction::HostToDevice
+            && calls.detail.host() == HostMemory::Unknown
+            && calls.function().contains("Async")
+            && bytes / count.max(1) >= TELLING_SIZE
+            && !self.is_queue_full
+            && duration.saturating_sub(waited()) >= bytes / FASTEST_STAGING
+    }
+}
 
 pub fn find<'a>(account: &Account<'a>) -> Vec<Finding> {
     let profile = account.profile;
@@ -24,10 +70,12 @@ pub fn find<'a>(account: &Account<'a>) -> Vec<Finding> {
             && host == HostMemory::Pageable
             && total.bytes / total.count.max(1) >= SMALLEST
     };
+    let staging = Staging::new(account);
     let set_up = &account.causes.set_up;
     let calls = profile.calls().filter(|it| {
         it.detail.status == 0
-            && is_pageable(it.site.activity, it.detail.host(), it.total)
+            && (is_pageable(it.site.activity, it.detail.host(), it.total)
+                || staging.is_shown_by(it))
             && !set_up.covers(it.site, profile.span_of(it.site, *it.detail))
     });
     let calls = Vec::from_iter(calls);

@@ -127,6 +127,7 @@
  * @property {string} text
  * @property {boolean} estimated
  * @property {number | null} gpu_busy_percent
+ * @property {number} working_seconds
  * @property {number | null} working_gpu_busy_percent
  */
 

@@ -54,7 +54,7 @@ function findingHead({ report }, { kind, title, estimated, rank, host, ...findin
   const figure = stake !== null && [
     el("strong", "", about(estimated) + timeText(stake)),
     el("span", "muted", " at stake"),
-    meter(stake / report.seconds, "warning"),
+    meter(Math.min(1, stake / report.verdict.working_seconds), "warning"),
   ];
   return el(
     "summary",

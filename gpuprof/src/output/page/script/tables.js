@@ -60,7 +60,7 @@ export function linesSection(data, sources) {
       return [
         sources.placeName(row),
         row.inferred && inferredTag(),
-        isStartUp(row) && el("span", { class: "tag" }, "start-up"),
+        isStartUp(row) && el("span", { class: "tag" }, "start-up or exit"),
         row.role !== null && el("span", { class: "tag" }, row.role),
         text !== null && el("div", "snippet", colouredLines([text.trim()])),
       ];
