@@ -16,9 +16,10 @@ const SHORT: usize = 90;
 const LONGEST: usize = 32 << 10;
 const ANONYMOUS: &str = "(anonymous namespace)::";
 /// Parts of words that occur in thousands of kernels, and tell none from another.
-const PLUMBING: [&str; 9] = [
+const PLUMBING: [&str; 10] = [
     "__nv_",
     "_GLOBAL__N",
+    "_INTERNAL_",
     "array",
     "tuple",
     "OffsetCalculator",
@@ -95,6 +96,7 @@ fn words(mut rest: &str) -> impl Iterator<Item = &str> {
                     true
                 }
                 (_, [b'E', next, ..]) => !next.is_ascii_lowercase(),
+                _ if after_number.starts_with("_INTERNAL_") => false,
                 (_, [b'_', b'_', ..] | [b'_', b'G', b'L', ..]) => false,
                 ([.., b'S' | b'T'], [b'_', ..]) => true,
                 (_, [b'_', b'a'..=b'z', b'a'..=b'z', b'a'..=b'z', ..]) => !has_two_digits,
