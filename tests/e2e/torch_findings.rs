@@ -204,6 +204,8 @@ fn healthy_jobs_have_no_finding_when_they_are_launched() {
 fn a_late_or_stuck_rank_is_named_and_torchruns_agent_is_in_no_table() {
     let (scene, python) = need!(quiet_scene());
     let torchrun = |command: &mut std::process::Command, fault: &str| {
+        // The simulator counts collectives for as long as its timeline lasts.
+        let _ = fs::remove_file(scene.path("timeline"));
         command.args(["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]);
         Running::start(command.arg("--nproc-per-node=2").args(workload_arguments(&[RANKS, fault])))
     };

@@ -287,8 +287,14 @@ impl<'a> Account<'a> {
     /// Before the first of the feeding processes and after the last, as while torchrun starts.
     fn time_without_feeders(&self) -> u64 {
         // Measured gaps have their causes from the start.
-        let lives = self.lives().reduce(Period::join).filter(|_| self.is_estimated());
-        lives.map_or(0, |lives| self.profile.duration().saturating_sub(lives.length()))
+        let Some(lives) = self.lives().reduce(Period::join).filter(|_| self.is_estimated()) else {
+            return 0;
+        };
+        // A process that was there before the attach seems to start a moment after it.
+        let has_start = self.pacings.iter().any(|&(key, _)| self.causes.set_up.end(key).is_some());
+        let period = self.profile.period();
+        let before = if has_start { period.cut(lives.start).0.length() } else { 0 };
+        before + period.cut(lives.end).1.length()
     }
 
     fn lifetimes(&self) -> u64 {

@@ -152,8 +152,10 @@ impl<'a> Causes<'a> {
         let Some((process, _)) = names.owner(site.thread) else { return false };
         let period = self.profile.period();
         // With no frame at all, only the process's own start or end can be what ran.
-        let starts_or_ends =
-            || process.start > period.start || process.end.is_some_and(|end| end <= period.end);
+        let starts_or_ends = || {
+            self.set_up.end(process.key).is_some()
+                || process.end.is_some_and(|end| end <= period.end)
+        };
         let is_outside_python = !site.activity.is_blocked()
             && python_frames(&site.stack).next().is_none()
             && (site.stack.depth() > 0 || starts_or_ends())

@@ -222,13 +222,16 @@ impl Account {
         }
     }
 
-    fn thin(&mut self, budget: f64, Claim { spares_calls, gil, .. }: Claim<'_>) {
+    fn thin(&mut self, budget: f64, Claim { spares_calls, gil, has_engine, .. }: Claim<'_>) {
         let Some((meter, _)) = &self.meter else { return };
         // It may start a backward pass, whose line is known only from the sleep that follows.
         let uses_cuda = self.kinds.iter().any(|kind| matches!(kind.class, Class::Call(_)));
-        if uses_cuda && let Some(gil) = gil {
-            meter.send_hand_overs(gil);
-        }
+        let switches = self.kinds.iter().filter(|kind| matches!(kind.class, Class::Switch));
+        // Until the process has made such a pass, only what is cheap is spent on a first one.
+        let is_cheap = switches.map(|kind| kind.rate * kind.sending_each).sum::<f64>() <= budget;
+        meter.send_hand_overs(
+            gil.filter(|_| uses_cuda && (has_engine || is_cheap)).unwrap_or(&(0..0)),
+        );
         let mut free = self.kinds.iter().filter_map(|it| it.stratum).max().unwrap_or(SWITCHES) + 1;
         let demand = |kind: &Kind| kind.rate * kind.sending_each;
         let may_thin = |kind: &Kind| match kind.class {
@@ -274,6 +277,8 @@ pub struct Claim<'a> {
     pub spares_calls: bool,
     /// Where the futexes of its process's GIL lie.
     pub gil: Option<&'a Range<u64>>,
+    /// Whether its process has a thread that may run backward passes.
+    pub has_engine: bool,
 }
 
 fn assign(meter: &Meter, kind: &Kind, free: &mut usize) -> usize {

@@ -63,12 +63,19 @@ impl Job {
         let spares_calls = self.kernel_times.is_some();
         let (mut absent, mut load) = (Vec::new(), 0.0f64);
         for (&pid, process) in &mut self.processes {
+            let has_engine = process.has_engine();
             let gil = process.runtime.as_ref().map(|runtime| &runtime.globals);
             for (&tid, thread) in &mut process.threads {
                 let timeline = &mut thread.timeline;
                 timeline.extrapolate(now, &mut self.ledger);
-                let claim =
-                    Claim { meters: &bpf.meters, tid, clock: self.clock, spares_calls, gil };
+                let claim = Claim {
+                    meters: &bpf.meters,
+                    tid,
+                    clock: self.clock,
+                    spares_calls,
+                    gil,
+                    has_engine,
+                };
                 timeline.account.review(now, limit, claim, &mut self.ledger);
                 load = load.max(timeline.account.launch_traps());
                 let since = timeline.unannounced_absence().filter(|it| it + LONG_ABSENCE < now);

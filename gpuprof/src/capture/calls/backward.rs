@@ -110,6 +110,14 @@ impl Job {
     }
 }
 
+impl Process {
+    /// Whether one of its threads runs backward passes, or may.
+    pub(in crate::capture) fn has_engine(&self) -> bool {
+        let mut trades = self.threads.values().filter_map(|thread| thread.calls.trade);
+        trades.any(|trade| trade != Trade::Other)
+    }
+}
+
 /// With callers at different lines, there is no telling whose work this is.
 fn only_caller(process: &Process, trade: Trade) -> Option<&Stack> {
     let passes = &process.driver.backward;
