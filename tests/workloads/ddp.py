@@ -45,3 +45,5 @@ dist.init_process_group("gloo")
 train()
 dist.barrier()
 dist.destroy_process_group()
+# Gloo's threads can abort an interpreter that is ending, and the other node then waits for minutes.
+os._exit(0)
