@@ -32,6 +32,8 @@ impl Truth {
         let entry = |line: &str| {
             let fields = Vec::from_iter(line.split('\t').map(String::from));
             let [kind, pid, tid, name, time, stack, details] = fields.try_into().unwrap();
+            // A worker's own stack starts there. The interpreter also shows what it has inherited.
+            let stack = stack.rfind(";_bootstrap:").map_or(&*stack, |at| &stack[at + 1..]).into();
             Entry { kind, pid, tid, name, nanoseconds: time.parse().unwrap(), stack, details }
         };
         Self(log.lines().map(entry).collect())
