@@ -60,13 +60,13 @@ fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
             lacks
         );
 
-        // The rest only tell gpuprof what handles mean, and have no rows.
+        // The rest only tell gpuprof what handles mean or what is queued, and have no rows.
         let has_rows = |name: &str| {
             let starts =
                 ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuMemAlloc", "cuMemFree"];
             let parts = ["Synchronize", "Query", "MemHost", "MemCreate", "MemRelease", "MemUnmap"];
             let contexts = ["CtxCreate", "CtxDestroy", "PrimaryCtx"];
-            starts.iter().any(|it| name.starts_with(it))
+            starts.iter().any(|it| name.starts_with(it)) && !name.starts_with("cuLaunchHostFunc")
                 || parts.iter().chain(&contexts).any(|it| name.contains(it))
         };
         let mut expected = Vec::new();
@@ -118,8 +118,14 @@ fn pytorch_training_shows_its_model_and_its_data_loader_workers() {
     let exiting = cpu.weight_where(|row| {
         row.has("MainThread") && (row.has("[native] Py_Finalize") || row.has("[native] exit "))
     });
+    let main_pid = cpu.heaviest(|row| row.has(&forward)).id("pid");
     let rooted = cpu.weight_where(|row| {
-        row.has("MainThread") && row.frames[2].starts_with("<module> (torch_training.py")
+        // A worker's stack starts where it leaves its parent's.
+        let roots = match row.id("pid") == main_pid {
+            true => &["<module> (torch_training.py"][..],
+            false => &["_bootstrap (multiprocessing/", "_launch (multiprocessing/"],
+        };
+        row.has("MainThread") && roots.iter().any(|root| row.frames[2].starts_with(root))
     });
     assert!(
         rooted > 0.99 * (in_python_threads - exiting),

@@ -18,7 +18,7 @@ from tiny_cuda import BLOCKING_SYNC, Gpu
 def keep_busy(gpu):
     gpu.make_current()
     while True:
-        for _ in range(2):
+        for _ in range(10):
             gpu.launch(20000)  # launches
         gpu.synchronize()
 

@@ -64,7 +64,10 @@ pub fn for_loader(loading: Loading, workers: Option<Workers>) -> String {
             "The DataLoader has too few workers to keep up: the job had {at_once}. Raise num_workers, {CHEAPER}"
         ),
         (Loading::AwaitingWorkers, None) => {
-            format!("The DataLoader has too few workers to keep up. Raise num_workers, {CHEAPER}")
+            format!(
+                "The DataLoader's workers do not keep up. Raise num_workers, {CHEAPER} If it waits \
+                 at the start of each epoch, give it persistent_workers=True."
+            )
         }
         (Loading::RestartingWorkers, _) => PERSIST.into(),
         (Loading::Other, _) => {

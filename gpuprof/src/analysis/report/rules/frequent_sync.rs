@@ -1,10 +1,11 @@
 //! The job keeps waiting for the GPU, so that each of them idles while the other works.
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 
 use super::{Account, Finding, WORTH_SAYING};
 use crate::{
-    analysis::report::Evidence,
+    analysis::report::{Evidence, syncs::SyncLine},
+    text::short_list,
     units::{grouped, seconds, time},
 };
 
@@ -18,25 +19,38 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let Some(first) = lines.first().filter(|_| account.is_at_least(stake, WORTH_SAYING)) else {
         return Vec::new();
     };
-    // The stops go on until all of these lines are repaired.
-    let advice = IndexSet::<_>::from_iter(lines.iter().map(|line| line.advice.as_str()));
-    let advice = Vec::from_iter(advice).join(" ");
     let others = lines[1..].iter().map(|line| {
         let text = format!("Another {} calls waited {}, at", grouped(line.count), time(line.time));
         Evidence::at(text, line.spot.clone())
     });
-    let finding = Finding::new("frequent-sync", "The job keeps stopping for the GPU", advice)
-        .costing(stake, account.is_estimated())
-        .at(first.spot.clone())
-        .saying([format!(
-            "{} calls of {} ({} a second) waited {}. After each, the GPU has nothing to do.",
-            grouped(first.count),
-            first.function,
-            grouped(account.per_second(first.count)),
-            time(first.time),
-        )])
-        .showing(others)
-        .with("calls", first.count)
-        .with("wait_seconds", seconds(first.time));
+    let finding =
+        Finding::new("frequent-sync", "The job keeps stopping for the GPU", advice(&lines))
+            .costing(stake, account.is_estimated())
+            .at(first.spot.clone())
+            .saying([format!(
+                "{} calls of {} ({} a second) waited {}. After each, the GPU has nothing to do.",
+                grouped(first.count),
+                first.function,
+                grouped(account.per_second(first.count)),
+                time(first.time),
+            )])
+            .showing(others)
+            .with("calls", first.count)
+            .with("wait_seconds", seconds(first.time));
     vec![finding]
+}
+
+/// The stops go on until all of these lines are repaired, so each gets its own advice.
+fn advice(lines: &[&SyncLine<'_>]) -> String {
+    let mut numbers = IndexMap::<&str, Vec<u32>>::new();
+    for line in lines {
+        let number = line.spot.as_ref().map(|spot| spot.line.line).filter(|&number| number > 0);
+        numbers.entry(&line.advice).or_default().extend(number);
+    }
+    let sentence = |(advice, here): (&&str, &Vec<u32>)| match numbers.len() > 1 && !here.is_empty()
+    {
+        true => format!("At line {}: {advice}", short_list(here)),
+        false => advice.to_string(),
+    };
+    Vec::from_iter(numbers.iter().map(sentence)).join(" ")
 }

@@ -89,7 +89,7 @@ function tiles(data) {
     busy === null
       ? absent("GPU busy", "gpu")
       : tile(
-          isOfWork ? "GPU busy while working" : "GPU busy",
+          isOfWork ? "Busy while working" : "GPU busy",
           `${about(isEstimated)}${Math.round(busy)}%`,
           meter(busy / 100, "busy"),
         ),
