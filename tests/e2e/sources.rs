@@ -84,7 +84,10 @@ fn each_own_line_of_a_stack_comes_with_context_and_libraries_only_where_heavy() 
         }
         let waiting = lines_of("/multiprocessing/connection.py").unwrap();
         assert!(waiting.values().any(|line| line.contains("read(handle")) && waiting.len() < 40);
-        assert!(wall.weight(&["spawn_main ("]) > 0.0 && lines_of("/spawn.py").is_none());
+        assert!(
+            wall.weight(&["run (multiprocessing/process.py"]) > 0.0
+                && lines_of("/process.py").is_none()
+        );
     }
 }
 

@@ -2,7 +2,8 @@
 
 tenant.py [NAME=VALUE | DEVICE:MIB[:busy]]... [-- ANYTHING]
 
-The variables are set here, where /proc does not show them.
+The variables are set here, where /proc does not show them. A busy GPU rests for a moment after
+each wait, so it reads 100% only if LAUNCHES_A_WAIT is 10 or more.
 """
 
 import itertools
@@ -18,7 +19,7 @@ from tiny_cuda import BLOCKING_SYNC, Gpu
 def keep_busy(gpu):
     gpu.make_current()
     while True:
-        for _ in range(10):
+        for _ in range(int(os.environ.get("LAUNCHES_A_WAIT", "2"))):
             gpu.launch(20000)  # launches
         gpu.synchronize()
 

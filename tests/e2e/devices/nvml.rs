@@ -6,6 +6,8 @@ use serde_json::json;
 
 use super::*;
 
+const FULL_LOAD: &str = "LAUNCHES_A_WAIT=10";
+
 /// Each metric, the functions behind it from newest to oldest, and what the summary shows of it.
 const METRICS: [(&str, &[&str], &str); 14] = [
     ("utilisation", &["nvmlDeviceGetUtilizationRates"], "% busy"),
@@ -59,7 +61,7 @@ fn nvml_without(scene: &Scene, functions: &[&str]) -> std::path::PathBuf {
 /// Spoils each metric in turn, and checks that it alone is lost, with one note that has `cause`.
 fn assert_each_metric_is_lost_alone(cause: &str, spoil: impl Fn(&Scene, &mut Command, &[&str])) {
     let scene = need!(Scene::with_gpu());
-    let job = tenant(&scene, &[BUSY_ON_0]);
+    let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     for batch in METRICS.chunks(4) {
         let start = |&(metric, functions, _): &(&'static str, &[&str], &str)| {
             let mut command = scene.gpuprof(&[]);
@@ -105,7 +107,7 @@ fn a_call_that_hangs_costs_only_its_metric() {
 #[test]
 fn an_older_driver_is_read_through_its_older_functions() {
     let scene = need!(Scene::with_gpu());
-    let job = tenant(&scene, &[BUSY_ON_0]);
+    let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     let newest = METRICS.iter().filter(|metric| metric.1.len() > 1).map(|metric| metric.1[0]);
     let library = nvml_without(&scene, &Vec::from_iter(newest));
     let summary =
@@ -119,7 +121,7 @@ fn clocks_throttling_activity_and_pcie_are_summarised_and_costly_calls_are_rare(
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_THROTTLE", "0x44");
     scene.set("SIMULATED_NVML_LOG", "1");
-    let job = tenant(&scene, &[BUSY_ON_1]);
+    let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
     let summary = scene.attach(&job, &["-d", "3s"]).succeed().stderr;
 
     assert_has(
@@ -147,7 +149,7 @@ fn clocks_throttling_activity_and_pcie_are_summarised_and_costly_calls_are_rare(
 fn on_blackwell_a_process_has_its_load_though_the_older_function_reads_zero() {
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_QUIRKS", "blackwell");
-    let _job = tenant(&scene, &[BUSY_ON_0]);
+    let _job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     std::thread::sleep(Duration::from_millis(1500));
     let load = column(&listing(&scene, &[]), 0, "estimated_busy_percent");
     assert!(load[0].as_f64() > Some(50.0), "{load}");
@@ -158,7 +160,7 @@ fn what_a_card_does_not_offer_shares_one_line() {
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_GPU_MIXED", "1");
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlDeviceGetPowerUsage nvmlDeviceGetPcieThroughput");
-    let job = tenant(&scene, &[BUSY_ON_1]);
+    let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
     let summary = succeed(scene.gpuprof(&[]).args(briefly(job.pid()))).stderr;
     assert_has(
         &summary,
@@ -173,7 +175,7 @@ fn what_a_card_does_not_offer_shares_one_line() {
 fn a_card_without_tensor_cores_keeps_its_sm_activity() {
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_QUIRKS", "no-tensor-cores");
-    let job = tenant(&scene, &[BUSY_ON_0]);
+    let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     let summary = succeed(scene.gpuprof(&[]).args(briefly(job.pid()))).stderr;
     assert_has(&summary, &["% active", "NVML gives no tensor activity (not offered"]);
 }
@@ -181,7 +183,7 @@ fn a_card_without_tensor_cores_keeps_its_sm_activity() {
 #[test]
 fn a_gpu_that_hangs_costs_no_other_and_delays_no_command() {
     let mut scene = need!(Scene::with_gpu());
-    let (job, _other) = (tenant(&scene, &[BUSY_ON_1]), tenant(&scene, &["0:0"]));
+    let (job, _other) = (tenant(&scene, &[FULL_LOAD, BUSY_ON_1]), tenant(&scene, &["0:0"]));
     scene.set("SIMULATED_NVML_FAULTY_CARD", "0");
     let all_but_access = METRICS
         .iter()
@@ -244,7 +246,7 @@ fn with_nvml_absent_broken_or_stuck_the_cpu_profile_is_whole() {
 #[test]
 fn idle_is_no_failure_and_junk_is_dropped() {
     let mut scene = need!(Scene::with_gpu());
-    let (idle, busy) = (tenant(&scene, &["0:0"]), tenant(&scene, &[BUSY_ON_1]));
+    let (idle, busy) = (tenant(&scene, &["0:0"]), tenant(&scene, &[FULL_LOAD, BUSY_ON_1]));
     let summary = succeed(scene.gpuprof(&[]).args(briefly(idle.pid()))).stderr;
     assert_has(&summary, &["GPU 0: Simulated GPU: 0% busy"]);
     assert_lacks(&summary, &["NVML gives no", "While busy"]);

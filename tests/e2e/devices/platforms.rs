@@ -79,7 +79,7 @@ fn under_mps_the_clients_are_listed_and_the_servers_load_is_not_anothers() {
     assert_eq!(with_role("MPS client")["estimated_busy_percent"], Value::Null);
     assert!(with_role("MPS server")["estimated_busy_percent"].as_u64() > Some(0), "{listing:#}");
 
-    let summary = succeed(&mut scene.gpuprof(&["record", "--all-gpu", "-d", "1.2s"])).stderr;
+    let summary = succeed(&mut scene.gpuprof(&["record", "--all-gpu", "-d", "2s"])).stderr;
     assert_has(
         &summary,
         &["Attached to 1 process", "this job up to ", "(this job 400 MiB)", "shared through MPS"],
