@@ -55,6 +55,9 @@ fn time_at_a_prompt_is_neither_start_up_nor_the_jobs_fault() {
     assert_eq!(report["verdict"]["kind"], "starved", "{summary}");
     let verdict = report["verdict"]["text"].as_str().unwrap();
     assert!(verdict.contains("waiting for input (1."), "{summary}");
+    let lines = report["lines"].as_array().unwrap();
+    let prompt = lines.iter().find(|line| line["blocked_seconds"].as_f64() > Some(1.0)).unwrap();
+    assert!(prompt["start_up_seconds"].as_f64() < Some(0.1), "{summary}");
     let starved = &report["findings"][0];
     let host = starved["figures"]["host_seconds"].as_f64().unwrap();
     assert!((1.3..report["seconds"].as_f64().unwrap() - 1.2).contains(&host), "{summary}");

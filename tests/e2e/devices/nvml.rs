@@ -6,8 +6,6 @@ use serde_json::json;
 
 use super::*;
 
-const FULL_LOAD: &str = "LAUNCHES_A_WAIT=10";
-
 /// Each metric, the functions behind it from newest to oldest, and what the summary shows of it.
 const METRICS: [(&str, &[&str], &str); 14] = [
     ("utilisation", &["nvmlDeviceGetUtilizationRates"], "% busy"),

@@ -92,7 +92,7 @@ fn under_mps_the_clients_are_listed_and_the_servers_load_is_not_anothers() {
 #[test]
 fn under_wsl2_the_library_is_found_and_an_empty_list_is_not_believed() {
     let mut scene = need!(Scene::with_gpu());
-    let job = tenant(&scene, &[BUSY_ON_0]);
+    let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     if std::path::Path::new("/proc/driver/nvidia").exists() {
         return skip("the real NVML would be found first");
     }
@@ -112,7 +112,8 @@ fn under_wsl2_the_library_is_found_and_an_empty_list_is_not_believed() {
         ],
     );
     assert_lacks(&text, &["no processes"]);
-    let summary = succeed(after_mounts(&scene, wsl, GPUPROF).args(briefly(job.pid()))).stderr;
+    let record = ["record", "-d", "2s", "-p", &job.pid().to_string()];
+    let summary = succeed(after_mounts(&scene, wsl, GPUPROF).args(record)).stderr;
     assert_has(
         &summary,
         &["(this job unknown), peak power 300 W", "(WSL2 has no data by process)"],

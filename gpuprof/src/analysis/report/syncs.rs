@@ -57,7 +57,11 @@ pub fn find<'a>(profile: &'a Profile, set_up: &SetUp<'_>) -> Vec<SyncLine<'a>> {
             SyncLine { spot, function, count, time, advice: advice_for(&calls, profile) }
         },
     );
-    lines.filter(|line| line.count > 0).collect()
+    let mut lines = Vec::from_iter(lines.filter(|line| line.count > 0));
+    // An event that is long past stops nothing, as with those by which DDP times itself.
+    let all = lines.iter().fold(0, |sum, line| line.time.saturating_add(sum));
+    lines.retain(|line| !line.function.ends_with("EventSynchronize") || line.time >= all / 20);
+    lines
 }
 
 fn advice_for(calls: &[(&Stack, Waiting<'_>)], profile: &Profile) -> String {

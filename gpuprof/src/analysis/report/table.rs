@@ -198,8 +198,12 @@ fn visit_costs<'a>(
             _ => continue,
         }
         costs.helper_time = costs.helper.map_or(0, |_| costs.thread_time());
-        costs.start_up = if causes.is_outside_loop(site, *span) { costs.thread_time() } else { 0 };
-        costs.unranked = helpers.unranked(site, costs.thread_time()).max(costs.start_up);
+        costs.unranked = helpers.unranked(site, costs.thread_time());
+        if causes.is_outside_loop(site, *span) {
+            costs.unranked = costs.thread_time();
+            // Time at a prompt is no start-up.
+            costs.start_up = if causes.listens(site) { 0 } else { costs.unranked };
+        }
         match profile.names.rest_at(site) {
             Some(Rest::Idle) => spinning.add(&costs),
             _ => visit(&site.stack, costs),
