@@ -16,8 +16,8 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// With the 300 MiB that a simulated context takes, that makes 400.
 const FULL_LOAD: &str = "LAUNCHES_A_WAIT=10";
+/// With the 300 MiB that a simulated context takes, that makes 400.
 const BUSY_ON_0: &str = "0:100:busy";
 const BUSY_ON_1: &str = "1:100:busy";
 const UUIDS: [&str; 2] =
