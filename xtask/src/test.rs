@@ -1,9 +1,17 @@
 //! Runs the tests and the linters.
 
-use anyhow::Result;
+use std::{
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{browser, dist, ebpf, fuzz, kernel, tools};
+
+/// So much of each failed test's message is repeated at the end.
+const REPEATED_LINES: usize = 6;
 
 pub fn run(shell: &Shell, is_long: bool, arguments: &[String]) -> Result<()> {
     let is_named = arguments.iter().any(|word| !word.starts_with('-'));
@@ -22,8 +30,32 @@ pub fn run(shell: &Shell, is_long: bool, arguments: &[String]) -> Result<()> {
         cargo = cargo.envs(kernel::prepare_arm64(shell)?);
     }
     let long = is_long.then_some("--include-ignored");
-    cargo.arg("--").args(long).args(arguments).env("GPUPROF_TOOLS", tools::folder()?).run()?;
+    let cargo = cargo.arg("--").args(long).args(arguments).env("GPUPROF_TOOLS", tools::folder()?);
+    run_and_repeat_failures(cargo.into())?;
     if is_long && !is_named { fuzz::run(shell) } else { Ok(()) }
+}
+
+/// Ends with where and why each test failed, since the end is what is read of a long log.
+fn run_and_repeat_failures(mut tests: Command) -> Result<()> {
+    let mut tests = tests.stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
+    let output = tests.stdout.take().context("cargo has no output")?;
+    let mut failures = String::new();
+    let mut lines_to_repeat = 0;
+    for line in BufReader::new(output).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        println!("{line}");
+        if line.starts_with("thread '") && line.contains(" panicked at ") {
+            lines_to_repeat = REPEATED_LINES;
+        } else if line == "stack backtrace:" {
+            lines_to_repeat = 0;
+        }
+        if lines_to_repeat > 0 {
+            failures += &format!("\n{line:.250}");
+            lines_to_repeat -= 1;
+        }
+    }
+    ensure!(tests.wait()?.success(), "the tests failed{failures}");
+    Ok(())
 }
 
 pub fn lint(shell: &Shell) -> Result<()> {
