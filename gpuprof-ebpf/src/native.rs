@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::{helpers::generated::bpf_get_stack, macros::map, maps::Array};
 use gpuprof_common::{
-    events::{Header, KernelStack, MAX_STACK_PAGES, PAGE, Registers, StackPage, kind},
+    events::{Header, KernelStack, MAX_STACK_PAGES, PAGE, Point, Registers, StackPage, kind},
     python::Memory,
 };
 
@@ -38,11 +38,14 @@ pub fn registers() -> Option<Registers> {
     registers_at(Task::current().kernel_stack()?.wrapping_add(*REGISTERS_OFFSET.get(0)?))
 }
 
-/// Sends the parts of the native stack for the point with this header, or fails for want of room.
+/// Sends the parts of the native stack for this point, or fails for want of room.
 #[inline(always)]
-pub fn send(header: &Header, sp: u64, context: Option<*mut c_void>) -> Option<()> {
-    let (kind, ids) = (header.kind, Ids { pid: header.pid, tid: header.tid });
-    if !ring::has_room_to_spare() || send_pages(kind, ids.pid, ids.tid, sp) == 0 {
+pub fn send(point: &Point, context: Option<*mut c_void>) -> Option<()> {
+    let Header { kind, pid, tid, .. } = point.header;
+    let ids = Ids { pid, tid };
+    // A preemption can come anywhere, so its place seldom comes again.
+    let is_shared = point.place != 0 && kind != kind::PREEMPTED;
+    if !ring::has_room_for_copy(is_shared) || send_pages(kind, pid, tid, point.registers.sp) == 0 {
         return None;
     }
     let Some(context) = context else { return Some(()) };

@@ -86,10 +86,13 @@ fn flags(rank: Rank) -> Option<u64> {
     (waiting < ring_bytes() / 32 * rank as u64).then_some(flags.into())
 }
 
-/// Whether there is room for copies of native stacks, which must never crowd out events.
+/// Whether there is room for a copy of a native stack, which must never crowd out events.
+///
+/// A copy that later events share gets more room than a sample's: they all depend on it.
 #[inline(always)]
-pub fn has_room_to_spare() -> bool {
-    EVENTS.query(BPF_RB_AVAIL_DATA.into()) < ring_bytes() / 2
+pub fn has_room_for_copy(is_shared: bool) -> bool {
+    let eighths = if is_shared { 5 } else { 3 };
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) < ring_bytes() / 8 * eighths
 }
 
 /// Whether the agent has been woken for a burst, and has not caught up yet.

@@ -1,5 +1,7 @@
 //! Are native frames named, and in their places?
 
+use nix::sys::signal::Signal;
+
 use crate::support::*;
 
 /// The Python functions, and the frames of the workload's library, in their order.
@@ -31,6 +33,25 @@ fn waits_under_like_native_frames_are_told_apart() {
     {
         assert_near(function, wall.weight(&[function, "[wait] sleep"]), truth, 30_000.0);
     }
+}
+
+#[test]
+fn samples_leave_room_for_the_native_frames_of_a_wait() {
+    let scene = need!(Scene::as_root());
+    let mut job = scene.start(&Python::system(), &["backlog.py"]);
+    let recorder = scene.attach(&job, &["--rate", "499"]);
+    recorder.signal(Signal::SIGSTOP);
+    job.go();
+    job.wait_for_stdout("slept");
+    recorder.signal(Signal::SIGCONT);
+    job.succeed();
+    let summary = recorder.succeed().stderr;
+    assert!(summary.contains("could not be copied"), "{summary}");
+
+    let wall = scene.native_view("wall");
+    let line = frame_at("<module>", "backlog.py", "sleeps");
+    let asleep = wall.heaviest(|row| row.has(&line) && row.has("[wait] sleep"));
+    assert!(asleep.has("[native] ") && !asleep.has("[native frames"), "{:?}", asleep.frames);
 }
 
 #[test]

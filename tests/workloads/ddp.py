@@ -42,6 +42,7 @@ def train():
 
 
 dist.init_process_group("gloo")
+say("met")
 train()
 dist.barrier()
 dist.destroy_process_group()

@@ -61,9 +61,7 @@ impl Draft {
     fn add_stacks(&mut self, context: Option<*mut c_void>) {
         let Scratch { event: Call { point, .. }, mirror, .. } = self.scratch;
         mirror.start_at(point.registers.sp);
-        if add_known_stacks(self.claim.slot) == 0
-            && native::send(&point.header, point.registers.sp, context).is_some()
-        {
+        if add_known_stacks(self.claim.slot) == 0 && native::send(point, context).is_some() {
             point.flags |= flag::HAS_NATIVE_STACK;
             if let Some(sent) = sent::entry(point.place) {
                 *sent = point.place;

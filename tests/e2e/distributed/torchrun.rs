@@ -1,7 +1,8 @@
 //! Real torchrun, with four gloo ranks of DDP training on two nodes.
 
-use std::path::Path;
+use std::{path::Path, thread::sleep, time::Duration};
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{cluster::Cluster, *};
@@ -73,6 +74,27 @@ fn the_rank_that_loads_slowly_is_named_with_its_line() {
         Folded::parse(&scene.run(&["export", "prof", "--view", "wall", "--rank", "0"]).stdout);
     let waited = wall.weight(&[&frame_at("train", "ddp.py", "backward"), "[wait] other ranks"]);
     assert!(about.contains(&(waited / SECOND)), "{waited}");
+}
+
+/// DDP's imports then fill the ring buffer, and the first steps' waits get no native frames.
+#[test]
+fn a_recorder_that_falls_behind_makes_none_of_its_ranks_late() {
+    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let cluster = Cluster::start(&scene);
+    let torchrun = arguments(&python, STEPS, 2, "slow");
+    let [first, mut second] = start(&cluster, &["--rate", "199"], &torchrun);
+    second.wait_for_stdout("met");
+    second.signal_child(Signal::SIGSTOP);
+    second.wait_for_stdout("training");
+    sleep(Duration::from_secs(2));
+    second.signal_all(Signal::SIGCONT);
+    let outputs = [first, second].map(Running::succeed);
+    assert!(outputs[1].stderr.contains("could not be copied"), "{}", outputs[1].stderr);
+
+    let report = report(&scene, &["prof"]);
+    assert_straggler(&report, 2);
+    let [wait, elsewhere] = [3, 1].map(|rank| report["ranks"][rank]["rank_wait_seconds"].as_f64());
+    assert_near("the wait of rank 3", wait.unwrap(), elsewhere.unwrap(), 1.0);
 }
 
 #[test]

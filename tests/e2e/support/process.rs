@@ -106,6 +106,13 @@ impl Running {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
+    /// Its only child, such as the command that `nsenter` runs.
+    pub fn signal_child(&self, signal: Signal) {
+        let children = format!("/proc/{0}/task/{0}/children", self.pid());
+        let child = std::fs::read_to_string(children).unwrap().trim().parse().unwrap();
+        kill(Pid::from_raw(child), signal).unwrap();
+    }
+
     /// With all that it has started.
     pub fn signal_all(&self, signal: Signal) {
         killpg(Pid::from_raw(self.pid() as i32), signal).unwrap();

@@ -4,6 +4,7 @@ mod pauses;
 mod refusals;
 mod repeats;
 mod stillness;
+mod unseen_waits;
 mod waiting;
 
 use pauses::Pauses;
@@ -13,6 +14,7 @@ use refusals::Refusals;
 use repeats::Repeats;
 pub use stillness::Still;
 use stillness::Stillness;
+use unseen_waits::UnseenWaits;
 use waiting::Waiting;
 
 use super::{names::Names, period::Period};
@@ -25,6 +27,7 @@ pub struct Symptoms {
     pub refusals: Refusals,
     pub repeats: Repeats,
     pub waiting: Waiting,
+    pub unseen_waits: UnseenWaits,
 }
 
 impl Symptoms {
