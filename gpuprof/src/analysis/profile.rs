@@ -138,9 +138,7 @@ impl Profile {
             Record::Context(context) => self.names.add_context(context),
             Record::Device(device) => drop(self.names.devices.insert(device.index, device.clone())),
             Record::Sum(sum) if let Record::Sum(whole) = whole => self.add_sum(sum, &whole.site),
-            Record::Wait(wait) if let Record::Wait(whole) = whole => {
-                self.add_wait(wait, &whole.site)
-            }
+            Record::Wait(wait) => self.add_wait(wait),
             Record::Loss(loss) => {
                 let total = self.losses.entry(loss.cause()).or_default();
                 *total = total.saturating_add(loss.count);
@@ -163,7 +161,7 @@ impl Profile {
     pub fn finish(&mut self) {
         let end = Some(self.last_checkpoint.time);
         for (_, wait) in std::mem::take(&mut self.open_waits) {
-            self.add_wait(&Wait { end, ..wait.clone() }, &wait.site);
+            self.add_wait(&Wait { end, ..wait });
         }
         self.tally_up();
         self.identify_threads();
@@ -342,7 +340,7 @@ impl Profile {
         self.count((sum.site.clone(), detail), period, total, whole);
     }
 
-    fn add_wait(&mut self, wait: &Wait, whole: &Site) {
+    fn add_wait(&mut self, wait: &Wait) {
         let Some(end) = wait.end else {
             return drop(self.open_waits.insert(wait.site.thread, wait.clone()));
         };
@@ -350,7 +348,7 @@ impl Profile {
         let period = Period { start: wait.start, end }.clip(self.scope.window);
         let total =
             Total { count: (period.length() > 0).into(), duration: period.length(), bytes: 0 };
-        self.count((wait.site.clone(), Detail::default()), period, total, whole);
+        self.count((wait.site.clone(), Detail::default()), period, total, &wait.site);
     }
 
     fn count(&mut self, key: (Site, Detail), period: Period, total: Total, whole: &Site) {
@@ -365,9 +363,6 @@ impl Profile {
             && *site.stack.split().map_or("", |(frame, _)| &frame.name) == *Frame::TOO_BRIEF
         {
             self.unsampled = self.unsampled.saturating_add(inside.duration);
-        }
-        if self.names.has_ranks && site.activity.is_state() {
-            self.symptoms.unseen_waits.add(site, whole, inside.duration);
         }
         add_to_activity(&mut self.by_activity, site, detail, inside);
         let weight = match site.activity {

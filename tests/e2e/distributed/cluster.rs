@@ -1,4 +1,5 @@
-//! Two nodes, each with its own name, PIDs and network. One cable joins them, and none leads out.
+//! Two nodes, each with its own name, PIDs, shared memory and network. One cable joins them, and none
+//! leads out.
 
 use std::{ffi::OsStr, fs, process::Command};
 
@@ -23,9 +24,10 @@ impl<'a> Cluster<'a> {
         // A name server cannot be reached, and asking one would only take time.
         fs::write(scene.path("names"), "passwd: files\ngroup: files\nhosts: files\n").unwrap();
         let nodes = NODES.map(|name| {
+            // OpenMP names a file in /dev/shm by its PID, and aborts if the other node's twin has it.
             let script = format!(
                 "hostname {name} && mount --bind hosts /etc/hosts && mount --bind names /etc/nsswitch.conf \
-                 && ip link set lo up && exec python3 -c \"$0\""
+                 && mount -t tmpfs tmpfs /dev/shm && ip link set lo up && exec python3 -c \"$0\""
             );
             let mut unshare = scene.command("unshare");
             unshare.args(["--net", "--uts", "--pid", "--mount-proc", "--kill-child", "sh", "-c", &script, INIT]);
