@@ -40,7 +40,7 @@ fn run_and_repeat_failures(mut tests: Command) -> Result<()> {
     let mut tests = tests.stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
     let output = tests.stdout.take().context("cargo has no output")?;
     let mut failures = String::new();
-    let mut lines_to_repeat = 0;
+    let mut lines_to_repeat = 0usize;
     for line in BufReader::new(output).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
         println!("{line}");
@@ -49,10 +49,10 @@ fn run_and_repeat_failures(mut tests: Command) -> Result<()> {
         } else if line == "stack backtrace:" {
             lines_to_repeat = 0;
         }
-        if lines_to_repeat > 0 {
+        if lines_to_repeat > 0 || line.starts_with("  left: ") || line.starts_with(" right: ") {
             failures += &format!("\n{line:.250}");
-            lines_to_repeat -= 1;
         }
+        lines_to_repeat = lines_to_repeat.saturating_sub(1);
     }
     ensure!(tests.wait()?.success(), "the tests failed{failures}");
     Ok(())

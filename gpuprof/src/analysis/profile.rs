@@ -153,7 +153,7 @@ impl Profile {
         self.meter.add(record, &self.names);
         self.memory.add(record, &self.names);
         if self.keeps_symptoms {
-            self.symptoms.add(record, self.scope.window, &self.names);
+            self.symptoms.add(record, whole, self.scope.window, &self.names);
         }
     }
 

@@ -76,25 +76,25 @@ fn the_rank_that_loads_slowly_is_named_with_its_line() {
     assert!(about.contains(&(waited / SECOND)), "{waited}");
 }
 
-/// DDP's imports then fill the ring buffer, and the first steps' waits get no native frames.
+/// The imports before the first step then fill the ring buffer, so that native frames are lost.
 #[test]
 fn a_recorder_that_falls_behind_makes_none_of_its_ranks_late() {
     let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
     let cluster = Cluster::start(&scene);
-    let torchrun = arguments(&python, STEPS, 2, "slow");
-    let [first, mut second] = start(&cluster, &["--rate", "199"], &torchrun);
+    let [first, mut second] = start(&cluster, &[], &arguments(&python, STEPS, 2, "slow"));
     second.wait_for_stdout("met");
     second.signal_child(Signal::SIGSTOP);
     second.wait_for_stdout("training");
     sleep(Duration::from_secs(2));
     second.signal_all(Signal::SIGCONT);
-    let outputs = [first, second].map(Running::succeed);
-    assert!(outputs[1].stderr.contains("could not be copied"), "{}", outputs[1].stderr);
+    first.succeed();
+    second.succeed();
 
     let report = report(&scene, &["prof"]);
     assert_straggler(&report, 2);
-    let [wait, elsewhere] = [3, 1].map(|rank| report["ranks"][rank]["rank_wait_seconds"].as_f64());
-    assert_near("the wait of rank 3", wait.unwrap(), elsewhere.unwrap(), 1.0);
+    // Three quarters of those two seconds are waits, and none may pass for its own time.
+    let own = |rank: usize| report["ranks"][rank]["own_seconds"].as_f64().unwrap();
+    assert!(own(3) < own(1) + 0.75, "{}", overview(&report));
 }
 
 #[test]

@@ -31,11 +31,15 @@ pub struct Symptoms {
 }
 
 impl Symptoms {
-    pub(super) fn add(&mut self, record: &Record, window: Period, names: &Names) {
+    /// `whole` is `record` with its native frames.
+    pub(super) fn add(&mut self, record: &Record, whole: &Record, window: Period, names: &Names) {
         self.pauses.add(record, window, names);
         self.stillness.add(record, window);
         self.refusals.add(record, window, names);
         self.repeats.add(record, window);
         self.waiting.add(record, window, names);
+        if names.has_ranks {
+            self.unseen_waits.add(record, whole, window);
+        }
     }
 }

@@ -187,9 +187,13 @@ fn spending<'a>(account: &Account<'a>) -> Spending<'a> {
                 Cause::Gpu => spent.gpu_wait = spent.gpu_wait.saturating_add(time),
                 Cause::Peers if is_in_first_meeting(site) => {}
                 Cause::Peers => spent.rank_wait = spent.rank_wait.saturating_add(time),
-                Cause::Host | Cause::Gil => spent.own.push((site, time)),
-                Cause::Request if !account.causes.listens(site) => spent.own.push((site, time)),
-                Cause::StartUp | Cause::Request | Cause::Unknown => {}
+                Cause::StartUp | Cause::Unknown => {}
+                Cause::Request if account.causes.listens(site) => {}
+                Cause::Host | Cause::Gil | Cause::Request => {
+                    let wait = profile.symptoms.unseen_waits.time_at(site, time);
+                    spent.rank_wait = spent.rank_wait.saturating_add(wait);
+                    spent.own.push((site, time - wait));
+                }
             }
         }
     }
