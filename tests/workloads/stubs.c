@@ -34,8 +34,8 @@ __attribute__((noipa)) static void inlined(void) { LAUNCH(saxpy); }
 __attribute__((noipa)) static void helper(const void *stub) { status = cudaLaunchKernel(stub); }
 __attribute__((noipa)) static void through_helper(void) { helper(scale), status = 0; }
 
-/* One call launches either of two kernels, so it can name neither. */
-__attribute__((noipa)) static void dispatch(void) { status = cudaLaunchKernel(status ? relu : saxpy); }
+/* One call launches either of two kernels, so it can name neither. `cold` keeps it one call. */
+__attribute__((noipa, cold)) static void dispatch(void) { status = cudaLaunchKernel(status ? relu : saxpy); }
 
 void register_kernels(void) {
     __cudaRegisterFunction(scale, "_ZN2nn5scaleIfEEvPT_i");
