@@ -109,6 +109,8 @@ pub mod flag {
     pub const WITHOUT_STACKS: u64 = 4;
     /// It tells of a sleep that is over, so there are no frames of the kernel.
     pub const LATE: u64 = 8;
+    /// Its native stack was neither sent nor checked against its place's.
+    pub const ASSUMED: u64 = 16;
 }
 
 /// Where a thread was at one instant.

@@ -50,8 +50,12 @@ fn samples_leave_room_for_the_native_frames_of_a_wait() {
 
     let wall = scene.native_view("wall");
     let line = frame_at("<module>", "backlog.py", "sleeps");
-    let asleep = wall.heaviest(|row| row.has(&line) && row.has("[wait] sleep"));
-    assert!(asleep.has("[native] ") && !asleep.has("[native frames"), "{:?}", asleep.frames);
+    let slept = |frame: &str| wall.weight(&[&line, "[wait] sleep", frame]) / SECOND;
+    assert_eq!(slept("[native frames missing]"), 0.0);
+    // No one was there to say how to check the second sleep against the first.
+    let assumed = slept("[native frames assumed]");
+    let copied = slept("[native] ") - assumed;
+    assert!(assumed > 0.15 && copied > 0.15, "{assumed} and {copied}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-"""Works under a deep native stack, whose samples are large, and then sleeps in a new place."""
+"""Works under a deep native stack, whose samples are large, then sleeps twice in a new place."""
 
 import time
 
@@ -12,6 +12,7 @@ def descend(depth):
 
 wait_for_test()
 descend(150)
-time.sleep(0.2)  # sleeps
+for _ in range(2):
+    time.sleep(0.2)  # sleeps
 say("slept")
 wait_for_test()

@@ -96,5 +96,9 @@ extern "C" fn add_known_stacks(slot: u32) -> u32 {
     // A second copy on its way would only take the room of another place's first.
     let place = scratch.event.point.place;
     let was_sent = place != 0 && sent::entry(place).is_some_and(|sent| *sent == place);
-    (was_sent && ring::is_backed_up()).into()
+    if !was_sent || !ring::is_backed_up() {
+        return 0;
+    }
+    scratch.event.point.flags |= flag::ASSUMED;
+    1
 }

@@ -43,7 +43,10 @@ impl Job {
             (&self.processes[&point.header.pid], self.stacks.python(point.stack));
         let has_copy = point.flags & flag::HAS_NATIVE_STACK != 0;
         let Some(mut copy) = has_copy.then(|| self.copies.take(&point.header)).flatten() else {
-            let known = self.stacks.places.get(&point.place).map(|(full, _)| full.clone());
+            let mut known = self.stacks.places.get(&point.place).map(|(full, _)| full.clone());
+            if let Some(full) = known.as_mut().filter(|_| point.flags & flag::ASSUMED != 0) {
+                full.stack = self.stacks.mark_as_assumed(&full.stack);
+            }
             let full = known.unwrap_or_else(|| {
                 self.stacks.merge(process, &python, &NativeStack::default(), std::iter::empty())
             });

@@ -142,6 +142,15 @@ impl Stacks {
         grafted.clone()
     }
 
+    /// `stack` with a mark between its last Python frame and the native ones that it calls.
+    pub fn mark_as_assumed(&mut self, stack: &Stack) -> Stack {
+        let line = stack.to_python_line();
+        let native = stack.frames().take(stack.depth() - line.depth()).cloned();
+        let mark = Frame::named(FrameKind::NativeGap, "native frames assumed");
+        let frames = Vec::from_iter(native.chain([mark]));
+        frames.into_iter().rfold(line.clone(), |stack, frame| self.interner.push(&stack, frame))
+    }
+
     /// The stack of these frames, which are innermost first.
     pub fn intern(&mut self, frames: Vec<Frame>) -> Stack {
         frames.into_iter().rfold(Stack::default(), |stack, frame| self.interner.push(&stack, frame))

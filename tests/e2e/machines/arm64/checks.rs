@@ -88,6 +88,7 @@ fn a_wait_for_the_gpu_is_timed(guest: &Guest) {
 }
 
 fn kernels_are_named_by_their_stubs(guest: &Guest) {
+    const ASSUMED: &str = "[native frames assumed]";
     guest.open_probed("stubs");
     let (launches, truth) = (guest.scene.native_view("launches"), guest.scene.truth());
     let line = frame_at("<module>", "stubs.py", "launches");
@@ -97,11 +98,13 @@ fn kernels_are_named_by_their_stubs(guest: &Guest) {
     };
     let under = |function: &str, kernel: &str| {
         let frames = [format!("[native] {function}"), format!("[kernel] {kernel}")];
-        launches.weight(&[&line, "[native] forward", &frames[0], "[native] submit", &frames[1]])
+        let frames = [&line, "[native] forward", &frames[0], "[native] submit", &frames[1]];
+        launches.weight(&frames) - launches.weight(&[&frames[..], &[ASSUMED]].concat())
     };
     assert_eq!(launches.weight(&[&line]), 800.0, "{launches}");
     // While the agent lags, some stacks are not copied.
-    let lost = launches.weight(&[&line, "[native frames missing]"]);
+    let lost =
+        launches.weight(&[&line, "[native frames missing]"]) + launches.weight(&[&line, ASSUMED]);
     // `dispatch` launches saxpy as well, from a call that could launch another.
     let unnamed = "(name unknown, from libmodel.so)";
     for (function, kernel, truth) in [
