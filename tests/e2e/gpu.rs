@@ -44,7 +44,12 @@ fn launches_and_ioctls_equal_the_drivers_log() {
 
 fn assert_waits_for_gpu(symbol: &str, manner: &str) {
     let scene = need!(Scene::with_gpu());
-    let summary = scene.record(&Python::system(), &["waits.py", symbol, manner], &[]).summary;
+    let job = scene.start(&Python::system(), &["waits.py", symbol, manner]);
+    let recorder = scene.attach(&job, &[]);
+    // Until NVML has shown the GPU idle, its time may be that of work from before the attach.
+    sleep(Duration::from_millis(200));
+    job.succeed();
+    let summary = recorder.succeed().stderr;
     let (time, waited) = (scene.folded(), scene.truth().time("wait"));
     let line = |mark| frame_at("<module>", "waits.py", mark);
     let call = format!("[cuda] {}", symbol.trim_end_matches("_v2"));

@@ -37,8 +37,10 @@ def replays_for_ever() -> None:
 
 
 def trains() -> None:
-    for _ in range(900):
-        model(inputs).sum().backward()
+    # Large enough to keep the queue full on a slow host too.
+    batch = torch.zeros(6144, WIDTH, device="cuda")
+    for _ in range(250):
+        model(batch).sum().backward()
 
 
 def launches_slowly() -> None:
