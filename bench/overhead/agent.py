@@ -61,11 +61,14 @@ class Agent:
             return
         self._expect_running()
         interrupted = time.monotonic()
-        self._process.send_signal(signal.SIGINT)
+        self.interrupt()
         self._wait_until("stop", self._has_ended)
         self.seconds_to_stop = time.monotonic() - interrupted
         time.sleep(self.lingering_seconds)
         self.check()
+
+    def interrupt(self) -> None:
+        self._process.send_signal(signal.SIGINT)
 
     def cpu_seconds(self) -> float:
         # The id that clock_getcpuclockid() gives. /proc/PID/stat counts only in ticks of 10 ms.

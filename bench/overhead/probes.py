@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import subprocess
+import time
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
@@ -59,6 +60,15 @@ class Bpftrace(Probe):
         entry, _ = probe_sites(setting.real_driver)
         program = f"uprobe:{setting.real_driver}:cuLaunchKernel {{ @[ustack] = count(); }}"
         super().__init__(setting, job, entry, ["bpftrace", "-p", str(job.pid), "-e", program])
+
+    def interrupt(self) -> None:
+        super().interrupt()
+        # Now and then it misses the signal.
+        deadline = time.monotonic() + 10
+        while not self._has_ended() and time.monotonic() < deadline:
+            time.sleep(0.005)
+        if not self._has_ended():
+            super().interrupt()
 
     def count(self) -> int:
         return sum(map(int, re.findall(r"\]: (\d+)$", self.said(), re.MULTILINE)))
