@@ -118,6 +118,10 @@ extern "C" fn take_frame(slot: u32) -> u32 {
             head.end = stack_end::UNREADABLE;
             return 0;
         }
+        Step::Looped => {
+            (head.id, head.depth, head.end) = (scratch.salt, 0, stack_end::UNREADABLE);
+            return 0;
+        }
     };
     let Some(place) = frames.get_mut(head.depth as usize) else { return 0 };
     *place = frame;

@@ -59,6 +59,16 @@ fn samples_leave_room_for_the_native_frames_of_a_wait() {
 }
 
 #[test]
+fn a_thread_that_has_just_been_made_has_a_whole_stack() {
+    let scene = need!(Scene::as_root());
+    scene.record(&Python::system(), &["births.py"], &["-r", "1999"]);
+    let wall = scene.native_view("wall");
+    let newborn = |frame: &str| wall.weight(&["[linux] ret_from_fork", frame]);
+    assert!(newborn("[native] ") > 0.0, "{wall}");
+    assert_eq!(newborn("[native frames missing]"), 0.0, "{wall}");
+}
+
+#[test]
 fn native_frames_stand_in_their_true_order_among_pythons() {
     let scene = need!(Scene::as_root());
     build_layers(&scene, "built.so");

@@ -137,17 +137,18 @@ fn a_broken_chain_of_frames_costs_that_stack_alone() {
     let scene = need!(Scene::as_root());
     let summary = scene.record(&need!(Python::conda("3.12")), &["torn.py"], &[]).summary;
     let cpu = scene.view("cpu");
-    for stack in [["looped", "[truncated]"], ["dangling", "[unreadable]"], ["MainThread", "whole"]]
-    {
-        assert_near(
-            stack[0],
-            cpu.weight(&[stack[0], stack[1], "burn"]),
-            0.2 * SECOND,
-            0.06 * SECOND,
-        );
+    let stacks: [&[&str]; 3] = [
+        &["looped", "[unreadable]"],
+        &["dangling", "[unreadable]", "burn"],
+        &["MainThread", "whole", "burn"],
+    ];
+    for stack in stacks {
+        assert_near(stack[0], cpu.weight(stack), 0.2 * SECOND, 0.06 * SECOND);
     }
+    // A loop is not a deep recursion.
+    assert_eq!(cpu.weight(&["looped", "[unreadable]", "damaged"]), 0.0, "{cpu}");
     assert!(
-        summary.contains("cut at [truncated]") && summary.contains("cut at [unreadable]"),
+        summary.contains("cut at [unreadable]") && !summary.contains("[truncated]"),
         "{summary}"
     );
 }

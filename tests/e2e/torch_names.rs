@@ -100,7 +100,8 @@ fn assert_nothing_is_lost(outcome: &Outcome, calls: &Calls, truth: &Truth) {
     let summary = &outcome.summary;
     // A sample can always catch the interpreter between two frames.
     let mut losses = summary.lines().filter_map(|line| line.strip_prefix("Lost: "));
-    assert!(losses.all(|loss| loss == "nothing." || loss.contains("while changing")), "{summary}");
+    let loss = losses.find(|loss| *loss != "nothing." && !loss.contains("while changing"));
+    assert_eq!(loss, None, "{summary}");
     let made = truth.of_kind("launch").count() as u64;
     let allowed = if summary.contains("launches were not probed") { made / 5 } else { 0 };
     let counted = launches_where(calls, |_, _, _| true);

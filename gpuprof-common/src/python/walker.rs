@@ -62,6 +62,8 @@ pub enum Step {
     End,
     /// The chain leads to something that is not a frame.
     Unreadable,
+    /// The chain leads back into itself, so no frame of it can be trusted.
+    Looped,
 }
 
 /// A position in one thread's frame chain.
@@ -72,6 +74,9 @@ pub struct Walker {
     cframe: u64,
     /// Not zero when the last frame was an entry frame.
     is_at_entry: u64,
+    /// For Brent's detection of cycles: how many frames were read, and the address of one of them.
+    frames_read: u64,
+    landmark: u64,
     window: Window,
 }
 
@@ -82,6 +87,7 @@ impl Walker {
         let layout = &python.layout;
         self.frame = memory.word(state.wrapping_add(layout.thread_frame.into()))?;
         (self.cframe, self.is_at_entry) = (self.frame, 0);
+        (self.frames_read, self.landmark) = (0, 0);
         if layout.cframe_frame != ABSENT && self.frame != 0 {
             self.frame = memory.word(self.frame.wrapping_add(layout.cframe_frame.into()))?;
         }
@@ -100,6 +106,14 @@ impl Walker {
         if self.frame == 0 {
             return Step::End;
         }
+        // An interrupt can find the interpreter with stale links, as it enters a function.
+        if self.frame == self.landmark {
+            return Step::Looped;
+        }
+        if self.frames_read & self.frames_read.wrapping_add(1) == 0 {
+            self.landmark = self.frame;
+        }
+        self.frames_read = self.frames_read.wrapping_add(1);
         self.read_frame(python, memory).unwrap_or(Step::Unreadable)
     }
 

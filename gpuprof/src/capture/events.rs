@@ -1,10 +1,6 @@
 //! What each event from the eBPF program means for the job.
 
-use anyhow::Result;
-use gpuprof_common::{
-    events::{self, Header, Mapped, Point, flag, kind},
-    maps::Dropped,
-};
+use gpuprof_common::events::{self, Header, Mapped, Point, flag, kind};
 
 use super::{
     bpf::{Event, Step},
@@ -18,7 +14,7 @@ use crate::{
     cuda,
     native::{Mapping, Task},
     python::RawStack,
-    recording::{Activity, LossCause},
+    recording::Activity,
     text,
 };
 
@@ -84,43 +80,6 @@ impl Job {
             Step::Ioctl(ioctl) => self.ioctl_started(task, ioctl, time),
             Step::IoctlDone(done) => self.ioctl_done(task, done.value as i64, time),
         }
-    }
-
-    /// Returns whether events of the thread have been dropped since its last.
-    fn check_drops(&mut self, task: Task, drops: u32, time: u64) -> bool {
-        let (thread, ledger) = self.thread(task, time);
-        // Events that were sent before a checkpoint's look at the counter carry an older count.
-        let has_dropped = thread.drops.is_some_and(|known| drops.wrapping_sub(known) as i32 > 0);
-        if has_dropped {
-            thread.timeline.lost_events(time, ledger);
-        }
-        if has_dropped || thread.drops.is_none() {
-            thread.drops = Some(drops);
-        }
-        if has_dropped {
-            self.doubt_calls(task, time);
-        }
-        has_dropped
-    }
-
-    /// Counts what was dropped. A thread whose last events are among it may send no more.
-    pub(super) fn account_for_drops(&mut self, now: u64) -> Result<()> {
-        let Some(bpf) = &mut self.bpf else { return Ok(()) };
-        self.ledger.lose(LossCause::TooManyProcesses, bpf.take_dropped(Dropped::TooManyProcesses)?);
-        let dropped = bpf.take_dropped(Dropped::RingFull)?;
-        self.ledger.lose(LossCause::RingFull, dropped);
-        let mut counts = Vec::new();
-        for (&pid, process) in self.processes.iter().filter(|_| dropped > 0) {
-            for &tid in process.threads.keys() {
-                counts.push((Task { pid, tid }, bpf.drops_of(tid)?));
-            }
-        }
-        for (task, drops) in counts {
-            if self.check_drops(task, drops, now) {
-                self.take_up_if_asleep(task, now);
-            }
-        }
-        Ok(())
     }
 
     fn left_cpu(&mut self, point: &Point, time: u64) {

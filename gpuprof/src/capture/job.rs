@@ -46,6 +46,8 @@ pub struct Job {
     pub(super) christening: FxHashMap<u32, u64>,
     /// Processes that were missing from `/proc` at the last look, and since when.
     pub(super) vanished: FxHashMap<u32, u64>,
+    /// Threads with a gap that no event has shown yet, and their counts of dropped events.
+    pub(super) unplaced_drops: FxHashMap<Task, u32>,
     pub(super) stacks: Stacks,
     pub(super) copies: StackCopies,
     pub(super) modules: Modules,
@@ -74,6 +76,7 @@ impl Job {
             starting: FxHashSet::default(),
             christening: FxHashMap::default(),
             vanished: FxHashMap::default(),
+            unplaced_drops: FxHashMap::default(),
             stacks: Stacks::default(),
             copies: StackCopies::default(),
             modules: Modules::default(),
@@ -90,18 +93,21 @@ impl Job {
 
     /// Brings the ledger up to date, for a checkpoint at `now`.
     pub fn settle(&mut self, now: u64) -> anyhow::Result<()> {
-        self.account_for_drops(now)?;
+        self.count_drops()?;
         self.review_ranks(now);
         let threads: usize = self.processes.values().map(|process| process.threads.len()).sum();
         let turns = threads.div_ceil(NAMES_A_SECOND).max(1) as u64;
-        for process in self.processes.values_mut() {
+        for (&pid, process) in &mut self.processes {
             // A thread that renames another is rare, and is caught up with at the end.
             let since = now.saturating_sub(turns * SECOND);
             if (now / SECOND + u64::from(process.record.key)).is_multiple_of(turns) {
                 process.name_threads(|it| !it.timeline.has_slept_since(since), &mut self.ledger);
             }
-            for thread in process.threads.values_mut() {
-                thread.timeline.settle(now, &mut self.ledger);
+            for (&tid, thread) in &mut process.threads {
+                // The gap may have begun at its last event.
+                let has_gap = self.unplaced_drops.contains_key(&Task { pid, tid });
+                let until = if has_gap { thread.timeline.known_until() } else { now };
+                thread.timeline.settle(until, &mut self.ledger);
             }
         }
         if self.stacks.is_full() {
@@ -113,7 +119,8 @@ impl Job {
 
     /// Ends every open wait, as the recording ends, and takes the threads' latest names.
     pub fn close(&mut self, now: u64) -> anyhow::Result<()> {
-        self.account_for_drops(now)?;
+        self.count_drops()?;
+        self.place_drops(now);
         self.note_refusals();
         for (&pid, process) in &mut self.processes {
             process.name_threads(|_| true, &mut self.ledger);

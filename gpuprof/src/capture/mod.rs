@@ -10,6 +10,7 @@ mod collection;
 mod container;
 mod cpu_time;
 mod drivers;
+mod drops;
 mod environment;
 mod events;
 mod facts;

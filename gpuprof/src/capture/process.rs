@@ -113,6 +113,11 @@ impl Process {
 }
 
 impl Thread {
+    /// Whether `drops`, a count that wraps, is past the one that its events have shown.
+    pub fn is_behind_on(&self, drops: u32) -> bool {
+        self.drops.is_some_and(|known| drops.wrapping_sub(known) as i32 > 0)
+    }
+
     pub fn new(record: recording::Thread, was_running_before: bool) -> Self {
         let timeline = Timeline::new(record.key, record.start, was_running_before);
         let (calls, witness) = Default::default();

@@ -196,7 +196,11 @@ impl Recorder {
                 while self.catch_up_to(edge)? < self.job.clock.at_monotonic(edge) {}
                 self.job.cross_edge(self.job.clock.at_monotonic(edge));
             }
+            let present = self.job.clock.now();
             let now = self.catch_up()?;
+            if now >= present {
+                self.job.place_drops(now);
+            }
             self.job.keep_to_budget(now);
             self.job.read_operations(now, false)?;
             is_hurried = self.job.inspect_changes() && self.job.bpf.is_some();

@@ -56,7 +56,17 @@ pub fn unwind(
         stack.frames.extend(callers);
         stack.is_whole = true;
     }
+    stack.is_whole = stack.is_whole || stack.frames.len() == 1 && is_new_thread(mappings, state);
     stack
+}
+
+/// Whether code that has no caller is where glibc's `clone` returns in the new thread.
+///
+/// The unwind tables leave out those few instructions, and mark the next as the thread's start.
+fn is_new_thread(mappings: &Mappings, state: State) -> bool {
+    const UNTABLED_BYTES: u64 = 12;
+    let ahead = State { ip: state.ip.wrapping_add(UNTABLED_BYTES), ..state };
+    walk(mappings, ahead, &mut |_| None).0.is_whole
 }
 
 /// Also returns the registers of the last frame.

@@ -40,6 +40,7 @@ impl RawStack {
                 Step::Entry(address) => stack.frames.push(RawFrame::entry_mark(address)),
                 Step::End => return Self { end: stack_end::COMPLETE, ..stack },
                 Step::Unreadable => return stack,
+                Step::Looped => return Self { frames: Vec::new(), ..stack },
             }
         }
         Self { end: stack_end::TRUNCATED, ..stack }
