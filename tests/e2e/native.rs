@@ -58,6 +58,7 @@ fn samples_leave_room_for_the_native_frames_of_a_wait() {
     assert!(assumed > 0.15 && copied > 0.15, "{assumed} and {copied}");
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_thread_that_has_just_been_made_has_a_whole_stack() {
     let scene = need!(Scene::as_root());

@@ -264,19 +264,44 @@ fn probes_are_attached_one_by_one_only_where_the_kernel_has_no_better_way() {
     assert_eq!(log.contains("attaching uprobes one by one"), !has_links, "{log}");
 }
 
-#[test]
-fn an_overflow_is_counted_and_the_recording_goes_on() {
-    let mut scene = need!(Scene::as_root());
+/// Records a flood of launches while gpuprof is stopped, and then a sleep. Returns the summary.
+fn overflow(scene: &mut Scene) -> String {
     scene.set("LD_LIBRARY_PATH", scene.build_gpu("driver", &[]));
     let mut job = scene.start(&Python::system(), &["flood.py"]);
     let recorder = scene.attach(&job, &[]);
     recorder.signal(Signal::SIGSTOP);
+    // So that a checkpoint is due while the events of the flood are still being read.
+    sleep(Duration::from_secs(1));
     job.go();
     job.wait_for_stdout("ready");
     recorder.signal(Signal::SIGCONT);
     sleep(Duration::from_secs(2));
     job.succeed();
-    let summary = recorder.succeed().stderr;
+    recorder.succeed().stderr
+}
+
+/// The gap is shown as one, and not as a long call. The sleep that it hid is found again.
+#[track_caller]
+fn assert_shows_the_gap(scene: &Scene) {
+    let wall = scene.view("wall");
+    let flood = wall.weight(&["[events lost]"]);
+    assert!(flood > 0.2 * SECOND && wall.weight(&["[wait] gpu"]) < 0.1 * flood, "{wall}");
+    let asleep = frame_at("<module>", "flood.py", "asleep");
+    assert!(wall.weight(&[&asleep, "[wait] pipe"]) > 0.5 * SECOND, "{wall}");
+}
+
+#[test]
+fn an_overflow_is_a_gap_under_the_default_budget_too() {
+    let mut scene = need!(Scene::as_root());
+    scene.is_exact = false;
+    overflow(&mut scene);
+    assert_shows_the_gap(&scene);
+}
+
+#[test]
+fn an_overflow_is_counted_and_the_recording_goes_on() {
+    let mut scene = need!(Scene::as_root());
+    let summary = overflow(&mut scene);
 
     let launches = scene.view("launches");
     let seen = launches.weight(&[&frame_at("<module>", "flood.py", "flood")]);
@@ -286,10 +311,5 @@ fn an_overflow_is_counted_and_the_recording_goes_on() {
     assert!(seen < 400_000.0);
     assert_near("calls seen or counted as lost", seen + lost / 2.0, 400_000.0, 5_000.0);
     assert_eq!(launches.weight(&[&frame_at("<module>", "flood.py", "afterwards")]), 10.0);
-
-    // The gap is shown as one, and not as a long call. The sleep that it hid is found again.
-    let wall = scene.view("wall");
-    let flood = wall.weight(&["[events lost]"]);
-    assert!(flood > 0.2 * SECOND && wall.weight(&["[wait] gpu"]) < 0.1 * flood, "{wall}");
-    assert!(wall.weight(&["wait_for_test", "[wait] pipe"]) > 0.5 * SECOND, "{wall}");
+    assert_shows_the_gap(&scene);
 }

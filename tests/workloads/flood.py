@@ -8,6 +8,6 @@ launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernel
 wait_for_test()
 for _ in range(400_000):
     launch()  # flood
-wait_for_test()
+wait_for_test()  # asleep
 for _ in range(10):
     launch()  # afterwards

@@ -4,7 +4,7 @@ use anyhow::Result;
 use gpuprof_common::{maps::Target, python::Memory};
 use rustc_hash::FxHashSet;
 
-use super::{Cgroup, GpuUsers, SlurmJob, job::Job, process};
+use super::{Cgroup, GpuUsers, SlurmJob, drops::Drops, job::Job, process};
 use crate::{
     clock,
     native::{Mappings, RemoteMemory, Task, numbered_entries},
@@ -142,7 +142,7 @@ impl Job {
         }
         for task in threads {
             let drops = self.bpf.as_ref().map(|bpf| bpf.drops_of(task.tid)).transpose()?;
-            self.thread(task, time).0.drops = drops;
+            self.thread(task, time).0.drops = Drops::starting_at(drops);
             self.take_up_if_asleep(task, time);
         }
         if let Some(process) = self.processes.get_mut(&pid) {

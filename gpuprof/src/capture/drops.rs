@@ -1,7 +1,7 @@
 //! Finds where in each thread's timeline events were dropped.
 //!
 //! Every event carries its thread's count of drops, so the next one shows the gap. A thread whose last
-//! events were dropped may send no more. For that the counts are also read directly.
+//! events were dropped may send no more. For that the counts are also read from the kernel.
 
 use anyhow::Result;
 use gpuprof_common::maps::Dropped;
@@ -9,49 +9,108 @@ use gpuprof_common::maps::Dropped;
 use super::job::Job;
 use crate::{native::Task, recording::LossCause};
 
-impl Job {
-    /// Returns whether events of the thread have been dropped since its last.
-    pub(super) fn check_drops(&mut self, task: Task, drops: u32, time: u64) -> bool {
-        let (thread, ledger) = self.thread(task, time);
-        let has_dropped = thread.is_behind_on(drops);
-        if has_dropped {
-            thread.timeline.lost_events(time, ledger);
-        }
-        if has_dropped || thread.drops.is_none() {
-            thread.drops = Some(drops);
-        }
-        if has_dropped {
-            self.doubt_calls(task, time);
-        }
-        has_dropped
+/// What is known of one thread's count of dropped events, which wraps.
+#[derive(Default)]
+pub struct Drops {
+    /// The count that its timeline accounts for.
+    placed: Option<u32>,
+    /// A higher count that the kernel has, and when that was first read.
+    unplaced: Option<(u32, u64)>,
+}
+
+impl Drops {
+    /// With no count, the first that is seen is taken.
+    pub fn starting_at(count: Option<u32>) -> Self {
+        Self { placed: count, unplaced: None }
     }
 
-    /// Counts what was dropped, and notes whose events may be among it.
-    ///
-    /// The counts are the present ones. The ring may still hold events from before those drops.
-    pub(super) fn count_drops(&mut self) -> Result<()> {
+    /// Whether a gap may have begun at its last event, so that only another may move its timeline on.
+    pub fn has_unplaced(&self) -> bool {
+        self.unplaced.is_some()
+    }
+
+    fn is_news(&self, count: u32) -> bool {
+        self.placed.is_some_and(|placed| count.wrapping_sub(placed) as i32 > 0)
+    }
+
+    /// Takes the count of an event. Returns whether a gap comes before that event.
+    fn place(&mut self, count: u32) -> bool {
+        let has_gap = self.is_news(count);
+        // Events that were sent before a reading of the kernel's count carry an older one.
+        if has_gap || self.placed.is_none() {
+            self.placed = Some(count);
+        }
+        self.unplaced = self.unplaced.filter(|&(unplaced, _)| self.is_news(unplaced));
+        has_gap
+    }
+
+    /// Takes the kernel's count at `present`. Returns a time by which its unplaced drops had happened.
+    fn read(&mut self, count: u32, present: u64) -> Option<u64> {
+        self.placed.get_or_insert(count);
+        if self.is_news(count) && self.unplaced.is_none_or(|(unplaced, _)| unplaced != count) {
+            self.unplaced = Some((count, present));
+        }
+        self.unplaced.map(|(_, time)| time)
+    }
+}
+
+impl Job {
+    /// Call with each event's count, before the event is handled.
+    pub(super) fn check_drops(&mut self, task: Task, count: u32, time: u64) {
+        let (thread, ledger) = self.thread(task, time);
+        if thread.drops.place(count) {
+            thread.timeline.lost_events(time, ledger);
+            self.doubt_calls(task, time);
+        }
+    }
+
+    /// Counts what was dropped, and marks the gaps that no event will show. Call whenever the events up
+    /// to `now` have been handled. The kernel's counts are the present ones, and `now` may lag.
+    pub(super) fn review_drops(&mut self, now: u64) -> Result<()> {
         let Some(bpf) = &mut self.bpf else { return Ok(()) };
         self.ledger.lose(LossCause::TooManyProcesses, bpf.take_dropped(Dropped::TooManyProcesses)?);
         let dropped = bpf.take_dropped(Dropped::RingFull)?;
         self.ledger.lose(LossCause::RingFull, dropped);
-        for (&pid, process) in self.processes.iter_mut().filter(|_| dropped > 0) {
+        if dropped > 0 {
+            self.last_drop = Some(self.clock.now());
+        }
+        // Until then, the ring may hold the birth of a thread that has dropped some.
+        let Some(mut last_drop) = self.last_drop else { return Ok(()) };
+        let mut silent = Vec::new();
+        for (&pid, process) in &mut self.processes {
             for (&tid, thread) in &mut process.threads {
-                let drops = bpf.drops_of(tid)?;
-                if thread.is_behind_on(drops) {
-                    self.unplaced_drops.insert(Task { pid, tid }, drops);
+                let count = bpf.drops_of(tid)?;
+                match thread.drops.read(count, self.clock.now()) {
+                    Some(time) if time <= now => silent.push((Task { pid, tid }, count)),
+                    Some(time) => last_drop = last_drop.max(time),
+                    None => {}
                 }
-                thread.drops.get_or_insert(drops);
             }
+        }
+        self.last_drop = (last_drop > now).then_some(last_drop);
+        for (task, count) in silent {
+            self.check_drops(task, count, now);
+            self.take_up_if_asleep(task, now);
         }
         Ok(())
     }
+}
 
-    /// Marks the gaps that no event has shown. Call once all events sent before the count are read.
-    pub(super) fn place_drops(&mut self, now: u64) {
-        for (task, drops) in std::mem::take(&mut self.unplaced_drops) {
-            if self.has(task) && self.check_drops(task, drops, now) {
-                self.take_up_if_asleep(task, now);
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use super::Drops;
+
+    #[test]
+    fn events_from_before_a_drop_leave_it_unplaced() {
+        let mut drops = Drops::default();
+        assert!(!drops.place(u32::MAX));
+        assert_eq!(drops.read(2, 100), Some(100));
+        assert!(!drops.place(u32::MAX) && drops.has_unplaced());
+        assert!(drops.place(1) && drops.has_unplaced());
+        assert_eq!(drops.read(2, 200), Some(100));
+        assert_eq!(drops.read(3, 300), Some(300));
+        assert!(drops.place(3) && !drops.has_unplaced());
+        assert!(!drops.place(2));
+        assert_eq!(drops.read(3, 400), None);
     }
 }

@@ -46,8 +46,8 @@ pub struct Job {
     pub(super) christening: FxHashMap<u32, u64>,
     /// Processes that were missing from `/proc` at the last look, and since when.
     pub(super) vanished: FxHashMap<u32, u64>,
-    /// Threads with a gap that no event has shown yet, and their counts of dropped events.
-    pub(super) unplaced_drops: FxHashMap<Task, u32>,
+    /// A time by which all drops so far had happened, until the events up to then have been handled.
+    pub(super) last_drop: Option<u64>,
     pub(super) stacks: Stacks,
     pub(super) copies: StackCopies,
     pub(super) modules: Modules,
@@ -76,7 +76,7 @@ impl Job {
             starting: FxHashSet::default(),
             christening: FxHashMap::default(),
             vanished: FxHashMap::default(),
-            unplaced_drops: FxHashMap::default(),
+            last_drop: None,
             stacks: Stacks::default(),
             copies: StackCopies::default(),
             modules: Modules::default(),
@@ -93,21 +93,20 @@ impl Job {
 
     /// Brings the ledger up to date, for a checkpoint at `now`.
     pub fn settle(&mut self, now: u64) -> anyhow::Result<()> {
-        self.count_drops()?;
         self.review_ranks(now);
         let threads: usize = self.processes.values().map(|process| process.threads.len()).sum();
         let turns = threads.div_ceil(NAMES_A_SECOND).max(1) as u64;
-        for (&pid, process) in &mut self.processes {
+        for process in self.processes.values_mut() {
             // A thread that renames another is rare, and is caught up with at the end.
             let since = now.saturating_sub(turns * SECOND);
             if (now / SECOND + u64::from(process.record.key)).is_multiple_of(turns) {
                 process.name_threads(|it| !it.timeline.has_slept_since(since), &mut self.ledger);
             }
-            for (&tid, thread) in &mut process.threads {
-                // The gap may have begun at its last event.
-                let has_gap = self.unplaced_drops.contains_key(&Task { pid, tid });
-                let until = if has_gap { thread.timeline.known_until() } else { now };
-                thread.timeline.settle(until, &mut self.ledger);
+            for thread in process.threads.values_mut() {
+                match thread.drops.has_unplaced() {
+                    true => thread.timeline.settle_samples(&mut self.ledger),
+                    false => thread.timeline.settle(now, &mut self.ledger),
+                }
             }
         }
         if self.stacks.is_full() {
@@ -118,13 +117,14 @@ impl Job {
     }
 
     /// Ends every open wait, as the recording ends, and takes the threads' latest names.
-    pub fn close(&mut self, now: u64) -> anyhow::Result<()> {
-        self.count_drops()?;
-        self.place_drops(now);
+    pub fn close(&mut self, now: u64) {
         self.note_refusals();
         for (&pid, process) in &mut self.processes {
             process.name_threads(|_| true, &mut self.ledger);
             for (&tid, thread) in &mut process.threads {
+                if thread.drops.has_unplaced() {
+                    thread.timeline.lost_events(now, &mut self.ledger);
+                }
                 thread.timeline.close(now, &mut self.ledger);
                 if let Some(name) =
                     (Task { pid, tid }).name().filter(|name| *name != thread.record.name)
@@ -134,7 +134,6 @@ impl Job {
                 }
             }
         }
-        Ok(())
     }
 
     pub(super) fn has(&self, task: Task) -> bool {

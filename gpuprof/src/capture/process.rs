@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{
     calls::{DriverState, ThreadCalls},
     collection::Witness,
+    drops::Drops,
     ledger::Ledger,
     project::Project,
     secrets,
@@ -44,8 +45,7 @@ pub struct Thread {
     pub timeline: Timeline,
     pub calls: ThreadCalls,
     pub witness: Witness,
-    /// The count of dropped events that its last event carried.
-    pub drops: Option<u32>,
+    pub drops: Drops,
     pointer: Option<u64>,
 }
 
@@ -113,15 +113,10 @@ impl Process {
 }
 
 impl Thread {
-    /// Whether `drops`, a count that wraps, is past the one that its events have shown.
-    pub fn is_behind_on(&self, drops: u32) -> bool {
-        self.drops.is_some_and(|known| drops.wrapping_sub(known) as i32 > 0)
-    }
-
     pub fn new(record: recording::Thread, was_running_before: bool) -> Self {
         let timeline = Timeline::new(record.key, record.start, was_running_before);
-        let (calls, witness) = Default::default();
-        Self { record, timeline, calls, witness, drops: None, pointer: None }
+        let (calls, witness, drops) = Default::default();
+        Self { record, timeline, calls, witness, drops, pointer: None }
     }
 
     /// Its thread pointer.

@@ -196,11 +196,7 @@ impl Recorder {
                 while self.catch_up_to(edge)? < self.job.clock.at_monotonic(edge) {}
                 self.job.cross_edge(self.job.clock.at_monotonic(edge));
             }
-            let present = self.job.clock.now();
             let now = self.catch_up()?;
-            if now >= present {
-                self.job.place_drops(now);
-            }
             self.job.keep_to_budget(now);
             self.job.read_operations(now, false)?;
             is_hurried = self.job.inspect_changes() && self.job.bpf.is_some();
@@ -229,7 +225,7 @@ impl Recorder {
         }
 
         let now = self.catch_up_at_end().await?;
-        self.job.close(now)?;
+        self.job.close(now);
         let readings = monitor.stop();
         if let Some(users) = self.gpu_users.take() {
             users.conclude(&readings, &mut self.job);
@@ -263,7 +259,9 @@ impl Recorder {
             self.job.handle(header, event);
         });
         self.job.bpf.iter_mut().for_each(Bpf::flush_log);
-        Ok(self.job.clock.at_monotonic(reached))
+        let now = self.job.clock.at_monotonic(reached);
+        self.job.review_drops(now)?;
+        Ok(now)
     }
 
     /// As [`Self::catch_up`], once the libraries in the job have stopped measuring.

@@ -62,11 +62,12 @@ pub fn unwind(
 
 /// Whether code that has no caller is where glibc's `clone` returns in the new thread.
 ///
-/// The unwind tables leave out those few instructions, and mark the next as the thread's start.
+/// On x86-64 the unwind tables leave out those few instructions, and mark the next as the thread's
+/// start. The parent returns there too, but with a return address on top of an aligned stack.
 fn is_new_thread(mappings: &Mappings, state: State) -> bool {
     const UNTABLED_BYTES: u64 = 12;
     let ahead = State { ip: state.ip.wrapping_add(UNTABLED_BYTES), ..state };
-    walk(mappings, ahead, &mut |_| None).0.is_whole
+    state.sp.is_multiple_of(16) && walk(mappings, ahead, &mut |_| None).0.is_whole
 }
 
 /// Also returns the registers of the last frame.

@@ -79,6 +79,7 @@ impl Job {
                 timeline.account.review(now, limit, claim, &mut self.ledger);
                 load = load.max(timeline.account.launch_traps());
                 let since = timeline.unannounced_absence().filter(|it| it + LONG_ABSENCE < now);
+                let since = since.filter(|_| !thread.drops.has_unplaced());
                 absent.extend(since.map(|since| (Task { pid, tid }, since)));
             }
         }

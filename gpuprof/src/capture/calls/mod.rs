@@ -249,7 +249,8 @@ impl Job {
     /// At the edge of a window, whose probes may never see these return.
     pub(super) fn end_open_launches(&mut self, time: u64) {
         for task in self.tasks() {
-            let open = self.thread(task, time).0.calls.open.as_ref();
+            let (thread, _) = self.thread(task, time);
+            let open = thread.calls.open.as_ref().filter(|_| !thread.drops.has_unplaced());
             if open.is_some_and(|call| call.export.function.role == Role::LaunchKernel) {
                 self.finish_call(task, None, time);
             }

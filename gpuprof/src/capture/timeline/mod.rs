@@ -239,6 +239,11 @@ impl Timeline {
         }
     }
 
+    /// As [`Self::settle`], where nothing is known of the time since its last event.
+    pub fn settle_samples(&mut self, ledger: &mut Ledger) {
+        self.cpu.settle(ledger);
+    }
+
     /// Ends all that is open, as the thread or the recording ends.
     pub fn close(&mut self, time: u64, ledger: &mut Ledger) {
         self.end_all(time, ledger);
@@ -246,10 +251,6 @@ impl Timeline {
         self.extrapolate(time, ledger);
         ledger.cost.thread_share = ledger.cost.thread_share.max(self.cost_share(time));
         self.cpu.close(self.thread, time, ledger);
-    }
-
-    pub fn known_until(&self) -> u64 {
-        self.known_until
     }
 
     /// Whether it is asking the GPU again and again, so that slowing it costs the job nothing.
