@@ -7,7 +7,13 @@ use anyhow::Result;
 use gpuprof_common::maps::Dropped;
 
 use super::job::Job;
-use crate::{native::Task, recording::LossCause};
+use crate::{
+    native::Task,
+    recording::{LossCause, MILLISECOND},
+};
+
+/// A silent thread's state can only be read as it is at present, so `now` may lag by no more than this.
+const LONGEST_LAG: u64 = 50 * MILLISECOND;
 
 /// What is known of one thread's count of dropped events, which wraps.
 #[derive(Default)]
@@ -75,24 +81,37 @@ impl Job {
             self.last_drop = Some(self.clock.now());
         }
         // Until then, the ring may hold the birth of a thread that has dropped some.
-        let Some(mut last_drop) = self.last_drop else { return Ok(()) };
+        let Some(last_drop) = self.last_drop else { return Ok(()) };
+        let is_current = self.clock.now().saturating_sub(now) < LONGEST_LAG;
+        let mut is_done = last_drop <= now;
         let mut silent = Vec::new();
         for (&pid, process) in &mut self.processes {
             for (&tid, thread) in &mut process.threads {
                 let count = bpf.drops_of(tid)?;
                 match thread.drops.read(count, self.clock.now()) {
-                    Some(time) if time <= now => silent.push((Task { pid, tid }, count)),
-                    Some(time) => last_drop = last_drop.max(time),
+                    Some(time) if time <= now && is_current => {
+                        silent.push((Task { pid, tid }, count))
+                    }
+                    Some(_) => is_done = false,
                     None => {}
                 }
             }
         }
-        self.last_drop = (last_drop > now).then_some(last_drop);
+        self.last_drop = (!is_done).then_some(last_drop);
         for (task, count) in silent {
             self.check_drops(task, count, now);
             self.take_up_if_asleep(task, now);
         }
         Ok(())
+    }
+
+    /// As the recording ends, nothing more will tell where the gaps are.
+    pub(super) fn place_last_drops(&mut self, now: u64) {
+        for task in self.tasks() {
+            if let Some((count, _)) = self.thread(task, now).0.drops.unplaced {
+                self.check_drops(task, count, now);
+            }
+        }
     }
 }
 

@@ -46,7 +46,7 @@ pub struct Job {
     pub(super) christening: FxHashMap<u32, u64>,
     /// Processes that were missing from `/proc` at the last look, and since when.
     pub(super) vanished: FxHashMap<u32, u64>,
-    /// A time by which all drops so far had happened, until the events up to then have been handled.
+    /// A time by which all drops so far had happened, until all of them are placed.
     pub(super) last_drop: Option<u64>,
     pub(super) stacks: Stacks,
     pub(super) copies: StackCopies,
@@ -118,13 +118,11 @@ impl Job {
 
     /// Ends every open wait, as the recording ends, and takes the threads' latest names.
     pub fn close(&mut self, now: u64) {
+        self.place_last_drops(now);
         self.note_refusals();
         for (&pid, process) in &mut self.processes {
             process.name_threads(|_| true, &mut self.ledger);
             for (&tid, thread) in &mut process.threads {
-                if thread.drops.has_unplaced() {
-                    thread.timeline.lost_events(now, &mut self.ledger);
-                }
                 thread.timeline.close(now, &mut self.ledger);
                 if let Some(name) =
                     (Task { pid, tid }).name().filter(|name| *name != thread.record.name)

@@ -119,6 +119,11 @@ impl Thread {
         Self { record, timeline, calls, witness, drops, pointer: None }
     }
 
+    /// How far its timeline may be moved with no event, once all events up to `now` are handled.
+    pub fn known_until(&self, now: u64) -> u64 {
+        if self.drops.has_unplaced() { self.timeline.known_until().min(now) } else { now }
+    }
+
     /// Its thread pointer.
     pub fn pointer(&mut self, pid: u32, memory: &RemoteMemory) -> Option<u64> {
         self.pointer = self.pointer.or_else(|| Task { pid, tid: self.record.tid }.pointer(memory));

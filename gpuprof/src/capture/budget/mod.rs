@@ -66,8 +66,9 @@ impl Job {
             let has_engine = process.has_engine();
             let gil = process.runtime.as_ref().map(|runtime| &runtime.globals);
             for (&tid, thread) in &mut process.threads {
+                let known_until = thread.known_until(now);
                 let timeline = &mut thread.timeline;
-                timeline.extrapolate(now, &mut self.ledger);
+                timeline.extrapolate(known_until, &mut self.ledger);
                 let claim = Claim {
                     meters: &bpf.meters,
                     tid,

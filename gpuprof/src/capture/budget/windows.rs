@@ -54,19 +54,23 @@ impl Job {
         let Some((mut windows, limit)) = self.budget.windows.zip(self.budget.limit) else { return };
         self.end_open_launches(time);
         let threads = self.processes.values_mut().flat_map(|it| it.threads.values_mut());
-        let timelines = threads.map(|thread| &mut thread.timeline);
+        let timelines = threads.map(|thread| (thread.known_until(time), &mut thread.timeline));
         let gap_to_window = windows.load / (limit * FOR_TRAPS) - 1.0;
         let Some(opened) = windows.opened.take() else {
             // Whatever this window shows, a gap follows it. Otherwise only busy ones would have gaps.
             let goes_on = windows.load > limit;
-            timelines.for_each(|timeline| timeline.open_window(time, goes_on, &mut self.ledger));
+            for (known_until, timeline) in timelines {
+                timeline.open_window(known_until, goes_on, &mut self.ledger);
+            }
             let length = (MEAN_GAP / gap_to_window).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
             (windows.opened, windows.next_edge) = (Some(time), time + length as u64);
             self.budget.windows = goes_on.then_some(windows);
             return;
         };
 
-        let most = timelines.map(|it| it.close_window(time, &mut self.ledger)).max().unwrap_or(0);
+        let costs =
+            timelines.map(|(until, timeline)| timeline.close_window(until, &mut self.ledger));
+        let most = costs.max().unwrap_or(0);
         let gap = (SHORTEST_WINDOW * gap_to_window).clamp(MEAN_GAP, SECOND as f64);
         windows.next_edge = time + (gap * (0.5 + fastrand::f64())) as u64;
         windows.load +=

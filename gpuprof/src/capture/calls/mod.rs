@@ -250,9 +250,10 @@ impl Job {
     pub(super) fn end_open_launches(&mut self, time: u64) {
         for task in self.tasks() {
             let (thread, _) = self.thread(task, time);
-            let open = thread.calls.open.as_ref().filter(|_| !thread.drops.has_unplaced());
+            let end = thread.known_until(time);
+            let open = thread.calls.open.as_ref();
             if open.is_some_and(|call| call.export.function.role == Role::LaunchKernel) {
-                self.finish_call(task, None, time);
+                self.finish_call(task, None, end);
             }
         }
     }

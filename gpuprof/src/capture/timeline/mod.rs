@@ -253,6 +253,10 @@ impl Timeline {
         self.cpu.close(self.thread, time, ledger);
     }
 
+    pub fn known_until(&self) -> u64 {
+        self.known_until
+    }
+
     /// Whether it is asking the GPU again and again, so that slowing it costs the job nothing.
     pub fn is_polling(&self) -> bool {
         self.poll.as_ref().is_some_and(Poll::is_loop)
