@@ -56,7 +56,8 @@ fn assert_lines(view: &Folded, outcome: &Outcome, tolerance: f64) -> f64 {
 #[test]
 fn thinned_launches_are_counted_exactly_and_a_capture_among_them_is_kept_apart() {
     let scene = need!(scene());
-    let budget = part_of_whole_cost(&scene, "launches", 0.65);
+    // The cost varies by a third from run to run. This stays below it, and above that of the traps.
+    let budget = part_of_whole_cost(&scene, "launches", 0.55);
     let (outcome, cost) = record(&scene, "launches", &["--budget", &budget]);
     let launches = scene.view("launches");
     let total = assert_lines(&launches, &outcome, 0.12) + truth(&outcome, "other");

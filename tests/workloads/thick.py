@@ -61,7 +61,8 @@ def capture(pause=0.0):
 
 
 def launches():
-    take_turns(launch, 4000, 1.0)
+    # Long enough to use up what a thread may save of its budget.
+    take_turns(launch, 4000, 3.0)
     capture()
     take_turns(launch, 4000, 1.0)
 
