@@ -60,11 +60,19 @@ def capture(pause=0.0):
     made_by(lambda graph: cu.StreamEndCapture(stream, graph))
 
 
+def launch_at_a_steady_pace():
+    """Takes as long on a slow host as on a fast one, so that two runs cost alike."""
+    end = time.monotonic() + 75e-6
+    launch()
+    while time.monotonic() < end:
+        pass
+
+
 def launches():
     # Long enough to use up what a thread may save of its budget.
-    take_turns(launch, 4000, 3.0)
+    take_turns(launch_at_a_steady_pace, 0, 3.0)
     capture()
-    take_turns(launch, 4000, 1.0)
+    take_turns(launch_at_a_steady_pace, 0, 1.0)
 
 
 def flood():

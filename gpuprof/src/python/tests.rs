@@ -209,9 +209,9 @@ proptest! {
 }
 
 #[test]
-fn a_chain_of_frames_that_loops_is_truncated() {
+fn a_chain_of_frames_that_loops_is_unreadable_and_shows_none() {
     // Every word points to the start, which so is a state, a frame, a code object and its type.
     let image = Image { words: vec![BASE; WORDS], reads: Cell::new(0) };
     let stack = RawStack::read(&interpreter(VERSIONS[0].frames), BASE, &image);
-    assert_eq!((stack.frames.len(), stack.end), (MAX_FRAMES, stack_end::TRUNCATED));
+    assert_eq!((stack.frames.len(), stack.end), (0, stack_end::UNREADABLE));
 }
