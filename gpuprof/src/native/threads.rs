@@ -14,7 +14,7 @@ use crate::text;
 const BLOCK_ALIGNMENT: u64 = 64;
 const BLOCK_BYTES: u64 = 4096;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Task {
     pub pid: u32,
     pub tid: u32,
