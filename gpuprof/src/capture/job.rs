@@ -10,6 +10,7 @@ use super::{
     kernel_times::KernelTimes,
     ledger::Ledger,
     process::{self, Process, Thread},
+    secrets::Masking,
     sources::Sources,
     stack_copies::StackCopies,
     stacks::Stacks,
@@ -32,6 +33,7 @@ pub struct Job {
     pub clock: Clock,
     pub ledger: Ledger,
     pub(super) kernel_times: Option<KernelTimes>,
+    pub(super) masking: Masking,
     /// `None` unless source is captured.
     pub(super) sources: Option<Sources>,
     /// By PID.
@@ -69,6 +71,7 @@ impl Job {
             clock: Clock::starting_now(),
             ledger: Ledger::default(),
             kernel_times: None,
+            masking: Masking::default(),
             sources: None,
             processes: FxHashMap::default(),
             awaited: None,

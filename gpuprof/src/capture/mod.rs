@@ -52,6 +52,7 @@ pub use kernel_times::replay_ring;
 pub use launch::{Additions, spawn};
 pub use ranks::{Membership, host_name};
 pub use recorder::{Options, Recorder};
+pub use secrets::Masking;
 pub use shell::{Shell, parse as parse_variables};
 pub use slurm::SlurmJob;
 pub use snapshot::snapshot;

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{
-    Additions, Cgroup, GpuUsers, Shell, SlurmJob, Targets,
+    Additions, Cgroup, GpuUsers, Masking, Shell, SlurmJob, Targets,
     bpf::{Bpf, Events},
     job::Job,
     kernel_times::KernelTimes,
@@ -66,6 +66,7 @@ pub struct Options {
     pub wants_kernel_times: bool,
     /// Whether the lines of source that matter are recorded too.
     pub wants_source: bool,
+    pub masking: Masking,
     /// The share of each thread's time that gpuprof may take, if there is a limit.
     pub budget: Option<f64>,
 }
@@ -73,7 +74,8 @@ pub struct Options {
 impl Recorder {
     /// Loads the eBPF program if it is wanted and allowed, and starts the clock. It watches nothing yet.
     pub fn new(options: Options) -> Result<Self> {
-        let Options { sample_rate, wants_ebpf, wants_kernel_times, wants_source, budget } = options;
+        let Options { sample_rate, wants_ebpf, wants_kernel_times, wants_source, masking, budget } =
+            options;
         // Before any limit is raised.
         Shell::get();
         let sample_period = SECOND / u64::from(sample_rate);
@@ -95,6 +97,7 @@ impl Recorder {
 
         let mut job = Job::new(bpf, kernel);
         job.budget.limit = budget;
+        job.masking = masking;
         job.sources = wants_source.then(Sources::new);
         job.ledger.push(Record::Segment(Segment {
             start: 0,

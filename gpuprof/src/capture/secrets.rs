@@ -1,5 +1,17 @@
 //! Masks what looks like a secret in a command line, since recordings get passed around.
 
+/// What is kept out of source and command lines. Its values are those of `record --source`.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Masking {
+    /// No text of strings or comments, and no argument values but numbers and existing paths
+    #[default]
+    #[value(name = "code")]
+    AllValues,
+    /// Strings, comments and argument values too, unless they look like secrets
+    #[value(name = "full")]
+    LikelySecrets,
+}
+
 pub const MASK: &str = "***";
 /// A name whose last word ends in one of these holds a secret: `--hf-token`, not `--tokenizer`.
 const SECRET_ENDINGS: [&str; 10] = [

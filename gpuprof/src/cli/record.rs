@@ -16,7 +16,7 @@ use super::{
     targets::{self, TargetArguments},
 };
 use crate::{
-    capture::{self, Options, Recorder},
+    capture::{self, Masking, Options, Recorder},
     output::summary,
     problem::Problem,
 };
@@ -57,6 +57,10 @@ pub struct Arguments {
     /// Read stacks from outside, as is done anyway where eBPF is not allowed
     #[arg(long)]
     no_ebpf: bool,
+
+    /// What to keep of the job's source and command lines
+    #[arg(long = "source", value_enum, default_value_t, value_name = "WHAT")]
+    masking: Masking,
 
     /// Keep the job's lines of source out of the recording
     #[arg(long)]
@@ -124,6 +128,7 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
         wants_ebpf,
         wants_kernel_times: arguments.kernel_times,
         wants_source: !arguments.no_source,
+        masking: arguments.masking,
         budget: arguments.budget.share,
     })?;
     let attached = recorder.attach(targets)?;

@@ -114,6 +114,7 @@ async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Lin
         wants_ebpf,
         wants_kernel_times: false,
         wants_source: false,
+        masking: Default::default(),
         budget: arguments.budget.share,
     })?;
     let attached = recorder.attach(targets)?;
