@@ -2,6 +2,9 @@
 
 use std::{fmt::Write, ops::RangeInclusive};
 
+/// Stands for text that was kept out of a recording.
+pub const MASK: &str = "***";
+
 /// Decodes UTF-8, writing bad bytes as `\xNN`.
 pub fn from_bytes(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());

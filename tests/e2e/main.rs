@@ -42,6 +42,7 @@ mod report;
 mod roles;
 mod running;
 mod safety;
+mod secrets;
 mod sources;
 mod stacks;
 mod support;

@@ -203,26 +203,6 @@ fn an_earlier_recording_is_kept() {
 }
 
 #[test]
-fn secrets_on_the_command_line_are_not_recorded() {
-    let scene = need!(Scene::as_root());
-    scene.launch(
-        &Python::system(),
-        &["busy.py", "0.1", "--api-key", "hunter2", "token=sesame", "plain"],
-    );
-
-    let (file, mut text) = (fs::read(scene.path("out.gpuprof")).unwrap(), Vec::new());
-    let mut frames = &file[12..];
-    while let Some((length, rest)) = frames.split_first_chunk() {
-        let (frame, rest) = rest.split_at(u32::from_le_bytes(*length) as usize);
-        text.extend(zstd::decode_all(frame).unwrap());
-        frames = rest;
-    }
-    let text = String::from_utf8_lossy(&text);
-    assert!(text.contains("--api-key") && text.contains("plain"));
-    assert!(!text.contains("hunter2") && !text.contains("sesame"));
-}
-
-#[test]
 fn a_terminal_shows_progress_and_ctrl_c_ends_with_a_summary() {
     let scene = need!(Scene::with_gpu());
     let mut job = scene.start(&Python::system(), &["load.py", "0", "600", "1000"]);

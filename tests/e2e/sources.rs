@@ -63,7 +63,8 @@ fn no_source_keeps_every_line_out_of_the_recording() {
 fn each_own_line_of_a_stack_comes_with_context_and_libraries_only_where_heavy() {
     let scene = need!(Scene::as_root());
     for flags in [&[][..], &["--no-ebpf"]] {
-        scene.record(&Python::system(), &["workers.py", "spawn"], flags);
+        let flags = [flags, &["--source", "full"]].concat();
+        scene.record(&Python::system(), &["workers.py", "spawn"], &flags);
         let Contents { sources, notes, .. } = scene.contents();
         assert!(!notes.iter().any(|note| note.contains("source")), "{notes:?}");
         for (file, lines) in &sources {
@@ -193,11 +194,15 @@ fn what_is_no_source_file_is_refused_by_name_and_holds_nothing_up() {
     write(&scene, "huge.py", &"#".repeat(3 << 20), 0o644);
     write(&scene, "other.py", "pass", 0o644);
     write(&scene, "fine.py", "fine", 0o644);
+    write(&scene, "broken.py", "'hunter2", 0o644);
+    fs::write(scene.path("seven.py"), "# coding: utf-7\nwork = +ACI-hunter2+ACI\n").unwrap();
     let refusals = [
         ("hung/a.py", "did not answer"),
         ("fifo", "not a regular file"),
         ("/dev/zero", "not a regular file"),
         ("huge.py", "over 2 MiB"),
+        ("broken.py", "not valid Python"),
+        ("seven.py", "its encoding"),
         ("/proc/self/maps", "changed after"),
         ("other.py=absent", "the code that ran is not in it"),
     ];
@@ -253,7 +258,7 @@ fn lines_are_decoded_masked_and_cut() {
     }
     write(&scene, "secret.py", "login(api_key='hunter2', user='me')", 0o644);
     write(&scene, "long.py", &"é".repeat(1000), 0o644);
-    let mut command = naming(&scene, &[], &["secret.py", "long.py"]);
+    let mut command = naming(&scene, &["--source", "full"], &["secret.py", "long.py"]);
     let contents = record(&scene, command.args(files.map(|file| OsStr::from_bytes(file.0))));
     assert_shown(&contents, "latin\\xff.py", "'café'");
     assert_shown(&contents, "russian.py", "'да'");

@@ -4,7 +4,7 @@ use anyhow::Result;
 use gpuprof_common::{maps::Target, python::Memory};
 use rustc_hash::FxHashSet;
 
-use super::{Cgroup, GpuUsers, SlurmJob, drops::Drops, job::Job, process};
+use super::{Cgroup, GpuUsers, SlurmJob, command_line, drops::Drops, job::Job, process};
 use crate::{
     clock,
     native::{Mappings, RemoteMemory, Task, numbered_entries},
@@ -114,9 +114,14 @@ impl Job {
         let Some(first) = Task::living_in(pid).next() else { return Ok(()) };
         let parent =
             process::read_stat(pid).and_then(|stat| self.processes.get(&(stat.ppid as u32)));
+        let words =
+            command_line::read_unmasked(first.tid).unwrap_or_else(|| Vec::from_iter(first.name()));
+        let command = match parent {
+            // Readers tell a fork by its having the same command.
+            Some(parent) if parent.command.unmasked == words => parent.command.clone(),
+            _ => self.commands.mask(first.tid, words),
+        };
         let parent = parent.map_or(0, |parent| parent.record.key);
-        let command =
-            process::read_command(first.tid).unwrap_or_else(|| Vec::from_iter(first.name()));
         let process = self.add_process(pid, command, self.clock.now());
         process.handle = first.tid;
         if process.record.parent == 0 {

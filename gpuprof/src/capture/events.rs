@@ -5,8 +5,8 @@ use gpuprof_common::events::{self, Header, Mapped, Point, flag, kind};
 use super::{
     bpf::{Event, Step},
     budget::{Class, KEY_OF_SWITCHES},
+    command_line,
     job::Job,
-    process,
     sources::Owner,
     waits,
 };
@@ -113,9 +113,10 @@ impl Job {
         {
             let (inherited, mappings) = (parent.record.clone(), parent.mappings.clone());
             let (runtime, project) = (parent.runtime.clone(), parent.project.clone());
+            let command = parent.command.clone();
             if runtime.is_some() { &mut self.starting } else { &mut self.changed }.insert(pid);
 
-            let child = self.add_process(pid, inherited.command, time);
+            let child = self.add_process(pid, command, time);
             child.record.parent = inherited.key;
             child.record.python = inherited.python;
             child.record.has_driver = inherited.has_driver;
@@ -134,8 +135,9 @@ impl Job {
         let (task, name) = (task_of(&exec.header), text::from_c_buffer(&exec.name));
         // By now it may have ended, or be running yet another program.
         let command =
-            process::read_command(task.pid).filter(|_| task.name().as_ref() == Some(&name));
-        self.add_process(task.pid, command.unwrap_or(vec![name]), time).was_seen_to_start = true;
+            command_line::read_unmasked(task.pid).filter(|_| task.name().as_ref() == Some(&name));
+        let command = self.commands.mask(task.pid, command.unwrap_or(vec![name]));
+        self.add_process(task.pid, command, time).was_seen_to_start = true;
         self.born(exec, time);
         self.awaited.take_if(|awaited| *awaited == task.pid);
         // At once, as no event tells of the program itself, and its first samples need that.
@@ -152,7 +154,10 @@ impl Job {
         let task = task_of(&exit.header);
         if self.has(task) {
             self.check_drops(task, exit.header.drops, time);
-            self.thread(task, time).0.record.name = text::from_c_buffer(&exit.name);
+            let name = text::from_c_buffer(&exit.name);
+            let command = &self.processes[&task.pid].command;
+            let name = self.commands.mask_thread_name(name, task.tid == task.pid, command);
+            self.thread(task, time).0.record.name = name;
         }
         if let Some(process) = self.processes.get_mut(&task.pid) {
             process.end_thread(task.tid, time, &mut self.ledger);

@@ -8,8 +8,9 @@ use nix::{
 };
 
 use super::{
+    command_line::read_masked,
     environment::read_variables,
-    process::{read_command, read_stat},
+    process::read_stat,
     visibility::{container_id, read_visibility},
 };
 use crate::{
@@ -29,7 +30,7 @@ pub fn read_facts(pid: u32) -> ProcessFacts {
     let shortfall = folder.as_ref().err().or(variables.as_ref().err()).map(explain);
     ProcessFacts {
         user: user_of(pid),
-        command: read_command(task.tid).or_else(|| Some(vec![task.name()?])),
+        command: read_masked(task.tid).or_else(|| Some(vec![task.name()?])),
         age_seconds: age_of(pid),
         folder: folder.ok().map(|path| text::from_bytes(path.as_os_str().as_encoded_bytes())),
         container: container_id(task.tid),

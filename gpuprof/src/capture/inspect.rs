@@ -155,7 +155,7 @@ impl Job {
                 log::debug!("process {pid} runs Python {}", runtime.version.name);
                 process.record.python = runtime.version.name.into();
                 process.runtime = Some(runtime);
-                process.project = Project::of(process.handle, &process.record.command);
+                process.project = Project::of(process.handle, &process.command.unmasked);
                 if let Some(sources) = &mut self.sources {
                     sources.origins.found_interpreter(process, self.clock);
                 }

@@ -6,11 +6,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     bpf::Bpf,
     budget::Budget,
+    command_line::{self, CommandLine, CommandMasker},
     drivers::Drivers,
     kernel_times::KernelTimes,
     ledger::Ledger,
-    process::{self, Process, Thread},
-    secrets::Masking,
+    process::{Process, Thread},
     sources::Sources,
     stack_copies::StackCopies,
     stacks::Stacks,
@@ -33,7 +33,7 @@ pub struct Job {
     pub clock: Clock,
     pub ledger: Ledger,
     pub(super) kernel_times: Option<KernelTimes>,
-    pub(super) masking: Masking,
+    pub(super) commands: CommandMasker,
     /// `None` unless source is captured.
     pub(super) sources: Option<Sources>,
     /// By PID.
@@ -71,7 +71,7 @@ impl Job {
             clock: Clock::starting_now(),
             ledger: Ledger::default(),
             kernel_times: None,
-            masking: Masking::default(),
+            commands: CommandMasker::default(),
             sources: None,
             processes: FxHashMap::default(),
             awaited: None,
@@ -127,9 +127,10 @@ impl Job {
             process.name_threads(|_| true, &mut self.ledger);
             for (&tid, thread) in &mut process.threads {
                 thread.timeline.close(now, &mut self.ledger);
-                if let Some(name) =
-                    (Task { pid, tid }).name().filter(|name| *name != thread.record.name)
-                {
+                let mask =
+                    |name| self.commands.mask_thread_name(name, tid == pid, &process.command);
+                let name = Task { pid, tid }.name().map(mask);
+                if let Some(name) = name.filter(|name| *name != thread.record.name) {
                     thread.record.name = name;
                     self.ledger.push(Record::Thread(thread.record.clone()));
                 }
@@ -160,14 +161,20 @@ impl Job {
     pub(super) fn add_process(
         &mut self,
         pid: u32,
-        command: Vec<String>,
+        command: CommandLine,
         time: u64,
     ) -> &mut Process {
         let parent = self.end_process(pid, time).unwrap_or(0);
         let key = self.ledger.new_key();
-        let record =
-            recording::Process { key, pid, parent, command, start: time, ..Default::default() };
-        let process = self.processes.entry(pid).or_insert(Process::new(record));
+        let record = recording::Process {
+            key,
+            pid,
+            parent,
+            command: command.masked.clone(),
+            start: time,
+            ..Default::default()
+        };
+        let process = self.processes.entry(pid).or_insert(Process::new(record, command));
         process.was_seen_to_start = parent != 0;
         process.publish(&mut self.ledger);
         process
@@ -178,17 +185,14 @@ impl Job {
         let Task { pid, tid } = task;
         let (key, was_running_before) = (self.ledger.new_key(), born_as.is_none());
         let name = born_as.or_else(|| task.name()).unwrap_or_default();
-        let process = match self.processes.get_mut(&pid) {
-            Some(process) => process,
-            None => {
-                self.changed.insert(pid);
-                self.add_process(
-                    pid,
-                    process::read_command(tid).unwrap_or(vec![name.clone()]),
-                    time,
-                )
-            }
-        };
+        if !self.processes.contains_key(&pid) {
+            self.changed.insert(pid);
+            let command = command_line::read_unmasked(tid).unwrap_or(vec![name.clone()]);
+            let command = self.commands.mask(tid, command);
+            self.add_process(pid, command, time);
+        }
+        let process = self.processes.get_mut(&pid).expect("the process was just added");
+        let name = self.commands.mask_thread_name(name, tid == pid, &process.command);
         let record = recording::Thread {
             key,
             process: process.record.key,

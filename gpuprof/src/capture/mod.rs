@@ -7,6 +7,7 @@ mod calls;
 mod cgroup;
 mod checkup;
 mod collection;
+mod command_line;
 mod container;
 mod cpu_time;
 mod drivers;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use procfs::process::Stat;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{job::Job, process};
+use super::{command_line, job::Job, process};
 use crate::{
     native::{Task, TurnCounter, Turns, numbered_entries},
     recording::{self, MILLISECOND, SECOND},
@@ -88,7 +88,9 @@ impl Poller {
         // The address of a stack is random, and a fork keeps it.
         let origin = self.programs.values().find(|it| it.identity[2] == stat.startstack);
         let command = origin.map(|it| &it.command);
-        command.is_some() && command == process::read_command(pid).as_ref() && has_other_parent()
+        command.is_some()
+            && command == command_line::read_unmasked(pid).as_ref()
+            && has_other_parent()
     }
 
     /// Whether it is an orphan in the process group of one of the job's programs that has just ended.
@@ -112,15 +114,15 @@ impl Poller {
         let seen = Program {
             pid,
             group: stat.pgrp,
-            command: process.record.command.clone(),
+            command: process.command.unmasked.clone(),
             identity: [born, stat.startcode, stat.startstack],
             size: stat.vsize,
             inspected_at: now,
         };
         let Some(known) = self.programs.get_mut(&process.record.key) else {
             // It may have been taken up between its fork and its exec.
-            if process::read_command(process.handle)
-                .is_some_and(|command| command != process.record.command)
+            if command_line::read_unmasked(process.handle)
+                .is_some_and(|command| command != process.command.unmasked)
             {
                 return job.adopt(pid);
             }

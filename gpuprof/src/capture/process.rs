@@ -1,29 +1,25 @@
 //! What the agent keeps about one process of the job.
 
-use std::{fs::File, io::Read};
-
 use rustc_hash::FxHashMap;
 
 use super::{
     calls::{DriverState, ThreadCalls},
     collection::Witness,
+    command_line::CommandLine,
     drops::Drops,
     ledger::Ledger,
     project::Project,
-    secrets,
     timeline::Timeline,
 };
 use crate::{
     native::{Mappings, RemoteMemory, Task},
     python::Runtime,
     recording::{self, Record},
-    text,
 };
-
-const MAX_COMMAND_BYTES: usize = 4096;
 
 pub struct Process {
     pub record: recording::Process,
+    pub command: CommandLine,
     /// A living thread. Once the main one has ended, the PID leads to no memory or files.
     pub handle: u32,
     /// Whether its record starts when its program did.
@@ -50,10 +46,11 @@ pub struct Thread {
 }
 
 impl Process {
-    pub fn new(record: recording::Process) -> Self {
+    pub fn new(record: recording::Process, command: CommandLine) -> Self {
         let (handle, (mappings, driver, threads)) = (record.pid, Default::default());
         Self {
             record,
+            command,
             handle,
             was_seen_to_start: false,
             mappings,
@@ -135,18 +132,6 @@ impl Thread {
         self.record.end = Some(time);
         ledger.push(Record::Thread(self.record));
     }
-}
-
-/// The command line, with secrets masked. `None` if the thread `handle` is gone.
-pub fn read_command(handle: u32) -> Option<Vec<String>> {
-    let (file, mut line) = (File::open(format!("/proc/{handle}/cmdline")).ok()?, Vec::new());
-    file.take(MAX_COMMAND_BYTES as u64 + 1).read_to_end(&mut line).ok()?;
-    // A program that renames itself fills the rest with NULs.
-    if line.get(MAX_COMMAND_BYTES - 1..).is_some_and(|end| end.len() > 1 && end != [0, 0]) {
-        line.splice(MAX_COMMAND_BYTES.., "…".bytes());
-    }
-    let end = line.iter().rposition(|&byte| byte != 0)?;
-    Some(secrets::mask(line[..=end].split(|&byte| byte == 0).map(text::from_bytes).collect()))
 }
 
 pub fn read_stat(id: u32) -> Option<procfs::process::Stat> {

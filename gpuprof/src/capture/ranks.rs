@@ -1,10 +1,13 @@
 //! Tells a process's rank and job from the variables that launchers set.
 
+use sha2::{Digest, Sha256};
+
 use super::{
     Shell,
     environment::{read_start_variables, read_variables},
     job::Job,
     process::Process,
+    secrets::Masking,
 };
 use crate::{
     recording::{Launcher, Rank, SECOND},
@@ -86,7 +89,7 @@ impl Job {
         if process.next_rank_look.is_none() {
             process.next_rank_look = Some(FIRST_LOOK * u64::from(process.was_seen_to_start));
             if let Ok(values) = read_start_variables(process.handle, NAMES)
-                && process.take_rank(Membership::from_values(&values))
+                && process.take_rank(Membership::from_values(&values), self.commands.masking)
             {
                 process.publish(&mut self.ledger);
             }
@@ -105,17 +108,26 @@ impl Job {
         for process in due.into_iter().take(LOOKS_AT_ONCE) {
             process.next_rank_look =
                 Some(FIRST_LOOK.max(4 * now.saturating_sub(process.record.start)));
-            if process.take_rank(Membership::of(process.handle)) {
+            if process.take_rank(Membership::of(process.handle), self.commands.masking) {
                 process.publish(&mut self.ledger);
             }
         }
     }
 }
 
+/// An id may be an argument's value, as torchrun's is. A digest still tells jobs apart.
+fn mask_job_id(id: String, masking: Masking) -> String {
+    if masking == Masking::LikelySecrets || id.bytes().all(|byte| byte.is_ascii_digit()) {
+        return id;
+    }
+    Sha256::digest(id)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 impl Process {
     /// Returns whether that is news. One that has cleared its variables stays what it was.
-    fn take_rank(&mut self, membership: Membership) -> bool {
-        let rank = membership.rank_among_several().or(self.record.rank.clone());
+    fn take_rank(&mut self, membership: Membership, masking: Masking) -> bool {
+        let mask = |rank: Rank| Rank { job: mask_job_id(rank.job, masking), ..rank };
+        let rank = membership.rank_among_several().map(mask).or(self.record.rank.clone());
         std::mem::replace(&mut self.record.rank, rank) != self.record.rank
     }
 }

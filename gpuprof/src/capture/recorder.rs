@@ -97,8 +97,8 @@ impl Recorder {
 
         let mut job = Job::new(bpf, kernel);
         job.budget.limit = budget;
-        job.masking = masking;
-        job.sources = wants_source.then(Sources::new);
+        job.commands.masking = masking;
+        job.sources = wants_source.then(|| Sources::new(masking));
         job.ledger.push(Record::Segment(Segment {
             start: 0,
             unix_origin: job.clock.unix_origin,

@@ -1,4 +1,6 @@
-//! Masks what looks like a secret in a command line, since recordings get passed around.
+//! Masks what looks like a secret in a command line, which even `--source full` does.
+
+use crate::text::MASK;
 
 /// What is kept out of source and command lines. Its values are those of `record --source`.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -12,7 +14,6 @@ pub enum Masking {
     LikelySecrets,
 }
 
-pub const MASK: &str = "***";
 /// A name whose last word ends in one of these holds a secret: `--hf-token`, not `--tokenizer`.
 const SECRET_ENDINGS: [&str; 10] = [
     "key",

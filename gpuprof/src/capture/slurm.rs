@@ -4,10 +4,7 @@ use std::{fs, iter, os::unix::fs::MetadataExt};
 
 use rustc_hash::FxHashSet;
 
-use super::{
-    environment::read_start_variables,
-    process::{read_command, read_stat},
-};
+use super::{command_line::read_unmasked, environment::read_start_variables, process::read_stat};
 use crate::{
     native::numbered_entries,
     problem::Problem,
@@ -73,7 +70,7 @@ fn parent_of(pid: u32) -> Option<u32> {
 /// The daemon that starts a step's tasks calls itself `slurmstepd: [81.0]`.
 fn job_of_step_daemon(pid: u32) -> Option<String> {
     let is_roots = fs::metadata(format!("/proc/{pid}")).ok()?.uid() == 0;
-    let title = is_roots.then(|| read_command(pid))??.join(" ");
+    let title = is_roots.then(|| read_unmasked(pid))??.join(" ");
     // Debian's file has a suffix.
     let (_, step) = title.strip_prefix("slurmstepd")?.split_once(": [")?;
     Some(step.split_once('.')?.0.into())

@@ -15,4 +15,4 @@ pub use operators::operator_of_function;
 pub use ownership::{Author, Ownership, innermost_own};
 pub use packages::library_path;
 pub use pytorch::{Loading, SyncSource, is_dispatching, is_loading, is_pinning, is_setting_up};
-pub use roles::{AUTOGRAD_THREAD, Rest, Role, is_fork, is_worker_entry};
+pub use roles::{AUTOGRAD_THREAD, Rest, Role, is_fork, is_worker_entry, multiprocessing_helper};

@@ -188,3 +188,10 @@ pub fn is_worker_entry(frame: &Frame) -> bool {
 pub fn is_fork(frame: &Frame) -> bool {
     is_one_of(frame, &FORKS)
 }
+
+/// The module that `code` runs, if multiprocessing starts a helper by giving that to `python -c`.
+pub fn multiprocessing_helper(code: &str) -> Option<&str> {
+    const HELPERS: [&str; 4] = ["spawn", "forkserver", "resource_tracker", "semaphore_tracker"];
+    let module = code.split_whitespace().skip_while(|&word| word != "from").nth(1)?;
+    HELPERS.contains(&module.strip_prefix("multiprocessing.")?).then_some(module)
+}

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::{
     analysis::{Basis, Location, Node, Place, View},
-    frameworks::library_path,
+    frameworks::{library_path, multiprocessing_helper},
     recording::{
         Activity, Detail, Device, Direction, Frame, FrameKind, HostMemory, MemoryKind, Process,
         Stack,
@@ -265,11 +265,7 @@ pub fn program(process: &Process) -> String {
         match argument {
             "-m" => return format!("{program} -m {}", arguments.next().unwrap_or_default()),
             "-c" => {
-                // That is how multiprocessing starts its helpers.
-                let helper = arguments.next().and_then(|code| {
-                    let mut words = code.split_whitespace().skip_while(|&word| word != "from");
-                    words.nth(1).filter(|module| module.starts_with("multiprocessing."))
-                });
+                let helper = arguments.next().and_then(multiprocessing_helper);
                 return format!("{program} {}", helper.unwrap_or("-c"));
             }
             "-W" | "-X" | "--check-hash-based-pycs" => drop(arguments.next()),

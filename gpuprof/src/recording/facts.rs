@@ -6,7 +6,7 @@ use super::Visibility;
 #[derive(Default)]
 pub struct ProcessFacts {
     pub user: Option<String>,
-    /// With secrets masked.
+    /// With its values masked.
     pub command: Option<Vec<String>>,
     pub age_seconds: Option<u64>,
     pub folder: Option<String>,

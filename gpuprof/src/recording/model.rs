@@ -79,7 +79,7 @@ pub struct Process {
     /// The key of the process that forked or became this one, or zero.
     #[prost(uint32, tag = "3")]
     pub parent: u32,
-    /// With secrets masked.
+    /// With its values masked, or under `--source full` only likely secrets.
     #[prost(string, repeated, tag = "4")]
     pub command: Vec<String>,
     /// Such as `3.12`, or empty if no interpreter was found.

@@ -9,6 +9,8 @@ use super::{cluster::Cluster, *};
 use crate::support::*;
 
 pub const STEPS: u32 = 80;
+/// How the SHA-256 of its `--rdzv-id` begins.
+const JOB: &str = "2a97516c";
 /// What the slow rank loses in all its steps.
 const LATENESS: f64 = STEPS as f64 * 0.06;
 
@@ -61,7 +63,7 @@ fn the_rank_that_loads_slowly_is_named_with_its_line() {
     let cluster = Cluster::start(&scene);
     let outputs = start(&cluster, &[], &arguments(&python, STEPS, 2, "slow")).map(Running::succeed);
     let report = report(&scene, &["prof"]);
-    assert_ranks(&report, &outputs, "demo");
+    assert_ranks(&report, &outputs, JOB);
     assert_straggler(&report, 2);
     let stake = finding(&report, "straggler")["seconds_at_stake"].as_f64().unwrap();
     // The first step also waits out the differences in their start-ups.
@@ -104,7 +106,7 @@ fn with_none_slowed_no_rank_is_named() {
     let outputs =
         start(&cluster, &[], &arguments(&python, 3 * STEPS, 2, "none")).map(Running::succeed);
     let report = report(&scene, &["prof"]);
-    assert_ranks(&report, &outputs, "demo");
+    assert_ranks(&report, &outputs, JOB);
     assert_names_no_rank(&report);
 }
 
@@ -115,7 +117,7 @@ fn a_slow_loading_worker_is_found_even_without_ebpf() {
     let torchrun = arguments(&python, STEPS, 1, "slow-worker");
     let outputs = start(&cluster, &["--no-ebpf"], &torchrun).map(Running::succeed);
     let report = report(&scene, &["prof"]);
-    assert_ranks(&report, &outputs, "demo");
+    assert_ranks(&report, &outputs, JOB);
     let straggler = finding(&report, "straggler");
     assert_eq!(straggler["rank"], 1);
     assert_at(&straggler["line"], &frame_at("train", "ddp.py", "loads"));

@@ -31,7 +31,7 @@ pub use report::report;
 use tempfile::TempDir;
 pub use tools::{CUPTI, VERSIONS, skip, source, tool, trace};
 pub use truth::{Counts, Truth, as_logged};
-pub use wire::{Contents, with_clock_ahead};
+pub use wire::{Contents, unpacked_frames, with_clock_ahead};
 
 pub const GPUPROF: &str = env!("CARGO_BIN_EXE_gpuprof");
 pub const SECOND: f64 = 1e6;

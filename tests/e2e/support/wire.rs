@@ -82,14 +82,10 @@ pub struct Contents {
 
 impl Contents {
     pub fn parse(file: &[u8]) -> Self {
-        let (mut contents, mut rest) = (Self::default(), file.get(12..).unwrap_or_default());
+        let mut contents = Self::default();
         let (mut texts, mut stacks) = (vec![String::new()], vec![Vec::new()]);
-        while let Some((length, after)) = rest.split_first_chunk()
-            && let Some((frame, after)) =
-                after.split_at_checked(u32::from_le_bytes(*length) as usize)
-        {
-            rest = after;
-            for entry in Batch::decode(&*zstd::decode_all(frame).unwrap()).unwrap().entries {
+        for frame in unpacked_frames(file) {
+            for entry in Batch::decode(&*frame).unwrap().entries {
                 texts.extend(entry.text);
                 contents.notes.extend(entry.note.map(|note| note.text));
                 if let Some(Stack { caller, name }) = entry.stack {
@@ -109,6 +105,17 @@ impl Contents {
         }
         contents
     }
+}
+
+/// Each whole frame of a recording, decompressed.
+pub fn unpacked_frames(file: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let mut rest = file.get(12..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (length, after) = rest.split_first_chunk()?;
+        let (frame, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        rest = after;
+        Some(zstd::decode_all(frame).unwrap())
+    })
 }
 
 /// The recording as a host would have made it whose clock was so many seconds ahead.

@@ -60,9 +60,16 @@ fn huge_names_line_tables_and_command_lines_are_cut() {
     let long = "x".repeat(100_000);
     let job = scene.start(&need!(Python::conda("3.12")), &["hostile.py", "huge_code", &long]);
     let dump = scene.run(&["dump", "-p", &job.pid().to_string(), "--json"]).stdout;
-    assert!(dump.contains("x…") && !dump.contains(&long[..4096]), "{dump}");
-    let recorder = recorder_of(&scene, &job);
+    assert!(dump.contains("\"***\"") && !dump.contains("xxx"), "{dump}");
+    let mut recorder = recorder_of(&scene, &job);
+    recorder.args(["--source", "full"]);
     record(job, recorder);
+
+    let frames = unpacked_frames(&std::fs::read(scene.path("out.gpuprof")).unwrap())
+        .flatten()
+        .collect::<Vec<_>>();
+    let text = String::from_utf8_lossy(&frames);
+    assert!(text.contains("x…") && !text.contains(&long[..4096]));
 
     let name = format!("{}… ({}…:", "n".repeat(4096), "f".repeat(4096));
     assert!(scene.view("wall").weight(&["huge_code (hostile.py", &name]) > 0.0);

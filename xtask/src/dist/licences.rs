@@ -14,8 +14,16 @@ use xshell::{Shell, cmd};
 use crate::cross::Machine;
 
 /// Those that ask only for a notice. Of a choice, we take the first.
-const PERMISSIVE: &[&str] =
-    &["MIT", "Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "Zlib", "Unicode-3.0"];
+const PERMISSIVE: &[&str] = &[
+    "MIT",
+    "Apache-2.0",
+    "BSD-2-Clause",
+    "BSD-3-Clause",
+    "ISC",
+    "Zlib",
+    "Unicode-3.0",
+    "Unicode-DFS-2016",
+];
 /// The eBPF program tells the kernel that it is also under GPL 2, which Apache's does not fit.
 const FOR_EBPF: &[&str] = &["MIT", "BSD-2-Clause", "BSD-3-Clause", "ISC", "Zlib"];
 /// A crate whose licence asks for its source too, which the packages therefore hold.

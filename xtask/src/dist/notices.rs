@@ -14,6 +14,8 @@ use super::{
 };
 
 const MIT: &str = include_str!("../../../LICENSE-MIT");
+/// Ruff's crates are published without it. This is the part that covers its parser.
+const RUFF: &str = include_str!("LICENSE.ruff");
 const VENDOR: &str = "gpuprof/src/output/page/vendor";
 /// How the names of files with notices start, in capitals.
 const NAMES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
@@ -94,6 +96,9 @@ fn third_party(shell: &Shell, crates: &[Crate]) -> Result<String> {
 
 /// Some crates are published without their licence, which then comes from a sibling or a header.
 fn texts(shell: &Shell, it: &Crate, all: &[Crate]) -> Result<Vec<String>> {
+    if it.name.starts_with("ruff_") {
+        return Ok(vec![RUFF.into()]);
+    }
     let is_sibling = |other: &&Crate| it.repository.is_some() && other.repository == it.repository;
     for source in [it].into_iter().chain(all.iter().filter(is_sibling)) {
         let texts = own_texts(shell, source)?;

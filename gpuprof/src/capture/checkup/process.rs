@@ -3,10 +3,7 @@
 use std::iter::successors;
 
 use crate::{
-    capture::{
-        Targets,
-        process::{read_command, read_stat},
-    },
+    capture::{Targets, command_line::read_masked, process::read_stat},
     check::Check,
     cuda,
     native::{Mappings, Modules, Task},
@@ -30,7 +27,7 @@ pub fn check_process(pid: u32) -> Vec<Check> {
     let mut modules = Modules::default();
     mappings.iter_mut().for_each(|mapping| modules.open(handle, mapping));
 
-    let command = read_command(handle).unwrap_or_default();
+    let command = read_masked(handle).unwrap_or_default();
     let program = command.first().map_or("it", |program| file_name(program));
     vec![
         Check::fine(subject, format!("{program} can be read")),

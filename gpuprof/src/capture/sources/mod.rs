@@ -4,7 +4,8 @@
 //! would read it, and on a thread that can be left behind.
 
 mod excerpts;
-mod masking;
+mod likely_secrets;
+mod literals;
 mod origins;
 mod reading;
 mod rights;
@@ -20,12 +21,13 @@ use std::{
 
 use excerpts::Excerpts;
 use origins::Origins;
+pub use reading::existing_paths;
 pub use rights::Owner;
 use rustc_hash::FxHashMap;
-use viewpoint::Viewpoint;
+pub use viewpoint::Viewpoint;
 use wanted::{Want, Wanted};
 
-use super::{job::Job, ledger::Ledger};
+use super::{job::Job, ledger::Ledger, secrets::Masking};
 use crate::recording::Record;
 
 /// A checkpoint waits this long for new files, so that they are written with their first stacks.
@@ -48,6 +50,7 @@ enum State {
 
 pub struct Sources {
     pub origins: Origins,
+    masking: Masking,
     wanted: Wanted,
     excerpts: Excerpts,
     asked: FxHashMap<Key, State>,
@@ -58,10 +61,10 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new() -> Self {
+    pub fn new(masking: Masking) -> Self {
         let (sender, answers) = mpsc::channel();
         let (origins, wanted, excerpts, asked, queue) = Default::default();
-        Self { origins, wanted, excerpts, asked, queue, readers: 0, sender, answers }
+        Self { origins, masking, wanted, excerpts, asked, queue, readers: 0, sender, answers }
     }
 
     fn ask(&mut self, process: u32, want: Want) {
@@ -85,9 +88,9 @@ impl Sources {
             && let Some((file, viewpoint)) = self.queue.pop_front()
         {
             let (key, sender) = ((file.clone(), viewpoint.id), self.sender.clone());
+            let masking = self.masking;
             let read = move || {
-                let text = reading::read(&viewpoint, &file);
-                let text = text.and_then(|bytes| Ok(masking::mask(&text::decode(&bytes)?)));
+                let text = read_masked(&viewpoint, &file, masking);
                 let _ = sender.send(((file, viewpoint.id), text));
             };
             match std::thread::Builder::new().name("source".into()).spawn(read) {
@@ -142,6 +145,14 @@ impl Sources {
             self.asked.retain(|_, state| is_awaited(state));
         }
         self.excerpts.write(ledger);
+    }
+}
+
+fn read_masked(viewpoint: &Viewpoint, file: &str, masking: Masking) -> Result<String, String> {
+    let text = text::decode(&reading::read(viewpoint, file)?)?;
+    match masking {
+        Masking::AllValues => literals::mask(&text),
+        Masking::LikelySecrets => Ok(likely_secrets::mask(&text)),
     }
 }
 

@@ -52,18 +52,34 @@ pub fn read(viewpoint: &Viewpoint, name: &str) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
+/// The names that both the process and the invoking user can find. It may hang, and it leaves this
+/// thread with the process's rights.
+pub fn existing_paths(viewpoint: &Viewpoint, names: Vec<String>) -> Vec<String> {
+    let existing = |mut names: Vec<String>| {
+        let path = |name: &str| viewpoint.folder.join(text::to_path(name));
+        names.retain(|name| open_inside(viewpoint, &path(name), OFlags::PATH).is_ok());
+        names
+    };
+    let invokers = as_invoker(|| existing(names)).unwrap_or_default();
+    viewpoint.rights.assume().map(|()| existing(invokers)).unwrap_or_default()
+}
+
 fn identity(facts: &Metadata) -> (u64, u64) {
     (facts.dev(), facts.ino())
 }
 
+fn open_inside(viewpoint: &Viewpoint, path: &Path, flags: OFlags) -> io::Result<File> {
+    let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    let flags = flags | OFlags::CLOEXEC;
+    let attempt = || openat2(&viewpoint.root.folder, path, flags, Mode::empty(), inside);
+    let mut attempts = std::iter::repeat_with(attempt).take(TRIES);
+    let settled = attempts.find(|opened| !matches!(opened, Err(rustix::io::Errno::AGAIN)));
+    Ok(File::from(settled.unwrap_or_else(attempt)?))
+}
+
 fn open(viewpoint: &Viewpoint, path: &Path) -> io::Result<(File, Metadata)> {
     let open_regular = |flags| {
-        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let flags = flags | OFlags::CLOEXEC;
-        let attempt = || openat2(&viewpoint.root.folder, path, flags, Mode::empty(), inside);
-        let mut attempts = std::iter::repeat_with(attempt).take(TRIES);
-        let settled = attempts.find(|it| !matches!(it, Err(rustix::io::Errno::AGAIN)));
-        let file = File::from(settled.unwrap_or_else(attempt)?);
+        let file = open_inside(viewpoint, path, flags)?;
         let facts = file.metadata()?;
         match facts.is_file() {
             true => Ok((file, facts)),

@@ -8,7 +8,7 @@ use crate::{
     analysis::{Basis, Profile},
     output::summary,
     recording::{Activity, Topic},
-    text::{shell_word, short_list},
+    text::{MASK, shell_word, short_list},
     units::{counted, seconds, time, wall_clock},
 };
 
@@ -163,6 +163,7 @@ fn measure_command(profile: &Profile) -> Option<String> {
     profile.gpus().find(|gpu| profile.tower(gpu).1 == Basis::Estimated)?;
     let words = profile.names.processes.values().next()?.command.iter();
     let command = Vec::from_iter(words.map(|word| shell_word(word))).join(" ");
-    let command = if (1..=LONGEST).contains(&command.len()) { &command } else { "COMMAND" };
+    let can_be_pasted = (1..=LONGEST).contains(&command.len()) && !command.contains(MASK);
+    let command = if can_be_pasted { &command } else { "COMMAND" };
     Some(format!("gpuprof record --kernel-times -- {command}"))
 }

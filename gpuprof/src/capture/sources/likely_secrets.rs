@@ -1,6 +1,9 @@
-//! Masks what looks like a secret in Python's strings and comments. Code and line numbers stay.
+//! Masks only what looks like a secret in Python's strings and comments, for `--source full`.
 
-use crate::capture::secrets::{self, MASK, names_secret};
+use crate::{
+    capture::secrets::{self, names_secret},
+    text::MASK,
+};
 
 /// These may stand between a name and its value: `token: str = b"…"`.
 const FILLERS: [&str; 10] = ["str", "bytes", "Final", "Optional", "None", "b", "f", "r", "u", "rb"];
