@@ -59,8 +59,6 @@ pub struct Settings {
     pub pid_namespace: u32,
     /// The size of the ring buffer.
     pub ring_bytes: u32,
-    /// Not zero if the returns of calls are probed.
-    pub probes_returns: u32,
 }
 
 /// A process that is followed.

@@ -22,6 +22,8 @@ pub mod recipe_flag {
     pub const IS_WINDOWED: u32 = 2;
     /// It starts a stream capture.
     pub const BEGINS_CAPTURE: u32 = 4;
+    /// Its return is not probed.
+    pub const SKIPS_RETURN: u32 = 8;
 }
 
 /// Asks for a copy of what an argument points to.
@@ -66,16 +68,17 @@ pub const fn key_of_request(request: u32) -> u64 {
     request as u64
 }
 
-/// The key of the recipe for the probe at `offset` in a file.
+/// The key of the recipe for the probe at `offset` in a file, which is known by its inode's number
+/// or by one that the agent gave it.
 ///
 /// It grows with the offset, so one number for each process turns an address into a key.
 #[inline(always)]
-pub const fn key_of_probe(inode: u64, offset: u64) -> u64 {
-    mix(1, inode).wrapping_add(offset)
+pub const fn key_of_probe(file: u64, offset: u64) -> u64 {
+    mix(1, file).wrapping_add(offset)
 }
 
 /// That number, for a process that has `offset` of its libcuda at the address `start`.
 #[inline(always)]
-pub const fn key_shift(inode: u64, offset: u64, start: u64) -> u64 {
-    key_of_probe(inode, offset).wrapping_sub(start)
+pub const fn key_shift(file: u64, offset: u64, start: u64) -> u64 {
+    key_of_probe(file, offset).wrapping_sub(start)
 }

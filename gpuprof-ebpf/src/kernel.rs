@@ -35,11 +35,6 @@ pub fn ring_bytes() -> u64 {
 }
 
 #[inline(always)]
-pub fn probes_returns() -> bool {
-    setting!(probes_returns) != 0
-}
-
-#[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { generated::bpf_ktime_get_ns() }
@@ -185,7 +180,7 @@ extern "C" fn id_in_namespace(task: u64) -> u32 {
 
 /// The address of a `struct file`.
 #[derive(Clone, Copy)]
-pub struct File(u64);
+pub struct File(pub u64);
 
 impl File {
     /// Copies the last part of the file's path, cut to fit and NUL-terminated.

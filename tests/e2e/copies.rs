@@ -53,26 +53,6 @@ fn what_was_allocated_before_the_attach_is_not_guessed_at() {
 }
 
 #[test]
-fn where_returns_cannot_be_probed_nothing_is_made_up() {
-    let mut scene = need!(Scene::with_gpu());
-    scene.compile("linux_6_11.c", &["-shared", "-fPIC", "-o", "linux_6_11.so"]);
-    scene.set("LD_PRELOAD", scene.path("linux_6_11.so"));
-    let summary = scene.record(&Python::system(), &["copies.py"], &[]).summary;
-    assert!(
-        summary.contains("allocations, errors and looked-up kernel names are missing"),
-        "{summary}"
-    );
-
-    let (copies, line) = (scene.view("copies"), |mark| frame_at("<module>", "copies.py", mark));
-    assert_eq!(copies.weight(&[&line("uploads"), "[copy] host to device"]), 30_135.0);
-    assert_eq!(copies.weight(&[&line("unified"), "[copy] direction unknown"]), 10_000.0 + 5_000.0);
-    assert!(
-        !copies.to_string().contains("pageable") && !summary.contains(" 0 µs"),
-        "{copies}{summary}"
-    );
-}
-
-#[test]
 fn a_loop_of_queries_is_a_wait_and_a_passing_query_is_not() {
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["queries.py"], &[]).summary;

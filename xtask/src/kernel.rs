@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::{
     cross::{self, Machine, Profile},
@@ -68,14 +68,18 @@ fn fetch_arm64(shell: &Shell) -> Result<()> {
 }
 
 fn fetch_kernel(shell: &Shell, (name, suite, flavour): Kernel, architecture: &str) -> Result<()> {
-    tools::fetch_once(shell, name, suite, |place| {
+    tools::fetch_once(shell, name, &format!("{suite} overlay"), |place| {
         let (suite, work) = (Suite::open(shell, suite, architecture)?, shell.create_temp_dir()?);
         let dependencies = suite.dependencies(&format!("linux-image-{flavour}"))?;
         let found = dependencies.iter().find_map(|it| Some((it, it.strip_prefix("linux-image-")?)));
         let (package, release) = found.context("the suite has no such kernel")?;
         suite.unpack(&[package], work.path())?;
         let image = work.path().join(format!("boot/vmlinuz-{release}"));
-        Ok(shell.copy_file(image, shell.create_dir(place)?.join("vmlinuz"))?)
+        shell.copy_file(image, shell.create_dir(place)?.join("vmlinuz"))?;
+        // It may be compressed, which busybox sees for itself.
+        let root = work.path();
+        let module = cmd!(shell, "find {root} -name overlay.ko*").read()?;
+        Ok(shell.copy_file(module, place.join("overlay.ko"))?)
     })?;
     Ok(())
 }

@@ -17,7 +17,7 @@ use gpuprof_common::{
 
 use super::Draft;
 use crate::{
-    kernel::{Ids, now, probes_returns},
+    kernel::{Ids, now},
     machine::{ARGUMENTS, BP, CALL_BYTES, IP, LINK, Probed, RESULT, SP},
     meters, peek,
     ring::{self, Rank},
@@ -54,7 +54,7 @@ fn on_session(context: *mut c_void) -> u32 {
     0
 }
 
-/// Fails if the call is not sent.
+/// Fails unless the call is sent and its return is wanted.
 #[inline(always)]
 fn called(saved: Probed) -> Option<()> {
     let (ids, gates) = (Ids::current()?, meters::gates()?);
@@ -115,11 +115,12 @@ fn called(saved: Probed) -> Option<()> {
         }
     }
     draft.send::<Call>(rank);
+    let wants_return = flags & recipe_flag::SKIPS_RETURN == 0;
     if let Some(meter) = meters::of(ids.tid) {
-        meter.near_call = if probes_returns() { near_call::INSIDE } else { near_call::AFTER };
+        meter.near_call = if wants_return { near_call::INSIDE } else { near_call::AFTER };
         meter.skipped.time = 0;
     }
-    Some(())
+    wants_return.then_some(())
 }
 
 /// Fails if the call is to be skipped.

@@ -2,6 +2,7 @@
 
 mod driver;
 mod lifecycle;
+mod real_inode;
 mod scheduler;
 mod syscall;
 mod timer;

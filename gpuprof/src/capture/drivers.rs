@@ -1,49 +1,43 @@
 //! The copies of libcuda that have probes on them.
+//!
+//! A probe is on an inode, which may be reached as many files: through several overlays, or after a
+//! `touch`. Two probes there would report each call twice.
 
 use std::fs::File;
 
-use anyhow::{Result, bail, ensure};
-use gpuprof_common::recipes::{key_of_probe, key_shift};
+use anyhow::{Error, Result, ensure};
+use gpuprof_common::recipes::{Recipe, key_of_probe, key_shift, recipe_flag};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::bpf::Bpf;
+use super::bpf::{Bpf, RealInode, Site};
 use crate::{
-    cuda::{self, Export, Role},
+    cuda::{self, Export},
     native::{FileId, Mapping, Mappings},
 };
 
 #[derive(Default)]
 pub struct Drivers {
-    /// The functions of each copy, by the file offsets of their probes.
-    probed: FxHashMap<FileId, FxHashMap<u64, Export>>,
-    /// Why others have none, to be said again for each process that maps one.
-    failed: FxHashMap<FileId, String>,
-    /// The inode numbers that the program has each copy's recipes under.
-    described: FxHashSet<(FileId, u64)>,
+    libraries: Vec<Library>,
+    /// The index of each file's library, or why it has none, to be said for each process that maps it.
+    files: FxHashMap<FileId, Result<usize, String>>,
+}
+
+struct Library {
+    /// `None` if the kernel would not say.
+    inode: Option<RealInode>,
+    /// Its functions, by the file offsets of their probes.
+    sites: FxHashMap<u64, Export>,
+    /// The inode numbers that it has been seen under. Files on other devices may have them too.
+    numbers: FxHashSet<u64>,
+    /// Why it lacks some or all of its probes.
+    failure: Option<String>,
 }
 
 impl Drivers {
     /// Probes this copy, and returns false if that had been done before.
     pub fn probe(&mut self, file: &File, bpf: &mut Bpf) -> Result<bool> {
-        let id = FileId::of(file)?;
-        if let Some(why) = self.failed.get(&id) {
-            bail!("{why}");
-        } else if self.probed.contains_key(&id) {
-            return Ok(false);
-        }
-        let probed = cuda::probe_sites(file).and_then(|sites| {
-            ensure!(!sites.is_empty(), "it exports none of the driver's functions");
-            log::debug!("probing {} functions of libcuda", sites.len());
-            let is_launch = |offset: &u64| sites[offset].function.role == Role::LaunchKernel;
-            let (launches, others): (Vec<_>, Vec<_>) = sites.keys().copied().partition(is_launch);
-            // First, since a failure may leave some of the probes on.
-            self.probed.insert(id, sites);
-            self.describe(id, id.inode, bpf)?;
-            bpf.probe_driver(file, &others, launches)
-        });
-        probed
-            .map(|()| true)
-            .inspect_err(|error| drop(self.failed.insert(id, format!("{error:#}"))))
+        let known = self.libraries.len();
+        Ok(self.library_of(file, bpf)? == known)
     }
 
     /// As [`Self::probe`], for a copy that a process has mapped.
@@ -54,35 +48,106 @@ impl Drivers {
         file: &File,
         bpf: &mut Bpf,
     ) -> Result<bool> {
-        bpf.set_key_shift(pid, Some(key_shift(mapping.inode, mapping.offset, mapping.start)));
-        let is_new = self.probe(file, bpf)?;
+        let known = self.libraries.len();
+        let shift = |number| Some(key_shift(number, mapping.offset, mapping.start));
+        // Until its library is known, as its calls may come as soon as the first probe is on.
+        if !self.files.contains_key(&FileId::of(file)?) {
+            bpf.set_key_shift(pid, shift(FileId::of(file)?.inode));
+        }
+        let index = self.library_of(file, bpf)?;
+        bpf.set_key_shift(pid, shift(own_number(index)));
         // Overlay file systems can give one file two inode numbers.
-        self.describe(FileId::of(file)?, mapping.inode, bpf).map(|()| is_new)
+        self.add_number(index, mapping.inode, bpf)?;
+        Ok(index == known)
     }
 
-    fn describe(&mut self, id: FileId, inode: u64, bpf: &mut Bpf) -> Result<()> {
-        if self.described.insert((id, inode)) {
-            for (&offset, export) in &self.probed[&id] {
-                bpf.set_recipe(key_of_probe(inode, offset), export.recipe())?;
+    fn library_of(&mut self, file: &File, bpf: &mut Bpf) -> Result<usize> {
+        let id = FileId::of(file)?;
+        if !self.files.contains_key(&id) {
+            let index = self.find_or_add(file, id, bpf).map_err(|error| format!("{error:#}"));
+            self.files.insert(id, index);
+        }
+        let index = self.files[&id].clone().map_err(Error::msg)?;
+        self.libraries[index].failure.clone().map_or(Ok(index), |why| Err(Error::msg(why)))
+    }
+
+    fn find_or_add(&mut self, file: &File, id: FileId, bpf: &mut Bpf) -> Result<usize> {
+        let sites = cuda::probe_sites(file)?;
+        ensure!(!sites.is_empty(), "it exports none of the driver's functions");
+        let inode = bpf.real_inode(file).inspect_err(|error| log::debug!("{error:#}")).ok();
+        let is_same = |library: &Library| inode.is_some() && library.inode == inode;
+        if let Some(index) = self.libraries.iter().position(is_same) {
+            ensure!(self.libraries[index].sites == sites, "it was overwritten while it had probes");
+            return self.add_number(index, id.inode, bpf).map(|()| index);
+        }
+
+        log::debug!("probing {} functions of libcuda", sites.len());
+        let index = self.libraries.len();
+        let mut places = Vec::new();
+        for (&offset, &export) in &sites {
+            bpf.set_recipe(key_of_probe(own_number(index), offset), recipe(export, bpf))?;
+            let needs_return = export.function.role.needs_return();
+            places.push(Site { offset, frequency: export.frequency(), needs_return });
+        }
+        // What later calls depend on is probed first.
+        places.sort_by_key(|site| site.frequency);
+        self.libraries.push(Library { inode, sites, numbers: FxHashSet::default(), failure: None });
+        self.add_number(index, id.inode, bpf)?;
+        let probed = bpf.probe_driver(file, &places);
+        self.libraries[index].failure = probed.err().map(|error| format!("{error:#}"));
+        Ok(index)
+    }
+
+    /// Between a process's `mmap` and our look at it, the program finds recipes by the inode's number.
+    fn add_number(&mut self, index: usize, number: u64, bpf: &mut Bpf) -> Result<()> {
+        if self.libraries[index].numbers.insert(number) {
+            for &offset in self.libraries[index].sites.keys() {
+                let export = agreed_export(self.numbered(number), offset);
+                let recipe = export.map(|export| recipe(export, bpf)).unwrap_or_default();
+                bpf.set_recipe(key_of_probe(number, offset), recipe)?;
             }
         }
         Ok(())
     }
 
+    fn numbered(&self, number: u64) -> impl Iterator<Item = &Library> {
+        self.libraries.iter().filter(move |library| library.numbers.contains(&number))
+    }
+
     /// Whether every libcuda among `mappings` has been probed.
     pub fn cover(&self, mappings: &Mappings) -> bool {
         let mut mapped = mappings.iter().filter(|mapping| cuda::is_driver(mapping.name()));
-        mapped.all(|mapping| self.probed.keys().any(|id| id.inode == mapping.inode))
+        mapped.all(|mapping| self.numbered(mapping.inode).next().is_some())
     }
 
     /// The function whose probe is at `address` in `mapping`.
     pub fn export_at(&self, mapping: &Mapping, address: u64) -> Option<Export> {
         let offset = mapping.file_offset(address);
-        let mut candidates =
-            self.probed.iter().filter_map(|(id, sites)| Some((id.inode, *sites.get(&offset)?)));
-        let same_file = candidates.clone().find(|&(inode, _)| inode == mapping.inode);
-        // It may have another number here.
-        let agreed = || candidates.next().filter(|a| candidates.all(|b| a.1 == b.1));
-        same_file.or_else(agreed).map(|(_, export)| export)
+        let index = mapping.module.as_ref().and_then(|module| self.files.get(&module.id));
+        let of_file =
+            index.and_then(|index| self.libraries[*index.as_ref().ok()?].sites.get(&offset));
+        // Calls through a new overlay come before we have looked at its file.
+        of_file
+            .copied()
+            .or_else(|| agreed_export(self.numbered(mapping.inode), offset))
+            .or_else(|| agreed_export(self.libraries.iter(), offset))
     }
+}
+
+/// What a library's recipes are under for a process that we have looked at.
+fn own_number(index: usize) -> u64 {
+    u64::MAX - index as u64
+}
+
+fn agreed_export<'a>(libraries: impl Iterator<Item = &'a Library>, offset: u64) -> Option<Export> {
+    let mut exports = libraries.filter_map(|library| library.sites.get(&offset));
+    exports.next().filter(|&first| exports.all(|other| other == first)).copied()
+}
+
+fn recipe(export: Export, bpf: &Bpf) -> Recipe {
+    let mut recipe = export.recipe();
+    if !bpf.sees_return_of(export) {
+        recipe.flags |= recipe_flag::SKIPS_RETURN;
+    }
+    recipe
 }

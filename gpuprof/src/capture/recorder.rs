@@ -120,13 +120,12 @@ impl Recorder {
                 job.ledger.note_on(Topic::NotMeasured, text);
             }
         }
-        if job.bpf.as_ref().is_some_and(|bpf| !bpf.sees_returns()) {
-            job.ledger.note(
+        if let Some(problem) = job.bpf.as_ref().and_then(Bpf::why_no_returns) {
+            job.ledger.note(format!(
                 "waits for the GPU show as CPU time, and allocations, errors and looked-up kernel \
-                 names are missing: on this kernel, seeing CUDA calls return could kill jobs in \
-                 containers; Linux 6.12.14 and 6.13.3 fixed that"
-                    .into(),
-            );
+                 names are missing: {}; try: {}",
+                problem.cause, problem.fix
+            ));
         }
         Ok(Self {
             job,

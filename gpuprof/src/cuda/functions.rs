@@ -95,6 +95,24 @@ impl Role {
         );
         !is_work && !is_frequent
     }
+
+    /// Whether its time, its status or what it fills in is of any use.
+    pub fn needs_return(self) -> bool {
+        !matches!(self, Self::HostCallback | Self::PopContext | Self::EndCapture)
+    }
+}
+
+/// How often jobs call a function, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Frequency {
+    /// It is gpuprof's own.
+    Never,
+    Rare,
+    /// Copies and memsets, of whose many forms a job uses few.
+    Occasional,
+    Frequent,
+    /// Launches of kernels.
+    Launch,
 }
 
 #[derive(Debug)]
@@ -286,6 +304,17 @@ impl Export {
         let mut sizes = (0..).zip(self.parameters).filter(|(_, it)| matches!(it, Size));
         let (position, _) = sizes.next().filter(|_| sizes.next().is_none())?;
         (position < 6).then_some(position)
+    }
+
+    pub fn frequency(self) -> Frequency {
+        match self.function.role {
+            Role::LaunchKernel => Frequency::Launch,
+            role if role.is_bookkeeping() => Frequency::Rare,
+            Role::Copy(_) | Role::Set(_) if self.is_per_thread => Frequency::Rare,
+            Role::Copy(_) | Role::Set(_) | Role::HostCallback => Frequency::Occasional,
+            _ if self.is_per_thread => Frequency::Occasional,
+            _ => Frequency::Frequent,
+        }
     }
 
     pub fn recipe(self) -> Recipe {

@@ -17,7 +17,7 @@ mod waiting;
 
 pub use arguments::{Arguments, End, Pointee, uuid};
 pub use errors::{NOT_READY, error_name};
-pub use functions::{Export, Role};
+pub use functions::{Export, Frequency, Role};
 pub use ioctls::ioctl_name;
 pub use kernel_names::kernel_frame;
 pub use library::{find_driver, is_driver, probe_sites};

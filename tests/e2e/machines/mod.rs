@@ -5,4 +5,5 @@ mod essentials;
 mod guest;
 mod image;
 mod refusals;
+mod removal;
 mod x86_64;

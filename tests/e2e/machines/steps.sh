@@ -54,7 +54,35 @@ attach() { lock_down integrity; look_at_sleeper; }
 
 ioctls() { launch '--budget 0.1% -r 20' thick.py ioctls 2500; }
 
-flood() { SIMULATED_KERNEL_MICROSECONDS=1 launch '--budget 1% -r 20' thick.py flood 250; }
+overlays() {
+    insmod "/modules/linux-$(uname -r | cut -d . -f 1,2).ko"
+    mkdir /tmp/empty
+    for name in one two; do
+        mkdir /tmp/$name
+        mount -t overlay -o lowerdir=/driver/:/tmp/empty overlay /tmp/$name
+    done
+}
+
+# After `overlays`, gpuprof finds the driver through one of them, and the job through the other.
+flood() {
+    export SIMULATED_KERNEL_MICROSECONDS=1 LD_LIBRARY_PATH=/tmp/one:/driver
+    gpuprof record --budget 1% -r 20 -- \
+        env LD_LIBRARY_PATH=/tmp/two:/driver python3 $workloads/thick.py flood 250
+}
+
+# The job sends its recorder this signal, and watches the probes go. No earlier ones may be left.
+end_recorder() {
+    start breakpoints.py "$1"
+    gpuprof record -p $job -r 1 2> summary 3>&- &
+    until grep -qs Ctrl-C summary; do kill -0 $!; sleep 0.2; done
+    ls -l /proc/$!/fd | grep -c perf_event > perf_events
+    echo $! >&3
+    wait $job
+}
+
+interrupted() { end_recorder SIGINT; }
+
+killed() { end_recorder SIGKILL; }
 
 no_btf() { hide_btf; look_at_sleeper; }
 

@@ -6,15 +6,16 @@ use super::{
     essentials,
     guest::{Booted, Machine},
     image::Image,
-    refusals,
+    refusals, removal,
 };
 use crate::support::*;
 
-/// Each with the refusals to try on it. Lockdown is the one that differs between kernels.
-const KERNELS: [(&str, &[&str]); 3] = [
-    ("linux-5.10", &["lockdown", "unseen_lockdown"]),
-    ("linux-6.1", &["no_btf", "old_kernel", "lockdown", "unseen_lockdown"]),
-    ("linux-6.12", &["lockdown", "unseen_lockdown"]),
+/// Each with the way to end a recorder, where probes come off one by one, and the refusals to try.
+/// Lockdown is the one that differs between kernels.
+const KERNELS: [(&str, &[&str], &[&str]); 3] = [
+    ("linux-5.10", &["interrupted"], &["lockdown", "unseen_lockdown"]),
+    ("linux-6.1", &["killed"], &["no_btf", "old_kernel", "lockdown", "unseen_lockdown"]),
+    ("linux-6.12", &[], &["lockdown", "unseen_lockdown"]),
 ];
 
 /// Lists all that Python reads to run the workloads.
@@ -37,6 +38,9 @@ fn image(scene: &Scene) -> Option<PathBuf> {
         image.borrow(&path);
         image.link(Path::new(path.trim()), link);
     }
+    for (kernel, ..) in KERNELS {
+        image.copy(&tool(&format!("{kernel}/overlay.ko"))?, &format!("modules/{kernel}.ko"));
+    }
     // The kernel would take longer to unpack its debugging information than to boot.
     run(scene.command("strip").args([GPUPROF, "-o", "gpuprof"]));
     let driver = scene.build_gpu("driver", &[]);
@@ -52,13 +56,19 @@ fn each_kernel_runs_the_whole_program_and_says_when_it_cannot() {
     let scene = Scene::new();
     need!(tool("linux-5.10/vmlinuz"));
     let image = need!(image(&scene));
-    let boot = |(kernel, refusals): (_, &[_])| {
+    let boot = |(kernel, endings, refusals): (_, &[_], &[_])| {
         let machine = Machine { kernel, qemu: &["qemu-system-x86_64"], console: "ttyS0" };
-        machine.boot(&scene, &image, &[&essentials::STEPS, refusals].concat())
+        machine.boot(
+            &scene,
+            &image,
+            &[endings, &["overlays"], &essentials::STEPS, refusals].concat(),
+        )
     };
     let guests = KERNELS.map(boot).map(|booted| booted.map(Booted::finish));
-    for (guest, (_, refusals)) in guests.into_iter().zip(KERNELS) {
+    for (guest, (_, endings, refusals)) in guests.into_iter().zip(KERNELS) {
         let guest = need!(guest);
+        endings.iter().for_each(|step| removal::check(&guest, step));
+        guest.open("overlays");
         essentials::check(&guest);
         refusals::check(&guest, refusals);
     }

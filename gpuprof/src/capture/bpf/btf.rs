@@ -14,7 +14,16 @@ const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 
-pub fn kernel_layout() -> Result<KernelLayout> {
+/// The offsets of the pointers that lead from a link's `struct file` to the inode of its uprobe.
+pub type PathToInode = [i64; 4];
+
+/// For each kind of link that the kernel has.
+pub struct PathsToInode {
+    pub from_multi: Option<PathToInode>,
+    pub from_single: Option<PathToInode>,
+}
+
+pub fn kernel_layout() -> Result<(KernelLayout, PathsToInode)> {
     let data = std::fs::read(PATH)
         .map_err(|error| anyhow!("the kernel offers no BTF: {PATH}: {}", reason(&error)))?;
     let btf = Btf::parse(&data).context("the kernel's BTF is malformed")?;
@@ -24,7 +33,7 @@ pub fn kernel_layout() -> Result<KernelLayout> {
     };
     let task = |path| offset("task_struct", path);
     ensure!(offset("upid", "ns")? == 8, "the kernel's struct upid has changed");
-    Ok(KernelLayout {
+    let layout = KernelLayout {
         task_state: task("__state").or_else(|_| task("state"))?,
         task_flags: task("flags")?,
         task_pid: task("pid")?,
@@ -50,7 +59,30 @@ pub fn kernel_layout() -> Result<KernelLayout> {
         file_inode: offset("file", "f_inode")?,
         inode_number: offset("inode", "i_ino")?,
         dentry_name: offset("dentry", "d_name.name")?,
-    })
+    };
+    let paths =
+        PathsToInode { from_multi: path_from_multi(&btf), from_single: path_from_single(&btf) };
+    Ok((layout, paths))
+}
+
+fn path_from_multi(btf: &Btf<'_>) -> Option<PathToInode> {
+    let offset = |structure, path| btf.offset(structure, path).map(i64::from);
+    Some([
+        offset("file", "private_data")?,
+        offset("bpf_uprobe_multi_link", "uprobes")? - offset("bpf_uprobe_multi_link", "link")?,
+        offset("bpf_uprobe", "uprobe")?,
+        offset("uprobe", "inode")?,
+    ])
+}
+
+fn path_from_single(btf: &Btf<'_>) -> Option<PathToInode> {
+    let offset = |structure, path| btf.offset(structure, path).map(i64::from);
+    Some([
+        offset("file", "private_data")?,
+        offset("perf_event", "tp_event")?,
+        offset("trace_probe_event", "probes.next")? - offset("trace_probe_event", "call")?,
+        offset("trace_uprobe", "inode")? - offset("trace_uprobe", "tp.list")?,
+    ])
 }
 
 struct Btf<'a> {

@@ -2,10 +2,16 @@
 
 mod btf;
 mod events;
+mod hook;
+mod links;
 mod meters;
 mod multi_uprobe;
+mod real_inode;
 mod refusal;
+#[cfg(target_arch = "x86_64")]
 mod seccomp;
+mod single_uprobe;
+mod syscall;
 mod tolls;
 mod uprobes;
 
@@ -33,12 +39,19 @@ use gpuprof_common::{
 };
 pub use meters::{Meter, Meters};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+pub use real_inode::RealInode;
 pub use refusal::{is_kernel_too_old, kernel_release};
 use tolls::SystemCalls;
 pub use tolls::Tolls;
+pub use uprobes::Site;
 use uprobes::Uprobes;
 
-use crate::{clock, cuda::ioctl_structs, problem::Problem};
+use crate::{
+    clock,
+    cuda::{Export, ioctl_structs},
+    native::Mappings,
+    problem::Problem,
+};
 
 #[cfg(target_arch = "x86_64")]
 static CODE: &[u8] = aya::include_bytes_aligned!("../../../ebpf/x86_64.bpf.o");
@@ -98,14 +111,13 @@ impl Bpf {
 
     fn load(sample_period: u64) -> Result<(Self, Events)> {
         refusal::check_lockdown()?;
-        let kernel = btf::kernel_layout().map_err(refusal::without_btf)?;
+        let (kernel, paths_to_inode) = btf::kernel_layout().map_err(refusal::without_btf)?;
         let namespace = fs::metadata("/proc/self/ns/pid").context("/proc is not mounted")?.ino();
         let cpus = online_cpus().map_err(|(_, error)| error)?;
         // Each busy CPU sends 2 MB of native stacks a second, and PyTorch's first step several at once.
         let ring_bytes = (cpus.len() as u32 / 2).next_power_of_two().clamp(16, 64) << 20;
         let settings = Plain(Settings {
             ring_bytes,
-            probes_returns: seccomp::may_probe_returns().into(),
             kernel,
             pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         });
@@ -117,7 +129,7 @@ impl Bpf {
             .override_global(aya_log::LEVEL, &log_level, true)
             .load(CODE)?;
 
-        let uprobes = Uprobes::load(CODE, &mut ebpf)?;
+        let uprobes = Uprobes::load(CODE, &mut ebpf, paths_to_inode)?;
         let unhooked = SystemCalls::time();
         for (name, tracepoint) in TRACEPOINTS {
             let hook = program::<RawTracePoint>(&mut ebpf, name)?;
@@ -218,21 +230,21 @@ impl Bpf {
         Ok(self.thread_drops.get(&drop_slot(tid), 0)? as u32)
     }
 
-    pub fn probe(&mut self, library: &File, offsets: &[u64]) -> Result<()> {
-        self.uprobes.attach(&mut self.ebpf, library, offsets)
+    /// Probes functions of our own.
+    pub fn probe_own<const N: usize>(&mut self, functions: [*const (); N]) -> Result<()> {
+        let (file, offsets) = own_code(functions)?;
+        self.uprobes.attach(&file, &offsets.map(Site::own))
     }
 
-    /// As [`Self::probe`]. The probes at `launches` can be taken off and put back.
-    pub fn probe_driver(
-        &mut self,
-        library: &File,
-        others: &[u64],
-        launches: Vec<u64>,
-    ) -> Result<()> {
-        self.probe(library, others)?;
-        self.uprobes.attach_launches(&mut self.ebpf, library, launches)?;
+    /// The inode that probes on this library would go on.
+    pub fn real_inode(&mut self, library: &File) -> Result<RealInode> {
+        self.uprobes.real_inode(library)
+    }
+
+    pub fn probe_driver(&mut self, library: &File, sites: &[Site]) -> Result<()> {
+        self.uprobes.attach(library, sites)?;
         if self.is_probed.is_none() {
-            let probed = tolls::own_sites().and_then(|(file, sites)| self.probe(&file, &sites));
+            let probed = self.probe_own(tolls::TIMED_FUNCTIONS);
             self.is_probed = Some(probed.inspect_err(|error| log::debug!("{error:#}")).is_ok());
             self.time_traps();
         }
@@ -267,8 +279,17 @@ impl Bpf {
         time
     }
 
+    /// `None` unless a return probe could kill a process.
+    pub fn why_no_returns(&self) -> Option<&Problem> {
+        self.uprobes.why_no_returns()
+    }
+
     pub fn sees_returns(&self) -> bool {
-        self.uprobes.sees_returns
+        self.why_no_returns().is_none()
+    }
+
+    pub fn sees_return_of(&self, export: Export) -> bool {
+        self.sees_returns() && export.function.role.needs_return()
     }
 
     /// Prints the program's diagnostics.
@@ -276,10 +297,25 @@ impl Bpf {
         self.logger.flush();
     }
 
-    pub fn stop(self) {
+    pub fn stop(mut self) {
         drop(self.ebpf);
+        // The probes that are slow to come off then cost a trap, and take no stack.
+        for pid in Vec::from_iter(self.targets.keys().map_while(Result::ok)) {
+            let _ = self.targets.remove(&pid);
+        }
         self.uprobes.close();
     }
+}
+
+/// Our own executable, and the offsets of these functions in it.
+fn own_code<const N: usize>(functions: [*const (); N]) -> Result<(File, [u64; N])> {
+    let mappings = Mappings::read(std::process::id())?;
+    let mut offsets = functions.map(|function| function as u64);
+    for place in &mut offsets {
+        let mapping = mappings.find(*place).context("gpuprof's own code is not mapped")?;
+        *place = mapping.file_offset(*place);
+    }
+    Ok((File::open("/proc/self/exe")?, offsets))
 }
 
 fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>

@@ -1,77 +1,139 @@
-//! Finds out whether a return probe could kill a process that has a seccomp filter.
+//! Tries whether a return probe kills a process that has a seccomp filter.
 //!
 //! On x86-64, Linux 6.11 began to return from a probe through a system call of its own. Filters,
-//! Docker's among them, answered it by killing the process, until 6.12.14 and 6.13.3 let it pass.
+//! Docker's among them, refused it, until later kernels let it pass. Vendors have moved both changes
+//! to other versions, so a kernel's number says nothing.
 
-use std::sync::OnceLock;
+use std::{
+    arch::naked_asm,
+    fs::File,
+    io::{self, Read, Write},
+};
 
-use aya::util::KernelVersion;
+use anyhow::{Result, bail};
 use nix::{
+    errno::Errno,
     sys::{
-        signal::{SigHandler, Signal, signal},
-        wait::{WaitStatus, waitpid},
+        signal::{SigHandler, SigSet, SigmaskHow, Signal, signal},
+        wait::waitpid,
     },
     unistd::{ForkResult, fork},
 };
 
-const SYS_URETPROBE: u32 = 335;
-const REACHED: i32 = 1;
+use super::own_code;
+use crate::problem::Problem;
 
-pub fn may_probe_returns() -> bool {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    // Vendors put that call into older kernels, so it is tried. A filter of our own can hide it
-    // from the trial, so the version counts too.
-    let is_filtered = || reaches_kernel(false) && !reaches_kernel(true);
-    *ANSWER.get_or_init(|| {
-        !cfg!(target_arch = "x86_64")
-            || !(KernelVersion::current().is_ok_and(is_known) || is_filtered())
-    })
-}
+const WHAT: &str = "the returns of CUDA calls are not probed";
+const FAULTS: [Signal; 3] = [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL];
 
-fn is_known(kernel: KernelVersion) -> bool {
-    let version = |minor, patch| KernelVersion::new(6, minor, patch);
-    (version(11, 0)..version(12, 14)).contains(&kernel)
-        || (version(13, 0)..version(13, 3)).contains(&kernel)
-}
+/// What the child says, as it gets that far.
+const FILTERED: u8 = b'f';
+const RETURNED: u8 = b'r';
+const NOT_PROBED: u8 = b'n';
 
-/// Makes the call in a child. From anywhere but a probe, the kernel answers it with SIGILL.
-fn reaches_kernel(is_forbidden: bool) -> bool {
-    extern "C" fn leave(_: i32) {
-        // SAFETY: it runs none of the parent's exit handlers.
-        unsafe { libc::_exit(REACHED) }
+/// Fails unless a child with a filter lives through a return probe, which `attach` puts at an offset.
+pub fn try_return_probe(attach: impl FnOnce(&File, u64) -> io::Result<()>) -> Result<(), Problem> {
+    match child_survives(attach) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Problem::new(
+            WHAT,
+            "on this kernel a return probe kills a process that has a seccomp filter, as in Docker",
+            "an update of your distribution's kernel that lets uretprobe through seccomp \
+             (upstream commit cf6cb56ef244)",
+        )),
+        Err(error) => Err(Problem::new(
+            WHAT,
+            format!(
+                "return probes kill jobs in containers on some kernels, and the trial of this one \
+                 failed: {error:#}"
+            ),
+            "run gpuprof where it may fork, probe its own program and set a seccomp filter",
+        )),
     }
+}
+
+fn child_survives(attach: impl FnOnce(&File, u64) -> io::Result<()>) -> Result<bool> {
+    let (file, [offset]) = own_code([is_return_diverted as *const ()])?;
+    attach(&file, offset)?;
+    match hear_child()?[..] {
+        [FILTERED, RETURNED] => Ok(true),
+        [FILTERED] => Ok(false),
+        [FILTERED, _] => bail!("the probe was not hit"),
+        _ => bail!("no seccomp filter can be set"),
+    }
+}
+
+/// It answers through a pipe, since its status is lost if we were started with SIGCHLD ignored.
+fn hear_child() -> io::Result<Vec<u8>> {
+    let (mut reader, mut writer) = io::pipe()?;
+    // A signal for our group must not run our handlers in the child as well.
+    let mut blocked = SigSet::all();
+    FAULTS.into_iter().for_each(|fault| blocked.remove(fault));
+    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     // SAFETY: the child makes only system calls that are safe after a fork.
-    match unsafe { fork() } {
-        // SAFETY: the handler is safe at any moment, and the call touches no memory.
-        Ok(ForkResult::Child) => unsafe {
-            let _ = signal(Signal::SIGILL, SigHandler::Handler(leave));
-            if is_forbidden {
-                forbid(SYS_URETPROBE);
-            }
-            libc::syscall(SYS_URETPROBE.into());
-            libc::_exit(0)
-        },
-        Ok(ForkResult::Parent { child }) => {
-            matches!(waitpid(child, None), Ok(WaitStatus::Exited(_, REACHED)))
+    let forked = unsafe { fork() }.map(|side| match side {
+        ForkResult::Parent { child } => child,
+        ForkResult::Child => {
+            let _ = run_trial(&mut writer);
+            leave(0)
         }
-        Err(_) => false,
-    }
+    });
+    mask.thread_set_mask()?;
+    let child = forked?;
+    drop(writer);
+    let mut said = Vec::new();
+    reader.read_to_end(&mut said)?;
+    while waitpid(child, None) == Err(Errno::EINTR) {}
+    Ok(said)
 }
 
-/// Makes a system call fail from now on, in this thread.
-fn forbid(number: u32) {
+fn run_trial(parent: &mut impl Write) -> io::Result<()> {
+    extern "C" fn on_fault(signal: i32) {
+        leave(signal)
+    }
+    for fault in FAULTS {
+        // SAFETY: the handler is safe at any moment. It spares the host a core dump and a log line.
+        unsafe { signal(fault, SigHandler::Handler(on_fault)) }?;
+    }
+    allow_only([libc::SYS_write, libc::SYS_exit_group])?;
+    parent.write_all(&[FILTERED])?;
+    parent.write_all(&[if call_probed_function() { RETURNED } else { NOT_PROBED }])
+}
+
+fn leave(status: i32) -> ! {
+    // SAFETY: it runs none of the parent's exit handlers.
+    unsafe { libc::_exit(status) }
+}
+
+/// Returns whether the call came back by way of a probe.
+#[unsafe(naked)]
+extern "C" fn call_probed_function() -> bool {
+    naked_asm!("lea rdi, [rip + 2f]", "call {}", "2:", "ret", sym is_return_diverted);
+}
+
+/// Where the probe's system call is refused, the process jumps to the result, and faults.
+#[unsafe(naked)]
+extern "C" fn is_return_diverted(return_address: u64) -> bool {
+    naked_asm!("xor eax, eax", "cmp rdi, [rsp]", "setne al", "ret");
+}
+
+/// From now on, all other system calls of this thread fail, as do those that Docker does not know.
+fn allow_only([first, second]: [i64; 2]) -> io::Result<()> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let step = |code: u32, k, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
     let mut filter = [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ, number, 1),
+        step(BPF_JMP | BPF_JEQ, first as u32, 2),
+        step(BPF_JMP | BPF_JEQ, second as u32, 1),
         step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
         step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
     ];
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    let _ = rustix::thread::set_no_new_privs(true);
+    rustix::thread::set_no_new_privs(true)?;
+    let mode = libc::SECCOMP_MODE_FILTER as u64;
     // SAFETY: `program` and its filter outlive the call.
-    unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as u64, &program) };
+    Errno::result(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) })?;
+    Ok(())
 }
 
 #[cfg(test)]
@@ -79,21 +141,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_filter_stops_its_call_and_no_other() {
+    fn the_filter_stops_all_but_its_calls() {
         // SAFETY: these calls take no arguments.
         let succeeds = |number| unsafe { libc::syscall(number) } >= 0;
-        let trial = move || {
-            forbid(libc::SYS_getppid as u32);
-            (succeeds(libc::SYS_getppid), succeeds(libc::SYS_getpid))
+        // SAFETY: the child makes only system calls.
+        let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+            let _ = allow_only([libc::SYS_getpid, libc::SYS_exit_group]);
+            leave((succeeds(libc::SYS_getpid) && !succeeds(libc::SYS_getppid)).into())
         };
-        assert_eq!(std::thread::spawn(trial).join().unwrap(), (false, true));
+        assert_eq!(waitpid(child, None), Ok(nix::sys::wait::WaitStatus::Exited(child, 1)));
     }
 
     #[test]
-    #[cfg(target_arch = "x86_64")]
-    fn the_call_is_reached_where_the_kernel_has_it() {
-        let symbols = std::fs::read_to_string("/proc/kallsyms").unwrap();
-        let has_call = symbols.lines().any(|it| it.ends_with(" T __x64_sys_uretprobe"));
-        assert_eq!(reaches_kernel(false), has_call);
+    fn a_child_that_no_probe_hit_proves_nothing() {
+        let problem = try_return_probe(|_, _| Ok(())).unwrap_err();
+        assert!(problem.cause.ends_with("the probe was not hit"), "{problem}");
     }
 }

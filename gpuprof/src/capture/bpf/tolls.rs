@@ -2,13 +2,11 @@
 //!
 //! It varies tenfold between machines, and the eBPF program cannot see it.
 
-use std::{arch::naked_asm, fs::File, hint::black_box, time::Instant};
+use std::{arch::naked_asm, hint::black_box, time::Instant};
 
-use anyhow::{Context, Result};
 use gpuprof_common::thinning::{SWITCHES, key_of_ioctl};
 
 use super::{Meter, Meters};
-use crate::native::Mappings;
 
 const BATCHES: usize = 15;
 /// The price of a trap is the mean of about this many timings.
@@ -62,16 +60,8 @@ extern "C" fn stepped() {
     naked_asm!("sub sp, sp, 16", "add sp, sp, 16", "ret");
 }
 
-/// Our own executable, and the places in it that need the usual probes for traps to be timed.
-pub fn own_sites() -> Result<(File, [u64; 2])> {
-    let mappings = Mappings::read(std::process::id())?;
-    let offset = |function: extern "C" fn()| {
-        let address = function as usize as u64;
-        let mapping = mappings.find(address).context("gpuprof's own code is not mapped")?;
-        anyhow::Ok(mapping.file_offset(address))
-    };
-    Ok((File::open("/proc/self/exe")?, [offset(emulated)?, offset(stepped)?]))
-}
+/// These need the usual probes for traps to be timed.
+pub const TIMED_FUNCTIONS: [*const (); 2] = [emulated as _, stepped as _];
 
 impl Tolls {
     /// `unhooked` is from before the hooks went on. Until they are timed, traps are a virtual machine's.

@@ -4,98 +4,160 @@
 
 use std::{
     fs::File,
-    io::Read,
-    os::fd::{AsRawFd, OwnedFd},
+    io,
+    os::fd::{AsFd, OwnedFd},
     thread,
 };
 
-use anyhow::Result;
-use aya::{
-    Ebpf,
-    programs::{
-        UProbe,
-        uprobe::{UProbeLink, UProbeScope},
-    },
+use anyhow::{Context, Result};
+use aya::Ebpf;
+
+use super::{
+    btf::PathsToInode,
+    hook::{Hook, Kind},
+    links::{Link, Links},
+    multi_uprobe::Loader,
+    real_inode::{InodeFinder, RealInode},
+    single_uprobe,
 };
-use nix::unistd::{ForkResult, fork, setsid};
+use crate::{cuda::Frequency, problem::Problem};
 
-use super::{multi_uprobe::MultiUprobes, program, seccomp::may_probe_returns};
+/// Padding in an ELF file's header, which nothing runs or reads.
+const UNUSED_OFFSET: u64 = 12;
 
-pub struct Uprobes {
-    links: Links,
-    /// Where kernels are launched, and the links there unless it is between windows.
-    launches: Vec<(File, Vec<u64>)>,
-    launch_links: Vec<OwnedFd>,
-    closers: Vec<thread::JoinHandle<()>>,
-    /// False where a return probe could kill a process.
-    pub sees_returns: bool,
+/// A place to probe.
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub offset: u64,
+    pub frequency: Frequency,
+    pub needs_return: bool,
 }
 
-enum Links {
-    Multi(MultiUprobes, Vec<OwnedFd>),
-    Single(Vec<UProbeLink>),
+impl Site {
+    /// One in gpuprof's own code.
+    pub fn own(offset: u64) -> Self {
+        Self { offset, frequency: Frequency::Never, needs_return: true }
+    }
+}
+
+pub struct Uprobes {
+    hooks: Hooks,
+    links: Links,
+    inodes: InodeFinder,
+    /// Where kernels are launched, and the links there unless it is between windows.
+    launches: Vec<(File, Vec<Site>)>,
+    launch_links: Vec<OwnedFd>,
+    closers: Vec<thread::JoinHandle<()>>,
+}
+
+/// The programs that each place gets.
+struct Hooks {
+    /// It may be a session, which sees returns too.
+    on_call: Hook,
+    on_return: Option<Hook>,
+    why_no_returns: Option<Problem>,
+}
+
+impl Hooks {
+    fn load(mut load: impl FnMut(Kind) -> Result<Hook>, links: &mut Links) -> Result<Self> {
+        let on_return = load(Kind::Return)?;
+        let why_no_returns = try_return_probe(&on_return, links).err();
+        let on_return = why_no_returns.is_none().then_some(on_return);
+        if on_return.as_ref().is_some_and(|hook| hook.is_multi)
+            && let Ok(session) = load(Kind::Session)
+        {
+            return Ok(Self { on_call: session, on_return: None, why_no_returns });
+        }
+        Ok(Self { on_call: load(Kind::Call)?, on_return, why_no_returns })
+    }
+
+    fn attach(&self, file: &File, sites: &[Site]) -> io::Result<Vec<Link>> {
+        // Returns go on first, so that no call is seen to start and never to end.
+        let mut links = Vec::new();
+        if let Some(on_return) = &self.on_return {
+            let wanted = Vec::from_iter(sites.iter().copied().filter(|site| site.needs_return));
+            links = attach(on_return, file, &wanted, None)?;
+        }
+        links.extend(attach(&self.on_call, file, sites, None)?);
+        Ok(links)
+    }
+}
+
+fn attach(hook: &Hook, file: &File, sites: &[Site], pid: Option<u32>) -> io::Result<Vec<Link>> {
+    let offsets = Vec::from_iter(sites.iter().map(|site| site.offset));
+    let link =
+        |(descriptor, &Site { offset, frequency, .. })| Link { descriptor, frequency, offset };
+    Ok(hook.attach(file, &offsets, pid)?.into_iter().zip(sites).map(link).collect())
+}
+
+#[cfg(target_arch = "x86_64")]
+fn try_return_probe(on_return: &Hook, links: &mut Links) -> Result<(), Problem> {
+    super::seccomp::try_return_probe(|file, offset| {
+        attach(on_return, file, &[Site::own(offset)], None).map(|trial| links.add(trial))
+    })
+}
+
+/// Only on x86-64 does a probed function return through a system call.
+#[cfg(not(target_arch = "x86_64"))]
+fn try_return_probe(_: &Hook, _: &mut Links) -> Result<(), Problem> {
+    Ok(())
 }
 
 impl Uprobes {
-    pub fn load(code: &[u8], ebpf: &mut Ebpf) -> Result<Self> {
-        let sees_returns = may_probe_returns();
-        let links = match MultiUprobes::load(code, ebpf, sees_returns) {
-            Ok(programs) => Links::Multi(programs, Vec::new()),
-            Err(error) => {
+    pub fn load(code: &[u8], ebpf: &mut Ebpf, paths: PathsToInode) -> Result<Self> {
+        let mut links = Links::default();
+        let hooks = Loader::new(code, ebpf)
+            .and_then(|loader| Hooks::load(|kind| loader.load(kind), &mut links))
+            .or_else(|error| {
                 log::debug!("attaching uprobes one by one: {error:#}");
-                program::<UProbe>(ebpf, "on_call")?.load()?;
-                program::<UProbe>(ebpf, "on_return")?.load()?;
-                Links::Single(Vec::new())
-            }
-        };
-        let (launches, launch_links, closers) = Default::default();
-        Ok(Self { links, launches, launch_links, closers, sees_returns })
+                Hooks::load(|kind| single_uprobe::load(ebpf, kind), &mut links)
+            })?;
+        let path = if hooks.on_call.is_multi { paths.from_multi } else { paths.from_single };
+        Ok(Self {
+            hooks,
+            links,
+            inodes: InodeFinder::load(ebpf, path)?,
+            launches: Vec::new(),
+            launch_links: Vec::new(),
+            closers: Vec::new(),
+        })
     }
 
-    pub fn attach(&mut self, ebpf: &mut Ebpf, file: &File, offsets: &[u64]) -> Result<()> {
-        match &mut self.links {
-            Links::Multi(..) if offsets.is_empty() => {}
-            Links::Multi(programs, links) => links.extend(programs.attach(file, offsets)?),
-            Links::Single(links) => {
-                // Returns go on first, so that no call is seen to start and never to end.
-                for name in self.sees_returns.then_some("on_return").into_iter().chain(["on_call"])
-                {
-                    let probe = program::<UProbe>(ebpf, name)?;
-                    for &offset in offsets {
-                        let link =
-                            probe.attach(offset, path_of(file), UProbeScope::AllProcesses)?;
-                        links.push(probe.take_link(link)?);
-                    }
-                }
-            }
-        }
-        Ok(())
+    /// The inode that probes on `file` would go on.
+    pub fn real_inode(&mut self, file: &File) -> Result<RealInode> {
+        // This probe is in no other process. It stays, and so keeps the inode in its place.
+        let own = Some(std::process::id());
+        let links = attach(&self.hooks.on_call, file, &[Site::own(UNUSED_OFFSET)], own)?;
+        let inode = self.inodes.inode_of(links.first().context("no link")?.descriptor.as_fd());
+        self.links.add(links);
+        inode
     }
 
-    pub fn attach_launches(
-        &mut self,
-        ebpf: &mut Ebpf,
-        file: &File,
-        offsets: Vec<u64>,
-    ) -> Result<()> {
-        let Links::Multi(programs, _) = &self.links else {
-            return self.attach(ebpf, file, &offsets);
-        };
-        if !offsets.is_empty() {
+    /// Where there are windows, the probes on launches can be taken off and put back.
+    pub fn attach(&mut self, file: &File, sites: &[Site]) -> Result<()> {
+        let is_windowed = |site: &Site| self.has_windows() && site.frequency == Frequency::Launch;
+        let (launches, others): (Vec<_>, Vec<_>) = sites.iter().copied().partition(is_windowed);
+        self.links.add(self.hooks.attach(file, &others)?);
+        if !launches.is_empty() {
             if self.launches.is_empty() || !self.launch_links.is_empty() {
-                self.launch_links.extend(programs.attach(file, &offsets)?);
+                let links = self.hooks.attach(file, &launches)?;
+                self.launch_links.extend(links.into_iter().map(|link| link.descriptor));
             }
-            self.launches.push((file.try_clone()?, offsets));
+            self.launches.push((file.try_clone()?, launches));
         }
         Ok(())
     }
 
     pub fn has_windows(&self) -> bool {
-        matches!(self.links, Links::Multi(..))
+        self.hooks.on_call.is_multi
     }
 
     pub fn declines_returns(&self) -> bool {
-        matches!(&self.links, Links::Multi(programs, _) if programs.is_session())
+        self.hooks.on_call.kind == Kind::Session
+    }
+
+    pub fn why_no_returns(&self) -> Option<&Problem> {
+        self.hooks.why_no_returns.as_ref()
     }
 
     /// The kernel takes the probes off first, and then keeps the closer waiting.
@@ -111,42 +173,15 @@ impl Uprobes {
         if !self.closers.is_empty() {
             return Ok(false);
         }
-        if let Links::Multi(programs, _) = &self.links
-            && self.launch_links.is_empty()
-        {
-            let links = self.launches.iter().map(|(file, offsets)| programs.attach(file, offsets));
-            self.launch_links.extend(links.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+        if self.launch_links.is_empty() {
+            let links = self.launches.iter().map(|(file, sites)| self.hooks.attach(file, sites));
+            let links = links.collect::<io::Result<Vec<_>>>()?.into_iter().flatten();
+            self.launch_links.extend(links.map(|link| link.descriptor));
         }
         Ok(true)
     }
 
-    /// Removes the probes without waiting for the kernel, which takes 0.1 s for each link.
-    ///
-    /// A link lives until its last descriptor closes, so a child inherits them and outlasts us.
     pub fn close(self) {
-        let has_links = match &self.links {
-            Links::Multi(_, links) => !links.is_empty(),
-            Links::Single(links) => !links.is_empty(),
-        };
-        let Some(Ok((mut closed, closing))) = has_links.then(std::io::pipe) else { return };
-        // SAFETY: the child makes only system calls that are safe after a fork.
-        if let Ok(ForkResult::Child) = unsafe { fork() } {
-            let _ = setsid();
-            drop(closing);
-            for standard_stream in 0..3 {
-                // SAFETY: the child never uses them, and whoever reads them must see them end.
-                unsafe { libc::close(standard_stream) };
-            }
-            let _ = closed.read(&mut [0]);
-            // SAFETY: it runs none of the parent's exit handlers.
-            unsafe { libc::_exit(0) };
-        }
-        drop(self);
-        drop(closing);
+        self.links.close(self.launch_links);
     }
-}
-
-/// Through the descriptor, offsets can only land in the file that they were read from.
-pub fn path_of(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }

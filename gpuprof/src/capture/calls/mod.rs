@@ -117,6 +117,7 @@ impl Job {
 
         let (sees_returns, tolls) =
             (self.bpf.as_ref().is_some_and(Bpf::sees_returns), self.tolls());
+        let awaits_return = self.bpf.as_ref().is_some_and(|bpf| bpf.sees_return_of(export));
         let Some((driver, thread)) = self
             .processes
             .get_mut(&task.pid)
@@ -208,7 +209,7 @@ impl Job {
         {
             trail.called(&site, time);
         }
-        if !sees_returns {
+        if !awaits_return {
             self.finish_call(task, None, time);
         }
     }
@@ -226,7 +227,7 @@ impl Job {
         }
     }
 
-    /// `status` is `None` where returns cannot be seen.
+    /// `status` is `None` where the return is not probed.
     fn finish_call(&mut self, task: Task, status: Option<u32>, time: u64) {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         let Some(thread) = process.threads.get_mut(&task.tid) else { return };

@@ -1,20 +1,17 @@
 //! Loads the eBPF program, turns it on gpuprof itself, and sees what arrives.
 
 use std::{
-    fs::File,
     hint::black_box,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
 use gpuprof_common::maps::Target;
 
 use crate::{
     capture::bpf::{Bpf, Event, Events, Step},
     check::Check,
     clock,
-    native::Mappings,
     recording::MILLISECOND,
 };
 
@@ -34,8 +31,12 @@ pub fn check_probes() -> Vec<Check> {
         Ok(started) => started,
         Err(problem) => return vec![Check::failed("eBPF", &problem)],
     };
-    let probed = probe_ourselves(&mut bpf);
+    let probed = bpf.probe_own([probed_function as _]);
     let (expects_calls, sees_returns) = (probed.is_ok(), bpf.sees_returns());
+    let untimed = bpf.why_no_returns().map(|problem| {
+        let text = format!("calls arrive, but are not timed: {}", problem.cause);
+        Check::warning("uprobes", text, &problem.fix)
+    });
     let followed = bpf.follow(std::process::id(), Target { generation: 1 });
     let arrived = followed.map(|()| {
         exercise(&mut events, |arrived| {
@@ -71,11 +72,7 @@ pub fn check_probes() -> Vec<Check> {
         Ok(()) if !arrived.call => {
             Check::failure("uprobes", "they attach, but no call arrives", REPORT_IT)
         }
-        Ok(()) if !sees_returns => Check::warning(
-            "uprobes",
-            "calls arrive, but are not timed: on this kernel that could kill jobs in containers",
-            "Linux 6.12.14, 6.13.3 or later",
-        ),
+        Ok(()) if let Some(warning) = untimed => warning,
         Ok(()) if !arrived.call_return => {
             Check::failure("uprobes", "calls arrive, but no return", REPORT_IT)
         }
@@ -88,14 +85,6 @@ pub fn check_probes() -> Vec<Check> {
 #[inline(never)]
 extern "C" fn probed_function() -> u64 {
     black_box(u64::from_le_bytes(*b"gpuprof?"))
-}
-
-fn probe_ourselves(bpf: &mut Bpf) -> Result<()> {
-    let (address, mappings) =
-        (probed_function as *const () as u64, Mappings::read(std::process::id())?);
-    let offset =
-        mappings.find(address).context("gpuprof's own code is not mapped")?.file_offset(address);
-    bpf.probe(&File::open("/proc/self/exe")?, &[offset])
 }
 
 /// Calls, runs and sleeps, until enough has arrived.

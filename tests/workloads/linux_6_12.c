@@ -1,4 +1,4 @@
-/* Preloaded, it makes this kernel pass for one whose return probes can kill a job. */
+/* Preloaded, it gives this kernel a vendor's number, under which upstream's return probes kill. */
 
 #include <string.h>
 #include <sys/syscall.h>
@@ -7,6 +7,6 @@
 
 int uname(struct utsname *names) {
     int result = syscall(SYS_uname, names);
-    strcpy(names->release, "6.11.0");
+    strcpy(names->release, "6.12.0-55.el10.x86_64");
     return result;
 }
