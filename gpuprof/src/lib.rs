@@ -3,6 +3,7 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("gpuprof runs only on Linux, on x86-64 and arm64");
 
+mod access;
 mod analysis;
 mod capture;
 mod check;

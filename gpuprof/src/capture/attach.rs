@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Cgroup, GpuUsers, SlurmJob, command_line, drops::Drops, job::Job, process};
 use crate::{
-    clock,
+    access, clock,
     native::{Mappings, RemoteMemory, Task, numbered_entries},
     problem::{Problem, reason, through_sudo},
 };
@@ -58,14 +58,17 @@ fn check_access(pid: u32) -> Result<(), Problem> {
     let Some(Task { tid, .. }) = Task::living_in(pid).next() else { return Ok(()) };
     // Yama lets a user list the mappings of their own processes, but not read them.
     let is_readable = |mappings: &Mappings| {
-        let mut words =
-            mappings.iter().map(|mapping| RemoteMemory::new(tid).word(mapping.start)).peekable();
-        words.peek().is_none() || words.any(|word| word.is_some())
+        // The kernel's own pages come first, since those of a file may have to be fetched.
+        let mut mappings = Vec::from_iter(mappings.iter());
+        mappings.sort_by_key(|mapping| mapping.inode != 0);
+        let memory = RemoteMemory::new(tid);
+        mappings.is_empty() || mappings.iter().any(|mapping| memory.word(mapping.start).is_some())
     };
-    let cause = match Mappings::read(tid) {
-        Ok(mappings) if is_readable(&mappings) => return Ok(()),
-        Ok(_) => "permission denied".into(),
-        Err(error) => reason(&error),
+    let cause = match access::if_answered(|| Mappings::read(tid).map(|all| is_readable(&all))) {
+        // Only one who may read it is kept waiting.
+        None | Some(Ok(true)) => return Ok(()),
+        Some(Ok(false)) => "permission denied".into(),
+        Some(Err(error)) => reason(&error),
     };
     let fix = match nix::unistd::geteuid().is_root() {
         true => {
@@ -103,7 +106,8 @@ impl Job {
 
     pub(super) fn adopt_if_new(&mut self, pid: u32) -> Result<()> {
         let is_followed = self.bpf.as_ref().is_some_and(|bpf| bpf.follows(pid));
-        if is_followed || self.processes.contains_key(&pid) || pid == std::process::id() {
+        let is_ours = || pid == std::process::id() || access::is_helper(pid);
+        if is_followed || self.processes.contains_key(&pid) || is_ours() {
             return Ok(());
         }
         self.adopt(pid)

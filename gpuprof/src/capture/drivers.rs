@@ -3,14 +3,13 @@
 //! A probe is on an inode, which may be reached as many files: through several overlays, or after a
 //! `touch`. Two probes there would report each call twice.
 
-use std::fs::File;
-
-use anyhow::{Error, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use gpuprof_common::recipes::{Recipe, key_of_probe, key_shift, recipe_flag};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bpf::{Bpf, RealInode, Site};
 use crate::{
+    access::{self, JobFile},
     cuda::{self, Export},
     native::{FileId, Mapping, Mappings},
 };
@@ -35,7 +34,7 @@ struct Library {
 
 impl Drivers {
     /// Probes this copy, and returns false if that had been done before.
-    pub fn probe(&mut self, file: &File, bpf: &mut Bpf) -> Result<bool> {
+    pub fn probe(&mut self, file: &JobFile, bpf: &mut Bpf) -> Result<bool> {
         let known = self.libraries.len();
         Ok(self.library_of(file, bpf)? == known)
     }
@@ -45,14 +44,14 @@ impl Drivers {
         &mut self,
         pid: u32,
         mapping: &Mapping,
-        file: &File,
+        file: &JobFile,
         bpf: &mut Bpf,
     ) -> Result<bool> {
         let known = self.libraries.len();
         let shift = |number| Some(key_shift(number, mapping.offset, mapping.start));
         // Until its library is known, as its calls may come as soon as the first probe is on.
-        if !self.files.contains_key(&FileId::of(file)?) {
-            bpf.set_key_shift(pid, shift(FileId::of(file)?.inode));
+        if !self.files.contains_key(&FileId::of(file)) {
+            bpf.set_key_shift(pid, shift(FileId::of(file).inode));
         }
         let index = self.library_of(file, bpf)?;
         bpf.set_key_shift(pid, shift(own_number(index)));
@@ -61,20 +60,30 @@ impl Drivers {
         Ok(index == known)
     }
 
-    fn library_of(&mut self, file: &File, bpf: &mut Bpf) -> Result<usize> {
-        let id = FileId::of(file)?;
+    fn library_of(&mut self, file: &JobFile, bpf: &mut Bpf) -> Result<usize> {
+        let id = FileId::of(file);
         if !self.files.contains_key(&id) {
-            let index = self.find_or_add(file, id, bpf).map_err(|error| format!("{error:#}"));
+            // This also fetches the pages that the kernel would wait for as it sets the probes.
+            let sites =
+                access::if_answered(|| cuda::probe_sites(file)).context(access::NO_ANSWER)?;
+            let index = sites.and_then(|sites| self.find_or_add(file, sites, bpf));
+            let index = index.map_err(|error| format!("{error:#}"));
             self.files.insert(id, index);
         }
         let index = self.files[&id].clone().map_err(Error::msg)?;
         self.libraries[index].failure.clone().map_or(Ok(index), |why| Err(Error::msg(why)))
     }
 
-    fn find_or_add(&mut self, file: &File, id: FileId, bpf: &mut Bpf) -> Result<usize> {
-        let sites = cuda::probe_sites(file)?;
+    fn find_or_add(
+        &mut self,
+        file: &JobFile,
+        sites: FxHashMap<u64, Export>,
+        bpf: &mut Bpf,
+    ) -> Result<usize> {
+        let id = FileId::of(file);
         ensure!(!sites.is_empty(), "it exports none of the driver's functions");
-        let inode = bpf.real_inode(file).inspect_err(|error| log::debug!("{error:#}")).ok();
+        let inode =
+            bpf.real_inode(file.handle()).inspect_err(|error| log::debug!("{error:#}")).ok();
         let is_same = |library: &Library| inode.is_some() && library.inode == inode;
         if let Some(index) = self.libraries.iter().position(is_same) {
             ensure!(self.libraries[index].sites == sites, "it was overwritten while it had probes");
@@ -93,7 +102,7 @@ impl Drivers {
         places.sort_by_key(|site| site.frequency);
         self.libraries.push(Library { inode, sites, numbers: FxHashSet::default(), failure: None });
         self.add_number(index, id.inode, bpf)?;
-        let probed = bpf.probe_driver(file, &places);
+        let probed = bpf.probe_driver(file.handle(), &places);
         self.libraries[index].failure = probed.err().map(|error| format!("{error:#}"));
         Ok(index)
     }

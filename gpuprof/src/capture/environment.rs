@@ -1,14 +1,11 @@
 //! Reads another process's environment variables.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    os::unix::fs::MetadataExt,
-};
+use std::io;
 
 use gpuprof_common::python::Memory;
 
 use crate::{
+    access::read_memory_file,
     native::{Elf, Mapping, Mappings, Paged, RemoteMemory},
     text,
 };
@@ -42,10 +39,7 @@ pub fn read_start_variables<const N: usize>(
     handle: u32,
     names: [&str; N],
 ) -> io::Result<[Option<String>; N]> {
-    let mut entries = Vec::new();
-    File::open(format!("/proc/{handle}/environ"))?
-        .take(MAX_START_BYTES)
-        .read_to_end(&mut entries)?;
+    let entries = read_memory_file(handle, "environ", MAX_START_BYTES)?;
     let value = |name: &str| {
         let mut entries = entries.split(|&byte| byte == 0);
         entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")).map(shown)
@@ -90,11 +84,7 @@ fn shown(value: &[u8]) -> String {
 /// The address of the C library's `environ`. A program that names it has the copy that counts.
 fn find_environ(handle: u32) -> Option<u64> {
     let mappings = Mappings::read(handle).ok()?;
-    let executable = format!("/proc/{handle}/exe");
-    let (inode, path) = (fs::metadata(&executable).ok()?.ino(), fs::read_link(&executable).ok()?);
-    // Overlay file systems can give one file two inode numbers.
-    let program =
-        mappings.iter().find(|mapping| mapping.inode == inode || path == *mapping.path)?;
+    let program = mappings.program(handle)?;
     let address_in = |mapping: &Mapping| {
         let elf = Elf::read(&mapping.open(handle).ok()?, |name| SYMBOLS.contains(&name)).ok()?;
         let symbol = elf.symbols.values().next();

@@ -7,10 +7,10 @@ use super::{
     budget::{Class, KEY_OF_SWITCHES},
     command_line,
     job::Job,
-    sources::Owner,
     waits,
 };
 use crate::{
+    access::Owner,
     cuda,
     native::{Mapping, Task},
     python::RawStack,
@@ -179,7 +179,8 @@ impl Job {
             is_deleted: false,
             module: None,
         };
-        self.modules.open(process.handle, &mut mapping);
+        // A failure is met again, and told of, when the process is looked into.
+        let _ = self.modules.open(process.handle, &mut mapping);
         if is_driver || mapping.module.is_none() || process.record.python.is_empty() {
             self.changed.insert(pid);
         }

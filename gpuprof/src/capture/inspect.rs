@@ -4,10 +4,10 @@ use std::io;
 
 use super::{job::Job, process::Thread, project::Project, read_visibility};
 use crate::{
-    cuda,
-    native::{Mappings, Task},
+    access, cuda,
+    native::{Mapping, Mappings, Task},
     problem::reason,
-    python::{Calibration, Search},
+    python::{Calibration, Search, is_named_python},
     recording::{MILLISECOND, Record},
 };
 
@@ -47,6 +47,12 @@ impl Job {
 
     pub(super) fn note_refusals(&mut self) {
         self.modules.take_refusals().into_iter().for_each(|text| self.ledger.note(text));
+        for pid in access::take_stuck_processes() {
+            self.ledger.note(format!(
+                "the memory of pid {pid} could not be read for a while, as when it is stuck on a \
+                 file system that hangs; its frames and names may be missing for that time"
+            ));
+        }
     }
 
     /// Whether an interpreter or a thread is about to be ready for a look, which no event tells of.
@@ -101,6 +107,13 @@ impl Job {
     }
 
     pub(super) fn look_into(&mut self, pid: u32) {
+        if access::if_answered(|| self.read_mapped_files(pid)).is_none() {
+            self.postponed.insert(pid);
+        }
+        self.note_refusals();
+    }
+
+    fn read_mapped_files(&mut self, pid: u32) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         match Mappings::read(process.handle) {
             Ok(mut mappings) if mappings.iter().next().is_some() => {
@@ -110,38 +123,45 @@ impl Job {
                         .find(mapping.start)
                         .filter(|known| known.inode == mapping.inode);
                     mapping.module = known.and_then(|known| known.module.clone());
-                    self.modules.open(process.handle, mapping);
                 }
+                let unopened = self.modules.open_all(process.handle, &mut mappings);
                 process.mappings = mappings;
                 self.find_rank(pid);
-                self.find_interpreter(pid);
+                self.find_interpreter(pid, &unopened);
                 self.probe_drivers(pid);
-                self.note_refusals();
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let why = reason(&error);
                 self.ledger.note(format!("pid {pid} has no Python frames or CUDA calls: {why}"));
             }
-            // It has ended.
+            // It has ended, or is stuck.
             _ => {}
         }
     }
 
-    fn find_interpreter(&mut self, pid: u32) {
+    fn find_interpreter(&mut self, pid: u32, unopened: &[(Mapping, io::Error)]) {
         let process = self.processes.get_mut(&pid);
         let Some(process) = process.filter(|process| process.record.python.is_empty()) else {
             return;
         };
-        match self.finder.search(process.handle, &process.mappings) {
+        // The program's symbols hide a library's, so it is waited for.
+        let is_awaited = |(mapping, error): &(Mapping, io::Error)| {
+            error.kind() == io::ErrorKind::TimedOut
+                && process
+                    .mappings
+                    .program(process.handle)
+                    .is_some_and(|program| program.path == mapping.path)
+        };
+        let search = match unopened.iter().any(is_awaited) {
+            true => Search::NotFound,
+            false => self.finder.search(process.handle, &process.mappings),
+        };
+        match search {
             Search::NotFound => {
-                let mut unopened =
-                    process.mappings.iter().filter(|mapping| mapping.module.is_none());
-                if let Some(mapping) = unopened
-                    .find(|mapping| mapping.name().trim_start_matches("lib").starts_with("python"))
-                    && let Err(error) = mapping.open(process.handle)
-                    && Task::living_in(pid).next().is_some()
+                if let Some((mapping, error)) =
+                    unopened.iter().find(|(file, _)| is_named_python(file))
                 {
-                    let (path, why) = (&mapping.path, reason(&error));
+                    let (path, why) = (&mapping.path, reason(error));
                     self.ledger
                         .note(format!("pid {pid} has no Python frames: cannot open {path}: {why}"));
                 }

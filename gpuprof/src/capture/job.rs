@@ -42,6 +42,8 @@ pub struct Job {
     pub(super) awaited: Option<u32>,
     /// Processes whose mapped files need a look.
     pub(super) changed: FxHashSet<u32>,
+    /// Those that need another look at the next checkpoint, since something gave no answer.
+    pub(super) postponed: FxHashSet<u32>,
     /// Processes whose interpreter has yet to be calibrated and handed to the kernel.
     pub(super) starting: FxHashSet<u32>,
     /// Processes with a thread that may be about to get its name, and when that thread began.
@@ -76,6 +78,7 @@ impl Job {
             processes: FxHashMap::default(),
             awaited: None,
             changed: FxHashSet::default(),
+            postponed: FxHashSet::default(),
             starting: FxHashSet::default(),
             christening: FxHashMap::default(),
             vanished: FxHashMap::default(),
@@ -96,6 +99,7 @@ impl Job {
 
     /// Brings the ledger up to date, for a checkpoint at `now`.
     pub fn settle(&mut self, now: u64) -> anyhow::Result<()> {
+        self.changed.extend(self.postponed.drain());
         self.review_ranks(now);
         let threads: usize = self.processes.values().map(|process| process.threads.len()).sum();
         let turns = threads.div_ceil(NAMES_A_SECOND).max(1) as u64;

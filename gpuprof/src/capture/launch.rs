@@ -1,6 +1,6 @@
 //! Starts the job, followed from its first instruction.
 
-use std::{ffi::OsString, fs::File, io};
+use std::{ffi::OsString, io};
 
 use gpuprof_common::maps::Target;
 use nix::sys::signal::{SigHandler, Signal, signal};
@@ -45,9 +45,8 @@ impl Job {
         };
         // The libcuda that the loader would find is probed now, so that no call is missed.
         let folders = Shell::get().variable("LD_LIBRARY_PATH");
-        let open = |path| Some((File::open(&path).ok()?, path));
-        let found = as_invoker(|| Vec::from_iter(cuda::find_driver(folders).filter_map(open)))?;
-        for (file, path) in found {
+        let found = as_invoker(|| Vec::from_iter(cuda::find_driver(folders)))?;
+        for (path, file) in found {
             match self.drivers.probe(&file, bpf) {
                 Ok(_) => break,
                 // The loader would skip a 32-bit one too.

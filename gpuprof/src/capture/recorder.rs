@@ -23,7 +23,7 @@ use super::{
     sources::Sources,
 };
 use crate::{
-    clock,
+    access, clock,
     device::Monitor,
     native::KernelSymbols,
     recording::{self, Checkpoint, MILLISECOND, Record, SECOND, Segment, Topic},
@@ -285,7 +285,8 @@ impl Recorder {
         records.push(Record::Checkpoint(Checkpoint {
             time,
             is_last,
-            agent_cpu: (usage.user_time() + usage.system_time()).num_nanoseconds() as u64,
+            agent_cpu: (usage.user_time() + usage.system_time()).num_nanoseconds() as u64
+                + access::helpers_cpu_time().as_nanos() as u64,
             agent_peak_bytes: own_peak_bytes().unwrap_or(0),
             cost: self.job.cost(time),
         }));

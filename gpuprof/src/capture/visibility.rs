@@ -1,9 +1,12 @@
 //! Finds what decides CUDA's numbers for the GPUs in a process.
 
-use std::{fs, io, os::unix::fs::MetadataExt};
+use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
 use super::environment::{Variables, read_variables};
-use crate::recording::{Reach, Visibility};
+use crate::{
+    access,
+    recording::{Reach, Visibility},
+};
 
 const CONTAINER_ID_LENGTH: usize = 64;
 /// The job can make its `/dev` any folder.
@@ -35,7 +38,10 @@ fn reach(handle: u32) -> Option<(Reach, Vec<u32>)> {
     };
     let has_our_rules = ours == theirs || is_free(&ours) && is_free(&theirs);
 
-    let folder = format!("/proc/{handle}/root/dev");
+    // An engine mounts one in memory. Any other may hang.
+    let found = access::find(handle, Path::new("/dev")).ok()?;
+    access::is_local(handle, &found).then_some(())?;
+    let folder = access::link_to(&found);
     let identity = |path: &str| fs::metadata(path).ok().map(|folder| (folder.dev(), folder.ino()));
     if identity(&folder)? == identity("/dev")? {
         return has_our_rules.then_some((Reach::Same, Vec::new()));

@@ -3,7 +3,7 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs::{self, File},
+    fs,
     os::unix::ffi::OsStrExt,
     path::PathBuf,
 };
@@ -12,7 +12,10 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Export, probe_site};
-use crate::native::{Elf, Symbol};
+use crate::{
+    access::{self, JobFile},
+    native::{Elf, Symbol},
+};
 
 const SONAME: &str = "libcuda.so.1";
 /// The real entry points are short wrappers. A longer function is probed at its entry.
@@ -23,7 +26,7 @@ pub fn is_driver(file_name: &str) -> bool {
 }
 
 /// The function behind each place to probe, by file offset.
-pub fn probe_sites(file: &File) -> Result<FxHashMap<u64, Export>> {
+pub fn probe_sites(file: &JobFile) -> Result<FxHashMap<u64, Export>> {
     let elf = Elf::read(file, |symbol| Export::of_symbol(symbol).is_some())?;
     let site = |(name, &Symbol { address, size }): (&String, _)| {
         let mut code = vec![0; if size <= MAX_FUNCTION_BYTES { size as usize } else { 0 }];
@@ -35,8 +38,8 @@ pub fn probe_sites(file: &File) -> Result<FxHashMap<u64, Export>> {
     Ok(elf.symbols.iter().filter_map(site).collect())
 }
 
-/// The files where the loader would look for the driver, given this `LD_LIBRARY_PATH`.
-pub fn find_driver(folders: Option<OsString>) -> impl Iterator<Item = PathBuf> {
+/// The files that the loader could take for the driver, given this `LD_LIBRARY_PATH`.
+pub fn find_driver(folders: Option<OsString>) -> impl Iterator<Item = (PathBuf, JobFile)> {
     let folders = folders.unwrap_or_default();
     let folders: Vec<_> = env::split_paths(&folders).filter(|_| !folders.is_empty()).collect();
 
@@ -52,5 +55,5 @@ pub fn find_driver(folders: Option<OsString>) -> impl Iterator<Item = PathBuf> {
     let defaults = [&*debian, "/usr/lib64", "/usr/lib"].map(PathBuf::from);
     let inside = |folder: PathBuf| folder.join(SONAME);
     let all = folders.into_iter().map(inside).chain(cached).chain(defaults.map(inside));
-    all.filter(|path| path.is_file())
+    all.filter_map(|path| access::open_own(&path).ok().map(|file| (path, file)))
 }

@@ -1,6 +1,6 @@
 //! Names a kernel by the native stack of its launch, for when its look-up was not seen.
 
-use std::{rc::Rc, sync::Arc};
+use std::{collections::hash_map::Entry, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
@@ -61,7 +61,7 @@ impl Stubs {
     /// Does the slow part of the reading now, if the library has kernels.
     pub fn prepare(&mut self, module: &Module) {
         if module.layout().is_some_and(|elf| elf.section(KERNELS_SECTION).is_some()) {
-            self.registered.entry(module.id).or_insert_with(|| Registered::read(module));
+            registered(&mut self.registered, module);
         }
     }
 
@@ -73,17 +73,18 @@ impl Stubs {
     fn symbol(&mut self, stack: &LaunchStack) -> Option<Arc<str>> {
         let mut wrapper = None;
         for (module, address) in &stack.callers {
-            let read = |(.., wrapper): &(_, _, Option<Wrapper>)| {
-                let registered = self.registered.entry(module.id);
-                let registered = registered.or_insert_with(|| Registered::read(module));
-                Launcher::at(module, registered, *address)?.launched(*address, wrapper.as_ref())
+            let launched = match self.calls.entry((module.id, *address, wrapper)) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(place) => {
+                    let launched = module.if_answered(|| {
+                        let registered = registered(&mut self.registered, module)?;
+                        Launcher::at(module, registered, *address)?
+                            .launched(*address, place.key().2.as_ref())
+                    });
+                    place.insert(launched?).clone()
+                }
             };
-            match self
-                .calls
-                .entry((module.id, *address, wrapper))
-                .or_insert_with_key(read)
-                .clone()?
-            {
+            match launched? {
                 Launched::Kernel(symbol) => return Some(symbol),
                 Launched::Argument(inner) => wrapper = Some(inner),
             }
@@ -97,6 +98,16 @@ impl Stubs {
         self.kernels.clear();
         self.registered.retain(|_, registered| !registered.is_empty());
     }
+}
+
+fn registered<'a>(
+    known: &'a mut FxHashMap<FileId, Registered>,
+    module: &Module,
+) -> Option<&'a Registered> {
+    Some(match known.entry(module.id) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(place) => place.insert(module.if_answered(|| Registered::read(module))?),
+    })
 }
 
 /// The frames up to the first whose caller is a guess.

@@ -190,7 +190,7 @@ fn every_offset_and_constant_is_the_headers() {
 fn the_real_drivers_export_each_function_at_a_place_of_its_own() {
     for (driver, is_newest) in [("cuda-575", false), ("cuda-595", true)] {
         let Some(path) = tools::tool(&format!("{driver}/cuda-compat/libcuda.so.1")) else { return };
-        let file = fs::File::open(path).unwrap();
+        let file = crate::access::open_own(&path).unwrap();
         let symbols =
             Elf::read(&file, |symbol| Export::of_symbol(symbol).is_some()).unwrap().symbols;
         let sites = super::probe_sites(&file).unwrap();
@@ -257,7 +257,7 @@ fn in_pytorchs_library_the_calls_of_the_runtime_give_every_kernel() {
         is_deleted: false,
         module: None,
     };
-    Modules::default().open(std::process::id(), &mut mapping);
+    Modules::default().open(std::process::id(), &mut mapping).unwrap();
     let module = mapping.module.unwrap();
 
     let functions = symbols.filter(|(_, kind, _)| "tTwW".contains(kind));

@@ -7,6 +7,7 @@ use gpuprof_common::{events::Registers, recipes::Recipe};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{
+    access::JobFile,
     capture,
     cuda::{self, Export, Pointee, ioctl_structs},
     native::{self, Mapping, Mappings, Modules},
@@ -20,6 +21,7 @@ pub fn elf(bytes: &[u8]) {
     const START: u64 = 1 << 32;
     let mut file = File::from(memfd_create("elf", MemfdFlags::empty()).unwrap());
     file.write_all(bytes).unwrap();
+    let file = JobFile::local(file).unwrap();
     let _ = cuda::probe_sites(&file);
 
     let (end, path) = (START + bytes.len() as u64, "libpython3.so".into());

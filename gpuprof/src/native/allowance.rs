@@ -2,6 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 
+use rustc_hash::FxHashSet;
+
 /// PyTorch with all of CUDA's libraries takes under a tenth of this.
 const MOST_BYTES: u64 = 1 << 30;
 const MOST_REFUSALS: usize = 10;
@@ -10,7 +12,7 @@ const MOST_REFUSALS: usize = 10;
 pub struct Allowance {
     used: Cell<u64>,
     refusals: RefCell<Vec<String>>,
-    refused: Cell<usize>,
+    refused: RefCell<FxHashSet<String>>,
 }
 
 impl Allowance {
@@ -27,11 +29,15 @@ impl Allowance {
 
     /// A job with endless bad files must leave room for other notes.
     pub fn refuse(&self, path: &str, why: &str) {
-        let note = match self.refused.replace(self.refused.get() + 1) {
-            ..MOST_REFUSALS => format!("frames in {path} lack names or callers: {why}"),
+        let mut refused = self.refused.borrow_mut();
+        if refused.len() > MOST_REFUSALS || refused.contains(path) {
+            return;
+        }
+        let note = match refused.len() {
             MOST_REFUSALS => "frames in further files lack names or callers".into(),
-            _ => return,
+            _ => format!("frames in {path} lack names or callers: {why}"),
         };
+        refused.insert(path.into());
         self.refusals.borrow_mut().push(note);
     }
 

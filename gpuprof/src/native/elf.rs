@@ -1,4 +1,4 @@
-use std::{fs::File, ops::Range, os::unix::fs::FileExt};
+use std::{ops::Range, os::unix::fs::FileExt};
 
 use anyhow::{Context, Result, ensure};
 use object::{
@@ -9,6 +9,7 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use super::{Mapping, code::IS_ARM64};
+use crate::access::JobFile;
 
 /// Far above the largest real table, libtorch's.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
@@ -43,7 +44,7 @@ impl Section {
     }
 
     /// With `read`, not `mmap`: a file that shrinks must not kill the agent.
-    pub fn read(self, file: &File) -> Option<Vec<u8>> {
+    pub fn read(self, file: &JobFile) -> Option<Vec<u8>> {
         let mut bytes =
             vec![0; (self.length <= MAX_SECTION_BYTES).then_some(self.length)? as usize];
         file.read_exact_at(&mut bytes, self.offset).ok().map(|()| bytes)
@@ -70,8 +71,8 @@ pub struct Elf {
 
 impl Elf {
     /// Reads no symbols.
-    pub fn read_layout(file: &File) -> Result<Self> {
-        let (data, endian) = (&ReadCache::new(file), LittleEndian);
+    pub fn read_layout(file: &JobFile) -> Result<Self> {
+        let (data, endian) = (&ReadCache::new(file.reader()), LittleEndian);
         let header = FileHeader64::<LittleEndian>::parse(data)?;
         let (machine, name) = if IS_ARM64 { (EM_AARCH64, "arm64") } else { (EM_X86_64, "x86-64") };
         ensure!(header.e_machine(endian) == machine, "it is not for {name}");
@@ -112,7 +113,7 @@ impl Elf {
     }
 
     /// Also reads the exported symbols that are `wanted`.
-    pub fn read(file: &File, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+    pub fn read(file: &JobFile, wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut elf = Self::read_layout(file)?;
         let contents = |name| -> Result<_> {
             let Some(table) = elf.section(name) else { return Ok(Vec::new()) };
@@ -155,7 +156,7 @@ impl Elf {
     }
 
     /// Fills `into` from a linked address in `file`, which must be the one that was read.
-    pub fn read_at(&self, file: &File, address: u64, into: &mut [u8]) -> Option<()> {
+    pub fn read_at(&self, file: &JobFile, address: u64, into: &mut [u8]) -> Option<()> {
         file.read_exact_at(into, self.file_offset(address)?).ok()
     }
 

@@ -1,28 +1,22 @@
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io,
-    os::unix::fs::MetadataExt,
-    rc::Rc,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fs, io, rc::Rc, sync::Arc};
 
 use super::Module;
-use crate::text;
+use crate::{
+    access::{self, JobFile},
+    text,
+};
 
 /// Tells files apart, whatever their paths, and a rewritten file from what it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
     device: u64,
     pub inode: u64,
-    modified: (i64, i64),
+    modified: [i64; 2],
 }
 
 impl FileId {
-    pub fn of(file: &File) -> io::Result<Self> {
-        let about = file.metadata()?;
-        let modified = (about.mtime(), about.mtime_nsec());
-        Ok(Self { device: about.dev(), inode: about.ino(), modified })
+    pub fn of(file: &JobFile) -> Self {
+        Self { device: file.facts.device, inode: file.facts.inode, modified: file.facts.modified }
     }
 }
 
@@ -57,7 +51,7 @@ pub struct Mappings(BTreeMap<u64, Mapping>);
 
 impl Mappings {
     pub fn read(pid: u32) -> io::Result<Self> {
-        let listing = fs::read(format!("/proc/{pid}/maps"))?;
+        let listing = access::ask_process(pid, move || fs::read(format!("/proc/{pid}/maps")))?;
         let mappings = listing.split(|&byte| byte == b'\n').filter_map(parse_line);
         Ok(Self(mappings.map(|mapping| (mapping.start, mapping)).collect()))
     }
@@ -75,6 +69,11 @@ impl Mappings {
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         let (_, mapping) = self.0.range(..=address).next_back()?;
         (address < mapping.end).then_some(mapping)
+    }
+
+    /// The code of the executable. `stat` on `/proc/PID/exe` would ask its file system.
+    pub fn program(&self, handle: u32) -> Option<&Mapping> {
+        self.find(procfs::process::Process::new(handle as i32).ok()?.stat().ok()?.startcode)
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Mapping> {

@@ -1,21 +1,34 @@
-use std::cell::RefCell;
+use std::{cell::RefCell, io};
 
 use gpuprof_common::{events::PAGE, python::Memory};
-use remoteprocess::ProcessMemory;
+use remoteprocess::{Process, ProcessMemory};
 use rustc_hash::FxHashMap;
 
+use crate::access;
+
 /// Reads another process without stopping it.
-pub struct RemoteMemory(remoteprocess::Process);
+pub struct RemoteMemory {
+    handle: u32,
+    can_hang: bool,
+}
 
 impl RemoteMemory {
-    pub fn new(pid: u32) -> Self {
-        Self(remoteprocess::Process { pid: pid as i32 })
+    /// `handle` is a living thread of the process.
+    pub fn new(handle: u32) -> Self {
+        Self { handle, can_hang: access::can_hang(handle) }
     }
 }
 
 impl Memory for RemoteMemory {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        self.0.read(address as usize, into).ok()
+        let process = Process { pid: self.handle as i32 };
+        if !self.can_hang {
+            return process.read(address as usize, into).ok();
+        }
+        let length = into.len();
+        let copy = move || process.copy(address as usize, length).map_err(io::Error::other);
+        into.copy_from_slice(&access::ask_process(self.handle, copy).ok()?);
+        Some(())
     }
 }
 

@@ -4,7 +4,7 @@
 use std::{
     cell::{Cell, OnceCell, RefCell},
     fs::File,
-    io::Write,
+    io::{self, Write},
     ops::Range,
     os::unix::fs::FileExt,
     rc::Rc,
@@ -26,7 +26,11 @@ use super::{
     symbols::Symbols,
     tables::Tables,
 };
-use crate::text;
+use crate::{
+    access::{self, JobFile},
+    problem::reason,
+    text,
+};
 
 /// With more files open than this, those that no process maps any more are closed.
 const KEPT_OPEN: usize = 512;
@@ -38,7 +42,7 @@ const VDSO: &str = "[vdso]";
 const ENTRY_BYTES: u64 = 64;
 
 pub struct Module {
-    pub file: File,
+    pub file: JobFile,
     pub id: FileId,
     pub path: Arc<str>,
     layout: OnceCell<Option<Elf>>,
@@ -61,7 +65,29 @@ impl Drop for Module {
 impl Module {
     pub fn layout(&self) -> Option<&Elf> {
         let read = || Elf::read_layout(&self.file).inspect_err(|error| self.refuse(error)).ok();
-        self.layout.get_or_init(read).as_ref()
+        self.once(&self.layout, read)
+    }
+
+    /// Keeps what `read` gives, unless the file system was silent. It may yet come back.
+    fn once<'a, T>(
+        &self,
+        cell: &'a OnceCell<Option<T>>,
+        read: impl FnOnce() -> Option<T>,
+    ) -> Option<&'a T> {
+        if let Some(known) = cell.get() {
+            return known.as_ref();
+        }
+        let value = self.if_answered(read)?;
+        cell.get_or_init(|| value).as_ref()
+    }
+
+    /// What `read` gives, or else a note that the file system was silent.
+    pub fn if_answered<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
+        let value = access::if_answered(read);
+        if value.is_none() {
+            self.allowance.refuse(&self.path, access::NO_ANSWER);
+        }
+        value
     }
 
     /// Its layout, with the exported symbols that are `wanted`.
@@ -72,13 +98,15 @@ impl Module {
     fn refuse(&self, error: &anyhow::Error) {
         // Compilers of code at run time map files of their own making.
         let mut start = [0; ELFMAG.len()];
-        if self.file.read_exact_at(&mut start, 0).is_ok() && start == ELFMAG {
-            self.allowance.refuse(&self.path, &error.to_string());
+        match self.file.read_at(&mut start, 0) {
+            Ok(_) if start != ELFMAG => {}
+            Ok(_) => self.allowance.refuse(&self.path, &error.to_string()),
+            Err(error) => self.allowance.refuse(&self.path, &reason(&error)),
         }
     }
 
     /// Reads what is made of these sections, or tells why not. Without the first there is nothing.
-    fn load<T>(&self, sections: &[&str], read: fn(&File, &Elf) -> Option<T>) -> Option<T> {
+    fn load<T>(&self, sections: &[&str], read: fn(&JobFile, &Elf) -> Option<T>) -> Option<T> {
         let elf = self.layout()?;
         elf.section(sections[0])?;
         let attempt = || {
@@ -86,16 +114,18 @@ impl Module {
                 sections.iter().filter_map(|it| Some(elf.section(it)?.checked_length(it)));
             let bytes = lengths.sum::<anyhow::Result<u64>>().map_err(|error| error.to_string())?;
             self.allowance.take(bytes)?;
+            let Some(contents) = self.if_answered(|| read(&self.file, elf)).flatten() else {
+                self.allowance.give_back(bytes);
+                return Err(format!("its {} is cut short or malformed", sections[0]));
+            };
             self.taken.set(self.taken.get() + bytes);
-            read(&self.file, elf).ok_or(format!("its {} is cut short or malformed", sections[0]))
+            Ok(contents)
         };
         attempt().inspect_err(|why| self.allowance.refuse(&self.path, why)).ok()
     }
 
     pub(super) fn tables(&self) -> Option<&Tables> {
-        self.tables
-            .get_or_init(|| self.load(&[".eh_frame", ".eh_frame_hdr"], Tables::read))
-            .as_ref()
+        self.once(&self.tables, || self.load(&[".eh_frame", ".eh_frame_hdr"], Tables::read))
     }
 
     /// Whether a linked address is in the code that a process starts with.
@@ -116,7 +146,8 @@ impl Module {
 
     /// The demangled name of the function at a linked address.
     pub fn function_at(&self, address: u64) -> Option<Arc<str>> {
-        self.symbols()?.name_at(&self.file, address)
+        let symbols = self.symbols()?;
+        self.if_answered(|| symbols.name_at(&self.file, address))?
     }
 
     /// Its symbol, and the addresses that it covers.
@@ -129,12 +160,12 @@ impl Module {
             let is_whole = self.layout()?.section(".symtab").is_some();
             self.load(&[if is_whole { ".symtab" } else { ".dynsym" }], Symbols::read)
         };
-        self.symbols.get_or_init(read).as_ref()
+        self.once(&self.symbols, read)
     }
 
     pub(super) fn slots(&self) -> Option<&Slots> {
         let read = || self.load(&[".dynsym", ".rela.dyn", ".rela.plt"], Slots::read);
-        self.slots.get_or_init(read).as_ref()
+        self.once(&self.slots, read)
     }
 }
 
@@ -147,22 +178,45 @@ pub struct Modules {
 
 impl Modules {
     /// Gives a mapping its module, if it has none. `handle` is a living thread of its process.
-    pub fn open(&mut self, handle: u32, mapping: &mut Mapping) {
+    pub fn open(&mut self, handle: u32, mapping: &mut Mapping) -> io::Result<()> {
         if mapping.module.is_some() {
-            return;
+            return Ok(());
         }
         if &*mapping.path == VDSO {
             self.vdso = self.vdso.take().or_else(|| self.add(own_vdso()?, mapping));
-            return mapping.module = self.vdso.clone();
+            mapping.module = self.vdso.clone();
+            return Ok(());
         }
-        let opened = mapping.open(handle).ok().and_then(|file| self.add(file, mapping));
-        // A process that is gone already has often used the same files as another.
-        mapping.module = opened.or_else(|| {
-            let is_same = |module: &&Rc<Module>| {
-                module.id.inode == mapping.inode && module.path.ends_with(mapping.name())
-            };
-            self.open.values().find(is_same).cloned()
-        });
+        mapping.module = match mapping.open(handle) {
+            Ok(file) => self.add(file, mapping),
+            // A process that is gone already has often used the same files as another.
+            Err(error) => {
+                let is_same = |module: &&Rc<Module>| {
+                    module.id.inode == mapping.inode && module.path.ends_with(mapping.name())
+                };
+                Some(self.open.values().find(is_same).ok_or(error)?.clone())
+            }
+        };
+        Ok(())
+    }
+
+    /// Gives all of a process's mappings their modules. Returns the files that cannot be opened.
+    pub fn open_all(&mut self, handle: u32, mappings: &mut Mappings) -> Vec<(Mapping, io::Error)> {
+        let open = |mapping: &mut Mapping| {
+            let error = self.open(handle, mapping).err()?;
+            mapping.is_library_or_program().then(|| (mapping.clone(), error))
+        };
+        let mut unopened = Vec::from_iter(mappings.iter_mut().filter_map(open));
+        // It may have unmapped them meanwhile, or ended.
+        if !unopened.is_empty()
+            && let Some(now) = access::if_answered(|| Mappings::read(handle).unwrap_or_default())
+        {
+            unopened.retain(|(mapping, _)| now.iter().any(|other| other.path == mapping.path));
+        }
+        for (mapping, error) in &unopened {
+            self.allowance.refuse(&mapping.path, &reason(error));
+        }
+        unopened
     }
 
     /// A sentence for each file that was found wanting since the last call.
@@ -171,13 +225,13 @@ impl Modules {
     }
 
     /// The module of a mapping whose file is open already.
-    pub fn add(&mut self, file: File, mapping: &Mapping) -> Option<Rc<Module>> {
+    pub fn add(&mut self, file: JobFile, mapping: &Mapping) -> Option<Rc<Module>> {
         let most = getrlimit(Resource::RLIMIT_NOFILE).map_or(usize::MAX, |it| it.0 as usize / 2);
         let most = most.min(MOST_OPEN);
         if self.open.len() >= KEPT_OPEN.min(most) {
             self.open.retain(|_, module| Rc::strong_count(module) > 1);
         }
-        let (id, path) = (FileId::of(&file).ok()?, mapping.path.clone());
+        let (id, path) = (FileId::of(&file), mapping.path.clone());
         if self.open.len() >= most && !self.open.contains_key(&id) {
             self.allowance.refuse(&path, &format!("the job maps over {most} files of code"));
             return None;
@@ -203,7 +257,7 @@ impl Modules {
 }
 
 /// The kernel gives every process the same one.
-fn own_vdso() -> Option<File> {
+fn own_vdso() -> Option<JobFile> {
     let own = Mappings::read(std::process::id()).ok()?;
     let vdso = own.iter().find(|mapping| &*mapping.path == VDSO)?;
     // SAFETY: the kernel keeps it mapped and readable for the life of the process.
@@ -212,5 +266,5 @@ fn own_vdso() -> Option<File> {
     };
     let mut file = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC).ok()?);
     file.write_all(image).ok()?;
-    Some(file)
+    JobFile::local(file).ok()
 }

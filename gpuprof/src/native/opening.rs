@@ -3,61 +3,72 @@
 use std::{
     fs::{self, File},
     io,
-    os::{
-        fd::AsRawFd,
-        unix::{
-            ffi::OsStrExt,
-            fs::{MetadataExt, OpenOptionsExt},
-        },
-    },
+    os::unix::ffi::OsStrExt,
+    path::Path,
 };
 
 use super::Mapping;
-use crate::text;
+use crate::{
+    access::{self, JobFile},
+    text,
+};
 
 impl Mapping {
     /// Opens the very file that is mapped, even if it is in a container or was deleted.
     ///
     /// `handle` is a living thread of the process.
-    pub fn open(&self, handle: u32) -> io::Result<File> {
-        // Merely opening a device or a FIFO has effects, so it is only found at first.
-        let find = |path: &str| {
-            let mut options = File::options();
-            options.read(true).custom_flags(libc::O_PATH).open(format!("/proc/{handle}/{path}"))
-        };
-        let if_same = |file: File| match file.metadata()?.ino() == self.inode {
-            true => Ok(file),
-            false => Err(replaced()),
-        };
-        // The first way needs CAP_SYS_ADMIN.
-        let found = find(&format!("map_files/{:x}-{:x}", self.start, self.end))
-            .or_else(|_| find("exe").and_then(if_same))
-            .or_else(|_| self.check_namesake(find(&format!("root{}", self.path))?))?;
-        if !found.metadata()?.is_file() {
-            return Err(io::Error::other("not a regular file"));
+    pub fn open(&self, handle: u32) -> io::Result<JobFile> {
+        // This way needs CAP_SYS_ADMIN.
+        let link = format!("/proc/{handle}/map_files/{:x}-{:x}", self.start, self.end);
+        match access::ask_process(handle, move || access::locate(&link)) {
+            Ok(found) => access::open(handle, &found),
+            Err(error) if !self.path.starts_with('/') => Err(error),
+            Err(_) => self.open_program(handle).unwrap_or_else(|| self.open_namesake(handle)),
         }
-        // The target may hold a lease on it.
-        File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link_to(&found))
+    }
+
+    /// `None` unless it is the executable.
+    fn open_program(&self, handle: u32) -> Option<io::Result<JobFile>> {
+        let found = access::locate(&format!("/proc/{handle}/exe")).ok()?;
+        path_of(&found).ok()?.starts_with(&*self.path).then_some(())?;
+        let is_other = |file: &JobFile| file.facts.inode != self.inode;
+        Some(access::open(handle, &found)).filter(|opened| !opened.as_ref().is_ok_and(is_other))
     }
 
     /// The file that now has its name must be no secret from the target.
-    fn check_namesake(&self, file: File) -> io::Result<File> {
-        let facts = file.metadata()?;
+    fn open_namesake(&self, handle: u32) -> io::Result<JobFile> {
+        let found = access::find(handle, Path::new(&*self.path)).map_err(|error| {
+            if self.is_deleted && error.kind() == io::ErrorKind::NotFound {
+                replaced()
+            } else {
+                error
+            }
+        })?;
         // The kernel gave the path without symbolic links, so it differs if one was followed.
-        let path = text::from_bytes(fs::read_link(link_to(&file))?.as_os_str().as_bytes());
+        if path_of(&found)? != *self.path {
+            return Err(replaced());
+        }
+        let file = access::open(handle, &found)?;
         // Overlay file systems can give one file two inode numbers.
-        let is_public = facts.mode() & libc::S_IROTH != 0;
-        let is_same = facts.ino() == self.inode || is_public && !self.is_deleted;
-        if is_same && path == *self.path { Ok(file) } else { Err(replaced()) }
+        let is_public = file.facts.mode & u64::from(libc::S_IROTH) != 0;
+        let is_same = file.facts.inode == self.inode || is_public && !self.is_deleted;
+        if is_same { Ok(file) } else { Err(replaced()) }
+    }
+
+    /// Whether users would look for frames in it. Compilers of code at run time map deleted files.
+    pub fn is_library_or_program(&self) -> bool {
+        self.path.starts_with('/')
+            && !self.path.starts_with("/dev/zero")
+            && (!self.is_deleted || self.name().contains(".so") || self.name().contains("python"))
     }
 }
 
-fn link_to(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
+fn path_of(file: &File) -> io::Result<String> {
+    Ok(text::from_bytes(fs::read_link(access::link_to(file))?.as_os_str().as_bytes()))
 }
 
 fn replaced() -> io::Error {
-    io::Error::other("it was replaced, and only root can open the old one")
+    io::Error::other("it was deleted or replaced, and only root can open the old one")
 }
 
 #[cfg(test)]

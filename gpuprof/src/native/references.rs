@@ -1,6 +1,6 @@
 //! What the code of one function refers to.
 
-use std::{fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::{collections::hash_map::Entry, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 use object::{
     LittleEndian,
@@ -17,7 +17,10 @@ use super::{
     Elf, Module,
     code::{self, Call, Function, IS_ARM64, Reference, Value},
 };
-use crate::text;
+use crate::{
+    access::{self, JobFile},
+    text,
+};
 
 /// Longer functions are not read.
 const LONGEST_FUNCTION: u64 = 512 << 10;
@@ -51,7 +54,7 @@ struct Slot {
 }
 
 impl Slots {
-    pub fn read(file: &File, elf: &Elf) -> Option<Self> {
+    pub fn read(file: &JobFile, elf: &Elf) -> Option<Self> {
         let (symbols, names) =
             (elf.section(".dynsym")?.read(file)?, elf.section(".dynstr")?.offset);
         let symbols: &[Sym64<_>] = slice_from_all_bytes(&symbols).ok()?;
@@ -173,7 +176,10 @@ impl Module {
         if callees.len() > MOST_CALLEES {
             callees.clear();
         }
-        callees.entry(target).or_insert_with(read).clone()
+        match callees.entry(target) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(access::if_answered(read)?).clone(),
+        }
     }
 
     fn imported_at(&self, place: u64) -> Option<String> {

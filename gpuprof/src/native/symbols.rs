@@ -2,7 +2,9 @@
 //!
 //! The names stay on disk until they are asked for: libtorch's come to 70 MB.
 
-use std::{cell::RefCell, fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::{
+    cell::RefCell, collections::hash_map::Entry, ops::Range, os::unix::fs::FileExt, sync::Arc,
+};
 
 use cpp_demangle::DemangleOptions;
 use object::{
@@ -13,7 +15,7 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use super::{Elf, elf::Section};
-use crate::{demangle, text};
+use crate::{access::JobFile, demangle, text};
 
 const LONGEST_SYMBOL: usize = 8192;
 /// With the arguments that are then dropped.
@@ -34,7 +36,7 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn read(file: &File, elf: &Elf) -> Option<Self> {
+    pub fn read(file: &JobFile, elf: &Elf) -> Option<Self> {
         let tables = |symbols, strings| elf.section(symbols).zip(elf.section(strings));
         let (table, strings) =
             tables(".symtab", ".strtab").or_else(|| tables(".dynsym", ".dynstr"))?;
@@ -62,24 +64,28 @@ impl Symbols {
         (address - function.address < function.size.into()).then_some(function)
     }
 
-    pub fn name_at(&self, file: &File, address: u64) -> Option<Arc<str>> {
+    pub fn name_at(&self, file: &JobFile, address: u64) -> Option<Arc<str>> {
         let function = self.function_at(address)?;
-        let read = || demangle(&self.symbol(file, function)).into();
-        Some(self.names.borrow_mut().entry(function.name).or_insert_with(read).clone())
+        Some(match self.names.borrow_mut().entry(function.name) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                place.insert(demangle(&self.symbol(file, function)?).into()).clone()
+            }
+        })
     }
 
     /// The symbol as it is in the file, and the addresses that it covers.
-    pub fn symbol_at(&self, file: &File, address: u64) -> Option<(String, Range<u64>)> {
+    pub fn symbol_at(&self, file: &JobFile, address: u64) -> Option<(String, Range<u64>)> {
         let function = self.function_at(address)?;
         let end = function.address.saturating_add(function.size.into());
-        Some((self.symbol(file, function), function.address..end))
+        Some((self.symbol(file, function)?, function.address..end))
     }
 
-    fn symbol(&self, file: &File, function: &Function) -> String {
+    fn symbol(&self, file: &JobFile, function: &Function) -> Option<String> {
         let mut symbol = [0; LONGEST_SYMBOL];
         let position = self.strings.offset.saturating_add(function.name.into());
-        let length = file.read_at(&mut symbol, position).unwrap_or(0);
-        text::from_c_buffer(&symbol[..length])
+        let length = file.read_at(&mut symbol, position).ok()?;
+        Some(text::from_c_buffer(&symbol[..length]))
     }
 }
 

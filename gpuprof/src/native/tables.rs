@@ -3,7 +3,7 @@
 //! framehop would do this, but evaluates no rule that reads memory. Those describe every function
 //! that aligns its stack for AVX, and so PyTorch's kernels.
 
-use std::{cell::RefCell, fs::File};
+use std::cell::RefCell;
 
 use gimli::{
     AArch64, BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult,
@@ -16,6 +16,7 @@ use super::{
     Elf,
     code::{IS_ARM64, unsigned},
 };
+use crate::access::JobFile;
 
 const MAX_CACHED_ROWS: usize = 1 << 16;
 /// The file is the target's, and an expression can loop.
@@ -67,7 +68,7 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn read(file: &File, elf: &Elf) -> Option<Self> {
+    pub fn read(file: &JobFile, elf: &Elf) -> Option<Self> {
         let (frames, index) = (elf.section(".eh_frame")?, elf.section(".eh_frame_hdr"));
         let bases = BaseAddresses::default()
             .set_eh_frame(frames.addresses().start)

@@ -1,6 +1,6 @@
 //! Finds the interpreter among a process's mapped files, by what they define, not by their names.
 
-use std::{fs::File, os::unix::fs::MetadataExt, rc::Rc};
+use std::{collections::hash_map::Entry, rc::Rc};
 
 use gpuprof_common::python::{Collector, Interpreter};
 use rustc_hash::FxHashMap;
@@ -9,9 +9,12 @@ use super::{
     Runtime,
     versions::{SUPPORTED, VERSIONS},
 };
-use crate::native::{
-    Elf, FileId, Mappings, Module, Symbol,
-    code::{Reference, references},
+use crate::{
+    access::JobFile,
+    native::{
+        Elf, FileId, Mapping, Mappings, Module, Symbol,
+        code::{Reference, references},
+    },
 };
 
 const RUNTIME: &str = "_PyRuntime";
@@ -53,8 +56,7 @@ impl Finder {
     /// `handle` is a living thread of the process.
     pub fn search(&mut self, handle: u32, mappings: &Mappings) -> Search {
         // The executable comes first, as it does for the loader: its symbols hide a library's.
-        let executable =
-            std::fs::metadata(format!("/proc/{handle}/exe")).map(|file| file.ino()).ok();
+        let executable = mappings.program(handle).map(|program| program.inode);
         let mut candidates: Vec<_> = mappings.iter().collect();
         candidates
             .sort_by_key(|file| (Some(file.inode) != executable, !file.name().contains("python")));
@@ -62,7 +64,12 @@ impl Finder {
         let (mut runtime, mut code_type) = (None, None);
         for mapping in candidates {
             let Some(module) = &mapping.module else { continue };
-            let Some(contents) = self.contents(module) else { continue };
+            let contents = match module.if_answered(|| self.contents(module)) {
+                Some(Some(contents)) => contents,
+                // Without it, a library's symbols might be the wrong ones.
+                None if Some(mapping.inode) == executable => return Search::NotFound,
+                _ => continue,
+            };
             let Some(bias) = contents.elf.load_bias(mapping) else { continue };
             let loaded = |Symbol { address, size }| {
                 address.wrapping_add(bias)..address.wrapping_add(bias).saturating_add(size)
@@ -99,8 +106,10 @@ impl Finder {
                 })
             };
             let why = format!("it runs Python {name}, and gpuprof reads CPython {SUPPORTED}");
-            return found()
-                .map_or(Search::Unsupported { version: name.clone(), why }, Search::Found);
+            let unsupported = Search::Unsupported { version: name.clone(), why };
+            return module
+                .if_answered(found)
+                .map_or(Search::NotFound, |found| found.map_or(unsupported, Search::Found));
         }
         Search::NotFound
     }
@@ -113,11 +122,19 @@ impl Finder {
             let elf = module.exports(wanted)?;
             Some(Rc::new(Contents { version: version_of(&module.file, &elf), elf }))
         };
-        self.0.entry(module.id).or_insert_with(read).clone()
+        match self.0.entry(module.id) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(module.if_answered(read)?).clone(),
+        }
     }
 }
 
-fn version_of(file: &File, elf: &Elf) -> Option<String> {
+/// For a file that cannot be read, its name is all there is to go by.
+pub fn is_named_python(mapping: &Mapping) -> bool {
+    mapping.name().trim_start_matches("lib").starts_with("python")
+}
+
+fn version_of(file: &JobFile, elf: &Elf) -> Option<String> {
     // A host that embeds Python may hold copies of its data, but not of its functions.
     elf.symbols.get(FIRST_INTERPRETER)?;
     let Some(version) = elf.symbols.get(VERSION) else {
@@ -136,7 +153,7 @@ fn version_of(file: &File, elf: &Elf) -> Option<String> {
 }
 
 /// 3.6 does not export its list of interpreters, but has a function that only returns its head.
-fn first_interpreter_variable(file: &File, elf: &Elf) -> Option<u64> {
+fn first_interpreter_variable(file: &JobFile, elf: &Elf) -> Option<u64> {
     let (address, mut code) = (elf.symbols.get(FIRST_INTERPRETER)?.address, [0; 16]);
     elf.read_at(file, address, &mut code)?;
     references(&code, address).into_iter().find_map(|reference| match reference {

@@ -13,7 +13,7 @@ mod thread_names;
 mod versions;
 
 pub use code::Code;
-pub use discover::{Finder, Search};
+pub use discover::{Finder, Search, is_named_python};
 pub use lines::{LineFormat, Lines};
 pub use runtime::{Calibration, Runtime};
 pub use stack::RawStack;

@@ -21,7 +21,7 @@ pub fn check_host() -> Vec<Check> {
     let mut checks = vec![check_kernel(), check_btf(), check_rights()];
     checks.extend(check_probes());
     checks.push(match cuda::find_driver(Shell::get().variable("LD_LIBRARY_PATH")).next() {
-        Some(path) => Check::fine("libcuda", path.display()),
+        Some((path, _)) => Check::fine("libcuda", path.display()),
         None => Check::warning(
             "libcuda",
             "it is not on the loader's path; a copy that a job loads from elsewhere is still probed",

@@ -3,12 +3,13 @@
 mod paths;
 mod words;
 
-use std::{fs::File, io::Read};
-
 use paths::PathChecker;
 
 use super::secrets::{self, Masking};
-use crate::text::{self, MASK};
+use crate::{
+    access,
+    text::{self, MASK},
+};
 
 const MAX_BYTES: usize = 4096;
 
@@ -58,9 +59,7 @@ impl CommandMasker {
 
 /// `None` if the thread `handle` is gone.
 pub fn read_unmasked(handle: u32) -> Option<Vec<String>> {
-    let file = File::open(format!("/proc/{handle}/cmdline")).ok()?;
-    let mut line = Vec::new();
-    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut line).ok()?;
+    let mut line = access::read_memory_file(handle, "cmdline", MAX_BYTES as u64 + 1).ok()?;
     // A program that renames itself fills the rest with NULs.
     if line.get(MAX_BYTES - 1..).is_some_and(|end| end.len() > 1 && end != [0, 0]) {
         line.splice(MAX_BYTES.., "…".bytes());

@@ -8,7 +8,6 @@ mod likely_secrets;
 mod literals;
 mod origins;
 mod reading;
-mod rights;
 mod text;
 mod viewpoint;
 mod wanted;
@@ -22,7 +21,6 @@ use std::{
 use excerpts::Excerpts;
 use origins::Origins;
 pub use reading::existing_paths;
-pub use rights::Owner;
 use rustc_hash::FxHashMap;
 pub use viewpoint::Viewpoint;
 use wanted::{Want, Wanted};

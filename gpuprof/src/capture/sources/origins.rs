@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Owner, Viewpoint, viewpoint, wanted::names_file};
-use crate::{capture::process::Process, clock::Clock, recording::Record};
+use super::{Viewpoint, viewpoint, wanted::names_file};
+use crate::{access::Owner, capture::process::Process, clock::Clock, recording::Record};
 
 const MAX_FILES: usize = 4096;
 

@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File},
-    os::fd::OwnedFd,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -12,10 +11,11 @@ use std::{
 };
 
 use nix::time::{ClockId, clock_gettime};
-use rustix::fs::{Mode, OFlags};
 
-use super::rights::{Owner, Rights};
-use crate::capture::process::read_stat;
+use crate::{
+    access::{self, Owner, Rights},
+    capture::process::read_stat,
+};
 
 pub struct Viewpoint {
     /// Unique in this run.
@@ -29,7 +29,7 @@ pub struct Viewpoint {
 }
 
 pub struct Root {
-    pub folder: OwnedFd,
+    pub folder: File,
     /// Keeps a container's volumes mounted after its last process has gone.
     _mounts: File,
     place: Place,
@@ -71,8 +71,7 @@ fn locate(handle: u32, known: Option<&Arc<Root>>) -> Option<(Arc<Root>, PathBuf)
     if let Some(known) = known.filter(|known| known.place == place) {
         return Some((known.clone(), folder));
     }
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let root = rustix::fs::open(path("root"), flags, Mode::empty()).ok()?;
+    let root = access::locate(&path("root")).ok()?;
     let mounts = File::open(path("ns/mnt")).ok()?;
     Some((Arc::new(Root { folder: root, _mounts: mounts, place }), folder))
 }

@@ -1,0 +1,25 @@
+//! Reaches a job's files and memory where root may not, and where any call may hang.
+//!
+//! FUSE refuses all but its mounter, NFS may squash root, and both can stop answering. A thread
+//! that waits for FUSE cannot be killed, and would keep gpuprof from ending. So on such file
+//! systems the recorder holds only `O_PATH` descriptors, and a helper process that has the job's
+//! rights does the rest.
+
+mod calls;
+mod deadline;
+mod file;
+mod helper;
+mod message;
+mod mounts;
+mod opener;
+mod pool;
+mod rights;
+mod server;
+
+pub use calls::{Facts, link_to, locate};
+pub use deadline::{NO_ANSWER, ask_process, if_answered, read_memory_file, take_stuck_processes};
+pub use file::JobFile;
+pub use mounts::{can_hang, is_local};
+pub use opener::{Opener, find, open, open_own};
+pub use pool::{helpers_cpu_time, is_helper};
+pub use rights::{Owner, Rights};

@@ -1,0 +1,156 @@
+//! Whether a process has a file system in sight that can hang. Only `/proc` is asked.
+
+use std::{
+    cell::RefCell,
+    fs::{self, File},
+    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use rustc_hash::FxHashMap;
+
+use crate::text;
+
+/// File systems that need no server. An overlay or an image hangs only with what it lies on.
+const LOCAL: &str = "autofs bcachefs binder binfmt_misc bpf btrfs cgroup cgroup2 configfs cpuset \
+    debugfs devpts devtmpfs efivarfs erofs exfat ext2 ext3 ext4 f2fs fusectl hugetlbfs iso9660 \
+    mqueue nfsd nsfs ntfs3 overlay proc pstore ramfs resctrl rootfs rpc_pipefs securityfs selinuxfs \
+    squashfs sysfs tmpfs tracefs vfat xfs zfs";
+const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
+const KEPT_FOR: Duration = Duration::from_secs(2);
+
+thread_local! {
+    static KNOWN: RefCell<Known> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Known {
+    since: Option<Instant>,
+    by_thread: FxHashMap<u32, Rc<Mounts>>,
+    by_namespace: FxHashMap<Option<PathBuf>, Rc<Mounts>>,
+}
+
+struct Mounts {
+    all: Vec<Mount>,
+    can_hang: bool,
+}
+
+struct Mount {
+    id: u64,
+    point: PathBuf,
+    is_in_memory: bool,
+}
+
+/// `handle` is a living thread of the process.
+pub fn can_hang(handle: u32) -> bool {
+    mounts_of(handle).can_hang
+}
+
+/// Whether a file of that process is sure to answer.
+pub fn is_local(handle: u32, file: &File) -> bool {
+    let id = mount_of(file);
+    let look_up = || {
+        let mounts = mounts_of(handle);
+        let mount = mounts.all.iter().find(|mount| mount.id == id)?;
+        Some(mount.is_in_memory || !mounts.can_hang)
+    };
+    look_up().unwrap_or_else(|| {
+        // Its mount is new, or was detached, as hung ones often are.
+        KNOWN.take();
+        look_up().unwrap_or(false)
+    })
+}
+
+/// The id of a file's mount, or zero.
+pub fn mount_of(file: &File) -> u64 {
+    let facts = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()));
+    let id = |line: &str| line.strip_prefix("mnt_id:")?.trim().parse().ok();
+    facts.unwrap_or_default().lines().find_map(id).unwrap_or(0)
+}
+
+/// The id of the mount that an absolute path lies on, if it has no link in it. Or zero.
+pub fn mount_at(handle: u32, path: &Path) -> u64 {
+    let mounts = mounts_of(handle);
+    let above = mounts.all.iter().filter(|mount| path.starts_with(&mount.point));
+    above.max_by_key(|mount| mount.point.as_os_str().len()).map_or(0, |mount| mount.id)
+}
+
+fn mounts_of(handle: u32) -> Rc<Mounts> {
+    KNOWN.with_borrow_mut(|known| {
+        if known.since.is_none_or(|since| since.elapsed() > KEPT_FOR) {
+            *known = Known { since: Some(Instant::now()), ..Default::default() };
+        }
+        known.mounts_of(handle)
+    })
+}
+
+impl Known {
+    fn mounts_of(&mut self, handle: u32) -> Rc<Mounts> {
+        if let Some(mounts) = self.by_thread.get(&handle) {
+            return mounts.clone();
+        }
+        // What a container's overlay lies on shows only outside it.
+        let own = std::process::id();
+        let can_ours_hang = handle != own && self.mounts_of(own).can_hang;
+        let namespace = fs::read_link(format!("/proc/{handle}/ns/mnt")).ok();
+        let read = || {
+            let mut mounts = Mounts::read(handle);
+            mounts.can_hang |= can_ours_hang;
+            Rc::new(mounts)
+        };
+        let mounts = self.by_namespace.entry(namespace).or_insert_with(read);
+        self.by_thread.entry(handle).or_insert(mounts.clone()).clone()
+    }
+}
+
+impl Mounts {
+    fn read(handle: u32) -> Self {
+        let listing = fs::read(format!("/proc/{handle}/mountinfo")).unwrap_or_default();
+        let users = fs::metadata(format!("/proc/{handle}/ns/user"));
+        let is_rootless = users.is_ok_and(|users| users.ino() != INITIAL_USER_NAMESPACE);
+        Self::parse(&text::from_bytes(&listing), is_rootless)
+    }
+
+    /// Each line is `id parent device root point options... - type source options`.
+    fn parse(listing: &str, is_rootless: bool) -> Self {
+        let mut mounts = Self { all: Vec::new(), can_hang: false };
+        for (start, end) in listing.lines().filter_map(|line| line.split_once(" - ")) {
+            let kind = end.split(' ').next().unwrap_or_default();
+            // A rootless container's layers are FUSE mounts that no one sees any more.
+            mounts.can_hang |=
+                !LOCAL.split(' ').any(|local| local == kind) || is_rootless && kind == "overlay";
+            let mut fields = start.split(' ');
+            let id = fields.next().and_then(|id| id.parse().ok());
+            if let Some((id, point)) = id.zip(fields.nth(3)) {
+                mounts.all.push(Mount {
+                    id,
+                    point: point.into(),
+                    is_in_memory: kind.ends_with("tmpfs"),
+                });
+            }
+        }
+        mounts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Mounts;
+
+    #[test]
+    fn only_file_systems_known_to_be_local_are_trusted() {
+        let can_hang = |kind: &str, is_rootless| {
+            let listing = format!(
+                "32 2 254:0 / / rw shared:1 - ext4 /dev/vda rw\n40 32 0:50 / /a rw - {kind} b rw\n"
+            );
+            Mounts::parse(&listing, is_rootless).can_hang
+        };
+        for kind in ["nfs4", "lustre", "fuse", "fuse.squashfuse", "yet-unknown"] {
+            assert!(can_hang(kind, false), "{kind}");
+        }
+        assert!(!can_hang("xfs", true) && !can_hang("fusectl", false));
+        assert!(!can_hang("overlay", false) && can_hang("overlay", true));
+    }
+}

@@ -1,0 +1,105 @@
+//! Finds and opens a job's files, here or in a helper, with whichever rights work.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
+    path::Path,
+    sync::Arc,
+};
+
+use rustix::{fs::ResolveFlags, io::Errno};
+
+use super::{
+    JobFile, Rights, calls, can_hang,
+    helper::Helper,
+    locate,
+    message::{Request, verb},
+    mounts::{is_local, mount_at, mount_of},
+    pool::{self, Work},
+};
+
+/// A helper, or else this thread.
+pub struct Opener(Option<Arc<Helper>>);
+
+impl Opener {
+    /// One with just those rights, and no deadline. It is the caller's alone until dropped.
+    pub fn for_source(rights: &Rights) -> io::Result<Self> {
+        Self::helper(rights, Work::Source)
+    }
+
+    fn helper(rights: &Rights, work: Work) -> io::Result<Self> {
+        Ok(Self(Some(pool::helper(rights, work)?)))
+    }
+
+    /// An `O_PATH` descriptor of what is at `path`.
+    pub fn find(&self, folder: &File, path: &Path, rules: ResolveFlags) -> io::Result<File> {
+        let Some(helper) = &self.0 else { return calls::find(folder, path, rules) };
+        let path = path.as_os_str().as_bytes();
+        if path.len() >= libc::PATH_MAX as usize {
+            return Err(Errno::NAMETOOLONG.into());
+        } else if path.contains(&0) {
+            return Err(Errno::INVAL.into());
+        }
+        let request = Request { verb: verb::FIND, position: rules.bits(), ..Default::default() };
+        let reply = helper.ask(request, (path, Some(folder.as_fd())), &mut [])?;
+        Ok(reply.descriptor.ok_or(Errno::MFILE)?.into())
+    }
+
+    /// Opens what was found, if it is a regular file.
+    pub fn open(&self, found: &File) -> io::Result<JobFile> {
+        match &self.0 {
+            Some(helper) => JobFile::open_in(helper, found),
+            None => JobFile::open_here(found),
+        }
+    }
+}
+
+/// Finds a path in the root of a process, or in its working folder if the path is relative.
+///
+/// `handle` is a living thread of the process.
+pub fn find(handle: u32, path: &Path) -> io::Result<File> {
+    let link = format!("/proc/{handle}/{}", if path.is_absolute() { "root" } else { "cwd" });
+    let folder = locate(&link)?;
+    let inside = Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
+    let work = || {
+        let start = fs::read_link(&link).ok().filter(|_| path.is_relative()).unwrap_or_default();
+        Work::Finding(mount_at(handle, &start.join(path)))
+    };
+    let find = |opener: Opener| opener.find(&folder, &inside, ResolveFlags::empty());
+    attempt(handle, !can_hang(handle), work, find)
+}
+
+/// Opens what was found in a process.
+pub fn open(handle: u32, found: &File) -> io::Result<JobFile> {
+    let work = || Work::Reading(mount_of(found));
+    attempt(handle, is_local(handle, found), work, |opener| opener.open(found))
+}
+
+/// Opens a path of our own, with this thread's rights.
+pub fn open_own(path: &Path) -> io::Result<JobFile> {
+    open(std::process::id(), &find(std::process::id(), path)?)
+}
+
+/// Tries our rights and the job's, starting with the likelier.
+fn attempt<T>(
+    handle: u32,
+    is_local: bool,
+    work: impl Fn() -> Work,
+    task: impl Fn(Opener) -> io::Result<T>,
+) -> io::Result<T> {
+    let as_ourselves = || match is_local {
+        true => task(Opener(None)),
+        false => task(Opener::helper(&Rights::own()?, work())?),
+    };
+    let as_job = || {
+        let rights = (handle != std::process::id()).then(|| Rights::of(handle)).flatten();
+        task(Opener::helper(&rights.ok_or(Errno::ACCESS)?, work())?)
+    };
+    let [first, second]: [&dyn Fn() -> io::Result<T>; 2] =
+        if is_local { [&as_ourselves, &as_job] } else { [&as_job, &as_ourselves] };
+    match first() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => second(),
+        result => result,
+    }
+}
