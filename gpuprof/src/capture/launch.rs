@@ -1,10 +1,8 @@
 //! Starts the job, followed from its first instruction.
 
-use std::{ffi::OsString, io};
+use std::{ffi::OsString, io, process::Command};
 
 use gpuprof_common::maps::Target;
-use nix::sys::signal::{SigHandler, Signal, signal};
-use tokio::process::{Child, Command};
 
 use super::{Shell, as_invoker, job::Job, user};
 use crate::cuda;
@@ -12,23 +10,12 @@ use crate::cuda;
 /// What a job's environment needs for it to be measured.
 pub type Additions = Vec<(OsString, OsString)>;
 
-/// Runs `command` as the invoking user's shell would have, with the `ignored` signals ignored.
-pub fn spawn(
-    command: &[OsString],
-    ignored: Vec<Signal>,
-    additions: Additions,
-) -> io::Result<Child> {
+/// `command` as the invoking user's shell would run it.
+pub fn as_shell_would(command: &[OsString], additions: Additions) -> Command {
     let mut launch = Command::new(&command[0]);
-    launch.args(&command[1..]);
-    user::will_run(launch.as_std_mut());
-    let restore = move || {
-        // SAFETY: no handler is installed.
-        let ignore = |&each| unsafe { signal(each, SigHandler::SigIgn) }.map(drop);
-        Ok(ignored.iter().try_for_each(ignore)?)
-    };
-    // SAFETY: `restore` only makes system calls.
-    unsafe { launch.pre_exec(restore) };
-    launch.envs(additions).spawn()
+    user::will_run(&mut launch);
+    launch.args(&command[1..]).envs(additions);
+    launch
 }
 
 impl Job {

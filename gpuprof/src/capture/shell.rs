@@ -106,7 +106,7 @@ impl Shell {
     }
 }
 
-fn is_sudo(pid: u32) -> bool {
+pub fn is_sudo(pid: u32) -> bool {
     let program = format!("/proc/{pid}/exe");
     let has_name = |path: &std::path::Path| {
         path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"sudo"))

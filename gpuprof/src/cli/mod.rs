@@ -99,10 +99,12 @@ pub fn run() -> ExitCode {
         Command::Completions(arguments) => as_user(&|| manual::completions(arguments)),
         Command::Man => as_user(&manual::man),
     };
-    result.unwrap_or_else(|error| {
-        say!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+    result.unwrap_or_else(report_error)
+}
+
+fn report_error(error: anyhow::Error) -> ExitCode {
+    say!("error: {error:#}");
+    ExitCode::FAILURE
 }
 
 /// A path as it must be typed in a shell.

@@ -1,16 +1,22 @@
-use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    ffi::OsString,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use tokio::time::timeout;
 
 use super::{
-    launched,
+    launched::{self, Launcher},
     outputs::Replacement,
     progress::Progress,
     quoted,
     record_files::Files,
     shared::parse_time,
-    signals::StopSignals,
+    signals::{self, StopSignals},
     stem::Stem,
     sudo::{Role, SudoArguments, Work},
     targets::{self, TargetArguments},
@@ -69,6 +75,10 @@ pub struct Arguments {
     #[command(flatten)]
     sudo: SudoArguments,
 
+    /// The command of the gpuprof that has crashed in this process
+    #[arg(long, hide = true, group = "target", value_parser = clap::value_parser!(u32).range(1..i32::MAX.into()))]
+    wait_for: Option<u32>,
+
     /// Run this command and record it, then exit with its status
     #[arg(group = "target", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -100,10 +110,39 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(record(arguments))
+    let has_command = !arguments.command.is_empty() || arguments.wait_for.is_some();
+    let launcher = if !has_command {
+        None
+    } else if arguments.sudo.is_for_another() {
+        // We share the command's group, and must outlive what is meant for the command.
+        signals::block_all_but(&signals::STOPS)?;
+        None
+    } else {
+        // SAFETY: no thread has been started yet.
+        Some(unsafe { Launcher::new() }?)
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let record = || runtime.block_on(record(arguments, launcher.as_ref()));
+    let Some(launcher) = &launcher else { return record() };
+
+    // No failure of ours may leave the command behind, or replace its status.
+    let recorded = match arguments.wait_for {
+        Some(pid) => {
+            launcher.take_charge_of(pid);
+            Err(crashed())
+        }
+        None => catch_unwind(AssertUnwindSafe(record)).unwrap_or_else(|_| Err(crashed())),
+    };
+    let own_status = recorded.unwrap_or_else(super::report_error);
+    Ok(runtime.block_on(launcher.wait()).unwrap_or(own_status))
 }
 
-async fn record(arguments: &Arguments) -> Result<ExitCode> {
+fn crashed() -> anyhow::Error {
+    let fix = "gpuprof report, on the .gpuprof file, which has all but the last second";
+    Problem::new("the recording has ended early", "gpuprof crashed", fix).into()
+}
+
+async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<ExitCode> {
     // Whatever can be refused is refused before anything is started or replaced.
     ensure!(
         !arguments.kernel_times || !arguments.command.is_empty(),
@@ -115,7 +154,7 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
     );
     let (command, wants_ebpf) = (&arguments.command, !arguments.no_ebpf);
     let mut signals = StopSignals::listen()?;
-    let work = Work { verb: "record", targets: &arguments.targets, command, wants_ebpf };
+    let work = Work { verb: "record", targets: &arguments.targets, command, launcher, wants_ebpf };
     let line = match arguments.sudo.settle(work, &mut signals).await? {
         Role::Recorder(line) => line,
         Role::Done(status) => return Ok(status),
@@ -132,7 +171,7 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
         budget: arguments.budget.share,
     })?;
     let attached = recorder.attach(targets)?;
-    // The command would never get a signal that came before it.
+    // There would be nothing left to record.
     if !command.is_empty()
         && let Ok(signal) =
             timeout(Duration::from_millis(1), signals.next_or_closing(line.as_ref())).await
@@ -143,15 +182,17 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
     let window = arguments.keep.map(|keep| keep.as_nanos().try_into().unwrap_or(u64::MAX));
     let (replacement, mut files) = Files::create(&stem, arguments.native, window)?;
 
-    // Its `Child` is ours, unless it is launched at the other end of the line.
-    let mut job = None;
+    let mut child = None;
     let launched = (!command.is_empty()).then(|| match &line {
         Some(line) => recorder.launch(line.peer, |additions| line.ask_for_launch(additions)),
         None => recorder.launch(std::process::id(), |additions| {
-            let child = capture::spawn(command, signals.ignored.clone(), additions)?;
-            Ok(job.insert(child).id().unwrap_or_default())
+            Ok(*child.insert(Launcher::spawn(command, additions)?))
         }),
     });
+    // Only now may it be reaped, since the recorder has had to look at it.
+    if let Some((launcher, child)) = launcher.zip(child) {
+        launcher.take_charge_of(child);
+    }
     // A mistyped command must not cost the last recording.
     let is_empty = matches!(launched, Some(Err(_)));
     let finish = if is_empty && replacement.has_earlier_files() {
@@ -180,12 +221,11 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
     }
 
     let mut progress = Progress::new(launched.is_some());
-    let mut signal = None;
     let stop = async {
         let next = signals.next_or_closing(line.as_ref());
         tokio::select! {
-            arrived = timeout(arguments.duration.unwrap_or(Duration::MAX), next) => signal = arrived.ok(),
-            () = launched::mind_orphans(job.as_mut()) => {}
+            _ = timeout(arguments.duration.unwrap_or(Duration::MAX), next) => {}
+            () = launched::mind_orphans(launcher) => {}
         }
     };
     let recorded = recorder
@@ -205,17 +245,9 @@ async fn record(arguments: &Arguments) -> Result<ExitCode> {
     // Freeing its many stacks one by one would only delay the exit.
     std::mem::forget(files);
 
-    match (launched, job) {
-        (Some(Err(error)), _) => Ok(launched::not_started(&command[0], &error)),
-        (_, None) => summary.map(|summary| say!("{summary}")).map(|()| ExitCode::SUCCESS),
-        (_, Some(job)) => {
-            // Leaving now could hang up on the job, so even a failure waits for it.
-            match &summary {
-                Ok(summary) => say!("{summary}"),
-                Err(error) => say!("error: {error:#}"),
-            }
-            let status = launched::wait_for(job, signal, &mut signals).await?;
-            Ok(ExitCode::from(if status == 0 && summary.is_err() { 1 } else { status }))
-        }
+    if let Some(Err(error)) = launched {
+        return Ok(launched::not_started(&command[0], &error));
     }
+    say!("{}", summary?);
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,42 +1,109 @@
-//! The signals that end a recording.
+//! The signals that end a recording, and how signals were set when gpuprof started.
 
-use std::{future::poll_fn, io, task::Poll};
+use std::{
+    ffi::c_int, future::poll_fn, io, mem, os::unix::process::CommandExt, process::Command, ptr,
+    sync::OnceLock, task::Poll,
+};
 
-use nix::sys::signal::{SigHandler, Signal, signal};
+use libc::{SIG_DFL, SIG_IGN};
+use nix::sys::signal::{SigSet, Signal};
 use tokio::signal::unix;
 
 use super::sudo::Line;
 
+/// What a crash raises. The kernel kills a thread that has these blocked, whatever their handler.
+pub const FAULTS: [c_int; 7] = {
+    use libc::*;
+    [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP]
+};
+pub const SUSPENDS: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+pub const STOPS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+
+pub fn catchable() -> impl Iterator<Item = c_int> {
+    let standard =
+        Signal::iterator().filter(|&each| ![Signal::SIGKILL, Signal::SIGSTOP].contains(&each));
+    standard.map(|each| each as c_int).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}
+
+/// `action` is `SIG_DFL`, `SIG_IGN`, or a handler that takes a `siginfo_t`.
+pub fn set_action(signal: c_int, action: libc::sighandler_t) {
+    // SAFETY: zeros are a valid `sigaction`, and our one handler is safe in any thread at any time.
+    unsafe {
+        let mut new: libc::sigaction = mem::zeroed();
+        new.sa_sigaction = action;
+        new.sa_mask = *SigSet::all().as_ref();
+        new.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+        libc::sigaction(signal, &new, ptr::null_mut());
+    }
+}
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and the call only fills it in.
+    unsafe {
+        let mut now: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut now) == 0 && now.sa_sigaction == SIG_IGN
+    }
+}
+
+/// What gpuprof was started with.
+struct Inherited {
+    actions: Vec<(c_int, libc::sighandler_t)>,
+    blocked: SigSet,
+}
+
+impl Inherited {
+    /// The first call must come before any change.
+    fn get() -> &'static Self {
+        static INHERITED: OnceLock<Inherited> = OnceLock::new();
+        // Rust's start-up code ignores SIGPIPE.
+        let action =
+            |each| if each != libc::SIGPIPE && is_ignored(each) { SIG_IGN } else { SIG_DFL };
+        INHERITED.get_or_init(|| Self {
+            actions: catchable().map(|each| (each, action(each))).collect(),
+            blocked: SigSet::thread_get_mask().unwrap_or(SigSet::empty()),
+        })
+    }
+}
+
+/// Makes `command` start with the signals ignored and blocked that gpuprof was started with.
+pub fn restore_in(command: &mut Command) {
+    let inherited = Inherited::get();
+    let restore = || {
+        inherited.actions.iter().for_each(|&(signal, action)| set_action(signal, action));
+        Ok(inherited.blocked.thread_set_mask()?)
+    };
+    // SAFETY: `restore` only makes system calls.
+    unsafe { command.pre_exec(restore) };
+}
+
+/// In this thread and those that it starts. [`FAULTS`] stay unblocked too.
+pub fn block_all_but(wanted: &[Signal]) -> io::Result<()> {
+    Inherited::get();
+    let is_wanted = |each: &Signal| wanted.contains(each) || FAULTS.contains(&(*each as c_int));
+    let mut blocked = SigSet::all();
+    Signal::iterator().filter(is_wanted).for_each(|each| blocked.remove(each));
+    Ok(blocked.thread_set_mask()?)
+}
+
 pub struct StopSignals {
     listeners: Vec<(Signal, unix::Signal)>,
-    /// Those that we were started with ignored, as a launched job must be too.
-    pub ignored: Vec<Signal>,
 }
 
 impl StopSignals {
+    /// tokio also calls the handlers that were there before.
     pub fn listen() -> io::Result<Self> {
-        let (mut listeners, mut ignored) = (Vec::new(), Vec::new());
-        for each in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-            // SAFETY: no handler is installed, and none is replaced.
-            if let SigHandler::SigIgn = unsafe { signal(each, SigHandler::SigIgn) }? {
-                ignored.push(each);
-                // That is nohup. Scripts ignore SIGINT in all background jobs, yet expect it to work.
-                if each == Signal::SIGHUP {
-                    continue;
-                }
-            }
-            listeners.push((each, unix::signal(unix::SignalKind::from_raw(each as i32))?));
+        // Scripts ignore SIGINT in all background jobs, yet expect it to work.
+        let is_under_nohup = Inherited::get().actions.contains(&(libc::SIGHUP, SIG_IGN));
+        let listen = |each| unix::signal(unix::SignalKind::from_raw(each as c_int));
+        let mut listeners = Vec::new();
+        for each in STOPS.into_iter().filter(|&each| each != Signal::SIGHUP || !is_under_nohup) {
+            listeners.push((each, listen(each)?));
         }
-        // Schedulers warn a whole job with these, and end it if its first process dies of one.
+        // Schedulers warn a whole job with these. A handler outlasts its listener.
         for each in [Signal::SIGUSR1, Signal::SIGUSR2] {
-            // SAFETY: as above.
-            if let SigHandler::SigIgn = unsafe { signal(each, SigHandler::SigIgn) }? {
-                ignored.push(each);
-            }
-            // A handler, unlike that, is not inherited. It outlasts its listener.
-            drop(unix::signal(unix::SignalKind::from_raw(each as i32))?);
+            drop(listen(each)?);
         }
-        Ok(Self { listeners, ignored })
+        Ok(Self { listeners })
     }
 
     /// As [`Self::next`]. The closing of the `line` counts as SIGTERM.

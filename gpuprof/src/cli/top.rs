@@ -95,7 +95,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut signals = StopSignals::listen()?;
         let (targets, wants_ebpf) = (&arguments.targets, !arguments.no_ebpf);
-        let work = Work { verb: "top", targets, command: &[], wants_ebpf };
+        let work = Work { verb: "top", targets, command: &[], launcher: None, wants_ebpf };
         match arguments.sudo.settle(work, &mut signals).await? {
             Role::Recorder(line) => {
                 watch(arguments, signals, line).await.map(|()| ExitCode::SUCCESS)

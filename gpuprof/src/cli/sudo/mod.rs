@@ -8,19 +8,34 @@ use std::{
     fs::File,
     io,
     process::{ExitCode, Stdio},
+    time::Duration,
 };
 
 use anyhow::Result;
 pub use line::Line;
 use line::Listener;
-use nix::sys::signal::Signal;
-use tokio::process::{Child, Command};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::{
+    process::{Child, Command},
+    time::timeout,
+};
 
-use super::{launched, progress, quoted, signals::StopSignals, targets::TargetArguments};
+use super::{
+    launched::{self, Launcher},
+    progress, quoted,
+    signals::{self, StopSignals},
+    targets::TargetArguments,
+};
 use crate::{
     capture,
     problem::{Problem, reason},
 };
+
+/// How long an interrupted sudo gets to put the terminal right.
+const TIME_TO_QUIT: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -40,6 +55,8 @@ pub struct Work<'a> {
     pub verb: &'a str,
     pub targets: &'a TargetArguments,
     pub command: &'a [OsString],
+    /// There is one wherever there is a command, but in the recorder that sudo has started.
+    pub launcher: Option<&'a Launcher>,
     pub wants_ebpf: bool,
 }
 
@@ -51,6 +68,11 @@ pub enum Role {
 }
 
 impl SudoArguments {
+    /// Whether another gpuprof has started this one, and launches the command.
+    pub fn is_for_another(&self) -> bool {
+        self.recorder_for.is_some()
+    }
+
     pub async fn settle(&self, work: Work<'_>, signals: &mut StopSignals) -> Result<Role> {
         if let Some(name) = &self.recorder_for {
             let line = Line::connect(name).map_err(|error| {
@@ -98,7 +120,8 @@ impl SudoArguments {
             biased;
             signal = signals.next() => {
                 // It may be asking for a password, with the echo off.
-                launched::interrupt(&mut sudo).await;
+                let _ = sudo.id().map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGINT));
+                let _ = timeout(TIME_TO_QUIT, sudo.wait()).await;
                 return Ok(Role::Done(ExitCode::from(128 + signal as u8)));
             }
             line = listener.accept() => line?,
@@ -107,7 +130,7 @@ impl SudoArguments {
                 return Ok(Role::Recorder(None));
             }
         };
-        Ok(Role::Done(see_through(sudo, line, work.command, signals).await?))
+        Ok(Role::Done(see_through(sudo, line, &work, signals).await?))
     }
 }
 
@@ -127,53 +150,49 @@ impl Work<'_> {
             // Only in a pipeline does sudo leave the terminal alone, and so to the command.
             sudo.stdin(Stdio::piped()).stdout(Stdio::piped());
         }
+        signals::restore_in(sudo.as_std_mut());
         sudo.arg("--").arg(program).args(arguments);
         sudo
     }
 }
 
-/// Launches the command when the recorder is ready for it, and waits for both.
+/// Launches the command when the recorder is ready for it, and returns the recorder's status.
 async fn see_through(
     mut sudo: Child,
     line: Line,
-    command: &[OsString],
+    work: &Work<'_>,
     signals: &mut StopSignals,
 ) -> io::Result<ExitCode> {
-    let (mut job, ignored) = (None, signals.ignored.clone());
     let attend = async {
         if line.answer().is_ok()
-            && !command.is_empty()
+            && let Some(launcher) = work.launcher
             && let Ok(additions) = line.launch_request().await
         {
-            let spawned = capture::spawn(command, ignored, additions);
+            let spawned = Launcher::spawn(work.command, additions);
+            spawned.iter().for_each(|&pid| launcher.take_charge_of(pid));
             // Should the recorder have gone, the job runs on without it.
-            let _ = line.report_launch(spawned.as_ref().map(|job| job.id().unwrap_or_default()));
-            job = spawned.ok();
+            let _ = line.report_launch(spawned.as_ref().copied());
         }
         tokio::select! {
-            () = launched::mind_orphans(job.as_mut()) => {}
+            () = launched::mind_orphans(work.launcher) => {}
             _ = line.stirred() => {}
         }
     };
-    let mut signal: Option<Signal> = tokio::select! {
+    let mut is_stopping = tokio::select! {
         biased;
-        signal = signals.next() => Some(signal),
-        _ = sudo.wait() => None,
-        () = attend => None,
+        _ = signals.next() => true,
+        _ = sudo.wait() => false,
+        () = attend => false,
     };
     drop(line);
-    let recorded = loop {
+    let has_command = work.launcher.is_some_and(Launcher::has_command);
+    loop {
         tokio::select! {
-            status = sudo.wait() => break launched::shell_status(status?),
-            // A second signal leaves the recorder to finish by itself.
-            next = signals.next() => if signal.replace(next).is_some() {
-                break 128 + next as u8;
+            status = sudo.wait() => return Ok(launched::shell_status(status?).into()),
+            // A second signal leaves the recorder to finish by itself, unless it is the command's.
+            next = signals.next(), if !has_command => if std::mem::replace(&mut is_stopping, true) {
+                return Ok(ExitCode::from(128 + next as u8));
             },
         }
-    };
-    let status = match job {
-        Some(job) => launched::wait_for(job, signal, signals).await?,
-        None => 0,
-    };
-    Ok(ExitCode::from(if status == 0 { recorded } else { status }))
+    }
 }

@@ -1,0 +1,119 @@
+//! The one signal handler of a gpuprof that launches a command. It writes each signal to a pipe.
+
+use std::{
+    ffi::{CString, c_int, c_void},
+    fs::File,
+    io::{self, Read},
+    os::fd::{AsFd, IntoRawFd},
+    ptr,
+    sync::{
+        OnceLock,
+        atomic::{AtomicI32, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use bytemuck::{Pod, Zeroable};
+use nix::{errno::Errno, fcntl::OFlag, unistd::pipe2};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::queue::Receiver;
+use crate::cli::signals::{FAULTS, catchable, set_action};
+
+static PIPE: AtomicI32 = AtomicI32::new(-1);
+/// The process that reports to the pipe, and as whom. Its other forks inherit the handler too.
+static REPORTER: AtomicI32 = AtomicI32::new(0);
+static RECEIVER: AtomicI32 = AtomicI32::new(Receiver::Gpuprof as i32);
+/// The flag with which a new gpuprof waits for the command, should this one crash.
+static TAKEOVER: OnceLock<CString> = OnceLock::new();
+
+/// A signal that gpuprof or a witness has received.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Arrival {
+    /// A [`Receiver`].
+    pub receiver: i32,
+    pub signal: c_int,
+    /// Zero for the kernel, and for a process outside our PID namespace.
+    pub sender: i32,
+}
+
+pub struct Arrivals(File);
+
+impl Arrivals {
+    /// Handles every signal that can be handled.
+    pub fn listen() -> io::Result<Self> {
+        let (reader, writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+        PIPE.store(writer.into_raw_fd(), SeqCst);
+        report_as(Receiver::Gpuprof);
+        catchable().for_each(install);
+        Ok(Self(reader.into()))
+    }
+
+    /// Returns when there may be one, or after `limit`.
+    pub fn wait(&self, limit: Option<Duration>) {
+        let limit = limit.and_then(|limit| limit.try_into().ok());
+        let _ = poll(&mut [PollFd::new(&self.0.as_fd(), PollFlags::IN)], limit.as_ref());
+    }
+
+    pub fn take(&mut self) -> Option<Arrival> {
+        let mut arrival = Arrival::zeroed();
+        self.0.read_exact(bytemuck::bytes_of_mut(&mut arrival)).ok().map(|()| arrival)
+    }
+}
+
+/// Makes this process's signals count as `receiver`'s.
+pub fn report_as(receiver: Receiver) {
+    REPORTER.store(std::process::id() as i32, SeqCst);
+    RECEIVER.store(receiver as i32, SeqCst);
+}
+
+/// From now on, a crash leaves a gpuprof that waits for the child `pid`.
+pub fn outlive_crashes(pid: u32) {
+    let flag = || CString::new(format!("--wait-for={pid}")).expect("a number has no NUL");
+    TAKEOVER.get_or_init(flag);
+}
+
+/// Does to this process what `signal` does where there is no handler.
+pub fn raise_unhandled(signal: c_int) {
+    set_action(signal, libc::SIG_DFL);
+    // SAFETY: it takes no pointer.
+    unsafe { libc::raise(signal) };
+}
+
+pub fn install(signal: c_int) {
+    set_action(signal, handle as *const () as libc::sighandler_t);
+}
+
+/// It makes only system calls.
+extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
+    let errno = Errno::last_raw();
+    let pid = std::process::id() as i32;
+    let is_from_kernel = info.si_code > 0;
+    // SAFETY: a signal that a process sent has that field.
+    let sender = if is_from_kernel { 0 } else { unsafe { info.si_pid() } };
+    let is_fault = FAULTS.contains(&signal);
+    // What we cause, as by a closed pipe or a limit, would not have reached the command.
+    let is_own = sender == pid || is_from_kernel && (is_fault || signal == libc::SIGXCPU);
+
+    if pid != REPORTER.load(SeqCst) {
+        raise_unhandled(signal);
+    } else if is_own && is_fault {
+        hand_over();
+        raise_unhandled(signal);
+    } else if !is_own {
+        let arrival = Arrival { receiver: RECEIVER.load(SeqCst), signal, sender };
+        let bytes = bytemuck::bytes_of(&arrival);
+        // SAFETY: the pipe is never closed, and `bytes` has that length.
+        unsafe { libc::write(PIPE.load(SeqCst), bytes.as_ptr().cast(), bytes.len()) };
+    }
+    Errno::set_raw(errno);
+}
+
+/// An `exec` drops the probes and the damaged memory, and keeps the PID and the child.
+fn hand_over() {
+    let Some(flag) = TAKEOVER.get() else { return };
+    let arguments = [c"gpuprof".as_ptr(), c"record".as_ptr(), flag.as_ptr(), ptr::null()];
+    // SAFETY: both lists end in null, and hold only strings.
+    unsafe { libc::execve(c"/proc/self/exe".as_ptr(), arguments.as_ptr(), [ptr::null()].as_ptr()) };
+}

@@ -1,0 +1,143 @@
+//! A launched command gets the signals, and gives the status, that it would without gpuprof.
+
+mod handler;
+mod not_started;
+mod queue;
+mod relay;
+mod witness;
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io,
+    os::unix::{
+        process::{ExitStatusExt, parent_id},
+        thread::JoinHandleExt,
+    },
+    process::{ExitCode, ExitStatus},
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use nix::{
+    sys::{
+        prctl,
+        pthread::pthread_kill,
+        signal::{SigSet, Signal},
+    },
+    unistd::Pid,
+};
+pub use not_started::not_started;
+use tokio::time::{sleep, timeout};
+
+use self::{
+    handler::Arrivals,
+    queue::Receiver,
+    relay::{Relay, Shared},
+    witness::Witness,
+};
+use super::{progress, signals};
+use crate::capture::{self, Additions, Membership};
+
+/// How long the command gets to end before we say that we wait for it.
+const GRACE: Duration = Duration::from_millis(200);
+
+pub struct Launcher {
+    shared: Arc<Shared>,
+    relay: JoinHandle<()>,
+    /// Whether we are a container's first process, its child, or a service.
+    is_started_by_init: bool,
+}
+
+impl Launcher {
+    /// From now on, signals are kept for the command.
+    ///
+    /// # Safety
+    ///
+    /// The process must have only one thread.
+    pub unsafe fn new() -> io::Result<Self> {
+        signals::block_all_but(&[])?;
+        let arrivals = Arrivals::listen()?;
+        // SAFETY: the caller's promise.
+        let witnesses = unsafe {
+            [Witness::start(Receiver::InGroup)?, Witness::start(Receiver::OutsideGroup)?]
+        };
+        let shared = Arc::new(Shared {
+            witnesses,
+            command: Default::default(),
+            status: Default::default(),
+            received: Default::default(),
+        });
+        let relay = Relay::new(shared.clone(), arrivals);
+        let relay = thread::Builder::new().name("signals".into()).spawn(|| relay.run())?;
+        let is_started_by_init = std::process::id() == 1 || parent_id() == 1;
+        Ok(Self { shared, relay, is_started_by_init })
+    }
+
+    /// Starts the command, and returns its PID, which must then go to [`Self::take_charge_of`].
+    pub fn spawn(command: &[OsString], additions: Additions) -> io::Result<u32> {
+        let mut launch = capture::as_shell_would(command, additions);
+        signals::restore_in(&mut launch);
+        let pid = launch.spawn()?.id();
+        handler::outlive_crashes(pid);
+        Ok(pid)
+    }
+
+    /// Passes signals on to this child, and reaps it.
+    pub fn take_charge_of(&self, pid: u32) {
+        self.shared.command.get_or_init(|| Pid::from_raw(pid as i32));
+        // Any signal wakes the relay, and this one does nothing else.
+        let _ = pthread_kill(self.relay.as_pthread_t() as _, Signal::SIGCHLD);
+    }
+
+    pub fn has_command(&self) -> bool {
+        self.shared.command.get().is_some()
+    }
+
+    /// Waits for the command, if it was started, and returns its status.
+    pub async fn wait(&self) -> Option<ExitCode> {
+        let pid = self.shared.command.get();
+        if let Some(pid) = pid
+            && timeout(GRACE, self.shared.status.wait()).await.is_err()
+        {
+            say!("Waiting for the command (pid {pid}) to end.");
+            self.shared.status.wait().await;
+        }
+        self.shared.witnesses.iter().for_each(Witness::dismiss);
+        // Only a death by Ctrl-C ends a shell's loop, and only one by SIGTERM is clean to systemd.
+        if let Some(signal) = self.shared.fatal_signal() {
+            let _ = prctl::set_dumpable(false);
+            handler::raise_unhandled(signal);
+            let _ = SigSet::empty().thread_set_mask();
+        }
+        self.shared.status.get().map(|&status| shell_status(status).into())
+    }
+}
+
+/// Explains why the recording goes on after the command has ended. Returns if it must not.
+pub async fn mind_orphans(launcher: Option<&Launcher>) {
+    if let Some(Launcher { shared, is_started_by_init, .. }) = launcher {
+        shared.status.wait().await;
+        sleep(Duration::from_secs(1)).await;
+        // Staying would keep the allocation or the container for as long as an orphan lives.
+        if *is_started_by_init || is_scheduled_task() || shared.fatal_signal().is_some() {
+            return say!(
+                "The command has ended. The processes that it left are not recorded further."
+            );
+        }
+        say!("The command has ended, but processes that it started run on. Press Ctrl-C to stop.");
+    }
+    std::future::pending().await
+}
+
+/// Whether Slurm, torchrun or MPI waits for us, and no person.
+fn is_scheduled_task() -> bool {
+    let Membership { job, rank } = Membership::own();
+    let has_person = File::open("/dev/tty").is_ok_and(|terminal| progress::is_ours(&terminal));
+    (job.is_some() || rank.is_some()) && !has_person
+}
+
+pub fn shell_status(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}

@@ -1,0 +1,181 @@
+//! The thread that passes signals on to the command, and reaps it.
+//!
+//! No other thread takes signals, so they get through whatever the recorder is busy with.
+
+use std::{
+    ffi::c_int,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::SigSet,
+    unistd::{Pid, getpgid, getpgrp, getpid},
+};
+use rustix::process::{WaitOptions, waitpid};
+use tokio::sync::SetOnce;
+
+use super::{
+    handler::{self, Arrival, Arrivals},
+    queue::{Audience, Queue, Receiver},
+    shell_status,
+    witness::Witness,
+};
+use crate::{capture, cli::signals::SUSPENDS};
+
+/// How long the command may take to stop after Ctrl-Z. A later stop has some other cause.
+const TIME_TO_SUSPEND: Duration = Duration::from_secs(10);
+
+pub struct Shared {
+    pub witnesses: [Witness; 2],
+    pub command: OnceLock<Pid>,
+    pub status: SetOnce<ExitStatus>,
+    /// A bit for each signal that gpuprof has had.
+    pub received: AtomicU64,
+}
+
+impl Shared {
+    /// The signal that the command died of, if gpuprof had it too.
+    pub fn fatal_signal(&self) -> Option<c_int> {
+        let signal = self.status.get()?.signal()?;
+        (self.received.load(SeqCst) & bit(signal) != 0).then_some(signal)
+    }
+}
+
+fn bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
+
+pub struct Relay {
+    shared: Arc<Shared>,
+    arrivals: Arrivals,
+    queue: Queue,
+    /// Signals from before the command began.
+    early: Vec<c_int>,
+    /// The last signal that asked us to suspend, and when it came.
+    suspend: Option<(c_int, Instant)>,
+    is_command_stopped: bool,
+}
+
+impl Relay {
+    pub fn new(shared: Arc<Shared>, arrivals: Arrivals) -> Self {
+        let parent = std::os::unix::process::parent_id();
+        let mut queue = Queue::default();
+        queue.sudo = capture::is_sudo(parent).then_some(parent as i32);
+        Self {
+            shared,
+            arrivals,
+            queue,
+            early: Vec::new(),
+            suspend: None,
+            is_command_stopped: false,
+        }
+    }
+
+    pub fn run(mut self) {
+        let _ = SigSet::empty().thread_set_mask();
+        loop {
+            let due = self.queue.next_due();
+            self.arrivals.wait(due.map(|due| due.saturating_duration_since(Instant::now())));
+            let now = Instant::now();
+            if due.is_some_and(|due| due <= now) {
+                self.shared.witnesses.iter().for_each(Witness::catch_up);
+            }
+            self.queue.forget_old(now);
+            while let Some(arrival) = self.arrivals.take() {
+                self.hear(arrival, now);
+            }
+            self.queue.match_up();
+
+            self.look_at_command();
+            while let Some((signal, audience)) = self.queue.take_due(now) {
+                self.pass_on(signal, audience);
+            }
+            if self.running_command().is_some() {
+                for signal in std::mem::take(&mut self.early) {
+                    self.pass_on(signal, Audience::Gpuprof);
+                }
+            }
+            self.suspend_if_asked();
+        }
+    }
+
+    fn running_command(&self) -> Option<Pid> {
+        self.shared.command.get().copied().filter(|_| !self.shared.status.initialized())
+    }
+
+    fn hear(&mut self, arrival: Arrival, now: Instant) {
+        let Arrival { receiver, signal, sender } = arrival;
+        let command = self.shared.command.get();
+        if signal == libc::SIGCHLD && sender == 0 {
+            return;
+        }
+        if receiver == Receiver::Gpuprof as i32 {
+            self.shared.received.fetch_or(bit(signal), SeqCst);
+            if SUSPENDS.contains(&signal) {
+                self.suspend = Some((signal, now));
+            } else if signal == libc::SIGCONT {
+                self.suspend = None;
+            } else if command.is_none() {
+                self.early.push(signal);
+            } else if let Some(&status) = self.shared.status.get()
+                && signal == libc::SIGQUIT
+            {
+                // The way out, should the last writes hang.
+                // SAFETY: it only ends this process.
+                unsafe { libc::_exit(shell_status(status).into()) }
+            }
+        }
+        // What the command sends to its parent would not have come back to it.
+        if command.is_some_and(|command| command.as_raw() != sender) {
+            self.queue.add(arrival, now);
+        }
+    }
+
+    /// Only this thread reaps the command, so it never signals a PID that has been used again.
+    fn look_at_command(&mut self) {
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        while let Some(command) = self.running_command() {
+            let status = match waitpid(rustix::process::Pid::from_raw(command.as_raw()), options) {
+                Ok(None) => return,
+                Ok(Some((_, status))) => ExitStatus::from_raw(status.as_raw()),
+                // It is no child of ours.
+                Err(_) => ExitStatus::from_raw(1 << 8),
+            };
+            self.is_command_stopped = status.stopped_signal().is_some();
+            if !self.is_command_stopped && !status.continued() {
+                let _ = self.shared.status.set(status);
+            }
+        }
+    }
+
+    fn pass_on(&self, signal: c_int, audience: Audience) {
+        let Some(command) = self.running_command() else { return };
+        let target = match audience {
+            Audience::Gpuprof => command.as_raw(),
+            // It has made a group of its own, as `timeout` does. In our place it would have led ours.
+            Audience::Group if getpgid(Some(command)) == Ok(command) && getpgrp() == getpid() => {
+                -command.as_raw()
+            }
+            Audience::Group | Audience::Everyone => return,
+        };
+        // SAFETY: it takes no pointer.
+        unsafe { libc::kill(target, signal) };
+    }
+
+    /// The shell takes the terminal back only when its own child stops.
+    fn suspend_if_asked(&mut self) {
+        if (self.is_command_stopped || self.running_command().is_none())
+            && let Some((signal, time)) = self.suspend.take()
+            && time.elapsed() < TIME_TO_SUSPEND
+        {
+            handler::raise_unhandled(signal);
+            handler::install(signal);
+        }
+    }
+}
