@@ -134,7 +134,7 @@ fn a_command_that_cannot_start_leaves_the_earlier_recordings_alone() {
 }
 
 #[test]
-fn under_sudos_terminal_gpuprof_stays_for_as_long_as_the_command() {
+fn a_command_that_signals_its_parent_ends_only_the_recording() {
     let scene = need!(Scene::as_root());
     let mut terminal = Python::system().run(&scene);
     terminal.args([
@@ -146,9 +146,9 @@ fn under_sudos_terminal_gpuprof_stays_for_as_long_as_the_command() {
         "sh",
         "-c",
     ]);
-    terminal.arg("kill -TERM $PPID; read word; echo \"saved $word\"").env("SUDO_USER", "someone");
+    terminal.arg("kill -TERM $PPID; read word; echo \"saved $word\"");
     let mut terminal = Running::start(&mut terminal);
-    terminal.wait_for_stdout("would lose its terminal");
+    terminal.wait_for_stdout("Waiting for the command");
     terminal.send(b"all\n");
     terminal.wait_for_stdout("saved all");
 }
@@ -187,19 +187,6 @@ fn under_sudo_the_command_and_the_files_are_the_users() {
         assert_eq!((about.uid(), about.gid()), (NOBODY, NOBODY), "{file}");
     }
     assert_eq!(scene.read("roots"), "untouched");
-}
-
-#[test]
-fn an_earlier_recording_is_kept() {
-    let scene = need!(Scene::as_root());
-    scene.run(&["record", "--", "sleep", "0.05"]);
-    let earlier =
-        ["out.gpuprof", "out.folded"].map(|name| (name, fs::read(scene.path(name)).unwrap()));
-    scene.run(&["record", "--", "sleep", "0.05"]);
-    for (name, contents) in earlier {
-        assert_eq!(fs::read(scene.path(&format!("{name}.old"))).unwrap(), contents);
-        assert_ne!(fs::read(scene.path(name)).unwrap(), contents);
-    }
 }
 
 #[test]

@@ -13,10 +13,12 @@ use crate::{
     output::{
         diff::{Comparison, Per, Scale, Side},
         folded::Measure,
-        labels,
+        labels, svg,
     },
     problem::Problem,
 };
+
+const DEFAULT_PICTURE: &str = "diff.svg";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,7 +45,7 @@ pub struct Arguments {
     functions: bool,
 
     /// Where to write the picture; - is stdout, and sends the table to stderr
-    #[arg(short, long, value_name = "PATH", default_value = "diff.svg")]
+    #[arg(short, long, value_name = "PATH", default_value = DEFAULT_PICTURE)]
     output: PathBuf,
 
     #[command(flatten)]
@@ -145,7 +147,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     } else {
         outputs::write_derived(Path::new("-"), &[], |stdout| writeln!(stdout, "{table}"))?;
     }
-    write_picture(&arguments.output, &files, comparison.draw(&title)?)
+    let picture = comparison.draw(&title)?;
+    if arguments.output == Path::new(DEFAULT_PICTURE) {
+        outputs::spare_foreign_file(&arguments.output, &files, svg::OPEN_AT_ROOT)?;
+    }
+    write_picture(&arguments.output, &files, picture)
 }
 
 /// With why it would be empty, and whether it is a trace, unless it is a folded file.

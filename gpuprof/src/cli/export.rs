@@ -123,7 +123,7 @@ fn export_perfetto(arguments: &Arguments) -> Result<()> {
         |index, it| profiles.push((index, it)),
     )?;
     let mut unread = Ok(());
-    outputs::write_derived(&arguments.output, &inputs.paths, |file| {
+    let written = outputs::write_derived(&arguments.output, &inputs.paths, |file| {
         let mut trace =
             perfetto::Trace::new(file, profiles.iter().map(|it| &it.1), arguments.shared.merge);
         for (index, profile) in &profiles {
@@ -133,12 +133,12 @@ fn export_perfetto(arguments: &Arguments) -> Result<()> {
             unread = input.replay(|record| timeline.add(&record));
             timeline.finish();
             if unread.is_err() {
-                break;
+                return Err(std::io::ErrorKind::Other.into());
             }
         }
         trace.finish()
-    })?;
-    Ok(unread?)
+    });
+    Ok(unread.and(written)?)
 }
 
 fn refuse_view(arguments: &Arguments, format: &str, cause: &str) -> Result<()> {

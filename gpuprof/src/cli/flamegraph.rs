@@ -65,7 +65,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let caption = &inputs.caption[..inputs.caption.len().min(CAPTION_LINES)];
     let path = arguments.output.clone().unwrap_or_else(|| with_suffix(&files[0], "svg"));
-    write_picture(&path, &found.paths, svg::draw(&inputs.folded, &title, caption)?)
+    let picture = svg::draw(&inputs.folded, &title, caption)?;
+    if arguments.output.is_none() {
+        outputs::spare_foreign_file(&path, &found.paths, svg::OPEN_AT_ROOT)?;
+    }
+    write_picture(&path, &found.paths, picture)
 }
 
 /// The first flag that a folded file cannot follow.

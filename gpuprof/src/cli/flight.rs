@@ -6,15 +6,19 @@
 use std::{
     collections::VecDeque,
     fs::{self, File},
-    io::{self, Seek, Write},
-    os::unix::fs::{FileExt, MetadataExt},
+    io::{self, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::mpsc::{Receiver, channel},
-    thread,
     time::Duration,
 };
 
-use super::{file_error, outputs::check_links, quoted, stem::mark_as_being_written};
+use super::{
+    file_error,
+    outputs::{check_links, create_new},
+    quoted,
+    stem::mark_as_being_written,
+    storage::Storage,
+};
 use crate::{
     capture::as_invoker,
     recording::{Curves, Record, SECOND, Writer, header},
@@ -22,8 +26,8 @@ use crate::{
 
 /// The window may grow by one part in so many before it is cut back.
 const SLACK: u64 = 4;
-/// What is copied at one checkpoint, beyond what was added since the last. More would hold up the events.
-const COPIED_AT_ONCE: u64 = 16 << 20;
+/// What is copied at one checkpoint, beyond what was added since the last. It is held in memory.
+const COPIED_AT_ONCE: u64 = 4 << 20;
 /// For the disk, at one checkpoint.
 const PATIENCE: Duration = Duration::from_millis(20);
 
@@ -41,33 +45,16 @@ pub struct Flight {
 
 /// The file that is to take over.
 struct Successor {
-    file: File,
+    storage: Storage,
     /// How many segments it leaves out, and the first byte that it still lacks.
     dropped: usize,
     copied_to: u64,
-    syncing: Option<Receiver<io::Result<()>>>,
-}
-
-impl Successor {
-    /// Whether what it had at the first call would outlast a crash of the host.
-    fn is_on_disk(&mut self) -> io::Result<bool> {
-        if self.syncing.is_none() {
-            let ((sender, receiver), file) = (channel(), self.file.try_clone()?);
-            // Closing any descriptor drops the file's lock, so that comes before the answer.
-            thread::Builder::new().spawn(move || {
-                let synced = file.sync_data();
-                drop(file);
-                sender.send(synced)
-            })?;
-            self.syncing = Some(receiver);
-        }
-        let answer = self.syncing.as_ref().and_then(|it| it.recv_timeout(PATIENCE).ok());
-        answer.transpose().map(|answer| answer.is_some())
-    }
+    /// Its length when it first had all. That much must outlast a crash of the host.
+    first_whole: Option<u64>,
 }
 
 impl Flight {
-    pub fn new(path: &Path, window: u64, writer: &mut Writer<File>) -> Self {
+    pub fn new(path: &Path, window: u64, writer: &mut Writer<Storage>) -> Self {
         writer.segment_length = writer.segment_length.min(window / SLACK).max(SECOND);
         let length = header().len() as u64;
         let (curves, successor, has_failed) = Default::default();
@@ -75,7 +62,7 @@ impl Flight {
         Self { path: path.into(), window, segments, curves, successor, length, has_failed }
     }
 
-    pub fn write(&mut self, record: &Record, writer: &mut Writer<File>) -> io::Result<()> {
+    pub fn write(&mut self, record: &Record, writer: &mut Writer<Storage>) -> io::Result<()> {
         self.curves.add(record);
         let Record::Checkpoint(checkpoint) = record else { return writer.write(record) };
         let ends_segment = writer.would_end_segment(checkpoint.time);
@@ -83,16 +70,28 @@ impl Flight {
             self.curves.records().try_for_each(|curve| writer.write(&curve))?;
         }
         writer.write(record)?;
-        if checkpoint.is_last {
-            self.abandon();
-            return Ok(());
-        }
+        self.segments.extend(ends_segment.then_some((checkpoint.time, writer.file.length())));
+        Ok(())
+    }
 
-        let earlier = std::mem::replace(&mut self.length, writer.file.stream_position()?);
-        let allowance = COPIED_AT_ONCE + (self.length - earlier);
-        self.segments.extend(ends_segment.then_some((checkpoint.time, self.length)));
-        if (ends_segment || self.successor.is_some())
-            && let Err(error) = self.cut_back(checkpoint.time, allowance, &mut writer.file)
+    /// Call after each checkpoint.
+    pub fn cut_back(&mut self, now: u64, storage: &mut Storage) {
+        let added = storage.length() - std::mem::replace(&mut self.length, storage.length());
+        if storage.failure.is_some() {
+            self.abandon();
+            // There is no room for a copy, but the window may all be in memory by now.
+            if let Some(dropped) = self.outdated(now)
+                && self.segments[dropped].1 >= storage.synced()
+            {
+                storage.restart_from(self.segments[dropped].1, header());
+                storage.save();
+                self.forget(dropped, storage);
+            }
+            return;
+        }
+        let has_ended_segment = self.segments.back().is_some_and(|&(start, _)| start == now);
+        if (has_ended_segment || self.successor.is_some())
+            && let Err(error) = self.copy_on(now, COPIED_AT_ONCE + added, storage)
         {
             self.abandon();
             if !std::mem::replace(&mut self.has_failed, true) {
@@ -100,64 +99,81 @@ impl Flight {
                 say!("warning: cannot drop the start of {name}: {why}; it grows until that works.");
             }
         }
-        Ok(())
     }
 
-    fn cut_back(&mut self, now: u64, allowance: u64, file: &mut File) -> io::Result<()> {
+    pub fn abandon(&mut self) {
+        self.successor = None;
+        let path = &self.path;
+        let _ = as_invoker(|| check_links(path).and_then(|()| fs::remove_file(next_to(path))));
+    }
+
+    fn copy_on(&mut self, now: u64, allowance: u64, storage: &mut Storage) -> io::Result<()> {
         let Some(mut successor) =
             self.successor.take().map(Ok).or_else(|| self.begin(now)).transpose()?
         else {
             return Ok(());
         };
-        let (end, mut buffer) =
-            (self.length.min(successor.copied_to + allowance), vec![0; 1 << 16]);
-        while successor.copied_to < end {
-            buffer.truncate((end - successor.copied_to) as usize);
-            file.read_exact_at(&mut buffer, successor.copied_to)?;
-            successor.file.write_all(&buffer)?;
-            successor.copied_to += buffer.len() as u64;
+        let copy = &mut successor.storage;
+        copy.await_sync(Duration::ZERO);
+        let end = self.length.min(successor.copied_to + allowance.saturating_sub(copy.held()));
+        storage.copy_to(successor.copied_to, end, copy)?;
+        successor.copied_to = end;
+        copy.save();
+        let is_whole = end == self.length;
+        if is_whole && copy.synced() < *successor.first_whole.get_or_insert(copy.length()) {
+            copy.start_sync();
+            copy.await_sync(PATIENCE);
         }
-        if end < self.length || !successor.is_on_disk()? {
+        if let Some(error) = copy.failure.take() {
+            return Err(error);
+        }
+        if !is_whole || Some(copy.synced()) < successor.first_whole {
             self.successor = Some(successor);
             return Ok(());
         }
 
-        let length = successor.file.stream_position()?;
-        let path = &self.path;
-        mark_as_being_written(&successor.file);
+        let (path, file) = (&self.path, &*storage.file);
+        mark_as_being_written(&copy.file);
         as_invoker(|| take_name(path, file))??;
-        *file = successor.file;
-        self.segments.drain(..successor.dropped);
-        self.segments.iter_mut().for_each(|(_, byte)| *byte -= self.length - length);
-        (self.length, self.has_failed) = (length, false);
+        *storage = successor.storage;
+        self.forget(successor.dropped, storage);
+        self.has_failed = false;
         Ok(())
     }
 
-    /// `None` while there is too little to drop.
-    fn begin(&self, now: u64) -> Option<io::Result<Successor>> {
+    /// How many segments lie before the window. `None` while that is too little to drop.
+    fn outdated(&self, now: u64) -> Option<usize> {
         let oldest = now.checked_sub(self.window)?;
-        let dropped = self.segments.iter().rposition(|&(start, _)| start <= oldest)?;
-        let (start, copied_to) = self.segments[dropped];
+        let count = self.segments.iter().rposition(|&(start, _)| start <= oldest)?;
+        let length = self.segments[count].0 - self.segments[0].0;
+        (count > 0 && length + SECOND > self.window / SLACK).then_some(count)
+    }
+
+    fn begin(&self, now: u64) -> Option<io::Result<Successor>> {
+        let dropped = self.outdated(now)?;
         let path = &self.path;
         let create = || {
             check_links(path)?;
             let _ = fs::remove_file(next_to(path));
-            let mut file = File::create_new(next_to(path))?;
-            file.write_all(&header()).map(|()| Successor {
-                file,
-                dropped,
-                copied_to,
-                syncing: None,
-            })
+            create_new(&next_to(path))
         };
-        (dropped > 0 && start - self.segments[0].0 + SECOND > self.window / SLACK)
-            .then(|| as_invoker(create)?)
+        Some(as_invoker(create).flatten().and_then(|file| {
+            let mut storage = Storage::new(file);
+            storage.write_all(&header())?;
+            Ok(Successor {
+                storage,
+                dropped,
+                copied_to: self.segments[dropped].1,
+                first_whole: None,
+            })
+        }))
     }
 
-    fn abandon(&mut self) {
-        self.successor = None;
-        let path = &self.path;
-        let _ = as_invoker(|| check_links(path).and_then(|()| fs::remove_file(next_to(path))));
+    /// `storage` no longer has the first `dropped` segments.
+    fn forget(&mut self, dropped: usize, storage: &Storage) {
+        self.segments.drain(..dropped);
+        self.segments.iter_mut().for_each(|(_, byte)| *byte -= self.length - storage.length());
+        self.length = storage.length();
     }
 }
 

@@ -2,90 +2,39 @@
 
 use std::{
     fs::{self, File},
-    io::{self, IsTerminal, Read, Write},
+    io::{self, IsTerminal, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use super::{file_error, quoted};
-use crate::{problem::Problem, recording};
+use super::{file_error, inputs, quoted, replacement};
+use crate::problem::Problem;
 
-/// New files, whose earlier namesakes are set aside until it is clear which to keep.
-pub struct Replacement {
-    /// Each path, and where its earlier file is, if it had one.
-    paths: Vec<(PathBuf, Option<PathBuf>)>,
+/// Only the owner may read what tells of a job.
+const MODE: u32 = 0o600;
+
+pub fn create_new(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create_new(true).mode(MODE).open(path)
 }
 
-impl Replacement {
-    /// Creates all of these files, or changes nothing.
-    pub fn create<const N: usize>(paths: [&Path; N]) -> Result<(Self, [File; N]), Problem> {
-        let (mut replacement, mut files) = (Self { paths: Vec::new() }, Vec::new());
-        for path in paths {
-            match replacement.add(path) {
-                Ok(file) => files.push(file),
-                Err(error) => {
-                    replacement.undo();
-                    return Err(unwritable(path, &error));
-                }
-            }
+/// Succeeds on a file system that has no such thing.
+pub fn sync(file: &File) -> io::Result<()> {
+    match file.sync_data() {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) => {
+            Ok(())
         }
-        Ok((replacement, files.try_into().expect("one file for each path")))
+        outcome => outcome,
     }
+}
 
-    /// As [`Self::create`], but `None` if any of the names is taken.
-    pub fn create_if_free<const N: usize>(
-        paths: [&Path; N],
-    ) -> Result<Option<(Self, [File; N])>, Problem> {
-        let (mut replacement, mut files) = (Self { paths: Vec::new() }, Vec::new());
-        for path in paths {
-            match check_links(path).and_then(|()| File::create_new(path)) {
-                Ok(file) => files.push(file),
-                Err(error) => {
-                    replacement.undo();
-                    let is_taken = error.kind() == io::ErrorKind::AlreadyExists;
-                    return if is_taken { Ok(None) } else { Err(unwritable(path, &error)) };
-                }
-            }
-            replacement.paths.push((path.to_owned(), None));
-        }
-        Ok(Some((replacement, files.try_into().expect("one file for each path"))))
-    }
+/// NFS may tell of a full disk or a quota only at the sync or the close.
+pub fn close(file: File) -> io::Result<()> {
+    sync(&file)?;
+    Ok(nix::unistd::close(file)?)
+}
 
-    fn add(&mut self, path: &Path) -> io::Result<File> {
-        if path.is_dir() {
-            return Err(io::ErrorKind::IsADirectory.into());
-        }
-        check_links(path)?;
-        let aside = path.with_added_extension(format!("{}.old", std::process::id()));
-        let earlier = match fs::rename(path, &aside) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            renamed => renamed.map(|()| Some(aside))?,
-        };
-        // Never through a link, and never into a file that someone else has prepared.
-        let file = File::create_new(path);
-        if !file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
-            self.paths.push((path.to_owned(), earlier));
-        }
-        file
-    }
-
-    pub fn has_earlier_files(&self) -> bool {
-        self.paths.iter().any(|(_, earlier)| earlier.is_some())
-    }
-
-    /// Keeps the earlier files as `.old`. If that fails, they keep the names that they have.
-    pub fn confirm(self) {
-        for (path, earlier) in self.paths {
-            let _ = earlier.map(|earlier| fs::rename(earlier, path.with_added_extension("old")));
-        }
-    }
-
-    pub fn undo(self) {
-        for (path, earlier) in self.paths {
-            let _ = earlier
-                .map_or_else(|| fs::remove_file(&path), |earlier| fs::rename(earlier, &path));
-        }
-    }
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
 }
 
 /// Writes a file made from `inputs`, or stdout for `-`.
@@ -94,14 +43,11 @@ pub fn write_derived(
     inputs: &[PathBuf],
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Problem> {
-    if is_among(path, inputs) || holds_recording(path) {
-        let cause = "that would overwrite an input or a recording";
-        return Err(Problem::new(format!("cannot write {}", quoted(path)), cause, "another -o"));
-    }
     let written = if path == "-" {
         write(&mut io::stdout().lock())
     } else {
-        create(path).and_then(|mut file| write(&mut file))
+        check_overwriting(path, inputs)?;
+        write_file(path, write)
     };
     match written {
         // As after `| head`, whose user has seen enough.
@@ -110,11 +56,49 @@ pub fn write_derived(
     }
 }
 
-fn create(path: &Path) -> io::Result<File> {
-    // A link that turns up only after the check is not followed either.
-    let flags = if path.is_symlink() { 0 } else { libc::O_NOFOLLOW };
+fn check_overwriting(path: &Path, inputs: &[PathBuf]) -> Result<(), Problem> {
+    if path.is_file() && (is_among(path, inputs) || inputs::holds_recording_or_trace(path)) {
+        let cause = "that would overwrite an input or a recording";
+        return Err(Problem::new(format!("cannot write {}", quoted(path)), cause, "another -o"));
+    }
+    Ok(())
+}
+
+/// Sets aside another program's file that has a default name of ours. Our own hold `mark`.
+pub fn spare_foreign_file(path: &Path, inputs: &[PathBuf], mark: &str) -> Result<(), Problem> {
+    let is_foreign = |bytes: Vec<u8>| {
+        !bytes.is_empty() && memchr::memmem::find(&bytes, mark.as_bytes()).is_none()
+    };
+    if !path.is_symlink() && path.is_file() && fs::read(path).is_ok_and(is_foreign) {
+        check_overwriting(path, inputs)?;
+        let kept = check_links(path).and_then(|()| replacement::keep_as_old(path));
+        let kept = kept.map_err(|error| unwritable(path, &error))?;
+        say!("gpuprof did not make {}, which is now {}.", quoted(path), quoted(&kept));
+    }
+    Ok(())
+}
+
+/// A regular file is replaced only by a whole one.
+fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     check_links(path)?;
-    File::options().write(true).create(true).truncate(true).custom_flags(flags).open(path)
+    let existing = path.symlink_metadata().ok();
+    if existing.as_ref().is_some_and(|file| !file.is_file()) {
+        // A link that turns up only after the check is not followed either.
+        let flags = if path.is_symlink() { 0 } else { libc::O_NOFOLLOW };
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(MODE).custom_flags(flags);
+        let mut file = options.open(path)?;
+        return write(&mut file).and_then(|()| close(file));
+    }
+    if existing.is_some() {
+        // A rename would not heed a file's being read-only.
+        rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
+    }
+    let draft =
+        tempfile::Builder::new().prefix(".gpuprof-").make_in(folder_of(path), create_new)?;
+    let (mut file, draft) = draft.into_parts();
+    write(&mut file).and_then(|()| close(file))?;
+    Ok(draft.persist(path)?)
 }
 
 /// Refuses a file that is another user's link. Root refuses such a folder too.
@@ -141,14 +125,9 @@ pub fn check_binary(path: &Path, name: &str) -> Result<(), Problem> {
 
 fn is_among(path: &Path, others: &[PathBuf]) -> bool {
     let id = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    path.is_file() && others.iter().any(|other| id(other) == id(path))
-}
-
-fn holds_recording(path: &Path) -> bool {
-    let mut start = [0; 8];
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && recording::is_recording(&start)
+    others
+        .iter()
+        .any(|other| id(if other == "-" { "/dev/stdin".as_ref() } else { other }) == id(path))
 }
 
 pub fn unwritable(path: &Path, error: &io::Error) -> Problem {

@@ -14,6 +14,7 @@ use crate::{
     units::{bytes, counted},
 };
 
+pub const DEFAULT_NAME: &str = "report.html";
 /// The files whose stacks and timelines a page holds. Its findings and tables are of all.
 pub const MOST_DRAWN: usize = 16;
 
@@ -47,6 +48,9 @@ pub fn write(
             "a name that ends in .html, or --html after the files to read"
         )
     );
+    if path == DEFAULT_NAME {
+        outputs::spare_foreign_file(path, files, "<title>gpuprof</title>")?;
+    }
     outputs::write_derived(path, files, |file| file.write_all(page.html.as_bytes())).map_err(
         |mut problem| {
             problem.fix = problem.fix.replace(" -o", " --html PATH");

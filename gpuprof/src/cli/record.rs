@@ -11,10 +11,10 @@ use tokio::time::timeout;
 
 use super::{
     launched::{self, Launcher},
-    outputs::Replacement,
     progress::Progress,
     quoted,
     record_files::Files,
+    replacement::Replacement,
     shared::parse_time,
     signals::{self, StopSignals},
     stem::Stem,
@@ -182,17 +182,15 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
     let window = arguments.keep.map(|keep| keep.as_nanos().try_into().unwrap_or(u64::MAX));
     let (replacement, mut files) = Files::create(&stem, arguments.native, window)?;
 
-    let mut child = None;
-    let launched = (!command.is_empty()).then(|| match &line {
-        Some(line) => recorder.launch(line.peer, |additions| line.ask_for_launch(additions)),
-        None => recorder.launch(std::process::id(), |additions| {
-            Ok(*child.insert(Launcher::spawn(command, additions)?))
-        }),
-    });
-    // Only now may it be reaped, since the recorder has had to look at it.
-    if let Some((launcher, child)) = launcher.zip(child) {
-        launcher.take_charge_of(child);
-    }
+    let launched = match (&line, launcher) {
+        (Some(line), _) if !command.is_empty() => {
+            Some(recorder.launch(line.peer, |additions| line.ask_for_launch(additions)))
+        }
+        (_, Some(launcher)) => Some(
+            recorder.launch(std::process::id(), |additions| launcher.spawn(command, additions)),
+        ),
+        _ => None,
+    };
     // A mistyped command must not cost the last recording.
     let is_empty = matches!(launched, Some(Err(_)));
     let finish = if is_empty && replacement.has_earlier_files() {
@@ -239,15 +237,11 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
     drop(line);
     // First, so that the job is rid of the probes and the ring buffer's memory is free for the rest.
     recorder.detach();
-    let written = recorded.and_then(|()| files.finish());
-
-    let summary = written.map(|()| files.summary());
-    // Freeing its many stacks one by one would only delay the exit.
-    std::mem::forget(files);
-
     if let Some(Err(error)) = launched {
         return Ok(launched::not_started(&command[0], &error));
     }
-    say!("{}", summary?);
-    Ok(ExitCode::SUCCESS)
+    let written = recorded.and_then(|()| files.finish());
+    // Freeing its many stacks one by one would only delay the exit.
+    std::mem::forget(files);
+    written.map(|()| ExitCode::SUCCESS)
 }

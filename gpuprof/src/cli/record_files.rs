@@ -10,9 +10,10 @@ use anyhow::{Result, ensure};
 use rustix::fs::{FlockOperation, fcntl_lock};
 
 use super::{
-    flight::Flight,
-    outputs::{Replacement, unwritable},
+    outputs::{self, unwritable},
     quoted,
+    recording_file::RecordingFile,
+    replacement::Replacement,
     stem::{Claim, Stem},
 };
 use crate::{
@@ -24,7 +25,7 @@ use crate::{
         summary,
     },
     problem::Problem,
-    recording::{self, Record, SECOND, Writer},
+    recording::{self, Record, SECOND},
     units::grouped,
 };
 
@@ -33,9 +34,7 @@ const MOST_ENDED_THREADS: usize = 4096;
 
 /// The two files of a recording, and the totals that the second is made from.
 pub struct Files {
-    recording_path: PathBuf,
-    recording: Writer<File>,
-    flight: Option<Flight>,
+    recording: RecordingFile,
     folded_path: PathBuf,
     folded: File,
     profile: Profile,
@@ -52,38 +51,23 @@ impl Files {
     ) -> Result<(Replacement, Self)> {
         let Claim { replacement, paths: [recording_path, folded_path], files: [recording, folded] } =
             capture::as_invoker(|| stem.claim())??;
-        let mut recording = match Writer::new(recording) {
-            Ok(writer) => writer,
-            Err(error) => {
+        let recording = match RecordingFile::new(recording_path, recording, window) {
+            Ok(recording) => recording,
+            Err(problem) => {
                 capture::as_invoker(|| replacement.undo())?;
-                return Err(unwritable(&recording_path, &error).into());
+                return Err(problem.into());
             }
         };
-        let flight = window.map(|window| Flight::new(&recording_path, window, &mut recording));
-        let (profile, ended_threads, seconds) = (empty_profile(shows_native), 0, 0);
+        let profile = empty_profile(shows_native);
         Ok((
             replacement,
-            Self {
-                recording_path,
-                recording,
-                flight,
-                folded_path,
-                folded,
-                profile,
-                ended_threads,
-                seconds,
-            },
+            Self { recording, folded_path, folded, profile, ended_threads: 0, seconds: 0 },
         ))
     }
 
-    pub fn append(&mut self, records: &[Record]) -> Result<()> {
+    pub fn append(&mut self, batch: &[Record]) -> Result<()> {
         let kept_totals = self.keeps_totals();
-        for record in records {
-            let written = match &mut self.flight {
-                Some(flight) => flight.write(record, &mut self.recording),
-                None => self.recording.write(record),
-            };
-            written.map_err(|error| unwritable(&self.recording_path, &error))?;
+        for record in self.recording.append(batch)?.iter() {
             match record {
                 Record::Thread(thread) if thread.end.is_some() => self.ended_threads += 1,
                 Record::Checkpoint(checkpoint) => self.seconds = checkpoint.time / SECOND,
@@ -103,7 +87,9 @@ impl Files {
     pub fn progress(&self) -> String {
         match self.keeps_totals() {
             true => summary::progress(&self.profile),
-            false if self.flight.is_some() => format!("{} s, keeping the latest", self.seconds),
+            false if self.recording.drops_its_start() => {
+                format!("{} s, keeping the latest", self.seconds)
+            }
             false => format!(
                 "{} s, {} threads have come and gone",
                 self.seconds,
@@ -113,18 +99,18 @@ impl Files {
     }
 
     fn keeps_totals(&self) -> bool {
-        self.flight.is_none() && self.ended_threads <= MOST_ENDED_THREADS
+        !self.recording.drops_its_start() && self.ended_threads <= MOST_ENDED_THREADS
     }
 
-    fn read_back(&mut self) -> Result<()> {
-        let name = quoted(&self.recording_path);
-        if self.flight.is_none() {
+    fn read_back(&mut self, mut file: &File) -> Result<()> {
+        let name = quoted(&self.recording.path);
+        if !self.recording.drops_its_start() {
             say!(
                 "{name} is complete. Reading it back, as it has too many threads to keep totals of."
             );
         }
-        self.recording.file.rewind()?;
-        let damage = recording::read(BufReader::new(&self.recording.file), |record| {
+        file.rewind()?;
+        let damage = recording::read(BufReader::new(file), |record| {
             self.profile.add(&record);
             if matches!(record, Record::Segment(_)) {
                 self.profile.prune();
@@ -142,34 +128,50 @@ impl Files {
         Ok(())
     }
 
+    /// Writes the rest, and prints the summary.
     pub fn finish(&mut self) -> Result<()> {
+        let (file, displaced) = self.recording.commit()?;
         if !self.keeps_totals() {
-            self.read_back()?;
+            self.read_back(&file)?;
         }
         self.profile.finish();
-        let mut folded = Folded::default();
-        folded.add_view(&self.profile, View::Time);
-        folded.write(&self.folded).map_err(|error| unwritable(&self.folded_path, &error))?;
-        let _ = fcntl_lock(&self.recording.file, FlockOperation::Unlock);
-        Ok(())
+        let written = displaced.map_or_else(|| self.write_folded(), Err);
+        let _ = fcntl_lock(&file, FlockOperation::Unlock);
+        say!("{}", self.summary(written.is_ok()));
+        Ok(written?)
     }
 
-    pub fn summary(&self) -> String {
-        let (recording, folded) = (quoted(&self.recording_path), quoted(&self.folded_path));
+    fn write_folded(&self) -> Result<(), Problem> {
+        let mut folded = Folded::default();
+        folded.add_view(&self.profile, View::Time);
+        let written =
+            folded.write(&self.folded).and_then(|()| outputs::close(self.folded.try_clone()?));
+        written.map_err(|error| {
+            // A cut one would pass for whole.
+            let _ = self.folded.set_len(0);
+            let mut problem = unwritable(&self.folded_path, &error);
+            problem.fix = format!("gpuprof export {} -o PATH", quoted(&self.recording.path));
+            problem
+        })
+    }
+
+    fn summary(&self, has_folded: bool) -> String {
+        let (recording, folded) = (quoted(&self.recording.path), quoted(&self.folded_path));
         let report = Report::new(&self.profile);
         let files = report::Files {
             read: vec![About::new(&self.profile, recording.clone())],
             left_out: Vec::new(),
         };
         let summary = report::text(&report, &files, Some(&self.profile), Length::Summary);
+        if !has_folded {
+            return format!("\n{summary}\n\nThe whole recording is in {recording}.");
+        }
         let next = if self.folded.metadata().is_ok_and(|file| file.len() == 0) {
             format!("There is nothing to draw: {}.", View::Time.why_empty(&self.profile))
         } else if report.runs.iter().any(|run| !run.missing().is_empty()) {
-            let folder =
-                self.recording_path.parent().filter(|it| *it != "").unwrap_or(".".as_ref());
             format!(
                 "Next, with the other ranks' recordings beside it: gpuprof report {}",
-                quoted(folder)
+                quoted(outputs::folder_of(&self.recording.path))
             )
         } else if self.profile.is_pruned {
             format!(

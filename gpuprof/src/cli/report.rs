@@ -27,7 +27,7 @@ pub struct Arguments {
     json: bool,
 
     /// Write it as one page that works offline, with a timeline, flame graphs and source
-    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = "report.html")]
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = page::DEFAULT_NAME)]
     html: Option<PathBuf>,
 
     /// Leave the source out of the page

@@ -15,8 +15,9 @@ use rustix::{
 };
 
 use super::{
-    outputs::{Replacement, check_links, unwritable},
+    outputs::{check_links, folder_of, unwritable},
     quoted,
+    replacement::Replacement,
 };
 use crate::{
     capture::{Membership, host_name},
@@ -64,7 +65,7 @@ impl Stem {
 
     /// Call with the invoking user's rights.
     pub fn claim(&self) -> Result<Claim, Problem> {
-        let folder = self.path.parent().filter(|it| *it != "").unwrap_or(Path::new("."));
+        let folder = folder_of(&self.path);
         if self.has_placeholders {
             check_links(&self.path)
                 .and_then(|()| fs::create_dir_all(folder))

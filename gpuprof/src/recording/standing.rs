@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Activity, Made, Record, Thread};
 
 /// In the order to repeat them.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
     Device(u32),
     Note(String),
@@ -22,12 +22,39 @@ enum Key {
     },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Standing(BTreeMap<Key, Record>);
 
 impl Standing {
     pub fn records(&self) -> impl Iterator<Item = &Record> {
         self.0.values()
+    }
+
+    /// Those that `earlier` lacks, or has in another form.
+    pub fn changes_since(&self, earlier: &Self) -> impl Iterator<Item = &Record> {
+        let changed = self.0.iter().filter(|(key, record)| earlier.0.get(key) != Some(record));
+        changed.map(|(_, record)| record)
+    }
+
+    /// Whether it ends a process, thread, context or allocation that stands.
+    pub fn is_ended_by(&self, record: &Record) -> bool {
+        self.0.contains_key(&match record {
+            Record::Process(process) if process.end.is_some() => Key::Process(process.key),
+            Record::Thread(thread) if thread.end.is_some() => Key::Thread(thread.key),
+            Record::Context(Made { what, .. }) if what.end.is_some() => {
+                Key::Context(what.process, what.key)
+            }
+            Record::Free(free) => Key::Allocation(free.process, free.key),
+            _ => return false,
+        })
+    }
+
+    /// When the wait that this thread is in began.
+    pub fn open_wait(&self, thread: u32) -> Option<u64> {
+        match self.0.get(&Key::OpenWait { thread })? {
+            Record::Wait(wait) => Some(wait.start),
+            _ => None,
+        }
     }
 
     pub fn remember(&mut self, record: &Record) {

@@ -6,7 +6,7 @@ use std::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Detail, MAGIC, Made, Record, SECOND, Segment, Site, Source, Stack, Standing, VERSION,
+    Detail, MAGIC, Made, Omission, Record, SECOND, Segment, Site, Source, Stack, Standing, VERSION,
     wire::{self, Body},
 };
 
@@ -68,6 +68,11 @@ impl<W: Write> Writer<W> {
             self.flush()?;
         }
         Ok(())
+    }
+
+    /// Begins to leave records out, after the checkpoint at `time`.
+    pub fn omit_from(&self, time: u64) -> Omission {
+        Omission::new(time, &self.standing, self.segment.has_operations)
     }
 
     /// Whether a new segment would start right after a checkpoint at this time.

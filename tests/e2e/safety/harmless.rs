@@ -81,8 +81,8 @@ fn nothing_remains_however_gpuprof_ends() {
         wait_until("the code as it was", || driver_code(job.pid()) == before);
         wait_until("an end of its programs, maps and links", || !objects.iter().any(exists));
     }
-    let kept = ["out.folded", "out.folded.old", "out.gpuprof", "out.gpuprof.old"];
-    assert_eq!(files_in(&scene, "tmp"), kept);
+    let names = |file| ["", ".old", ".old.1"].map(|suffix| format!("out.{file}{suffix}"));
+    assert_eq!(files_in(&scene, "tmp"), ["folded", "gpuprof"].map(names).concat());
     job.succeed();
 }
 

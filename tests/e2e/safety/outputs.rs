@@ -1,49 +1,11 @@
-//! Places that cannot, or must not, be written to.
+//! Files that must not be replaced, written through, or read by others.
 
 use std::{
     fs,
-    os::unix::fs::{lchown, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
 };
 
 use crate::support::*;
-
-/// Runs `script` with a file system of these `options` on `disk`, and gpuprof as `$0`.
-fn with_disk(scene: &Scene, options: &str, script: &str) -> Finished {
-    let script = format!("mkdir -p disk; mount -t tmpfs -o {options} disk disk; {script}");
-    let mut command = scene.command("unshare");
-    Running::start(command.args(["--mount", "sh", "-c", &script, GPUPROF])).finish()
-}
-
-#[test]
-fn a_read_only_or_full_disk_is_refused_before_the_command_starts() {
-    let scene = need!(Scene::as_root());
-    for (options, before, cause) in [
-        ("ro", "", "read-only file system"),
-        ("size=16k", "head -c 16k /dev/zero > disk/filler;", "no space left"),
-    ] {
-        let script = format!("{before} \"$0\" record -o disk/out echo started");
-        let finished = with_disk(&scene, options, &script);
-        finished.assert_error(&["cannot write disk/out.gpuprof", cause]);
-        assert_eq!(finished.stdout, "");
-    }
-}
-
-#[test]
-fn when_the_disk_fills_the_job_runs_on_and_what_was_written_opens() {
-    let scene = need!(Scene::as_root());
-    // It fills the disk once it has been recorded, and then makes work until the recording fails.
-    let job = "sleep 1.5; cat /dev/zero > disk/filler; until grep -q cause: said; do /bin/true; done; echo whole";
-    let script = format!(
-        "\"$0\" record -o disk/out sh -c '{job}' 2> said; status=$?; cp disk/out.gpuprof .; cat said >&2; exit $status"
-    );
-    let finished = with_disk(&scene, "size=256k", &script);
-    finished.assert_error(&["cannot write disk/out.gpuprof", "no space left", "free some space"]);
-    assert_eq!(finished.stdout, "whole\n");
-
-    let export = scene.run(&["export", "out.gpuprof"]);
-    assert!(export.stderr.contains("cut short"), "{}", export.stderr);
-    assert!(Folded::parse(&export.stdout).weight(&["sleep (pid", "[wait] sleep"]) > 0.0);
-}
 
 #[test]
 fn root_writes_through_no_link_that_another_user_made() {
@@ -72,4 +34,66 @@ fn root_writes_through_no_link_that_another_user_made() {
     lchown(scene.path("in.svg"), Some(0), None).unwrap();
     assert!(scene.run(&["flamegraph", "in.folded"]).status.success());
     assert!(scene.read("roots/file").contains("<svg"));
+}
+
+#[test]
+fn every_earlier_recording_is_kept() {
+    let scene = need!(Scene::as_root());
+    let read = |suffix: &str| {
+        ["gpuprof", "folded"]
+            .map(|kind| fs::read(scene.path(&format!("out.{kind}{suffix}"))).unwrap())
+    };
+    let record = || {
+        Running::start(&mut scene.gpuprof(&["record", "sleep", "0.05"])).succeed();
+        read("")
+    };
+    let runs = [(); 4].map(|()| record());
+    assert_eq!([".old.1", ".old.2", ".old", ""].map(read), runs);
+
+    // A higher number is always a later run.
+    fs::remove_file(scene.path("out.gpuprof.old.1")).unwrap();
+    fs::remove_file(scene.path("out.folded.old.1")).unwrap();
+    record();
+    assert_eq!([".old.2", ".old.3", ".old"].map(read), runs[1..]);
+}
+
+#[test]
+fn only_the_owner_may_read_a_recording_or_what_is_made_from_it() {
+    let scene = need!(Scene::as_root());
+    fs::write(scene.path("again.txt"), "earlier").unwrap();
+    fs::set_permissions(scene.path("again.txt"), fs::Permissions::from_mode(0o666)).unwrap();
+    let script = "umask 0; $0 record sleep 0.1; $0 record --keep 1s -o '%p' sleep 3.5
+        $0 flamegraph out.folded; $0 report out.gpuprof --html; $0 diff out.folded out.folded
+        for format in folded pprof perfetto calls; do $0 export out.gpuprof --format $format -o to-$format; done
+        $0 export out.gpuprof -o again.txt";
+    Running::start(scene.command("sh").args(["-ec", script, GPUPROF])).succeed();
+    let files = Vec::from_iter(fs::read_dir(scene.path("")).unwrap().map(Result::unwrap));
+    assert_eq!(files.len(), 12, "{files:?}");
+    for file in files {
+        assert_eq!(file.metadata().unwrap().mode() & 0o7777, 0o600, "{file:?}");
+    }
+}
+
+#[test]
+fn no_output_replaces_a_recording_a_trace_or_another_programs_file() {
+    let scene = Scene::new();
+    fs::copy(source("tests/fixtures/format-1.gpuprof"), scene.path("run.gpuprof")).unwrap();
+    fs::write(scene.path("trace.json"), r#"{"traceEvents": []}"#).unwrap();
+    Running::start(scene.command("gzip").args(["--keep", "run.gpuprof", "trace.json"])).succeed();
+    for name in ["run.gpuprof.gz", "trace.json", "trace.json.gz"] {
+        let before = fs::read(scene.path(name)).unwrap();
+        scene.run(&["export", "run.gpuprof", "-o", name]).assert_error(&["would overwrite"]);
+        assert_eq!(fs::read(scene.path(name)).unwrap(), before);
+    }
+
+    for (name, command) in [
+        ("run.svg", &["flamegraph", "run.gpuprof"][..]),
+        ("diff.svg", &["diff", "run.gpuprof", "run.gpuprof.gz"]),
+        ("report.html", &["report", "run.gpuprof", "--html"]),
+    ] {
+        fs::write(scene.path(name), "someone else's").unwrap();
+        let said = [(); 2].map(|()| Running::start(&mut scene.gpuprof(command)).succeed().stderr);
+        assert_eq!(said.map(|text| text.contains("did not make")), [true, false]);
+        assert_eq!(scene.read(&format!("{name}.old")), "someone else's");
+    }
 }

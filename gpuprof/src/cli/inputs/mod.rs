@@ -14,6 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use open::holds_recording_or_trace;
 use open::{UpToCut, open};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use stacks::why_empty;

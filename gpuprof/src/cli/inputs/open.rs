@@ -21,6 +21,7 @@ use super::{
 use crate::{
     cli::{file_error, quoted},
     problem::Problem,
+    recording, trace,
 };
 
 /// Enough of a file's start to tell its kind.
@@ -49,6 +50,12 @@ pub fn open(path: &Path, copy: Option<&File>) -> Result<Opened, Problem> {
         "record the job again".into()
     };
     Err(cannot_read(path, "it is empty", fix))
+}
+
+/// Whether this regular file holds what no command can make again.
+pub fn holds_recording_or_trace(path: &Path) -> bool {
+    let opened = open_raw(path).and_then(decode);
+    opened.is_ok_and(|(start, _)| recording::is_recording(&start) || trace::is_json(&start))
 }
 
 /// A nameless copy of what can be read only once, such as a pipe.

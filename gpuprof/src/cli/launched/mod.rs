@@ -75,12 +75,13 @@ impl Launcher {
         Ok(Self { shared, relay, is_started_by_init })
     }
 
-    /// Starts the command, and returns its PID, which must then go to [`Self::take_charge_of`].
-    pub fn spawn(command: &[OsString], additions: Additions) -> io::Result<u32> {
+    /// Starts the command, and returns its PID.
+    pub fn spawn(&self, command: &[OsString], additions: Additions) -> io::Result<u32> {
         let mut launch = capture::as_shell_would(command, additions);
         signals::restore_in(&mut launch);
         let pid = launch.spawn()?.id();
         handler::outlive_crashes(pid);
+        self.take_charge_of(pid);
         Ok(pid)
     }
 

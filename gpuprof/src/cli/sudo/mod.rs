@@ -1,12 +1,14 @@
 //! Gets rights for the recorder alone. The command is launched from here, and never meets sudo.
 
 mod line;
+mod program;
 
 use std::{
     env,
     ffi::OsString,
     fs::File,
     io,
+    path::Path,
     process::{ExitCode, Stdio},
     time::Duration,
 };
@@ -18,6 +20,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use program::Program;
 use tokio::{
     process::{Child, Command},
     time::timeout,
@@ -100,19 +103,21 @@ impl SudoArguments {
             return Ok(Role::Recorder(None));
         };
 
-        let (listener, program) = (Listener::new()?, env::current_exe()?);
         if !env::split_paths(&env::var_os("PATH").unwrap_or_default())
             .any(|it| it.join("sudo").is_file())
         {
             say!("{need} needs root, and there is no sudo here. Going on without.");
             return Ok(Role::Recorder(None));
         }
+        let listener = Listener::new()?;
+        let program = Program::find()?;
         say!(
-            "{need} needs root, so the recorder runs as `sudo {}`.{} --no-sudo declines.",
-            quoted(&program),
+            "{need} needs root, so the recorder runs as `sudo {}`{}.{} --no-sudo declines.",
+            quoted(&program.path),
+            if program.copy.is_some() { ", a copy of gpuprof that root can read" } else { "" },
             if work.command.is_empty() { "" } else { " The command runs as you." }
         );
-        let Ok(mut sudo) = work.through_sudo(program.into(), &listener.name).spawn() else {
+        let Ok(mut sudo) = work.through_sudo(&program.path, &listener.name).spawn() else {
             say!("sudo cannot be run. Going on without root.");
             return Ok(Role::Recorder(None));
         };
@@ -135,7 +140,7 @@ impl SudoArguments {
 }
 
 impl Work<'_> {
-    fn through_sudo(&self, program: OsString, socket: &str) -> Command {
+    fn through_sudo(&self, program: &Path, socket: &str) -> Command {
         let mut arguments = Vec::from_iter(env::args_os().skip(1));
         // sudo logs what it runs, and the command's arguments may hold secrets.
         arguments.truncate(arguments.len() - self.command.len().saturating_sub(1));
@@ -168,8 +173,7 @@ async fn see_through(
             && let Some(launcher) = work.launcher
             && let Ok(additions) = line.launch_request().await
         {
-            let spawned = Launcher::spawn(work.command, additions);
-            spawned.iter().for_each(|&pid| launcher.take_charge_of(pid));
+            let spawned = launcher.spawn(work.command, additions);
             // Should the recorder have gone, the job runs on without it.
             let _ = line.report_launch(spawned.as_ref().copied());
         }

@@ -14,7 +14,7 @@ use crate::text;
 const SCALED_TOTAL: f64 = 1e12;
 const CAPTION_LINE: usize = 18;
 /// The top of a tall picture is mostly empty.
-const OPEN_AT_ROOT: &str = "<script>addEventListener('load', () => scrollTo(0, 1e6))</script>";
+pub const OPEN_AT_ROOT: &str = "<script>addEventListener('load', () => scrollTo(0, 1e6))</script>";
 /// inferno colours by name, so each block's name ends in this and its index. No label has it.
 const MARK: char = '\u{1}';
 

@@ -6,7 +6,7 @@ mod outline;
 
 use std::{borrow::Cow, collections::BTreeSet, io};
 
-pub use canvas::{Colour, Look, Sheet};
+pub use canvas::{Colour, Look, OPEN_AT_ROOT, Sheet};
 use family::Family;
 pub use outline::{Block, Omission, Outline};
 

@@ -1,0 +1,153 @@
+//! The `.gpuprof` file that `record` writes, and what happens while its disk takes no more.
+
+use std::{
+    borrow::Cow,
+    fs::{File, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    file_error,
+    flight::Flight,
+    outputs::{self, unwritable},
+    quoted,
+    stem::mark_as_being_written,
+    storage::Storage,
+};
+use crate::{
+    capture::as_invoker,
+    problem::{Problem, reason},
+    recording::{Omission, Record, SECOND, Topic, Writer},
+    units::bytes,
+};
+
+/// What is kept in memory for a disk that takes no more.
+const MOST_HELD: u64 = 64 << 20;
+
+pub struct RecordingFile {
+    pub path: PathBuf,
+    writer: Writer<Storage>,
+    flight: Option<Flight>,
+    most_held: u64,
+    /// What is being left out for lack of room, and why.
+    omission: Option<(Omission, String)>,
+    last_checkpoint: u64,
+}
+
+impl RecordingFile {
+    /// With a `window`, only that much of the latest time is kept.
+    pub fn new(path: PathBuf, file: File, window: Option<u64>) -> Result<Self, Problem> {
+        let mut writer =
+            Writer::new(Storage::new(file)).map_err(|error| unwritable(&path, &error))?;
+        writer.file.save();
+        if let Some(error) = &writer.file.failure {
+            return Err(unwritable(&path, error));
+        }
+        let flight = window.map(|window| Flight::new(&path, window, &mut writer));
+        Ok(Self { path, writer, flight, most_held: MOST_HELD, omission: None, last_checkpoint: 0 })
+    }
+
+    pub fn drops_its_start(&self) -> bool {
+        self.flight.is_some()
+    }
+
+    /// Takes a batch that ends in a checkpoint, and returns what the recording has of it.
+    pub fn append<'a>(&mut self, batch: &'a [Record]) -> io::Result<Cow<'a, [Record]>> {
+        let was_failing = self.writer.file.failure.is_some();
+        let records = self.omit_if_full(batch);
+        for record in records.iter() {
+            match &mut self.flight {
+                Some(flight) => flight.write(record, &mut self.writer)?,
+                None => self.writer.write(record)?,
+            }
+            if let Record::Checkpoint(checkpoint) = record {
+                self.last_checkpoint = checkpoint.time;
+            }
+        }
+        self.writer.file.save();
+        match (was_failing, &self.writer.file.failure) {
+            (false, Some(error)) => say!(
+                "warning: cannot write {}: {}. Up to {} will be kept in memory until that works.",
+                quoted(&self.path),
+                file_error(error),
+                bytes(self.most_held)
+            ),
+            (true, None) => say!("{} is being written again.", quoted(&self.path)),
+            _ => {}
+        }
+        let is_last = matches!(batch.last(), Some(Record::Checkpoint(last)) if last.is_last);
+        match &mut self.flight {
+            Some(flight) if is_last => flight.abandon(),
+            Some(flight) => flight.cut_back(self.last_checkpoint, &mut self.writer.file),
+            None => {}
+        }
+        Ok(records)
+    }
+
+    fn omit_if_full<'a>(&mut self, batch: &'a [Record]) -> Cow<'a, [Record]> {
+        let storage = &self.writer.file;
+        let is_full = storage.held() > self.most_held;
+        if is_full && self.omission.is_none() {
+            let why = storage.failure.as_ref().map_or("its disk does not answer".into(), reason);
+            self.omission = Some((self.writer.omit_from(self.last_checkpoint), why));
+        }
+        let Some((omission, _)) = &mut self.omission else { return batch.into() };
+        batch.iter().for_each(|record| omission.add(record));
+        if let Some(last @ Record::Checkpoint(end)) = batch.last()
+            && let Some((omission, why)) = self.omission.take_if(|_| !is_full || end.is_last)
+        {
+            let [from, to] = [omission.start, end.time].map(|time| time / SECOND);
+            let text = format!(
+                "the time from {from} s to {to} s is missing, since the recording could not be written ({why})"
+            );
+            let mut records = omission.finish(end.time);
+            records.extend([Record::note(Topic::General, text), last.clone()]);
+            return records.into();
+        }
+        Cow::default()
+    }
+
+    /// Returns the whole file once it is safe on disk. If that is in another folder, `path` has
+    /// changed, and the problem says why.
+    pub fn commit(&mut self) -> Result<(Arc<File>, Option<Problem>), Problem> {
+        let storage = &mut self.writer.file;
+        let Err(error) = storage.commit() else {
+            mark_as_being_written(&storage.file);
+            return Ok((storage.file.clone(), None));
+        };
+        let mut problem = unwritable(&self.path, &error);
+        let name = self.path.file_name().unwrap_or_default();
+        match as_invoker(move || rescue(storage, name.as_ref())).flatten() {
+            Ok((path, file)) => {
+                problem.fix =
+                    format!("free some space, then mv {} {}", quoted(&path), quoted(&self.path));
+                self.path = path;
+                Ok((Arc::new(file), Some(problem)))
+            }
+            Err(error) => {
+                problem.cause += &format!(
+                    ", so it lacks its end; nor is there room in {} ({})",
+                    quoted(&std::env::temp_dir()),
+                    file_error(&error)
+                );
+                Err(problem)
+            }
+        }
+    }
+}
+
+/// Writes it all to a new temporary folder.
+fn rescue(storage: &Storage, name: &Path) -> io::Result<(PathBuf, File)> {
+    let private = Permissions::from_mode(0o700);
+    let folder = tempfile::Builder::new().prefix("gpuprof-").permissions(private).tempdir()?;
+    let mut file = outputs::create_new(&folder.path().join(name))?;
+    storage.copy_to(0, storage.length(), &mut file)?;
+    outputs::close(file.try_clone()?)?;
+    Ok((folder.keep().join(name), file))
+}
+
+#[cfg(test)]
+mod tests;

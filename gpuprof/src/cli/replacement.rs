@@ -1,0 +1,134 @@
+//! Gives new files the names of earlier ones, and keeps all of those.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::outputs::{check_links, create_new, folder_of, unwritable};
+use crate::problem::Problem;
+
+/// New files, whose earlier namesakes are set aside until it is clear which to keep.
+pub struct Replacement {
+    /// Each path, and where its earlier file is, if it had one.
+    paths: Vec<(PathBuf, Option<PathBuf>)>,
+}
+
+impl Replacement {
+    /// Creates all of these files, or changes nothing.
+    pub fn create<const N: usize>(paths: [&Path; N]) -> Result<(Self, [File; N]), Problem> {
+        let (mut replacement, mut files) = (Self { paths: Vec::new() }, Vec::new());
+        for path in paths {
+            match replacement.add(path) {
+                Ok(file) => files.push(file),
+                Err(error) => {
+                    replacement.undo();
+                    return Err(unwritable(path, &error));
+                }
+            }
+        }
+        Ok((replacement, files.try_into().expect("one file for each path")))
+    }
+
+    /// As [`Self::create`], but `None` if any of the names is taken.
+    pub fn create_if_free<const N: usize>(
+        paths: [&Path; N],
+    ) -> Result<Option<(Self, [File; N])>, Problem> {
+        let (mut replacement, mut files) = (Self { paths: Vec::new() }, Vec::new());
+        for path in paths {
+            match check_links(path).and_then(|()| create_new(path)) {
+                Ok(file) => files.push(file),
+                Err(error) => {
+                    replacement.undo();
+                    let is_taken = error.kind() == io::ErrorKind::AlreadyExists;
+                    return if is_taken { Ok(None) } else { Err(unwritable(path, &error)) };
+                }
+            }
+            replacement.paths.push((path.to_owned(), None));
+        }
+        Ok(Some((replacement, files.try_into().expect("one file for each path"))))
+    }
+
+    fn add(&mut self, path: &Path) -> io::Result<File> {
+        if path.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        check_links(path)?;
+        // In containers every run has one PID, and a killed one may have left such a file.
+        let aside = first_free(std::process::id().into(), |number| {
+            path.with_added_extension(format!("{number}.old"))
+        });
+        let earlier = match fs::rename(path, &aside) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            renamed => renamed.map(|()| Some(aside))?,
+        };
+        // Never through a link, and never into a file that someone else has prepared.
+        let file = create_new(path);
+        if !file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
+            self.paths.push((path.to_owned(), earlier));
+        }
+        file
+    }
+
+    pub fn has_earlier_files(&self) -> bool {
+        self.paths.iter().any(|(_, earlier)| earlier.is_some())
+    }
+
+    /// Keeps the earlier files as `.old`. If that fails, they keep the names that they have.
+    pub fn confirm(self) {
+        let paths = Vec::from_iter(self.paths.iter().map(|(path, _)| path.as_path()));
+        if !self.has_earlier_files() || number_old_files(&paths).is_err() {
+            return;
+        }
+        for (path, earlier) in self.paths {
+            let _ = earlier.map(|earlier| fs::rename(earlier, old(&path)));
+        }
+    }
+
+    pub fn undo(self) {
+        for (path, earlier) in self.paths {
+            let _ = earlier
+                .map_or_else(|| fs::remove_file(&path), |earlier| fs::rename(earlier, &path));
+        }
+    }
+}
+
+/// Renames a file to `.old`, and returns that name.
+pub fn keep_as_old(path: &Path) -> io::Result<PathBuf> {
+    number_old_files(&[path])?;
+    fs::rename(path, old(path)).map(|()| old(path))
+}
+
+fn old(path: &Path) -> PathBuf {
+    path.with_added_extension("old")
+}
+
+/// Moves each `.old` file to `.old.N`, with one number that is above all that there are.
+fn number_old_files(paths: &[&Path]) -> io::Result<()> {
+    let mut highest = 0;
+    for path in paths.iter().filter(|path| exists(&old(path))) {
+        let name = old(path).file_name().map(PathBuf::from);
+        for entry in fs::read_dir(folder_of(path))? {
+            let other = PathBuf::from(entry?.file_name());
+            let number = other.extension().and_then(|last| last.to_str()?.parse::<u32>().ok());
+            let is_sibling = other.file_stem().map(PathBuf::from) == name;
+            highest = highest.max(number.filter(|_| is_sibling).map_or(0, u64::from));
+        }
+    }
+    for path in paths.iter().map(|path| old(path)).filter(|path| exists(path)) {
+        fs::rename(
+            &path,
+            first_free(highest + 1, |number| path.with_added_extension(number.to_string())),
+        )?;
+    }
+    Ok(())
+}
+
+fn first_free(start: u64, name: impl Fn(u64) -> PathBuf) -> PathBuf {
+    (start..).map(name).find(|path| !exists(path)).expect("no folder has that many files")
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}

@@ -1,0 +1,44 @@
+//! The path by which root can run this gpuprof.
+
+use std::{
+    fs::File,
+    io,
+    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create, statfs};
+
+const FUSE: u32 = 0x6573_5546;
+/// NFS, Lustre, GPFS, BeeGFS, CephFS and AFS, whose servers may treat root as nobody.
+const SQUASHING: [u32; 6] =
+    [0x6969, 0x0bd0_0bd0, 0x4750_4653, 0x1983_0326, 0x00c3_6400, 0x6b41_4653];
+
+pub struct Program {
+    pub path: PathBuf,
+    /// It must stay open until sudo has started it.
+    pub copy: Option<File>,
+}
+
+impl Program {
+    /// Its own path wherever that will do, since a rule in sudoers may name it.
+    pub fn find() -> io::Result<Self> {
+        let path = std::env::current_exe()?;
+        if !path.ancestors().any(is_closed_to_root) {
+            return Ok(Self { path, copy: None });
+        }
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let mut copy = File::from(memfd_create("gpuprof", flags)?);
+        io::copy(&mut File::open("/proc/self/exe")?, &mut copy)?;
+        fcntl_add_seals(&copy, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), copy.as_raw_fd());
+        Ok(Self { path: path.into(), copy: Some(copy) })
+    }
+}
+
+fn is_closed_to_root(path: &Path) -> bool {
+    let kind = statfs(path).map_or(0, |about| about.f_type as u32);
+    let needed = if path.is_dir() { libc::S_IXOTH } else { libc::S_IXOTH | libc::S_IROTH };
+    let is_private = path.metadata().is_ok_and(|file| file.mode() & needed != needed);
+    kind == FUSE || SQUASHING.contains(&kind) && is_private
+}
