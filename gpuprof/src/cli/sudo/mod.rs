@@ -124,9 +124,7 @@ impl SudoArguments {
         let line = tokio::select! {
             biased;
             signal = signals.next() => {
-                // It may be asking for a password, with the echo off.
-                let _ = sudo.id().map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGINT));
-                let _ = timeout(TIME_TO_QUIT, sudo.wait()).await;
+                interrupt(&mut sudo).await;
                 return Ok(Role::Done(ExitCode::from(128 + signal as u8)));
             }
             line = listener.accept() => line?,
@@ -158,6 +156,17 @@ impl Work<'_> {
         signals::restore_in(sudo.as_std_mut());
         sudo.arg("--").arg(program).args(arguments);
         sudo
+    }
+}
+
+/// sudo may be asking for a password, with the echo off. It misses a signal that comes between its
+/// prompt and its read.
+async fn interrupt(sudo: &mut Child) {
+    for _ in 0..10 {
+        let _ = sudo.id().map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGINT));
+        if timeout(TIME_TO_QUIT, sudo.wait()).await.is_ok() {
+            return;
+        }
     }
 }
 
