@@ -20,7 +20,7 @@ use rustix::{
 const TRIES: usize = 8;
 const ONLY_FIND: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-/// What `stat` says of a file. Times are seconds and nanoseconds since the Unix epoch.
+/// What `stat` says of a file.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Facts {
@@ -28,7 +28,7 @@ pub struct Facts {
     pub inode: u64,
     pub mode: u64,
     pub length: u64,
-    pub modified: [i64; 2],
+    /// Seconds and nanoseconds since the Unix epoch.
     pub changed: [i64; 2],
 }
 
@@ -40,7 +40,6 @@ impl Facts {
             inode: about.ino(),
             mode: about.mode().into(),
             length: about.len(),
-            modified: [about.mtime(), about.mtime_nsec()],
             changed: [about.ctime(), about.ctime_nsec()],
         })
     }

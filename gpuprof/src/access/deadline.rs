@@ -85,8 +85,16 @@ pub fn read_memory_file(handle: u32, name: &str, most_bytes: u64) -> io::Result<
     })
 }
 
-/// The processes that were found stuck since the last call.
-pub fn take_stuck_processes() -> Vec<u32> {
+/// The processes that have still not answered.
+pub fn stuck_processes() -> Vec<u32> {
+    WORKERS.with_borrow(|workers| {
+        let waiting = workers.stuck.iter().filter(|(_, thread)| !thread.is_finished());
+        waiting.map(|&(pid, _)| pid).collect()
+    })
+}
+
+/// Those that were found stuck since the last call.
+pub fn take_newly_stuck() -> Vec<u32> {
     WORKERS.with_borrow_mut(|workers| std::mem::take(&mut workers.unreported))
 }
 

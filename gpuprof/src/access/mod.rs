@@ -17,7 +17,9 @@ mod rights;
 mod server;
 
 pub use calls::{Facts, link_to, locate};
-pub use deadline::{NO_ANSWER, ask_process, if_answered, read_memory_file, take_stuck_processes};
+pub use deadline::{
+    NO_ANSWER, ask_process, if_answered, read_memory_file, stuck_processes, take_newly_stuck,
+};
 pub use file::JobFile;
 pub use mounts::{can_hang, is_local};
 pub use opener::{Opener, find, open, open_own};

@@ -3,6 +3,8 @@
 //! A probe is on an inode, which may be reached as many files: through several overlays, or after a
 //! `touch`. Two probes there would report each call twice.
 
+use std::os::unix::fs::FileExt;
+
 use anyhow::{Context, Error, Result, ensure};
 use gpuprof_common::recipes::{Recipe, key_of_probe, key_shift, recipe_flag};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,8 +12,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::bpf::{Bpf, RealInode, Site};
 use crate::{
     access::{self, JobFile},
-    cuda::{self, Export},
-    native::{FileId, Mapping, Mappings},
+    cuda::{self, Export, Frequency},
+    native::{FileId, Mapping, Mappings, Modules},
 };
 
 #[derive(Default)]
@@ -121,6 +123,19 @@ impl Drivers {
 
     fn numbered(&self, number: u64) -> impl Iterator<Item = &Library> {
         self.libraries.iter().filter(move |library| library.numbers.contains(&number))
+    }
+
+    /// Whether the launch functions can be read. The kernel would wait for them to set probes there.
+    pub fn can_read_launches(&self, modules: &Modules) -> bool {
+        let fetch = |(id, index): (&FileId, &Result<usize, String>)| {
+            let (Some(module), &Ok(index)) = (modules.get(id), index) else { return };
+            let sites = self.libraries[index].sites.iter();
+            for (&offset, _) in sites.filter(|(_, export)| export.frequency() == Frequency::Launch)
+            {
+                let _ = module.file.read_at(&mut [0], offset);
+            }
+        };
+        access::if_answered(|| self.files.iter().for_each(fetch)).is_some()
     }
 
     /// Whether every libcuda among `mappings` has been probed.

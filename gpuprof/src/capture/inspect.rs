@@ -2,7 +2,15 @@
 
 use std::io;
 
-use super::{job::Job, process::Thread, project::Project, read_visibility};
+use anyhow::{Error, anyhow};
+use gpuprof_common::python::Memory;
+
+use super::{
+    job::Job,
+    process::{Process, Thread},
+    project::Project,
+    read_visibility,
+};
 use crate::{
     access, cuda,
     native::{Mapping, Mappings, Task},
@@ -47,7 +55,7 @@ impl Job {
 
     pub(super) fn note_refusals(&mut self) {
         self.modules.take_refusals().into_iter().for_each(|text| self.ledger.note(text));
-        for pid in access::take_stuck_processes() {
+        for pid in access::take_newly_stuck() {
             self.ledger.note(format!(
                 "the memory of pid {pid} could not be read for a while, as when it is stuck on a \
                  file system that hangs; its frames and names may be missing for that time"
@@ -197,16 +205,38 @@ impl Job {
         }
     }
 
+    /// Whether no process that may have libcuda is stuck.
+    ///
+    /// To set or remove a probe, the kernel waits for each of them, and holds up every `fork` on the
+    /// host meanwhile.
+    pub(super) fn may_move_probes(&self) -> bool {
+        let is_at_risk = |process: &&Process| {
+            (process.record.has_driver || process.mappings.iter().next().is_none())
+                && access::can_hang(process.handle)
+        };
+        let ask = |process: &Process| _ = process.memory().word(0);
+        access::if_answered(|| self.processes.values().filter(is_at_risk).for_each(ask)).is_some()
+    }
+
     fn probe_drivers(&mut self, pid: u32) {
+        let Some(process) = self.processes.get(&pid) else { return };
+        let is_blocked =
+            self.bpf.is_some() && !self.drivers.cover(&process.mappings) && !self.may_move_probes();
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let mapped_at = process.driver_mapped_at.take();
         let mut has_driver = false;
         for mapping in process.mappings.iter().filter(|mapping| cuda::is_driver(mapping.name())) {
             has_driver = true;
             let Some(bpf) = &mut self.bpf else { break };
-            let file = mapping.open(process.handle).map_err(anyhow::Error::from);
             let path = &mapping.path;
-            let probed = file.and_then(|file| self.drivers.probe_mapped(pid, mapping, &file, bpf));
+            let mut probe = |file: &_| self.drivers.probe_mapped(pid, mapping, file, bpf);
+            let probed = match &mapping.module {
+                _ if is_blocked => Err(anyhow!("a process of the job is stuck")),
+                Some(module) => probe(&module.file),
+                None => {
+                    mapping.open(process.handle).map_err(Error::from).and_then(|file| probe(&file))
+                }
+            };
             match (probed, mapped_at) {
                 (Ok(true), Some(mapped_at)) => {
                     let gap = self.clock.now().saturating_sub(mapped_at).div_ceil(MILLISECOND);

@@ -227,6 +227,8 @@ impl Recorder {
         }
 
         let now = self.catch_up_at_end().await?;
+        // Finds the stuck processes, for the notes and for taking the probes off.
+        self.job.may_move_probes();
         self.job.close(now);
         let readings = monitor.stop();
         if let Some(users) = self.gpu_users.take() {

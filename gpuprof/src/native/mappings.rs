@@ -11,12 +11,13 @@ use crate::{
 pub struct FileId {
     device: u64,
     pub inode: u64,
-    modified: [i64; 2],
+    /// Its ctime, which a rewrite moves, and so does an overlay that copies it up.
+    changed: [i64; 2],
 }
 
 impl FileId {
     pub fn of(file: &JobFile) -> Self {
-        Self { device: file.facts.device, inode: file.facts.inode, modified: file.facts.modified }
+        Self { device: file.facts.device, inode: file.facts.inode, changed: file.facts.changed }
     }
 }
 

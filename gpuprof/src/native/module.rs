@@ -219,6 +219,10 @@ impl Modules {
         unopened
     }
 
+    pub fn get(&self, id: &FileId) -> Option<&Module> {
+        self.open.get(id).map(Rc::as_ref)
+    }
+
     /// A sentence for each file that was found wanting since the last call.
     pub fn take_refusals(&self) -> Vec<String> {
         self.allowance.take_refusals()

@@ -10,9 +10,10 @@ use std::{
 };
 
 use nix::unistd::{ForkResult, fork, setsid};
+use remoteprocess::{Process, ProcessMemory};
 use rustix::io::fcntl_dupfd_cloexec;
 
-use crate::cuda::Frequency;
+use crate::{access, cuda::Frequency};
 
 pub struct Link {
     pub descriptor: OwnedFd,
@@ -48,6 +49,7 @@ impl Links {
         let Some(Ok((mut closed, closing))) = (!all.is_empty()).then(io::pipe) else { return };
         kept.extend([closed.as_raw_fd(), closing.as_raw_fd()]);
         kept.sort_unstable();
+        let stuck = access::stuck_processes();
         // SAFETY: the child makes only system calls that are safe after a fork.
         if let Ok(ForkResult::Child) = unsafe { fork() } {
             let _ = setsid();
@@ -59,6 +61,10 @@ impl Links {
                 unsafe { libc::close(number) };
             }
             let _ = closed.read(&mut [0]);
+            // The kernel would wait for these too, but with every `fork` on the host held up.
+            for &pid in &stuck {
+                let _ = Process { pid: pid as i32 }.read(0, &mut [0]);
+            }
             // SAFETY: it runs none of the parent's exit handlers.
             unsafe { libc::_exit(0) };
         }

@@ -1,6 +1,9 @@
 //! Probes kernel launches only in random windows, while their traps alone would overrun the budget.
 
+use anyhow::anyhow;
+
 use crate::{
+    access::NO_ANSWER,
     capture::job::Job,
     recording::{MILLISECOND, SECOND},
 };
@@ -34,16 +37,20 @@ impl Job {
     /// to then have been handled, call [`Self::cross_edge`].
     pub fn make_edge(&mut self) -> Option<u64> {
         let (now, is_capturing) = (self.clock.now(), self.is_capturing());
-        let (windows, bpf) = self.budget.windows.as_mut().zip(self.bpf.as_mut())?;
+        let windows = self.budget.windows?;
         let is_open = windows.opened.is_some();
         if now < windows.next_edge && (is_open || !is_capturing) {
             return None;
         }
+        let is_safe =
+            self.may_move_probes() && (is_open || self.drivers.can_read_launches(&self.modules));
+        let (windows, bpf) = self.budget.windows.as_mut().zip(self.bpf.as_mut())?;
         windows.next_edge = now + DELAY;
         if is_open {
-            return (!is_capturing).then(|| bpf.ignore_launches());
+            return (is_safe && !is_capturing).then(|| bpf.ignore_launches());
         }
-        bpf.probe_launches().unwrap_or_else(|error| {
+        let opened = if is_safe { bpf.probe_launches() } else { Err(anyhow!(NO_ANSWER)) };
+        opened.unwrap_or_else(|error| {
             windows.next_edge = now + SECOND;
             self.ledger.note(format!("launches went unprobed for longer than planned: {error:#}"));
             None
