@@ -22,6 +22,7 @@ mod estimate;
 mod exports;
 mod files;
 mod findings;
+mod fuse;
 mod gpu;
 mod gpu_check;
 mod gpu_waits;

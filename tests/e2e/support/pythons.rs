@@ -36,7 +36,7 @@ impl Python {
     }
 
     /// The same interpreter as a shared library, under a small executable.
-    fn shared(scene: &Scene, version: &str) -> Option<Self> {
+    pub fn shared(scene: &Scene, version: &str) -> Option<Self> {
         let library = tool(&format!("python{version}/lib/libpython{version}.so"))?;
         let folder = library.parent().unwrap();
         let program = scene.path(&format!("shared{version}"));
