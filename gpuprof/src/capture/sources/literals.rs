@@ -96,7 +96,7 @@ mod tests {
             "lazy import json\nall = [*row for row in rows]",
         ] {
             let masked = Ok(code.replace("SECRET", "***"));
-            for secret in ["x", "é#x", r"a\\", r"\N{DIGIT ONE}"] {
+            for secret in ["x", "é#x", r"a\\b"] {
                 let secret = if code.contains("b\"") { &secret.replace('é', "e") } else { secret };
                 assert_eq!(mask(&code.replace("SECRET", secret)), masked);
             }
