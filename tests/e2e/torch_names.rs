@@ -1,10 +1,11 @@
 //! Kernels' names after a late attach, and the line of the backward pass, on PyTorch's CUDA build.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::Command,
+};
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-
-use crate::support::{Calls, Outcome, Python, Scene, Truth, as_logged, frame_at};
+use crate::support::{Calls, Outcome, Python, Running, Scene, Truth, as_logged, frame_at};
 
 const JOB: &str = "pytorch/two_models.py";
 const UNNAMED: &str = "(name unknown";
@@ -23,11 +24,14 @@ fn attach(scene: &Scene, python: &Python, arguments: &[&str]) -> (Outcome, Truth
 }
 
 fn demangled(symbol: &str) -> String {
-    const DEPTH: u32 = 256;
-    let parsed = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(DEPTH));
-    let options = DemangleOptions::new().recursion_limit(DEPTH);
-    let name = parsed.ok().and_then(|parsed| parsed.demangle_with_options(&options).ok());
-    name.unwrap_or_else(|| symbol.into())
+    let mut cxxfilt = Command::new("c++filt");
+    let name =
+        Running::start(cxxfilt.args(["--no-verbose", "--no-recurse-limit", symbol])).succeed();
+    without_optional_spaces(name.stdout.trim())
+}
+
+fn without_optional_spaces(name: &str) -> String {
+    name.replace(" >", ">")
 }
 
 /// Those of PyTorch's own kernels. NVIDIA's libraries have no C++ names for theirs.
@@ -49,7 +53,7 @@ fn recorded(calls: &Calls) -> Launches {
         let is_backward = call.get("stack").contains("[inferred]");
         let frames = call.get("stack").split(';').filter(|frame| !is_backward && !frame.is_empty());
         let stack = as_logged(frames);
-        let name = call.get("kernel_in_full");
+        let name = &without_optional_spaces(call.get("kernel_in_full"));
         let key = [call.get("tid"), &stack, call.get("grid"), call.get("block"), name];
         *launches.entry(key.map(String::from)).or_default() += call.count();
     }

@@ -294,7 +294,9 @@ fn in_pytorchs_library_the_calls_of_the_runtime_give_every_kernel() {
     for Frame { name, file: full, .. } in &frames {
         assert!(!name.starts_with("_Z") && name.len() < 150, "{name}");
         let words = |text| {
-            BTreeSet::from_iter(str::split(text, |it: char| !it.is_alphanumeric() && it != '_'))
+            let words = str::split(text, |mark: char| !mark.is_alphanumeric() && mark != '_');
+            // A number has its suffix only in the full name.
+            BTreeSet::from_iter(words.map(|word| word.trim_end_matches(['u', 'l'])))
         };
         let is_demangled = !full.starts_with("_Z");
         assert!(!is_demangled || words(name).is_subset(&words(full)), "{name} for {full}");

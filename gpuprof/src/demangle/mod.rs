@@ -1,55 +1,94 @@
-//! Demangles C++ symbols, whose cost in time and in length can be exponential in their own.
+//! Demangles C++ symbols, in the words of `c++filt` and so of torch.profiler.
+//!
+//! The job chooses its symbols, and other demanglers can take time exponential in one's length, with
+//! no way to be stopped. This parser never goes back, and the printer counts its steps.
 
-mod fuse;
+mod expressions;
+mod names;
+mod parser;
+mod printer;
+#[cfg(test)]
+mod tests;
+mod types;
 
-use std::{
-    fmt,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
-    time::Duration,
-};
+use std::borrow::Cow;
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-
-/// PyTorch's lambdas nest deeper than the default.
+/// Of recursion, in the parser and in the printer.
 const DEEPEST: u32 = 256;
-/// Of CPU time. PyTorch's longest symbols take about a millisecond.
-const PATIENCE: Duration = Duration::from_millis(100);
-/// A pause of a virtual machine can count as CPU time, so one overdue try proves nothing.
-const TRIES: usize = 2;
-/// Once so many tries have taken that long, the other symbols stay as they are.
-const MOST_OVERDUE: u32 = 50;
 
-/// `None` if it is malformed, takes too long, or gives a name of over `longest` bytes.
-pub fn cpp(symbol: &str, options: DemangleOptions, longest: usize) -> Option<String> {
-    static OVERDUE: AtomicU32 = AtomicU32::new(0);
-    if !symbol.starts_with("_Z") || OVERDUE.load(Relaxed) >= MOST_OVERDUE {
-        return None;
-    }
-    let demangle = |symbol: &[u8]| {
-        let parsed =
-            Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(DEEPEST));
-        let mut name = Bounded { text: String::new(), longest };
-        parsed.ok()?.structured_demangle(&mut name, &options.recursion_limit(DEEPEST)).ok()?;
-        Some(name.text)
-    };
-    // A fault in the demangler must not end the recording.
-    let attempt = |symbol: &[u8]| catch_unwind(AssertUnwindSafe(|| demangle(symbol))).ok()?;
-    (0..TRIES).find_map(|_| {
-        let outcome = fuse::parse_within(PATIENCE, symbol.as_bytes(), attempt);
-        OVERDUE.fetch_add(outcome.is_none().into(), Relaxed);
-        outcome
-    })?
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Without the function's result and parameters, and without the types of numbers.
+    Name,
+    Full,
 }
 
-struct Bounded {
-    text: String,
-    longest: usize,
+/// `None` if it is malformed, nests too deeply, or gives a name of over `longest` bytes.
+pub fn cpp(symbol: &str, detail: Detail, longest: usize) -> Option<String> {
+    let (nodes, root) = parser::parse(symbol)?;
+    printer::print(&nodes, root, detail, longest)
 }
 
-impl fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.text.push_str(text);
-        (self.text.len() <= self.longest).then_some(()).ok_or(fmt::Error)
+/// The index of a node. A symbol refers to its earlier parts, so many nodes may share one.
+type Id = usize;
+
+enum Node<'a> {
+    Text(Cow<'a, str>),
+    /// Text in which each `#` stands for the next node.
+    Format(&'static str, Vec<Id>),
+    /// With commas between.
+    List(Vec<Id>),
+    /// `scope::name`.
+    Nested(Id, Id),
+    /// A name that is declared in a function.
+    Local(Id, Id),
+    Tagged(Id, &'a str),
+    Template(Id, Vec<Id>),
+    /// A constructor, a destructor or a conversion, whose symbols have no result.
+    Special(&'static str, Id),
+    Lambda {
+        parameters: Vec<Id>,
+        number: usize,
+    },
+    /// Stands for the argument at this position of the innermost function template.
+    Parameter(usize),
+    Pack(Vec<Id>),
+    /// It is repeated for each member of the pack that it mentions.
+    Expansion(Id),
+    /// With ` const` or the like after it.
+    Qualified(Id, &'static str),
+    /// With `*`, `&` or `&&`.
+    Pointer(Id, &'static str),
+    MemberPointer {
+        class: Id,
+        member: Id,
+    },
+    Array {
+        length: Id,
+        element: Id,
+    },
+    FunctionType(Signature),
+    Function(Id, Signature),
+    Literal {
+        kind: Id,
+        is_negative: bool,
+        digits: &'a str,
+    },
+    /// In brackets, unless it is a name.
+    Operand(Id),
+}
+
+struct Signature {
+    result: Option<Id>,
+    parameters: Vec<Id>,
+    qualifiers: String,
+}
+
+/// The last part of a name, with its template arguments.
+fn last_part(nodes: &[Node<'_>], mut name: Id) -> Id {
+    for _ in 0..DEEPEST {
+        let Node::Local(_, inner) = nodes[name] else { break };
+        name = inner;
     }
+    name
 }

@@ -6,7 +6,6 @@ use std::{
     cell::RefCell, collections::hash_map::Entry, ops::Range, os::unix::fs::FileExt, sync::Arc,
 };
 
-use cpp_demangle::DemangleOptions;
 use object::{
     LittleEndian,
     elf::{STT_FUNC, STT_GNU_IFUNC, Sym64},
@@ -15,7 +14,11 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use super::{Elf, elf::Section};
-use crate::{access::JobFile, demangle, text};
+use crate::{
+    access::JobFile,
+    demangle::{self, Detail},
+    text,
+};
 
 const LONGEST_SYMBOL: usize = 8192;
 /// With the arguments that are then dropped.
@@ -95,8 +98,7 @@ fn demangle(symbol: &str) -> String {
     // What follows is a symbol's version, or the compiler's name for a part, as in `.cold`.
     let plain = symbol.split(['.', '@']).next().unwrap_or(symbol);
     let cpp = || {
-        let options = DemangleOptions::new().no_params().no_return_type();
-        demangle::cpp(plain, options, LONGEST_DEMANGLED).map(|name| without_arguments(&name))
+        demangle::cpp(plain, Detail::Name, LONGEST_DEMANGLED).map(|name| without_arguments(&name))
     };
     text::cut(rust().or_else(cpp).unwrap_or_else(|| plain.to_owned()), LONGEST_SYMBOL)
 }

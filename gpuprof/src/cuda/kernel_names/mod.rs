@@ -2,10 +2,8 @@
 
 mod demangled;
 
-use cpp_demangle::DemangleOptions;
-
 use crate::{
-    demangle,
+    demangle::{self, Detail},
     recording::{Frame, FrameKind},
     text,
 };
@@ -36,18 +34,16 @@ pub fn kernel_frame(symbol: &str) -> Frame {
         let short = demangled::shorten(symbol);
         return Frame { file: symbol.into(), ..Frame::named(FrameKind::Kernel, short) };
     }
-    let briefly =
-        DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
-    let bare = demangle::cpp(symbol, briefly, LONGEST).map(|name| without_scopes(&name));
+    let bare = demangle::cpp(symbol, Detail::Name, LONGEST).map(|name| without_scopes(&name));
     let short = bare.clone().filter(|name| name.len() <= SHORT);
     let short = short.or_else(|| abridge(symbol)).or(bare).unwrap_or_else(|| symbol.to_owned());
-    let full = demangle::cpp(symbol, DemangleOptions::new(), LONGEST);
+    let full = demangle::cpp(symbol, Detail::Full, LONGEST);
     let full = full.unwrap_or_else(|| symbol.to_owned());
     Frame { file: full.into(), ..Frame::named(FrameKind::Kernel, short) }
 }
 
 /// The function's own name and the first telling words after it. This needs no demangling, which
-/// fails on many of PyTorch's lambdas.
+/// fails on the names that nvcc gives to lambdas.
 fn abridge(symbol: &str) -> Option<String> {
     let mut rest = symbol.strip_prefix("_Z")?;
     let (is_nested, mut function) = (rest.starts_with('N'), None);
