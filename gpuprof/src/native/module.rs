@@ -4,9 +4,9 @@
 use std::{
     cell::{Cell, OnceCell, RefCell},
     fs::File,
-    io::{self, Write},
+    io,
     ops::Range,
-    os::unix::fs::FileExt,
+    os::{fd::AsRawFd, unix::fs::FileExt},
     rc::Rc,
     sync::Arc,
 };
@@ -264,11 +264,12 @@ impl Modules {
 fn own_vdso() -> Option<JobFile> {
     let own = Mappings::read(std::process::id()).ok()?;
     let vdso = own.iter().find(|mapping| &*mapping.path == VDSO)?;
-    // SAFETY: the kernel keeps it mapped and readable for the life of the process.
-    let image = unsafe {
-        std::slice::from_raw_parts(vdso.start as *const u8, (vdso.end - vdso.start) as usize)
+    let length = (vdso.end - vdso.start) as usize;
+    let file = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC).ok()?);
+    // Under another namespace's `/proc`, those mappings are not ours, and only the length holds.
+    // SAFETY: only the kernel reads the memory, and it fails on a bad address.
+    let written = unsafe {
+        libc::write(file.as_raw_fd(), libc::getauxval(libc::AT_SYSINFO_EHDR) as *const _, length)
     };
-    let mut file = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC).ok()?);
-    file.write_all(image).ok()?;
-    JobFile::local(file).ok()
+    JobFile::local(file).ok().filter(|_| written == length as isize)
 }
