@@ -8,9 +8,18 @@ use core::ffi::c_char;
 
 pub const ERROR_TAKEN: u32 = 39;
 pub const FLUSH_FORCED: u32 = 1;
+pub const DEFAULT_THREAD_IDS: u32 = 0;
 pub const SYSTEM_THREAD_IDS: u32 = 1;
 pub const DRIVER_DOMAIN: u32 = 1;
 pub const RUNTIME_DOMAIN: u32 = 2;
+
+/// What `cuptiGetVersion` gives.
+pub mod version {
+    /// That of CUDA 12.9. Earlier ones crash if they ask for a buffer and get none.
+    pub const TAKES_NO_BUFFER: u32 = 27;
+    /// 13.0.48. It can crash in a flush, and deadlock as kernels' records are turned off.
+    pub const UNSAFE: u32 = 130_000;
+}
 
 pub mod kind {
     pub const COPY: u32 = 1;

@@ -18,7 +18,7 @@ pub mod state {
     pub const MEASURING: u32 = 1;
     /// It never started, and a [`Failure`](crate::messages::Failure) says why.
     pub const FAILED: u32 = 2;
-    /// The process has exited in good order.
+    /// The process has exited, and CUPTI was flushed first.
     pub const EXITED: u32 = 3;
     /// The agent asked for that.
     pub const STOPPED: u32 = 4;
@@ -26,6 +26,10 @@ pub mod state {
     pub const TAKEN: u32 = 5;
     /// The agent's pulse stopped.
     pub const ABANDONED: u32 = 6;
+    /// CUPTI asked for more buffers than there are, and is too old to be refused.
+    pub const FULL: u32 = 7;
+    /// The job has loaded another libcupti than the one in use.
+    pub const DISPLACED: u32 = 8;
 }
 
 /// All zeros is an empty one.
@@ -47,6 +51,8 @@ pub struct Ring {
     written: AtomicU64,
     read: AtomicU64,
     words: [AtomicU64; WORDS],
+    /// How many buffers CUPTI holds. Their records are lost if the process is killed.
+    pub lent: AtomicU64,
 }
 
 impl Ring {

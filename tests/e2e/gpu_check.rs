@@ -85,14 +85,9 @@ impl Check {
     }
 }
 
-/// gpuprof does not notice a torch.profiler that takes CUPTI without subscribing, and that profiler
-/// discards the records which CUPTI has put into gpuprof's last buffer.
-const KNOWN_FAULTS: [&str; 2] = ["hand-over: its kernels", "hand-over: the note"];
-
 /// Checks a run of every group, or of all but `compiled`.
 fn assert_sound(check: &Check, table: &Table, workloads: &[&str]) {
-    let mut failed = table.rows("fail");
-    failed.retain(|row| !KNOWN_FAULTS.contains(&row.as_str()));
+    let failed = table.rows("fail");
     assert!(failed.is_empty(), "{failed:?}:\n{}", table.text);
     assert_eq!(table.starts_of_pytorch(), 5, "{}", table.results);
 
@@ -113,7 +108,9 @@ fn assert_sound(check: &Check, table: &Table, workloads: &[&str]) {
         ("feeding: a copy for each replay", "no repeated-copy"),
         ("feeding: a copy for each kernel", "a repeated-copy"),
         ("out-of-memory: verdict", "out-of-memory: "),
+        ("hand-over: its kernels", ""),
         ("hand-over: its times", ""),
+        ("hand-over: the note", "another profiler"),
     ] {
         table.assert_row(row, "pass", words);
     }

@@ -3,17 +3,15 @@
 use core::{
     cell::UnsafeCell,
     ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void},
+    sync::atomic::AtomicU32,
 };
 
 pub const RTLD_LAZY: c_int = 1;
 pub const RTLD_NOLOAD: c_int = 4;
-
-/// The start of a `dl_phdr_info`.
-#[repr(C)]
-pub struct LoadedObject {
-    _address: usize,
-    pub path: *const c_char,
-}
+pub const RTLD_DEFAULT: *mut c_void = core::ptr::null_mut();
+const SYS_FUTEX: c_long = if cfg!(target_arch = "aarch64") { 98 } else { 202 };
+const FUTEX_WAIT_PRIVATE: c_long = 128;
+const FUTEX_WAKE_PRIVATE: c_long = 129;
 
 /// A `glob_t`.
 #[derive(Default)]
@@ -38,10 +36,6 @@ unsafe extern "C" {
     pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     pub safe fn dlerror() -> *const c_char;
-    pub fn dl_iterate_phdr(
-        visit: extern "C" fn(&LoadedObject, usize, *mut c_void) -> c_int,
-        state: *mut c_void,
-    ) -> c_int;
     pub fn glob(pattern: *const c_char, flags: c_int, on_error: usize, into: &mut Matches)
     -> c_int;
     pub fn globfree(matches: &mut Matches);
@@ -56,6 +50,12 @@ unsafe extern "C" {
     pub safe fn sigfillset(signals: &mut Signals) -> c_int;
     pub fn prctl(option: c_int, ...) -> c_int;
     pub safe fn __cxa_atexit(run: extern "C" fn(usize), argument: usize, library: usize) -> c_int;
+    pub safe fn __register_atfork(
+        before: extern "C" fn(),
+        in_parent: extern "C" fn(),
+        in_child: extern "C" fn(),
+        library: usize,
+    ) -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut [u64; 2]) -> c_int;
     fn getenv(name: *const c_char) -> *const c_char;
     fn pthread_mutex_lock(mutex: *mut [usize; 8]) -> c_int;
@@ -67,6 +67,18 @@ pub fn monotonic() -> u64 {
     let mut time = [0; 2];
     clock_gettime(1, &mut time);
     time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
+}
+
+/// It may also return early. Unlike libc's sleeps, it never acts on a thread's cancellation.
+pub fn wait_while_equal(word: &AtomicU32, value: u32, nanoseconds: u64) {
+    let longest = [nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000];
+    // SAFETY: it reads the word and a `timespec`.
+    unsafe { syscall(SYS_FUTEX, word, FUTEX_WAIT_PRIVATE, c_long::from(value), &longest) };
+}
+
+pub fn wake_all(word: &AtomicU32) {
+    // SAFETY: it touches no memory.
+    unsafe { syscall(SYS_FUTEX, word, FUTEX_WAKE_PRIVATE, c_long::from(c_int::MAX)) };
 }
 
 /// # Safety
@@ -125,11 +137,24 @@ impl<T> Mutex<T> {
     }
 
     pub fn with(&'static self, work: impl FnOnce(&mut T)) {
-        // SAFETY: zeros are an unlocked mutex, which never moves, and it guards the value.
+        self.lock();
+        // SAFETY: the lock guards the value.
         unsafe {
-            pthread_mutex_lock(self.0.get());
             work(&mut *self.1.get());
-            pthread_mutex_unlock(self.0.get());
+            self.unlock();
         }
+    }
+
+    pub fn lock(&'static self) {
+        // SAFETY: zeros are an unlocked mutex, and it never moves.
+        unsafe { pthread_mutex_lock(self.0.get()) };
+    }
+
+    /// # Safety
+    ///
+    /// This thread must have locked it, or be the fork of one that has.
+    pub unsafe fn unlock(&'static self) {
+        // SAFETY: as the caller promises.
+        unsafe { pthread_mutex_unlock(self.0.get()) };
     }
 }

@@ -37,6 +37,7 @@ macro_rules! functions {
 }
 
 functions! {
+    get_version = c"cuptiGetVersion": extern "C" fn(&mut u32) -> Status,
     result_name = c"cuptiGetResultString": extern "C" fn(Status, &mut *const c_char) -> Status,
     timestamp = c"cuptiGetTimestamp": extern "C" fn(&mut u64) -> Status,
     subscribe = c"cuptiSubscribe": extern "C" fn(&mut usize, Callback, usize) -> Status,
@@ -52,6 +53,12 @@ functions! {
 }
 
 impl Cupti {
+    /// Zero if it will not say, as 13.5 does without NVIDIA's driver.
+    pub fn version(&self) -> u32 {
+        let mut version = 0;
+        if (self.get_version)(&mut version) == 0 { version } else { 0 }
+    }
+
     /// Subscribes only to ask. Staying subscribed would shut the job's own profiler out.
     pub fn is_taken(&self) -> bool {
         extern "C" fn ignore(_: usize, _: u32, _: u32, _: usize) {}

@@ -1,29 +1,37 @@
-//! Has CUPTI deliver its records: on a timer, since `_exit` and signals run no handler, and at the end.
+//! The thread that has CUPTI deliver its records: on a timer, since a signal may end the job at any
+//! time, and whenever one of the job's threads asks.
+//!
+//! Those only ask and wait. That is safe in a signal handler, and they go on even if CUPTI hangs.
 
 use core::sync::atomic::{
-    AtomicBool,
-    Ordering::{Acquire, Relaxed, Release},
+    AtomicBool, AtomicU32,
+    Ordering::{AcqRel, Acquire, Relaxed, Release},
 };
 
-use super::{Session, c, cupti::Cupti, disable, session};
-use crate::{
-    abi::{FLUSH_FORCED, kind},
-    ring::state,
-};
+use super::{Session, c, search, session, stop};
+use crate::{abi::FLUSH_FORCED, ring::state};
 
-const TICK_MICROSECONDS: u32 = 50_000;
+const MILLISECOND: u64 = 1_000_000;
+const TICK: u64 = 50 * MILLISECOND;
 /// After so many ticks with no pulse, the agent is taken to be dead.
 const PATIENCE: u32 = 200;
 /// Once CUPTI has delivered nothing for so many, it may be serving another profiler.
 const IDLE: u32 = 20;
 /// Or for so many, if it holds records back. A long kernel does that too.
 const STUCK: u32 = 6;
-const GRACE: u32 = 400;
-const EXIT_WAIT_MILLISECONDS: u32 = 5000;
+const LONG_WAIT: u64 = 5000 * MILLISECOND;
+/// For callers that may be signal handlers, and so may hold a lock that the flush needs.
+const SHORT_WAIT: u64 = 1000 * MILLISECOND;
 const SIG_SETMASK: i32 = 2;
 const PR_SET_NAME: i32 = 15;
 
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
+/// The [`state`] that the thread has been asked to end in, or zero.
+static ENDING: AtomicU32 = AtomicU32::new(0);
+/// How many flushes have been asked for, and how many of those are done.
+static REQUESTED: AtomicU32 = AtomicU32::new(0);
+static SERVED: AtomicU32 = AtomicU32::new(0);
+/// Whether a caller has waited in vain since the last flush, so that the next need not.
+static IS_STUCK: AtomicBool = AtomicBool::new(false);
 
 /// Returns whether it could.
 pub fn start() -> bool {
@@ -41,81 +49,121 @@ pub fn start() -> bool {
     has_started
 }
 
+extern "C" fn at_exit(_: usize) {
+    wait_for(request_end(state::EXITED), LONG_WAIT);
+}
+
+pub fn before_sudden_exit() {
+    wait_for(request_end(state::EXITED), SHORT_WAIT);
+}
+
+/// An exec may fail, so the measuring goes on.
+pub fn before_exec() {
+    wait_for(request_flush(), SHORT_WAIT);
+}
+
+/// Returns once CUPTI is as if we had never used it: with no kind enabled, and no buffer of ours.
+pub fn hand_over() {
+    wait_for(request_end(state::TAKEN), LONG_WAIT);
+}
+
+/// As [`request_flush`], for the last one.
+pub fn request_end(ending: u32) -> Option<u32> {
+    // A child of `vfork` shares our memory, but its end is not ours.
+    session()?;
+    let _ = ENDING.compare_exchange(0, ending, AcqRel, Relaxed);
+    request_flush()
+}
+
+/// Returns the number of the request, unless this is a forked child.
+fn request_flush() -> Option<u32> {
+    session()?;
+    let request = REQUESTED.fetch_add(1, AcqRel).wrapping_add(1);
+    c::wake_all(&REQUESTED);
+    Some(request)
+}
+
+fn wait_for(request: Option<u32>, longest: u64) {
+    let Some(request) = request else { return };
+    let deadline = c::monotonic() + longest;
+    loop {
+        let served = SERVED.load(Acquire);
+        if served >= request || IS_STUCK.load(Relaxed) {
+            return;
+        }
+        match deadline.checked_sub(c::monotonic()) {
+            Some(left) => c::wait_while_equal(&SERVED, served, left),
+            None => return IS_STUCK.store(true, Relaxed),
+        }
+    }
+}
+
+fn mark_served(request: u32) {
+    IS_STUCK.store(false, Relaxed);
+    if SERVED.swap(request, AcqRel) != request {
+        c::wake_all(&SERVED);
+    }
+}
+
 extern "C" fn run(_: usize) -> usize {
     // SAFETY: the name is a C string.
     unsafe { c::prctl(PR_SET_NAME, c"gpuprof-cupti".as_ptr()) };
     let Some(session @ Session { ring, cupti, .. }) = session() else { return 0 };
-    let ending = flush_until_end(session);
-    if ending == state::TAKEN || cupti.is_taken() {
-        ring.state.store(state::TAKEN, Release);
-        give_way(cupti);
-        return 0;
+    let mut ending = flush_until_end(session);
+    if cupti.is_taken() {
+        // It came past the hooks, and what is enabled and buffered is now its own.
+        ending = state::TAKEN;
+    } else if ending == state::EXITED {
+        (cupti.flush)(FLUSH_FORCED);
+    } else {
+        stop(cupti);
     }
-    if ending != state::EXITED {
-        disable(cupti);
-    }
-    (cupti.flush)(FLUSH_FORCED);
     ring.state.store(ending, Release);
+    mark_served(u32::MAX);
     0
 }
 
 /// Returns the [`state`] to end in.
-fn flush_until_end(Session { ring, cupti, lent, returned, .. }: &Session) -> u32 {
+fn flush_until_end(Session { ring, cupti, returned, copies, .. }: &Session) -> u32 {
     // Counted in ticks and not by the clock, so that time in which both were stopped is left out.
     let (mut pulse, mut silent, mut delivered, mut quiet) = (0, 0, 0, 0u32);
     let has_changed = |last: &mut u64, new| core::mem::replace(last, new) != new;
+    let holds_records = || ring.lent.load(Acquire) > 0;
     loop {
-        c::usleep(TICK_MICROSECONDS);
-        silent = if has_changed(&mut pulse, ring.pulse.load(Relaxed)) { 0 } else { silent + 1 };
-        let holds_records = lent.load(Acquire) > 0;
+        let served = SERVED.load(Relaxed);
+        c::wait_while_equal(&REQUESTED, served, TICK);
+        let request = REQUESTED.load(Acquire);
+        let ticks = u32::from(request == served);
+        let has_pulse = has_changed(&mut pulse, ring.pulse.load(Relaxed));
+        silent = if has_pulse { 0 } else { silent + ticks };
         let is_suspect = quiet > 0
-            && (quiet.is_multiple_of(IDLE) || holds_records && quiet.is_multiple_of(STUCK));
-        if IS_EXITING.load(Acquire) {
-            return state::EXITED;
+            && (quiet.is_multiple_of(IDLE) || holds_records() && quiet.is_multiple_of(STUCK));
+        if let ending @ 1.. = ENDING.load(Acquire) {
+            return ending;
         } else if ring.should_stop.load(Relaxed) != 0 {
             return state::STOPPED;
         } else if silent > PATIENCE {
             return state::ABANDONED;
         } else if is_suspect && cupti.is_taken() {
             return state::TAKEN;
+        } else if copies.is_some_and(|copies| search::count_loaded() > copies) {
+            return state::DISPLACED;
         }
 
         let now = c::monotonic();
-        if lent.load(Acquire) > 0 {
+        if holds_records() {
             (cupti.flush)(0);
         }
-        if lent.load(Acquire) == 0 {
+        if !holds_records() {
             ring.drained_at.store(now, Release);
         }
+        mark_served(request);
         let is_first = delivered == 0;
         let has_yielded = has_changed(&mut delivered, returned.load(Relaxed) as u64);
-        quiet = if has_yielded { 0 } else { quiet.wrapping_add(1) };
+        quiet = if has_yielded { 0 } else { quiet.wrapping_add(ticks) };
         if is_first && has_yielded {
             // Handlers run last to first, and the driver has added its own since ours.
             c::__cxa_atexit(at_exit, 0, 0);
         }
-    }
-}
-
-/// The other profiler may want the kinds of record that we turned on, so they stay on for a while.
-/// But an old PyTorch never turns these two off, and would gather them for ever.
-fn give_way(cupti: &Cupti) {
-    for _ in 0..GRACE {
-        c::usleep(TICK_MICROSECONDS);
-    }
-    if !IS_EXITING.load(Acquire) {
-        (cupti.disable)(kind::DRIVER_CALL);
-        (cupti.disable)(kind::PEER_COPY);
-    }
-}
-
-/// It leaves the flush to the thread, so that the exit goes on even if CUPTI hangs.
-extern "C" fn at_exit(_: usize) {
-    let Some(session) = session().filter(|_| !IS_EXITING.swap(true, Release)) else { return };
-    for _ in 0..EXIT_WAIT_MILLISECONDS {
-        if session.ring.state.load(Acquire) > state::MEASURING {
-            return;
-        }
-        c::usleep(1000);
     }
 }

@@ -1,9 +1,12 @@
-//! What runs inside the job: starting CUPTI, and taking its buffers.
+//! What runs inside the job: starting and stopping CUPTI.
 
 mod agent;
+mod buffers;
 mod c;
 mod cupti;
 mod flusher;
+mod hooks;
+mod objects;
 mod records;
 mod search;
 
@@ -16,18 +19,13 @@ use core::{
 };
 
 use cupti::Cupti;
-use records::{Told, Translator};
+use records::Told;
 
 use crate::{
     abi::{self, kind},
     messages::Failure,
     ring::{Ring, state},
 };
-
-/// CUPTI holds a whole buffer back while one of its kernels is running, so they are small.
-const BUFFER_BYTES: usize = 64 << 10;
-/// 128 MiB, which a thousand queued graphs of 500 kernels come near to.
-const MOST_BUFFERS: usize = 2048;
 
 /// Each with whether measuring needs it.
 const KINDS: [(u32, bool); 7] = [
@@ -44,8 +42,9 @@ struct Session {
     pid: c_int,
     ring: &'static Ring,
     cupti: Cupti,
-    /// The buffers that CUPTI has, and how many it has given back.
-    lent: AtomicUsize,
+    /// How many libcuptis were loaded at the start, unless the one in use is the job's own.
+    copies: Option<usize>,
+    /// How many buffers CUPTI has given back.
     returned: AtomicUsize,
 }
 
@@ -76,17 +75,33 @@ fn begin(ring: &'static Ring) -> Option<u32> {
     let library = search::find(fail)?;
     let path = library.path.bytes();
     const OTHER: &[u8] = b"; give the path of one that suits the driver in GPUPROF_LIBCUPTI";
+    const UNSAFE: &[u8] = b" is CUPTI 13.0.48, which can crash or deadlock the job, so it was not \
+        used; replace it, as with `pip install --no-deps nvidia-cuda-cupti==13.0.85`";
     // SAFETY: it is never closed.
     let bound = unsafe { Cupti::bind(library.handle) };
     let cupti = bound.map_err(|name| fail(&[path, b" has no ", name.to_bytes(), OTHER])).ok()?;
+    let copies = (!library.is_jobs_own).then(|| {
+        objects::hide_name_of_library(cupti.flush as usize);
+        search::count_loaded()
+    });
+    let version = cupti.version();
+    if version == abi::version::UNSAFE {
+        fail(&[path, UNSAFE]);
+        return None;
+    }
     if cupti.is_taken() {
         return Some(state::TAKEN);
     }
 
+    if version < abi::version::TAKES_NO_BUFFER {
+        buffers::never_refuse();
+    }
     let session = core::ptr::NonNull::new(c::malloc(size_of::<Session>()))?.cast();
-    let (lent, returned) = Default::default();
+    let returned = AtomicUsize::new(0);
     // SAFETY: `malloc` has made room for it.
-    unsafe { session.write(Session { pid: c::getpid(), ring, cupti, lent, returned }) };
+    unsafe {
+        session.write(Session { pid: c::getpid(), ring, cupti, copies, returned });
+    }
     SESSION.store(session.as_ptr(), Release);
 
     // Should it refuse, the agent also knows threads by the other kind of id.
@@ -94,15 +109,20 @@ fn begin(ring: &'static Ring) -> Option<u32> {
     let enable = |&(kind, is_needed): &(u32, bool)| {
         Some((cupti.enable)(kind)).filter(|&status| status != 0 && is_needed)
     };
-    let refusal = Some((cupti.register)(lend, take_back)).filter(|&status| status != 0);
+    let refusal =
+        Some((cupti.register)(buffers::lend, buffers::take_back)).filter(|&status| status != 0);
     match refusal.or_else(|| KINDS.iter().find_map(enable)) {
-        None if flusher::start() => return Some(state::MEASURING),
+        None if flusher::start() => {
+            // SAFETY: it is never closed, and `start` comes here only once.
+            unsafe { hooks::install(library.handle) };
+            return Some(state::MEASURING);
+        }
         None => fail(&[b"it could not start a thread; raise its limit on processes"]),
         Some(abi::ERROR_TAKEN) => return Some(state::TAKEN),
         Some(status) => {
             let digits = [status / 100, status / 10, status].map(|part| b'0' + (part % 10) as u8);
             let number = digits
-                .get(digits.iter().take_while(|&&it| it == b'0').count()..)
+                .get(digits.iter().take_while(|&&digit| digit == b'0').count()..)
                 .unwrap_or_default();
             fail(&[
                 path,
@@ -115,35 +135,13 @@ fn begin(ring: &'static Ring) -> Option<u32> {
             ]);
         }
     }
-    disable(&cupti);
+    stop(&cupti);
     None
 }
 
-fn disable(cupti: &Cupti) {
+/// Takes all our buffers back, and undoes our settings.
+fn stop(cupti: &Cupti) {
     KINDS.iter().for_each(|&(kind, _)| _ = (cupti.disable)(kind));
-}
-
-/// Each is from `malloc`, because a profiler that takes CUPTI over is handed it, and may free it.
-extern "C" fn lend(buffer: &mut *mut u8, bytes: &mut usize, most_records: &mut usize) {
-    (*buffer, *bytes, *most_records) = (core::ptr::null_mut(), 0, 0);
-    if let Some(session) = session().filter(|it| it.lent.load(Relaxed) < MOST_BUFFERS) {
-        *buffer = c::malloc(BUFFER_BYTES);
-        if !buffer.is_null() {
-            *bytes = BUFFER_BYTES;
-            session.lent.fetch_add(1, AcqRel);
-        }
-    }
-}
-
-extern "C" fn take_back(_: usize, _: u32, buffer: *mut u8, bytes: usize, filled: usize) {
-    // A buffer of another size is from a profiler before us, and not ours to free.
-    let Some(session) = session().filter(|_| !buffer.is_null() && bytes == BUFFER_BYTES) else {
-        return;
-    };
-    // SAFETY: CUPTI has filled that much.
-    TOLD.with(|told| unsafe { Translator::new(session, told).send_all(buffer, filled) });
-    // SAFETY: `lend` made it, and CUPTI is done with it.
-    unsafe { c::free(buffer) };
-    session.returned.fetch_add(1, Relaxed);
-    session.lent.fetch_sub(1, AcqRel);
+    (cupti.flush)(abi::FLUSH_FORCED);
+    (cupti.set_thread_ids)(abi::DEFAULT_THREAD_IDS);
 }

@@ -1,14 +1,19 @@
 //! Finds libcupti.
 //!
-//! The job's own comes first: the loader would give it ours in place of any other of that name.
+//! The job's own comes first, since a second one could not work beside it.
 
-use core::ffi::{c_int, c_void};
+use core::{
+    ffi::{c_int, c_void},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use super::c::{self, Line, LoadedObject, Matches, RTLD_LAZY, RTLD_NOLOAD};
+use super::{
+    c::{self, Line, Matches, RTLD_LAZY, RTLD_NOLOAD},
+    objects,
+};
 
 const AT_EXECFN: u64 = 31;
-const NAMES: [&[u8]; 4] =
-    [b"libcupti.so.13", b"libcupti.so.12", b"libcupti.so.11.8", b"libcupti.so"];
+const IN_SYSTEM: [&[u8]; 2] = [b"/usr/lib/*-linux-gnu", b"/usr/lib64"];
 const IN_PACKAGES: [&[u8]; 2] = [b"/nvidia/*/lib", b"/torch/lib"];
 const SITE_PACKAGES: &[u8] = b"/lib/python3*/*-packages";
 const IN_TOOLKIT: [&[u8]; 2] = [b"/extras/CUPTI/lib64", b"/lib64"];
@@ -18,15 +23,13 @@ const MOST_PACKAGE_FOLDERS: usize = 8;
 pub struct Library {
     pub handle: *mut c_void,
     pub path: Line,
+    /// Whether the job had loaded it already.
+    pub is_jobs_own: bool,
 }
 
 /// Tells `fail` why there is none.
 pub fn find(fail: impl Fn(&[&[u8]])) -> Option<Library> {
-    let own = find_loaded(&|path| {
-        contains(path, b"/libcupti")
-            .is_some_and(|at| path.iter().skip(at + 1).all(|&it| it != b'/'))
-            .then_some(path)
-    });
+    let own = find_loaded(&|path| is_cupti(path).then_some(path));
     if let Some(own) = own.and_then(|path| open(path, RTLD_NOLOAD)) {
         return Some(own);
     }
@@ -42,13 +45,38 @@ pub fn find(fail: impl Fn(&[&[u8]])) -> Option<Library> {
     let runtime =
         find_loaded(&|path| path.get(contains(path, RUNTIME)? + RUNTIME.len()..)?.get(..2));
     // Several versions may be installed, and the one that goes with the job's runtime suits its driver.
-    let found = runtime.and_then(|version| in_python(version.bytes())).or_else(|| in_python(b""));
-    let found = found.or_else(|| NAMES.iter().find_map(|name| open(Line::of(&[name]), 0)));
-    found.or_else(in_toolkit).or_else(|| {
+    let version = runtime.as_ref().map(Line::bytes);
+    let search =
+        |place: fn(&[u8]) -> Option<Library>| version.and_then(place).or_else(|| place(b""));
+    search(in_python).or_else(|| search(outside_python)).or_else(|| {
         fail(&[b"no libcupti was found; try `pip install nvidia-cuda-cupti-cu12` (for CUDA 13, \
             nvidia-cuda-cupti), or give its path in GPUPROF_LIBCUPTI"]);
         None
     })
+}
+
+fn is_cupti(path: &[u8]) -> bool {
+    path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"libcupti"))
+}
+
+/// How many libcuptis the process has.
+pub fn count_loaded() -> usize {
+    // A child that was forked during the count would find the loader locked for ever.
+    static COUNTING: c::Mutex<()> = c::Mutex::new(());
+    static IS_GUARDED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn before_fork() {
+        COUNTING.lock();
+    }
+    extern "C" fn after_fork() {
+        // SAFETY: `before_fork` has locked it.
+        unsafe { COUNTING.unlock() };
+    }
+    if !IS_GUARDED.swap(true, Relaxed) {
+        c::__register_atfork(before_fork, after_fork, after_fork, 0);
+    }
+    let mut count = 0;
+    COUNTING.with(|()| objects::for_each(|object| count += usize::from(is_cupti(object.path()))));
+    count
 }
 
 fn in_python(version: &[u8]) -> Option<Library> {
@@ -88,18 +116,20 @@ fn in_python(version: &[u8]) -> Option<Library> {
         .or_else(|| in_packages(b"/usr/local", SITE_PACKAGES))
 }
 
-fn in_toolkit() -> Option<Library> {
+/// Never by its bare name, since the loader would then give the job that file for its own.
+fn outside_python(version: &[u8]) -> Option<Library> {
+    let on_path = c::variable(c"LD_LIBRARY_PATH").unwrap_or_default().split(|&byte| byte == b':');
     let roots = [c::variable(c"CUDA_HOME"), c::variable(c"CUDA_PATH"), Some(b"/usr/local/cuda")];
-    roots
-        .into_iter()
-        .flatten()
-        .find_map(|root| IN_TOOLKIT.iter().find_map(|it| in_folder([root, it, b""], b"")))
+    let in_toolkit = roots.into_iter().flatten().flat_map(|root| IN_TOOLKIT.map(|end| [root, end]));
+    let whole = |folder| [folder, b"".as_slice()];
+    let mut folders = on_path.map(whole).chain(in_toolkit).chain(IN_SYSTEM.map(whole));
+    folders.find_map(|[root, end]| in_folder([root, end, b""], version))
 }
 
 fn open(path: Line, flags: c_int) -> Option<Library> {
     // SAFETY: the path is a C string, and libcupti is made to be loaded at any time.
     let handle = unsafe { c::dlopen(path.as_ptr(), RTLD_LAZY | flags) };
-    (!handle.is_null()).then_some(Library { handle, path })
+    (!handle.is_null()).then_some(Library { handle, path, is_jobs_own: flags == RTLD_NOLOAD })
 }
 
 /// One that loads, and whose version starts so, from the folders that match a pattern.
@@ -122,21 +152,14 @@ type Pick<'a> = &'a dyn Fn(&[u8]) -> Option<&[u8]>;
 
 /// The least that `pick` takes from the path of any loaded library.
 fn find_loaded(pick: Pick) -> Option<Line> {
-    extern "C" fn visit(object: &LoadedObject, _: usize, state: *mut c_void) -> c_int {
-        // SAFETY: `state` is the pair below, and the loader keeps the path meanwhile.
-        let ((pick, found), path) =
-            unsafe { (&mut *state.cast::<(Pick, Option<Line>)>(), c::bytes_at(object.path)) };
-        if let Some(part) =
-            pick(path).filter(|part| found.as_ref().is_none_or(|it| *part < it.bytes()))
-        {
-            *found = Some(Line::of(&[part]));
+    let mut found: Option<Line> = None;
+    objects::for_each(|object| {
+        let is_least = |part: &&[u8]| found.as_ref().is_none_or(|least| *part < least.bytes());
+        if let Some(part) = pick(object.path()).filter(is_least) {
+            found = Some(Line::of(&[part]));
         }
-        0
-    }
-    let mut state: (Pick, Option<Line>) = (pick, None);
-    // SAFETY: `visit` expects that state.
-    unsafe { c::dl_iterate_phdr(visit, (&raw mut state).cast()) };
-    state.1
+    });
+    found
 }
 
 /// Where `part` first occurs.

@@ -72,37 +72,13 @@ fn attaching_explains_that_it_needs_a_launch() {
 #[test]
 fn the_job_may_fork_close_all_files_wait_for_a_signal_or_have_little_stack() {
     let scene = need!(Scene::with_cupti());
-    for job in ["forks", "awaits_signal", "on_small_stack"] {
+    for job in ["forks", "spawns", "awaits_signal", "on_small_stack"] {
         assert_all_measured(&scene, &run(&scene, job).stderr);
     }
     let mut command = record(&scene, &[], &["timed.py", "closes_files"]);
     let job = finish(command.env_remove("SIMULATED_GPU_LOG"));
     assert_eq!(job.reports("written"), [["0"]]);
     assert_near("busy", scene.view("gpu").weight(&["[kernel] add"]), 0.5 * SECOND, 2.0);
-}
-
-#[test]
-fn a_sudden_end_loses_only_the_last_kernel_and_counts_it() {
-    let scene = need!(Scene::with_cupti());
-    for how in ["exit", "signal"] {
-        let summary =
-            Running::start(&mut record(&scene, &[], &["timed.py", "dies", how])).finish().stderr;
-        assert_near("busy", scene.view("gpu").weight(&["[kernel] add"]), 0.5 * SECOND, 2.0);
-        assert!(summary.contains("Lost: 1 launch got no record"), "{summary}");
-        assert!(summary.contains("last records may be missing"), "{summary}");
-    }
-}
-
-#[test]
-fn the_jobs_own_profiler_gets_cupti_and_all_its_kernels() {
-    let scene = need!(Scene::with_cupti());
-    for (flags, style) in [(&[][..], "goes_on"), (&["--no-ebpf"], "unsubscribes")] {
-        let job = finish(&mut record(&scene, flags, &["timed.py", "profiles_itself", style]));
-        assert!(style != "goes_on" || job.reports("lent") == [["0"]], "{}", job.stdout);
-        assert_eq!(job.reports("own"), [["300"]]);
-        assert_estimated(&scene, &job.stderr, 1.0, "another profiler");
-        assert_eq!(scene.view("kernels").weight(&[]), 0.1 * SECOND);
-    }
 }
 
 #[test]
@@ -195,7 +171,7 @@ fn work_that_is_never_reported_is_not_idle_time_even_without_nvml() {
         let summary = finish(&mut record(&scene, flags, &["timed.py", "after_worker"])).stderr;
         assert!(scene.folded().weight(&["[not measured]"]) > 0.95 * SECOND, "{summary}");
         assert!(
-            summary.contains("no kernels were measured") && summary.contains("os._exit"),
+            summary.contains("no kernels were measured") && summary.contains("by a signal"),
             "{summary}"
         );
     }

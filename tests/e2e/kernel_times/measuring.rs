@@ -166,6 +166,11 @@ fn libcupti_is_found_where_pip_conda_and_the_toolkit_put_it() {
         assert_all_measured(&scene, &finish(&mut command).stderr);
     }
 
+    let mut command = record(&scene, &[], &["timed.py", "work"]);
+    let folders = [scene.path("driver"), scene.path("CONDA_PREFIX/lib")];
+    command.env("LD_LIBRARY_PATH", std::env::join_paths(folders).unwrap());
+    assert_all_measured(&scene, &finish(command.env_remove("GPUPROF_LIBCUPTI")).stderr);
+
     // One that the job has loaded comes before all others.
     let preload = format!("LD_PRELOAD={}", scene.path(SIMULATED_CUPTI).display());
     let mut command = record(&scene, &["--", "env", &preload], &["timed.py", "work"]);

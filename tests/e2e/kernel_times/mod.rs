@@ -1,7 +1,10 @@
 //! `record --kernel-times`, on the simulated GPU and its CUPTI.
 
+mod endings;
+mod faulty_cupti;
 mod harmless;
 mod measuring;
+mod other_profilers;
 
 use std::{collections::BTreeMap, process::Command};
 
@@ -21,6 +24,14 @@ fn record(scene: &Scene, flags: &[&str], workload: &[&str]) -> Command {
 /// Runs one of the jobs in `timed.py` to its end.
 fn run(scene: &Scene, job: &str) -> Finished {
     finish(&mut record(scene, &[], &["timed.py", job]))
+}
+
+/// Builds a shared library in the scene's folder, and returns its path.
+fn build_library(scene: &Scene, name: &str, code: &str, flags: &[&str]) -> String {
+    std::fs::write(scene.path("library.c"), code).unwrap();
+    let mut cc = scene.command("cc");
+    Running::start(cc.args(["-shared", "-fPIC", "library.c", "-o", name]).args(flags)).succeed();
+    scene.path(name).display().to_string()
 }
 
 #[track_caller]

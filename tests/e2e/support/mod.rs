@@ -53,6 +53,13 @@ pub fn assert_near(what: &str, found: f64, truth: f64, tolerance: f64) {
     assert!((found - truth).abs() <= tolerance, "{what}: {found}, not {truth} ± {tolerance}");
 }
 
+#[track_caller]
+pub fn assert_says(said: &str, words: &[&str]) {
+    for word in words {
+        assert!(said.contains(word), "no {word:?} in: {said}");
+    }
+}
+
 pub struct Scene {
     folder: TempDir,
     environment: Vec<(&'static str, PathBuf)>,

@@ -4,7 +4,7 @@ use std::{fs, io::Write};
 
 use prost::encoding::{bytes, uint32};
 
-use super::{GIB, assert_says, capped};
+use super::{GIB, capped};
 use crate::{files::fixture, support::*};
 
 fn run(scene: &Scene, contents: &[u8], arguments: &[&str]) -> Finished {

@@ -4,7 +4,7 @@ use std::{os::unix::process::CommandExt, process::Command};
 
 use nix::sys::resource::{Resource, setrlimit};
 
-use super::{GIB, assert_says, capped};
+use super::{GIB, capped};
 use crate::support::*;
 
 fn recorder_of(scene: &Scene, job: &Running) -> Command {

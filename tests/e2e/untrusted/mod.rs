@@ -21,10 +21,3 @@ fn capped(mut command: Command, bytes: u64) -> Command {
     unsafe { command.pre_exec(cap) };
     command
 }
-
-#[track_caller]
-fn assert_says(said: &str, words: &[&str]) {
-    for word in words {
-        assert!(said.contains(word), "no {word:?} in: {said}");
-    }
-}

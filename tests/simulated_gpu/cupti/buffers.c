@@ -40,6 +40,17 @@ static _Atomic size_t dropped;
 static bool is_forked;
 static __thread bool is_in_callback;
 
+static void crash(const char *why) {
+    fprintf(stderr, "simulated CUPTI: crashing, as %s\n", why);
+    *(volatile char *volatile){NULL} = 0;
+}
+
+void deadlock(void) {
+    fputs("simulated CUPTI: deadlocked\n", stderr);
+    pthread_mutex_lock(&buffers_lock);
+    for (;;) pause();
+}
+
 static void find_times(struct timed_record *timed) {
     static struct timeline *timeline;
     timeline = timeline ?: timeline_open();
@@ -75,7 +86,9 @@ static struct buffer *request_buffer(void) {
     is_in_callback = true;
     request(&given.start, &given.size, &given.most_records);
     is_in_callback = false;
+    if (!given.start && api_version() < FIRST_THAT_TAKES_NO_BUFFER) crash("it was given no buffer");
     if (!given.start) return NULL;
+    given.most_records = atoi(getenv("SIMULATED_CUPTI_BUFFER_RECORDS") ?: "0") ?: (int)given.most_records;
     if ((uintptr_t)given.start % 8) {
         fputs("simulated CUPTI: a buffer must be aligned to 8 bytes\n", stderr);
         abort();
@@ -88,7 +101,7 @@ static struct buffer *request_buffer(void) {
 }
 
 void add_record(const void *record, size_t size, const struct timing *timing) {
-    if (is_forked || !request) return;
+    if (!request) return;
     pthread_mutex_lock(&buffers_lock);
     if (!has_room(filling, size)) filling = request_buffer();
     if (has_room(filling, size)) {
@@ -142,7 +155,12 @@ static void *deliver_full_buffers(void *unused) {
     return NULL;
 }
 
-static void note_fork(void) { is_forked = true; }
+/* A child has no worker, but still asks for buffers for the records of its calls. */
+static void note_fork(void) {
+    is_forked = true;
+    buffers_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    buffers = filling = NULL;
+}
 
 static void start_worker(void) {
     pthread_t worker;
@@ -173,7 +191,8 @@ EXPORT cuptiActivityFlushAll(uint32_t flags) {
         abort();
     }
     /* The real one waits for its worker, which a forked child does not have. */
-    while (is_forked) pause();
+    while (is_forked || getenv("SIMULATED_CUPTI_HANGING")) pause();
+    if (api_version() == VERSION_13_0_48) crash("13.0.48 can in a flush");
     deliver(flags & FORCED ? EVERYTHING : COMPLETE);
     return SUCCESS;
 }

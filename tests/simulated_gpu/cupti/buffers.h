@@ -11,3 +11,6 @@ struct timing {
 
 /* A record with a `timing` is incomplete until its operation has ended, and gets its times then. */
 void add_record(const void *record, size_t size, const struct timing *timing);
+
+/* Never returns, and holds up every call that makes a record. */
+void deadlock(void);

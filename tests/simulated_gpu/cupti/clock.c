@@ -55,6 +55,8 @@ EXPORT cuptiGetTimestamp(uint64_t *time) {
 EXPORT cuptiActivityRegisterTimestampCallback(uint64_t (*callback)(void)) {
     FAIL_IF_ASKED();
     if (!callback) return INVALID_PARAMETER;
+    /* Tracing that is under way stays on its clock. */
+    if (is_any_kind_enabled()) return SUCCESS;
     read_clock = callback;
     start_clock();
     return SUCCESS;

@@ -22,6 +22,12 @@ enum { KINDS = sizeof record_sizes / sizeof *record_sizes };
 
 static _Atomic bool is_enabled[KINDS];
 
+bool is_any_kind_enabled(void) {
+    for (unsigned kind = 0; kind < KINDS; kind++)
+        if (is_enabled[kind]) return true;
+    return false;
+}
+
 /* 0 for a kind that is not simulated. */
 static size_t record_size(uint32_t kind) { return kind < KINDS ? record_sizes[kind] : 0; }
 
@@ -122,6 +128,7 @@ EXPORT cuptiActivityEnable(uint32_t kind) {
 EXPORT cuptiActivityDisable(uint32_t kind) {
     FAIL_IF_ASKED();
     if (!can_be_enabled(kind)) return INVALID_KIND;
+    if (kind == KERNEL_RECORD && api_version() == VERSION_13_0_48) deadlock();
     is_enabled[kind] = false;
     return SUCCESS;
 }

@@ -31,11 +31,12 @@ uint32_t thread_id(void) {
     return thread_id_type == SYSTEM_IDS ? (uint32_t)syscall(SYS_gettid) : (uint32_t)pthread_self();
 }
 
-/* That of CUDA 12.9. */
+uint32_t api_version(void) { return atoi(getenv("SIMULATED_CUPTI_VERSION") ?: "28"); }
+
 EXPORT cuptiGetVersion(uint32_t *version) {
     FAIL_IF_ASKED();
     if (!version) return INVALID_PARAMETER;
-    *version = 28;
+    *version = api_version();
     return SUCCESS;
 }
 

@@ -27,6 +27,13 @@ enum { SUCCESS, RESULTS(ENUMERATOR) };
 int fault_of(const char *function);
 bool is_taken(void);
 
+/* CUPTI_API_VERSION: that of CUDA 12.9, unless another is asked for. */
+uint32_t api_version(void);
+enum { FIRST_THAT_TAKES_NO_BUFFER = 27, VERSION_13_0_48 = 130000 };
+
+/* records.c */
+bool is_any_kind_enabled(void);
+
 /* NULL if the simulated libcuda cannot be loaded. */
 const struct tracing *driver(void);
 

@@ -199,6 +199,7 @@ impl Subject {
         let ending = ring.state.load(Acquire);
         let is_cut_by_us = ending == state::STOPPED || is_alive && ending == state::MEASURING;
         let has_died = !is_alive && ending == state::MEASURING;
+        let held_records = ring.lent.load(Acquire) > 0;
 
         // What probes and NVML have seen of it, and CUPTI has not.
         let (untimed, untimed_since) = self.untimed;
@@ -206,8 +207,8 @@ impl Subject {
         let unexplained = self.busy_at.filter(|&time| time > newest + NVML_LAG).map(|_| newest);
         let otherwise = match ending {
             state::EXITED => None,
-            _ if has_died && desk.has_probes => None,
-            state::TAKEN => Some(newest),
+            _ if has_died && desk.has_probes && !held_records => None,
+            state::TAKEN | state::DISPLACED => Some(newest),
             _ => Some(last_word),
         };
         let missing_from =
@@ -228,15 +229,28 @@ impl Subject {
             state::TAKEN => {
                 "another profiler, such as torch.profiler or Nsight, has CUPTI; use one at a time"
             }
+            state::FULL => {
+                "CUPTI needed over 128 MiB for queued work, or memory ran out, and before CUDA 12.9 \
+                 it must then be stopped; queue less at once, or use a newer CUPTI"
+            }
+            state::DISPLACED => {
+                "it loaded a libcupti of its own after CUDA had started, and only one can work; \
+                 give that one's path in GPUPROF_LIBCUPTI"
+            }
             state::ABANDONED => "gpuprof was held up for 10 s, so its library in the job gave up",
             0 if !is_alive => "it ended while CUPTI was starting",
             _ if fell_silent => "CUPTI fell silent, as it does when another profiler takes it over",
             _ if is_cut_by_us && length > SECOND => {
                 "a kernel was still running when the recording ended"
             }
-            _ if has_died && (desk.has_probes || length > TICKS || !self.devices.is_empty()) => {
-                "it ended by a signal, `os._exit` or an exec, so CUPTI's last records may be missing; \
-                 let it sleep for 0.2 s after its last kernel"
+            _ if has_died
+                && (desk.has_probes
+                    || held_records
+                    || length > TICKS
+                    || !self.devices.is_empty()) =>
+            {
+                "it ended by a signal or an exec, so CUPTI's last records may be missing; \
+                 let it exit by itself, as a pool's workers do after `close` and `join`"
             }
             state::EXITED if length > SECOND => "CUPTI told nothing of its last launches",
             _ => return,

@@ -22,9 +22,7 @@ def checks(machine: Machine, sessions: Sessions) -> Checks:
         return comparisons.kernel_names(training(taken()), training(alone()))
 
     def times() -> Outcome:
-        # Any that were lost are the first, and have their own row.
-        found = training(taken())
-        return comparisons.kernel_times(found, training(alone())[-len(found) :])
+        return comparisons.kernel_times(training(taken()), training(alone()))
 
     def note() -> Outcome:
         taken()
