@@ -1,4 +1,4 @@
-"""Runs torch.profiler twice, with kernels queued or as its first use of CUDA, and prints what it saw."""
+"""Runs torch.profiler twice, with kernels queued or as its first use of CUDA."""
 
 import ctypes
 import json
@@ -25,7 +25,9 @@ for _ in range(2):
     profiler.export_chrome_trace("trace.json")
     with open("trace.json") as file:
         events = json.load(file)["traceEvents"]
-    kernels = [event for event in events if event.get("cat") == "kernel" and 900 < event["dur"] < 1100]
+    kernels = [
+        event for event in events if event.get("cat") == "kernel" and 900 < event["dur"] < 1100
+    ]
     threads = {abs(event["tid"]) for event in events if event.get("cat") == "cuda_runtime"}
     # That is how CUPTI names a thread unless it is told otherwise.
     print(len(kernels), threads == {abs(ctypes.c_int32(threading.get_ident()).value)})
