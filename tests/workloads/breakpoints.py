@@ -32,7 +32,7 @@ os.kill(recorder, getattr(signal, sys.argv[1]))
 signalled = time.monotonic()
 look = 0
 while probes:
-    time.sleep(0.02)
+    time.sleep(0.05)
     look += 1
     # In a copy made while they go, one could seem to have left before its turn.
     code = ctypes.string_at(start, end - start)
