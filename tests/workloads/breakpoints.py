@@ -1,6 +1,6 @@
-"""Ends its recorder, and says when each probe leaves libcuda: breakpoints.py SIGNAL.
+"""Ends its recorder, and says when each probe leaves libcuda: breakpoints.py SIGNAL [PREFIX].
 
-It reads the recorder's pid from stdin.
+It reads the recorder's pid from stdin, and leaves once a function with that prefix has no probe.
 """
 
 import ctypes
@@ -27,17 +27,18 @@ say("ready")
 recorder = int(sys.stdin.readline())
 
 code = ctypes.string_at(start, end - start)
-probes = [offset for offset, byte in enumerate(code) if byte != plain[offset]]
+probes = {at: function_at(start + at) for at, byte in enumerate(code) if byte != plain[at]}
+say("probed", *probes.values())
 os.kill(recorder, getattr(signal, sys.argv[1]))
 signalled = time.monotonic()
 look = 0
-while probes:
+gone: list[str] = []
+while probes and not any(name.startswith(tuple(sys.argv[2:])) for name in gone):
     time.sleep(0.05)
     look += 1
     # In a copy made while they go, one could seem to have left before its turn.
     code = ctypes.string_at(start, end - start)
-    if code != ctypes.string_at(start, end - start):
-        continue
-    for offset in [offset for offset in probes if code[offset] == plain[offset]]:
-        probes.remove(offset)
-        say("gone", function_at(start + offset), look, f"{time.monotonic() - signalled:.1f}")
+    if code == ctypes.string_at(start, end - start):
+        gone = [probes.pop(at) for at in list(probes) if code[at] == plain[at]]
+        for name in gone:
+            say("gone", name, look, f"{time.monotonic() - signalled:.1f}")

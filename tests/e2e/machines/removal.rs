@@ -2,32 +2,37 @@
 
 use super::guest::Guest;
 
-/// gpuprof's own: two timers, the trial of return probes, the question for libcuda's inode, and the
-/// calls and returns of two functions that time traps.
-const OWN_EVENTS: usize = 8;
+/// The trial of return probes, the question for libcuda's inode, and the calls and returns of the two
+/// functions that time traps.
+const OWN_PROBES: usize = 6;
+const LAUNCHES: [&str; 2] = ["cuLaunchKernel", "cuLaunchCooperativeKernel"];
 const WITHOUT_RETURNS: [&str; 4] =
     ["cuLaunchHostFunc", "cuStreamAddCallback", "cuCtxPopCurrent", "cuStreamEndCapture"];
+
+fn is_among(name: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| name.starts_with(start))
+}
 
 pub fn check(guest: &Guest, step: &str) {
     guest.open(step);
     let said = guest.scene.read("said");
-    // Each function, and the first look that found it without its breakpoint.
-    let gone = Vec::from_iter(said.lines().filter_map(|line| {
-        let mut fields = line.strip_prefix("gone\t")?.split('\t');
-        Some((fields.next()?, fields.next()?.parse::<u32>().ok()?))
-    }));
-    let looks = |starts: &'static [&str]| {
-        let is_wanted = |name: &str| starts.iter().any(|start| name.starts_with(start));
-        gone.iter().filter(move |(name, _)| is_wanted(name)).map(|&(_, look)| look)
+    let probed = said.lines().find_map(|line| line.strip_prefix("probed\t")).expect(&said);
+    let probed = Vec::from_iter(probed.split('\t'));
+    // The first look that found it without its breakpoint. The job leaves before most are gone.
+    let look_at = |name: &str| {
+        let start = format!("gone\t{name}\t");
+        let look = said.lines().find_map(|line| line.strip_prefix(&start)?.split('\t').next());
+        look.map_or(u32::MAX, |look| look.parse().unwrap())
     };
-    let launches = &["cuLaunchKernel", "cuLaunchCooperativeKernel"];
-    let last_launch = looks(launches).max().expect(&said);
-    let earlier = gone.iter().filter(|&&(_, look)| look < last_launch).count();
-    assert_eq!(earlier, looks(launches).filter(|&look| look < last_launch).count(), "{said}");
-    let last_query = looks(&["cuEventQuery"]).max().expect(&said);
-    let first_allocation = looks(&["cuMemAlloc"]).min().expect(&said);
-    assert!(last_launch <= last_query && last_query < first_allocation, "{said}");
+    let (launches, others): (Vec<&str>, Vec<_>) =
+        probed.iter().partition(|name| is_among(name, &LAUNCHES));
+    let last_launch = launches.into_iter().map(look_at).max().expect(&said);
+    assert!(others.into_iter().all(|name| look_at(name) >= last_launch), "{said}");
+    assert!(look_at("cuEventQuery") < look_at("cuMemAlloc_v2"), "{said}");
 
+    let without_returns = probed.iter().filter(|name| is_among(name, &WITHOUT_RETURNS)).count();
+    // From 5.15, the timer of each CPU is held by a BPF link.
+    let timers = if guest.version == "5.10" { 2 } else { 0 };
     let events: usize = guest.scene.read("perf_events").trim().parse().unwrap();
-    assert_eq!(events, OWN_EVENTS + 2 * gone.len() - looks(&WITHOUT_RETURNS).count(), "{said}");
+    assert_eq!(events, timers + OWN_PROBES + 2 * probed.len() - without_returns, "{said}");
 }

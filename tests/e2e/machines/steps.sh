@@ -72,7 +72,7 @@ flood() {
 
 # The job sends its recorder this signal, and watches the probes go. No earlier ones may be left.
 end_recorder() {
-    start breakpoints.py "$1"
+    start breakpoints.py "$1" cuMem
     gpuprof record -p $job -r 1 2> summary 3>&- &
     until grep -qs Ctrl-C summary; do kill -0 $!; sleep 0.2; done
     ls -l /proc/$!/fd | grep -c perf_event > perf_events
