@@ -93,6 +93,8 @@ class Server:
     def __init__(self, kind: str, folder: str) -> None:
         self.device = mount(kind, folder)
         self.refuses_root = kind == "squashed"
+        # The kind that is made to hang is asked about every step of a path.
+        self.cache_seconds = 0 if kind == "shared" else 60
         self.paths = [b"", b"/"]
         self.nodes: dict[bytes, int] = {}
 
@@ -101,7 +103,7 @@ class Server:
         if path not in self.nodes:
             self.nodes[path] = len(self.paths)
             self.paths.append(path)
-        return struct.pack("<4Q2I", self.nodes[path], 0, 0, 0, 0, 0) + found
+        return struct.pack("<4Q2I", self.nodes[path], 0, *[self.cache_seconds] * 2, 0, 0) + found
 
     def answer(self, operation: int, path: bytes, user: int, body: bytes) -> bytes:
         if operation == INIT:
@@ -112,7 +114,7 @@ class Server:
         if operation == LOOKUP:
             return self.look_up(os.path.realpath(os.path.join(path, body.rstrip(b"\0"))))
         if operation == GETATTR:
-            return bytes(16) + attributes(path)
+            return struct.pack("<Q8x", self.cache_seconds) + attributes(path)
         if operation in (OPEN, OPENDIR):
             return struct.pack("<Q2I", 0, DIRECT_IO if b".uncached" in path else KEEP_CACHE, 0)
         if operation in (READ, READDIR):

@@ -46,7 +46,10 @@ pub fn patience() -> Duration {
 
 /// Call when an answer was waited for in vain.
 pub fn lose_patience() {
-    LAST_LOST.set(Some(Instant::now()));
+    // Or a file system that is only slow would never get its full time again.
+    if patience() == PATIENCE {
+        LAST_LOST.set(Some(Instant::now()));
+    }
 }
 
 pub fn no_answer() -> io::Error {

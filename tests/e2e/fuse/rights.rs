@@ -81,6 +81,18 @@ fn a_launched_jobs_libcuda_is_probed_before_its_first_call() {
 }
 
 #[test]
+fn a_user_without_root_records_their_own_job_on_their_own_mount() {
+    let scene = need!(Scene::with_gpu());
+    let fuse = need!(Fuse::mount(&scene, "private"));
+    fs::copy(GPUPROF, scene.path("gpuprof")).unwrap();
+    let mut command = fuse.enter(&scene, "--setuid 65534 --setgid 65534");
+    command.args(["./gpuprof", "record", "--no-sudo", "--no-ebpf", "--", &fuse.path(PYTHON)]);
+    Running::start(command.args([&fuse.workload("busy.py"), "0.5"])).succeed();
+    assert!(scene.view("wall").weight(&[&frame_at("<module>", "busy.py", "burns")]) > 0.0);
+    assert!(scene.contents().sources.contains_key(&fuse.workload("busy.py")));
+}
+
+#[test]
 fn another_user_behind_sudo_gets_no_source_from_the_mount() {
     let scene = need!(Scene::with_gpu());
     let mut fuse = need!(Fuse::mount(&scene, "rootless"));
