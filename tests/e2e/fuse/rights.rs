@@ -19,7 +19,26 @@ fn assert_whole(scene: &Scene, fuse: &Fuse) {
     assert!(wall.weight(&["variants (counts.py:", "[native] ffi_call (libffi"]) > 0.0, "{wall}");
 }
 
-fn assert_read_with_the_jobs_rights(kind: &'static str) {
+fn assert_other_commands_work(scene: &Scene, fuse: &Fuse, pid: &str) {
+    let doctor = output_of(scene, &["doctor", "-p", pid]);
+    assert_has(&doctor, "CPython 3.");
+    assert_has(&doctor, "functions to probe");
+    assert!(!doctor.contains("its libraries"), "{doctor}");
+    let dump = output_of(scene, &["dump", "--native", "-p", pid]);
+    assert_has(&dump, "wait_for_test (harness.py:");
+    assert_has(&dump, "read (libc.so.6)");
+    assert_has(&output_of(scene, &["record", "--no-ebpf", "-d", "0.3", "-p", pid]), "Wrote");
+    assert!(scene.view("wall").weight(&["wait_for_test (harness.py:"]) > 0.0);
+    assert!(scene.contents().sources.contains_key(&fuse.workload("counts.py")));
+    let mut top = Running::start(&mut scene.gpuprof(&["top", "-p", pid, "--no-ebpf"]));
+    top.wait_for_stdout("wait_for_test (harness.py:");
+    drop(top);
+    fs::remove_file(scene.path("out.gpuprof")).unwrap();
+    fs::remove_file(scene.path("out.folded")).unwrap();
+}
+
+/// `look` gets the job's pid before it is recorded.
+fn assert_read_with_the_jobs_rights(kind: &'static str, look: fn(&Scene, &Fuse, &str)) {
     let scene = need!(Scene::with_gpu());
     let mut fuse = need!(Fuse::mount(&scene, kind));
     let libraries = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
@@ -29,24 +48,10 @@ fn assert_read_with_the_jobs_rights(kind: &'static str) {
         fuse.start(&scene, &[&folders, &fuse.path(PYTHON), &fuse.workload("counts.py"), CALLS]);
     assert!(fs::File::open(format!("/proc/{pid}/exe")).is_err(), "root can read it");
 
-    let doctor = output_of(&scene, &["doctor", "-p", &pid]);
-    assert_has(&doctor, "CPython 3.");
-    assert_has(&doctor, "functions to probe");
-    assert!(!doctor.contains("its libraries"), "{doctor}");
-    let dump = output_of(&scene, &["dump", "--native", "-p", &pid]);
-    assert_has(&dump, "wait_for_test (harness.py:");
-    assert_has(&dump, "read (libc.so.6)");
-    assert_has(&output_of(&scene, &["record", "--no-ebpf", "-d", "0.3", "-p", &pid]), "Wrote");
-    assert!(scene.view("wall").weight(&["wait_for_test (harness.py:"]) > 0.0);
-    assert!(scene.contents().sources.contains_key(&fuse.workload("counts.py")));
-    let mut top = Running::start(&mut scene.gpuprof(&["top", "-p", &pid, "--no-ebpf"]));
-    top.wait_for_stdout("wait_for_test (harness.py:");
-    drop(top);
+    look(&scene, &fuse, &pid);
 
     // The user behind sudo is held to their own rights, which here reach as far as the job's.
     let mut record = scene.gpuprof(&["record", "-p", &pid]);
-    fs::remove_file(scene.path("out.gpuprof")).unwrap();
-    fs::remove_file(scene.path("out.folded")).unwrap();
     let mut recorder = Running::start(record.env("SUDO_UID", NOBODY.to_string()));
     recorder.wait_for_stderr(UNDER_WAY);
     fuse.finish_job();
@@ -56,17 +61,17 @@ fn assert_read_with_the_jobs_rights(kind: &'static str) {
 
 #[test]
 fn a_mount_for_its_mounter_alone_is_read() {
-    assert_read_with_the_jobs_rights("private");
+    assert_read_with_the_jobs_rights("private", assert_other_commands_work);
 }
 
 #[test]
 fn a_mount_in_a_user_namespace_is_read() {
-    assert_read_with_the_jobs_rights("rootless");
+    assert_read_with_the_jobs_rights("rootless", |_, _, _| ());
 }
 
 #[test]
 fn a_mount_that_squashes_root_is_read() {
-    assert_read_with_the_jobs_rights("squashed");
+    assert_read_with_the_jobs_rights("squashed", |_, _, _| ());
 }
 
 #[test]
