@@ -13,7 +13,9 @@ use std::{
 use bytemuck::Zeroable;
 
 use super::{
-    Facts, calls,
+    Facts,
+    blocks::{self, BLOCK_BYTES},
+    calls,
     helper::Helper,
     message::{MOST_BYTES, Request, verb},
 };
@@ -62,6 +64,11 @@ impl JobFile {
         }
     }
 
+    /// As `read_at`, but it always asks the file system.
+    pub fn fetch(&self, into: &mut [u8], position: u64) -> io::Result<usize> {
+        self.ask(verb::READ, position, into).unwrap_or_else(|| self.handle.read_at(into, position))
+    }
+
     /// Reads it from the start, and no further than the length that it was opened with.
     pub fn reader(&self) -> impl Read + Seek {
         Reader { file: self, position: 0 }
@@ -78,7 +85,12 @@ impl JobFile {
 
 impl FileExt for JobFile {
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<usize> {
-        self.ask(verb::READ, position, into).unwrap_or_else(|| self.handle.read_at(into, position))
+        match self.remote {
+            Some((_, number)) if into.len() < BLOCK_BYTES => {
+                blocks::read(number, into, position, |block, start| self.fetch(block, start))
+            }
+            _ => self.fetch(into, position),
+        }
     }
 
     fn write_at(&self, _: &[u8], _: u64) -> io::Result<usize> {

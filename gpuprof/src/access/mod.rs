@@ -5,6 +5,7 @@
 //! systems the recorder holds only `O_PATH` descriptors, and a helper process that has the job's
 //! rights does the rest.
 
+mod blocks;
 mod calls;
 mod deadline;
 mod file;

@@ -18,6 +18,7 @@ const LOCAL: &str = "autofs bcachefs binder binfmt_misc bpf btrfs cgroup cgroup2
     debugfs devpts devtmpfs efivarfs erofs exfat ext2 ext3 ext4 f2fs fusectl hugetlbfs iso9660 \
     mqueue nfsd nsfs ntfs3 overlay proc pstore ramfs resctrl rootfs rpc_pipefs securityfs selinuxfs \
     squashfs sysfs tmpfs tracefs vfat xfs zfs";
+const INDEPENDENT: [&str; 6] = ["btrfs", "devtmpfs", "ext4", "tmpfs", "xfs", "zfs"];
 const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
 const KEPT_FOR: Duration = Duration::from_secs(2);
 
@@ -40,7 +41,8 @@ struct Mounts {
 struct Mount {
     id: u64,
     point: PathBuf,
-    is_in_memory: bool,
+    /// Whether it lies on no other file system, and needs no server.
+    is_independent: bool,
 }
 
 /// `handle` is a living thread of the process.
@@ -54,7 +56,7 @@ pub fn is_local(handle: u32, file: &File) -> bool {
     let look_up = || {
         let mounts = mounts_of(handle);
         let mount = mounts.all.iter().find(|mount| mount.id == id)?;
-        Some(mount.is_in_memory || !mounts.can_hang)
+        Some(mount.is_independent || !mounts.can_hang)
     };
     look_up().unwrap_or_else(|| {
         // Its mount is new, or was detached, as hung ones often are.
@@ -117,18 +119,16 @@ impl Mounts {
     fn parse(listing: &str, is_rootless: bool) -> Self {
         let mut mounts = Self { all: Vec::new(), can_hang: false };
         for (start, end) in listing.lines().filter_map(|line| line.split_once(" - ")) {
-            let kind = end.split(' ').next().unwrap_or_default();
+            let (kind, source) = end.split_once(' ').unwrap_or_default();
+            let is_independent = INDEPENDENT.contains(&kind)
+                && !["/dev/loop", "/dev/nbd"].iter().any(|image| source.starts_with(image));
             // A rootless container's layers are FUSE mounts that no one sees any more.
             mounts.can_hang |=
                 !LOCAL.split(' ').any(|local| local == kind) || is_rootless && kind == "overlay";
             let mut fields = start.split(' ');
             let id = fields.next().and_then(|id| id.parse().ok());
             if let Some((id, point)) = id.zip(fields.nth(3)) {
-                mounts.all.push(Mount {
-                    id,
-                    point: point.into(),
-                    is_in_memory: kind.ends_with("tmpfs"),
-                });
+                mounts.all.push(Mount { id, point: point.into(), is_independent });
             }
         }
         mounts
@@ -152,5 +152,9 @@ mod tests {
         }
         assert!(!can_hang("xfs", true) && !can_hang("fusectl", false));
         assert!(!can_hang("overlay", false) && can_hang("overlay", true));
+        let is_independent =
+            |end| Mounts::parse(&format!("1 2 0:3 / / rw - {end} rw"), false).all[0].is_independent;
+        assert!(is_independent("ext4 /dev/vda"));
+        assert!(!is_independent("ext4 /dev/loop3") && !is_independent("overlay overlay"));
     }
 }

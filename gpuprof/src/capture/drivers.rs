@@ -3,8 +3,6 @@
 //! A probe is on an inode, which may be reached as many files: through several overlays, or after a
 //! `touch`. Two probes there would report each call twice.
 
-use std::os::unix::fs::FileExt;
-
 use anyhow::{Context, Error, Result, ensure};
 use gpuprof_common::recipes::{Recipe, key_of_probe, key_shift, recipe_flag};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -65,9 +63,13 @@ impl Drivers {
     fn library_of(&mut self, file: &JobFile, bpf: &mut Bpf) -> Result<usize> {
         let id = FileId::of(file);
         if !self.files.contains_key(&id) {
-            // This also fetches the pages that the kernel would wait for as it sets the probes.
-            let sites =
-                access::if_answered(|| cuda::probe_sites(file)).context(access::NO_ANSWER)?;
+            let sites = access::if_answered(|| {
+                let sites = cuda::probe_sites(file)?;
+                // The kernel would wait for these pages, with no deadline.
+                sites.keys().try_for_each(|&offset| file.fetch(&mut [0], offset).map(drop))?;
+                Ok(sites)
+            });
+            let sites: Result<_> = sites.context(access::NO_ANSWER)?;
             let index = sites.and_then(|sites| self.find_or_add(file, sites, bpf));
             let index = index.map_err(|error| format!("{error:#}"));
             self.files.insert(id, index);
@@ -132,7 +134,7 @@ impl Drivers {
             let sites = self.libraries[index].sites.iter();
             for (&offset, _) in sites.filter(|(_, export)| export.frequency() == Frequency::Launch)
             {
-                let _ = module.file.read_at(&mut [0], offset);
+                let _ = module.file.fetch(&mut [0], offset);
             }
         };
         access::if_answered(|| self.files.iter().for_each(fetch)).is_some()

@@ -14,7 +14,10 @@ impl Fuse {
     /// Starts a job with libcuda and one more library on the mount. Returns that and its pid.
     fn with_job(scene: &Scene) -> Option<(Self, String, String)> {
         let mut fuse = Self::mount(scene, "shared")?;
-        scene.compile("layers.c", &["-O2", "-shared", "-fPIC", "-pthread", "-o", "liblayers.so"]);
+        // As in a real library, its unwind tables are too far from its headers to be read with them.
+        let padding = "const char before[1 << 17] = {1}; char after[1 << 17] = {1};";
+        fs::write(scene.path("padding.c"), padding).unwrap();
+        scene.compile("layers.c", &["padding.c", "-O2", "-shared", "-fPIC", "-o", "liblayers.so"]);
         fs::write(scene.path("liblayers.so.uncached"), "text").unwrap();
         let library = fuse.path(scene.path("liblayers.so"));
         let script = source("tests/workloads").join(WORKLOAD);

@@ -1,6 +1,6 @@
 //! What a recording would find in one process.
 
-use std::{io, iter::successors, os::unix::fs::FileExt};
+use std::{io, iter::successors};
 
 use crate::{
     capture::{Targets, command_line::read_masked, process::read_stat},
@@ -32,7 +32,7 @@ pub fn check_process(pid: u32) -> Vec<Check> {
     let mut unread = Modules::default().open_all(handle, &mut mappings);
     // A file system can open a file, and then fail to read it.
     unread.extend(mappings.iter().filter_map(|mapping| {
-        let error = mapping.module.as_ref()?.file.read_at(&mut [0], 0).err()?;
+        let error = mapping.module.as_ref()?.file.fetch(&mut [0], 0).err()?;
         Some((mapping.clone(), error))
     }));
 
@@ -109,7 +109,7 @@ fn check_driver(handle: u32, mappings: &Mappings) -> Check {
     };
     let cannot_probe =
         |why| format!("its CUDA calls would be missing: cannot probe {}: {why}", mapping.path);
-    let file = mapping.open(handle).and_then(|file| file.read_at(&mut [0], 0).map(|_| file));
+    let file = mapping.open(handle).and_then(|file| file.fetch(&mut [0], 0).map(|_| file));
     let sites = match file {
         Ok(file) => cuda::probe_sites(&file),
         Err(error) => {
