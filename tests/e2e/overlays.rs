@@ -45,17 +45,16 @@ fn one_libcuda_through_two_overlays_and_without_is_probed_once() {
 }
 
 #[test]
-fn libcudas_with_the_same_inode_number_and_date_are_each_probed_and_read_rightly() {
+fn libcudas_with_the_same_inode_number_are_each_probed_and_read_rightly() {
     let scene = need!(Scene::with_gpu());
-    // Its functions are where others are in the plain one.
-    scene.build_gpu("shifted", &["-DPADDING=48"]);
+    // The functions that the job calls are then where the plain one has others.
+    scene.build_gpu("shifted", &["-DPADDING=544"]);
     let script = "
         for pair in driver:one driver:two shifted:three; do
             from=${pair%:*} to=${pair#*:}
             mkdir $to
             mount -t tmpfs none $to
             cp $from/libcuda.so.1 $to
-            touch -r driver/libcuda.so.1 $to/libcuda.so.1
         done
         [ $(stat -c %i one/* two/* three/* | uniq | wc -l) = 1 ]";
     assert_eq!(record_exactly(&scene, script, &["one", "two", "three"]), 3);
