@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use crate::support::{Calls, Outcome, Python, Running, Scene, Truth, as_logged, frame_at};
+use crate::support::{Calls, Outcome, Python, Scene, Truth, as_logged, frame_at};
 
 const JOB: &str = "pytorch/two_models.py";
 const UNNAMED: &str = "(name unknown";
@@ -25,9 +25,8 @@ fn attach(scene: &Scene, python: &Python, arguments: &[&str]) -> (Outcome, Truth
 
 fn demangled(symbol: &str) -> String {
     let mut cxxfilt = Command::new("c++filt");
-    let name =
-        Running::start(cxxfilt.args(["--no-verbose", "--no-recurse-limit", symbol])).succeed();
-    without_optional_spaces(name.stdout.trim())
+    let name = cxxfilt.args(["--no-verbose", "--no-recurse-limit", symbol]).output().unwrap();
+    without_optional_spaces(String::from_utf8_lossy(&name.stdout).trim())
 }
 
 fn without_optional_spaces(name: &str) -> String {
