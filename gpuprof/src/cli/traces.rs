@@ -59,7 +59,7 @@ fn describe(contents: &Contents) -> String {
 }
 
 fn warnings(contents: &Contents) -> Vec<String> {
-    let &Contents { operations, is_cut, broken, lost, unnamed, .. } = contents;
+    let &Contents { operations, is_cut, broken, lost, unnamed, ambiguous, .. } = contents;
     let mut warnings = Vec::new();
     if is_cut {
         let loss = match operations {
@@ -82,6 +82,13 @@ fn warnings(contents: &Contents) -> Vec<String> {
     if broken > lost {
         let events = counted(broken - lost, "malformed event", "malformed events");
         warnings.push(format!("used {events} only up to the fault"));
+    }
+    if ambiguous > 0 {
+        let operations = counted(ambiguous, "GPU operation stands", "GPU operations stand");
+        warnings.push(format!(
+            "its processes share correlation ids, so {operations} under [no launch seen]; \
+             try: give each process's trace as a file of its own"
+        ));
     }
     if unnamed > 0 {
         let events = counted(unnamed, "event has", "events have");

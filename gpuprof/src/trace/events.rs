@@ -76,6 +76,8 @@ pub struct Events {
     /// Events that were unsound or made no sense, and those of them that could not be used.
     pub broken: u64,
     pub lost: u64,
+    /// As [`Contents::ambiguous`](super::Contents::ambiguous).
+    pub ambiguous: u64,
 }
 
 impl Events {

@@ -5,6 +5,7 @@ mod calls;
 mod event;
 mod events;
 mod header;
+mod join;
 mod names;
 mod order;
 mod queue;
@@ -67,6 +68,8 @@ pub struct Contents {
     pub lost: u64,
     /// Events that stand under `[too many names]`.
     pub unnamed: u64,
+    /// Operations that are left with no call, as those of several processes fit.
+    pub ambiguous: u64,
 }
 
 /// Hands `deliver` the records of all that is whole, roughly in the order of time.
@@ -118,6 +121,7 @@ pub fn read(file: impl Read, mut deliver: impl FnMut(Record)) -> Result<Contents
         is_cut: remains.is_cut,
         broken: events.broken,
         lost: events.lost,
+        ambiguous: events.ambiguous,
         unnamed: events.names.overflows,
     })
 }

@@ -1,12 +1,9 @@
-//! Puts events in the order of time, and joins GPU work to the calls that queued it.
+//! Puts events in the order of time.
 
 use std::cmp::Reverse;
 
 use super::{events::Events, names::Kind};
 use crate::recording::SECOND;
-
-/// The link of work whose call is not in the trace.
-pub const NO_CALL: u32 = u32::MAX;
 
 impl Events {
     /// Leaves spans by time and work by call, with times from zero. Returns the old zero, and the end.
@@ -47,25 +44,5 @@ impl Events {
             let untimed = (calls + self.work.extract_if(.., |work| work.start <= 0).count()) as u64;
             (self.broken, self.lost) = (self.broken + untimed, self.lost + untimed);
         }
-    }
-
-    fn join(&mut self) {
-        let calls =
-            self.spans.iter().zip(0..).filter(|(it, _)| it.kind == Kind::Call && it.link != 0);
-        let mut calls: Vec<(u32, u32)> = calls.map(|(span, index)| (span.link, index)).collect();
-        calls.sort_unstable();
-        // The runtime's call into the driver may share its id.
-        calls.dedup_by(|inner, outer| {
-            inner.0 == outer.0
-                && self.spans[inner.1 as usize].start < self.spans[outer.1 as usize].end
-        });
-        for work in &mut self.work {
-            let like = &calls[calls.partition_point(|&(id, _)| id < work.link)..];
-            let like = &like[..like.partition_point(|&(id, _)| id == work.link)];
-            // Traces that were joined into one repeat their ids.
-            let earlier = like.partition_point(|it| self.spans[it.1 as usize].start <= work.start);
-            work.link = like.get(earlier.saturating_sub(1)).map_or(NO_CALL, |call| call.1);
-        }
-        self.work.sort_unstable_by_key(|work| (work.link, work.start));
     }
 }

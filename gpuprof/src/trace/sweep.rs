@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::{
     backward, calls,
     events::{Events, Span, Work},
+    join::NO_CALL,
     names::{CallStack, Kind, Name},
-    order::NO_CALL,
     queue::{Origin, Queue},
     roster::{Member, Roster, Trade},
     stacks::Stacks,

@@ -10,7 +10,7 @@ use super::{Contents, ReadError, event::Raw, is_json, read};
 use crate::{
     analysis::{Profile, View},
     output::folded::Folded,
-    recording::Record,
+    recording::{FrameKind, Record},
 };
 
 const MAIN: u32 = 7;
@@ -103,6 +103,42 @@ fn an_annotation_stands_under_the_function_that_has_its_with_block() {
     let wall = lines(&events, View::Wall);
     assert!(wall.contains(&"step (train.py:3) 20".into()), "{wall:#?}");
     assert!(wall.contains(&"[between traced events] 50".into()), "{wall:#?}");
+}
+
+#[test]
+fn in_a_merged_trace_a_kernel_goes_to_its_own_process_or_to_none() {
+    // Each process has one operator, and launches kernels of that name.
+    let process = |pid: u32, device: u32, launches: &[(u64, u64)]| {
+        let name = format!("of_{pid}");
+        let last = launches[launches.len() - 1].0;
+        let mut events = vec![operator(&name, pid, (launches[0].0 - 1, last + 6))];
+        for (&(called, ran), id) in launches.iter().zip(1..) {
+            events.push(call("cudaLaunchKernel", pid, (called, called + 5), id));
+            events.push(kernel(&name, (ran, ran + 10), id));
+        }
+        let own = events.iter().map(|event| {
+            let event = event.replace(r#""pid": 7"#, &format!(r#""pid": {pid}"#));
+            event.replace(r#""device": 0"#, &format!(r#""device": {device}"#))
+        });
+        Vec::from_iter(own)
+    };
+    // How many kernels stand under their own operator, and how many under none.
+    let joined = |events: [Vec<String>; 2]| {
+        let (profile, contents) = load(trace(&events.concat())).unwrap();
+        let mut right = 0;
+        for (_, work, total) in profile.operations() {
+            let name = |kind| work.site.stack.inner(kind).map(|frame| frame.name.clone());
+            if let Some(operator) = name(FrameKind::Operator) {
+                assert_eq!(Some(operator), name(FrameKind::Kernel));
+                right += total.count;
+            }
+        }
+        (right, contents.ambiguous)
+    };
+    let first = || process(1, 0, &[(10, 20), (9000, 20_000)]);
+    assert_eq!(joined([first(), process(2, 1, &[(5000, 5010), (9002, 9100)])]), (4, 0));
+    assert_eq!(joined([first(), process(2, 0, &[(50_000, 50_010), (51_000, 51_010)])]), (4, 0));
+    assert_eq!(joined([first(), process(2, 1, &[(12, 30), (9100, 20_000)])]), (0, 4));
 }
 
 #[test]
