@@ -128,6 +128,22 @@ fn a_missing_cut_or_duplicate_file_is_named_and_the_rest_is_used() {
 }
 
 #[test]
+fn a_node_with_no_file_of_today_is_not_compared_by_yesterdays() {
+    let scene = need!(Scene::with_gpu());
+    record_team(&scene);
+    let first = fs::read(scene.path("prof/node1.gpuprof")).unwrap();
+    fs::write(scene.path("prof/today.gpuprof"), with_clock_ahead(&first, 86_400.0)).unwrap();
+    let both = report(&scene, &["prof"]);
+    assert_eq!(column(&both, "rank"), json!([0, 1, 2, 3, 0, 1]));
+    assert!(!both["notes"].to_string().contains("hosts' clocks"), "{}", both["notes"]);
+
+    // With only one file of each node, their lengths tell.
+    drop(start_team(&scene, [&["-d", "1.5s"]; 2], "mpi", ["2", "1", "late"]).map(Running::succeed));
+    fs::write(scene.path("prof/node1.gpuprof"), with_clock_ahead(&first, 86_400.0)).unwrap();
+    assert_eq!(column(&report(&scene, &["prof"]), "rank"), json!([2, 3, 0, 1]));
+}
+
+#[test]
 fn equal_pids_stay_apart_and_files_are_lined_up_by_the_wall_clock() {
     let scene = need!(Scene::as_root());
     let cluster = Cluster::start(&scene);

@@ -2,11 +2,15 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::RangeInclusive};
 
+use rustc_hash::FxHashSet;
+
 use super::RankRow;
-use crate::analysis::Period;
+use crate::{analysis::Period, recording::SECOND};
 
 /// Of the heat map.
 const SLICES: u64 = 120;
+/// Hosts' clocks seldom differ by more.
+const USUAL_SKEW: u64 = 60 * SECOND;
 
 /// The ranks of one attempt at one job.
 pub struct Run {
@@ -23,26 +27,36 @@ pub struct Run {
 }
 
 impl Run {
-    /// Where a job has a rank twice, its ranks' last lives make one run, the lives before those another.
-    pub fn sort_out(mut rows: Vec<RankRow>) -> Vec<Self> {
-        let job = |row: &RankRow| row.rank.run();
-        rows.sort_by_cached_key(|row| (job(row), row.rank.number, Reverse(row.life.end)));
+    /// By job, and the oldest first.
+    pub fn sort_out(rows: Vec<RankRow>) -> Vec<Self> {
+        let mut jobs = BTreeMap::<_, Vec<_>>::new();
+        rows.into_iter().for_each(|row| jobs.entry(row.rank.run()).or_default().push(row));
+        let groups = jobs.into_iter().flat_map(|((id, ..), rows)| match id.is_empty() {
+            true => split_by_time(rows),
+            false => vec![rows],
+        });
+        groups.flat_map(Self::split_by_age).collect()
+    }
+
+    /// Where a rank comes twice, the ranks' last lives make one run, the lives before those another.
+    fn split_by_age(mut rows: Vec<RankRow>) -> Vec<Self> {
+        rows.sort_by_key(|row| (row.rank.number, Reverse(row.life.end)));
         let mut runs = BTreeMap::<_, (Vec<RankRow>, Vec<u32>)>::new();
         let (mut later, mut age) = (None, 0);
         for row in rows {
-            let who = (job(&row), row.rank.number);
+            let who = row.rank.number;
             let process = (row.host.clone(), row.pid);
-            match later.replace((who.clone(), process.clone(), row.life)) {
+            match later.replace((who, process.clone(), row.life)) {
                 Some((same, twin, life))
                     if same == who && twin == process && life.start < row.life.end =>
                 {
-                    runs.entry((who.0, Reverse(age))).or_default().1.push(who.1);
+                    runs.entry(Reverse(age)).or_default().1.push(who);
                     continue;
                 }
                 Some((same, ..)) if same == who => age += 1,
                 _ => age = 0,
             }
-            runs.entry((who.0, Reverse(age))).or_default().0.push(row);
+            runs.entry(Reverse(age)).or_default().0.push(row);
         }
         runs.into_values().map(|(ranks, doubled)| Self::new(ranks, doubled)).collect()
     }
@@ -75,6 +89,46 @@ impl Run {
         }
         Self { ranks, slice, clocks_disagree, doubled, finding: None }
     }
+}
+
+/// Ranks whose lives overlap.
+struct Group {
+    span: Period,
+    rows: Vec<RankRow>,
+}
+
+impl Group {
+    /// Whether `earlier` may be the rest of this run, on hosts whose clocks are behind.
+    fn may_include(&self, earlier: &Self) -> bool {
+        let numbers = FxHashSet::from_iter(earlier.rows.iter().map(|row| row.rank.number));
+        let [own, other] = [self, earlier].map(|group| group.span.length());
+        let is_as_long = own.abs_diff(other) <= (own.max(other) / 10).max(SECOND);
+        (is_as_long || self.span.start.saturating_sub(earlier.span.end) < USUAL_SKEW)
+            && !self.rows.iter().any(|row| numbers.contains(&row.rank.number))
+    }
+}
+
+/// For ranks with no job id to tell their runs apart. The oldest come first.
+fn split_by_time(mut rows: Vec<RankRow>) -> Vec<Vec<RankRow>> {
+    rows.sort_by_key(|row| row.life);
+    let mut groups = Vec::<Group>::new();
+    for row in rows {
+        match groups.last_mut().filter(|group| row.life.start <= group.span.end) {
+            Some(group) => {
+                group.span = group.span.join(row.life);
+                group.rows.push(row);
+            }
+            None => groups.push(Group { span: row.life, rows: vec![row] }),
+        }
+    }
+    let mut runs = Vec::<Group>::new();
+    for group in groups.into_iter().rev() {
+        match runs.iter_mut().find(|run| run.may_include(&group)) {
+            Some(run) => run.rows.extend(group.rows),
+            None => runs.push(group),
+        }
+    }
+    runs.into_iter().rev().map(|run| run.rows).collect()
 }
 
 fn heat_in(row: &RankRow, period: Period) -> Option<u8> {
