@@ -32,6 +32,14 @@ fn a_slow_launch_to_a_gpu_that_nvml_shows_idle_is_no_wait() {
 }
 
 #[test]
+fn a_slow_launch_to_a_gpu_that_is_only_partly_busy_is_no_wait() {
+    let scene = need!(Scene::with_gpu());
+    scene.launch(&Python::system(), &["slow_calls.py", "steady"]);
+    // NVML's first reading may come late on a busy machine. Without any it would be 80%.
+    assert_launches_did_not_wait(&scene, 1.2, 0.25);
+}
+
+#[test]
 fn a_slow_launch_is_no_wait_if_the_kernels_before_it_were_measured_to_end() {
     let scene = need!(Scene::with_cupti());
     let mut command = scene.gpuprof(&["record", "--kernel-times", "--"]);

@@ -1,7 +1,7 @@
 //! Bounds the work that a process has queued on its GPUs, which decides whether a call can have waited.
 //!
-//! Launches are counted as they are made. They are struck off once a synchronisation, CUPTI or an idle
-//! reading from NVML proves them done, so the count can only be too high.
+//! Launches are counted as they are made. They are struck off once a synchronisation, CUPTI or NVML's
+//! load proves them done, so the count can only be too high.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -16,6 +16,12 @@ use crate::{
 const NVML_LAG: u64 = SECOND;
 /// A GPU that is this busy has the host ahead of it, so with no synchronisation its queue fills.
 const SATURATED_PERCENT: u32 = 95;
+/// A GPU that is less busy has run out of work at some moment of NVML's period,
+const UNSATURATED_PERCENT: u32 = 70;
+/// unless what NVML does not count as load takes one part in so many of the time.
+const UNCOUNTED_SHARE: u64 = 10;
+/// That moment was up to this long ago: the period's length, and its lag.
+const NVML_REACH: u64 = 2 * NVML_LAG;
 /// One graph's replays differ by up to this factor with room in the queue.
 const REPLAY_SPREAD: u64 = 4;
 /// Bounds the tables of handles, whose ends are not seen.
@@ -33,6 +39,8 @@ pub struct StreamId {
 struct Stream {
     /// When its latest operations were queued, oldest first. No more than [`FULL_QUEUE`] are kept.
     pending: VecDeque<u64>,
+    /// The same, without those whose calls were slow.
+    quick: VecDeque<u64>,
     last_graph: Option<u64>,
     /// All that was queued up to this time is done, seen or not.
     done_until: Option<u64>,
@@ -55,6 +63,10 @@ pub struct GpuQueue {
     fastest_replays: FxHashMap<u64, u64>,
     /// NVML's latest percentage, by device.
     loads: BTreeMap<u32, u32>,
+    /// Up to this time, work that is no load to NVML may be what keeps the queue from draining.
+    uncounted_until: u64,
+    /// Whether the latest readings show that the queue keeps draining.
+    is_draining: bool,
 }
 
 impl GpuQueue {
@@ -64,7 +76,10 @@ impl GpuQueue {
         let done_until = own.max(self.done_until).or(is_whole.then_some(0));
         let streams = || self.streams.values();
         let pending: usize = streams().map(|stream| stream.pending.len()).sum();
-        if done_until < Some(self.unseen_until) || pending >= FULL_QUEUE {
+        // A queue that has drained fills again only through calls that find room, and those are quick.
+        let quick = || streams().map(|stream| stream.quick.len()).sum();
+        let filling = if self.is_draining { quick() } else { pending };
+        if done_until < Some(self.unseen_until) || filling >= FULL_QUEUE {
             Backlog::Long
         } else if streams().any(|stream| stream.last_graph.is_some()) {
             Backlog::ShortWithGraph
@@ -75,14 +90,31 @@ impl GpuQueue {
         }
     }
 
-    pub fn queued(&mut self, id: StreamId, time: u64, count: u64) {
-        let pending = &mut self.stream(id).pending;
-        pending.extend((0..count).take(FULL_QUEUE).map(|_| time));
-        pending.drain(..pending.len().saturating_sub(FULL_QUEUE));
+    /// `slow` of the `count` calls are known to have been slow.
+    pub fn queued(&mut self, id: StreamId, time: u64, count: u64, slow: u64) {
+        let Stream { pending, quick, .. } = self.stream(id);
+        for (times, count) in [(pending, count), (quick, count.saturating_sub(slow))] {
+            times.extend((0..count).take(FULL_QUEUE).map(|_| time));
+            times.drain(..times.len().saturating_sub(FULL_QUEUE));
+        }
+    }
+
+    /// Notes work that holds a stream for up to `length` and is no load to NVML, such as a copy.
+    /// `None` is a length that is not known.
+    pub fn queued_uncounted(&mut self, time: u64, length: Option<u64>) {
+        self.uncounted_until = match length {
+            Some(length) => {
+                let since = self.uncounted_until.max(time);
+                since.saturating_add(length.saturating_mul(UNCOUNTED_SHARE))
+            }
+            None => self.uncounted_until.max(time + NVML_REACH),
+        };
+        self.is_draining &= length.is_some();
     }
 
     pub fn replayed(&mut self, id: StreamId, graph: u64, start: u64, end: u64) {
-        self.queued(id, start, 1);
+        self.queued(id, start, 1, 0);
+        self.queued_uncounted(start, None);
         self.stream(id).last_graph = Some(start);
         if self.fastest_replays.len() >= MOST_HANDLES {
             self.fastest_replays.clear();
@@ -119,7 +151,8 @@ impl GpuQueue {
     }
 
     pub fn awaited_event(&mut self, event: u64, id: StreamId, time: u64) {
-        self.queued(id, time, 1);
+        self.queued(id, time, 1, 0);
+        self.queued_uncounted(time, None);
         if let Some(&(other, recorded)) = self.events.get(&event) {
             self.stream(id).follows.insert(other, (time, recorded));
         }
@@ -160,10 +193,16 @@ impl GpuQueue {
         let Some(percent) = reading.busy_percent else { return };
         self.loads.insert(reading.device, percent);
         self.loads.retain(|device, _| gpus.is_empty() || gpus.contains(device));
-        let is_idle = |device| self.loads.get(device) == Some(&0);
+        let has_all = gpus.iter().all(|device| self.loads.contains_key(device));
+        let Some(&highest) = self.loads.values().max().filter(|_| has_all) else { return };
+        self.is_draining = highest < UNSATURATED_PERCENT && self.uncounted_until < reading.time;
+        let age = match highest {
+            0 => NVML_LAG,
+            _ if self.is_draining => NVML_REACH,
+            _ => return,
+        };
         if gpus.contains(&reading.device)
-            && gpus.iter().all(is_idle)
-            && let Some(time) = reading.time.checked_sub(NVML_LAG)
+            && let Some(time) = reading.time.checked_sub(age)
         {
             self.context_done(None, time);
         }
@@ -180,7 +219,9 @@ impl GpuQueue {
 
 impl Stream {
     fn strike_off(&mut self, time: u64) {
-        self.pending.drain(..self.pending.partition_point(|&queued| queued <= time));
+        for times in [&mut self.pending, &mut self.quick] {
+            times.drain(..times.partition_point(|&queued| queued <= time));
+        }
         self.last_graph.take_if(|queued| *queued <= time);
         self.done_until = self.done_until.max(Some(time));
     }
@@ -208,9 +249,9 @@ mod tests {
     #[test]
     fn draining_a_stream_drains_another_only_as_far_as_it_waited_for_it() {
         let mut queue = GpuQueue::default();
-        queue.queued(SIDE, 1, 1000);
+        queue.queued(SIDE, 1, 1000, 0);
         queue.recorded_event(5, SIDE, 2);
-        queue.queued(SIDE, 3, 1);
+        queue.queued(SIDE, 3, 1, 0);
         queue.stream_done(MAIN, 4);
         assert_eq!(queue.backlog(MAIN, true), Backlog::Long);
         queue.awaited_event(5, MAIN, 5);
@@ -221,10 +262,29 @@ mod tests {
     }
 
     #[test]
+    fn slow_launches_fill_no_queue_that_keeps_draining_unless_copies_may_hold_it_up() {
+        let backlog = |percent, slow, copy_time| {
+            let mut queue = GpuQueue::default();
+            for time in (0..4000).map(|step| step * SECOND / 1000) {
+                queue.queued(MAIN, time, 1, slow);
+                queue.queued_uncounted(time, Some(copy_time));
+            }
+            let busy_percent = Some(percent);
+            let reading = DeviceReading { time: 4 * SECOND, busy_percent, ..Default::default() };
+            queue.hear(&reading, &[0].into());
+            queue.backlog(MAIN, false)
+        };
+        assert_eq!(backlog(50, 1, 10_000), Backlog::Short);
+        assert_eq!(backlog(90, 1, 10_000), Backlog::Long);
+        assert_eq!(backlog(50, 0, 10_000), Backlog::Long);
+        assert_eq!(backlog(50, 1, 500_000), Backlog::Long);
+    }
+
+    #[test]
     fn an_idle_reading_says_nothing_of_the_launches_that_nvml_has_yet_to_show() {
         let mut queue = GpuQueue::default();
         let idle_at = |time| DeviceReading { time, busy_percent: Some(0), ..Default::default() };
-        queue.queued(MAIN, 5 * SECOND, 1000);
+        queue.queued(MAIN, 5 * SECOND, 1000, 0);
         queue.hear(&idle_at(5 * SECOND + NVML_LAG / 2), &[0].into());
         assert_eq!(queue.backlog(MAIN, false), Backlog::Long);
         queue.hear(&idle_at(5 * SECOND + NVML_LAG), &[0, 1].into());

@@ -22,4 +22,6 @@ pub use ioctls::ioctl_name;
 pub use kernel_names::kernel_frame;
 pub use library::{find_driver, is_driver, probe_sites};
 pub use stubs::{LaunchStack, Stubs, unnamed};
-pub use waiting::{Backlog, FULL_QUEUE, SLOW_CALL_TIME, Waits, is_staged_upload};
+pub use waiting::{
+    Backlog, FULL_QUEUE, SLOW_CALL_TIME, Waits, is_staged_upload, longest_copy_time,
+};

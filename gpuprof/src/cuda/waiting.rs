@@ -77,7 +77,7 @@ impl Role {
             Self::LaunchGraph | Self::Free => for_work(Waits::SLOW),
             Self::Copy(_) if detail.direction() == Direction::DeviceToDevice => for_room,
             Self::Copy(_) if is_staged_upload(detail) => {
-                let staging = detail.bytes.unwrap_or(0) / STAGED_BYTES_A_NANOSECOND;
+                let staging = longest_copy_time(detail.bytes.unwrap_or(0));
                 for_work(Waits::Beyond(QUEUEING_TIME + staging))
             }
             Self::Copy(Waits::Always) => Waits::Always,
@@ -87,6 +87,11 @@ impl Role {
             _ => Waits::Never,
         }
     }
+}
+
+/// For a copy that is not held up. Staging is the slowest way.
+pub fn longest_copy_time(bytes: u64) -> u64 {
+    bytes / STAGED_BYTES_A_NANOSECOND
 }
 
 /// Whether the driver may have to pass the bytes through a pinned buffer of its own, on the CPU.

@@ -62,13 +62,22 @@ impl DriverState {
                 self.queue.stream_done(stream, start);
             }
             (Role::Copy(_), _) if is_large && is_pageable && cuda::is_staged_upload(&detail) => {}
-            (Role::LaunchKernel | Role::Copy(_) | Role::Set(_), _) => {
-                self.queue.queued(stream, start, call.stands_for);
+            (Role::LaunchKernel, _) => {
+                let is_slow = Role::LaunchKernel.waits().is_wait_after(time.saturating_sub(start));
+                self.queue.queued(stream, start, call.stands_for, is_slow.into());
+            }
+            (Role::Copy(_) | Role::Set(_), _) => {
+                self.queue.queued(stream, start, call.stands_for, 0);
+                let bytes = detail.bytes.map(|bytes| bytes.saturating_mul(call.stands_for));
+                self.queue.queued_uncounted(start, bytes.map(cuda::longest_copy_time));
             }
             (Role::LaunchGraph, graph) => {
                 self.queue.replayed(stream, graph.unwrap_or(0), start, time);
             }
-            (Role::HostCallback, _) => self.has_host_callbacks = true,
+            (Role::HostCallback, _) => {
+                self.has_host_callbacks = true;
+                self.queue.queued_uncounted(start, None);
+            }
             (Role::RecordEvent, Some(event)) => self.queue.recorded_event(event, stream, start),
             (Role::AwaitEvent, Some(event)) => self.queue.awaited_event(event, stream, start),
             (Role::Synchronize | Role::Query, subject) => match export.function.name {
