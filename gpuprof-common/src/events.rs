@@ -48,6 +48,8 @@ pub mod kind {
     pub const KERNEL_STACK: u32 = 18;
     /// A [`Contents`](super::Contents), cut after its last byte.
     pub const CONTENTS: u32 = 19;
+    /// A bare [`Header`](super::Header): the thread takes a signal that is sent to end a process.
+    pub const SIGNALLED: u32 = 20;
 }
 
 /// The stack id of a thread that is running no Python code.

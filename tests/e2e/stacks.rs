@@ -95,6 +95,18 @@ fn functions_that_take_turns_at_one_address_keep_their_names() {
 }
 
 #[test]
+fn like_code_that_takes_turns_at_one_address_keeps_its_file() {
+    let scene = need!(Scene::as_root());
+    for python in one_python_per_layout() {
+        scene.record(&python, &["cells.py"], &["-r", "999"]);
+        let cpu = scene.view("cpu");
+        let is_missing =
+            |number: &u32| cpu.weight(&[&format!("<module> (cell_{number}.py")]) == 0.0;
+        assert_eq!(Vec::from_iter((10..50).filter(is_missing)), [0; 0], "{python:?}");
+    }
+}
+
+#[test]
 fn deep_stacks_are_whole_to_512_frames_and_then_marked() {
     let scene = need!(Scene::as_root());
     for python in one_python_per_layout() {

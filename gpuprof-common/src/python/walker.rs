@@ -7,6 +7,8 @@ use crate::mix;
 const FIRST_SHIM_OWNER: u8 = 3;
 /// From 3.14, a frame's pointer to its code has flags in these bits.
 const POINTER_TAGS: u64 = 3;
+/// How much of the end of a file's name goes into an identity.
+const FILE_WORDS: usize = 8;
 
 /// A Python frame before it has names.
 #[repr(C)]
@@ -77,6 +79,9 @@ pub struct Walker {
     /// For Brent's detection of cycles: how many frames were read, and the address of one of them.
     frames_read: u64,
     landmark: u64,
+    /// The address of the last file name that was hashed, and its hash. Frames in a row often share it.
+    hashed_file: u64,
+    file_hash: u64,
     window: Window,
 }
 
@@ -88,6 +93,7 @@ impl Walker {
         self.frame = memory.word(state.wrapping_add(layout.thread_frame.into()))?;
         (self.cframe, self.is_at_entry) = (self.frame, 0);
         (self.frames_read, self.landmark) = (0, 0);
+        self.hashed_file = 0;
         if layout.cframe_frame != ABSENT && self.frame != 0 {
             self.frame = memory.word(self.frame.wrapping_add(layout.cframe_frame.into()))?;
         }
@@ -179,8 +185,13 @@ impl Walker {
         let line_table = window.word(layout.code_line_table);
         let first_line = window.field(layout.code_first_line) as u32;
         let version = if layout.code_version == ABSENT {
-            // The name's address is reused as readily as the code's, but its hash is its own.
-            memory.word(name.wrapping_add(layout.string_hash.into())).unwrap_or(0)
+            // The strings' addresses are reused as readily as the code's, so go by their contents.
+            if file != self.hashed_file {
+                self.hashed_file = file;
+                self.file_hash = hash_end_of_string(file, layout.string_hash, memory).unwrap_or(0);
+            }
+            let name_hash = memory.word(name.wrapping_add(layout.string_hash.into()));
+            mix(self.file_hash, name_hash.unwrap_or(0))
         } else {
             u64::from(window.field(layout.code_version) as u32)
         };
@@ -188,6 +199,24 @@ impl Walker {
         let identity = mix(mix(addresses, first_line.into()), version) as u32;
         Some(CodeFields { name, file, line_table, first_line, identity })
     }
+}
+
+/// For a `str` before Python 3.12. CPython's own hash is of no use, as a file's name seldom has one.
+#[inline(always)]
+fn hash_end_of_string(string: u64, hash_offset: u8, memory: &impl Memory) -> Option<u64> {
+    const IS_ASCII: u64 = 1 << 6;
+    let hash_field = string.wrapping_add(hash_offset.into());
+    let mut fields = [0u64; 3];
+    memory.read(hash_field.wrapping_sub(8), bytemuck::bytes_of_mut(&mut fields))?;
+    let [length, _, state] = fields;
+    let size = length.wrapping_mul(state >> 2 & 7);
+    let start = hash_field.wrapping_add(if state & IS_ASCII != 0 { 24 } else { 48 });
+
+    let mut words = [0u64; FILE_WORDS];
+    let taken = size.min(8 * FILE_WORDS as u64);
+    let bytes: &mut [u8; 8 * FILE_WORDS] = bytemuck::must_cast_mut(&mut words);
+    memory.read(start.wrapping_add(size).wrapping_sub(taken), bytes.get_mut(..taken as usize)?)?;
+    Some(words.iter().fold(length, |hash, &word| mix(hash, word)))
 }
 
 /// A copy of the start of a structure. Words, since eBPF would load unaligned ones byte by byte.

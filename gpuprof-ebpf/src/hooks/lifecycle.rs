@@ -10,8 +10,12 @@ use gpuprof_common::{
 use crate::{
     kernel::{Ids, Task, now},
     ring,
-    targets::{INTERPRETERS, KEY_SHIFTS, TARGETS, forget_program, header, target},
+    targets::{INTERPRETERS, KEY_SHIFTS, TARGETS, Watched, forget_program, header, target},
 };
+
+/// A bit for each of SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGKILL and SIGTERM. The kernel reports any
+/// signal that kills a process with no core dump as SIGKILL.
+const ENDING_SIGNALS: u64 = 1 << 1 | 1 << 2 | 1 << 3 | 1 << 6 | 1 << 9 | 1 << 15;
 
 #[inline(always)]
 fn task_event(kind: u32, task: Task, ids: Ids, creator: u32) -> events::Task {
@@ -57,6 +61,17 @@ fn on_exec(context: RawTracePointContext) -> i32 {
     forget_program(ids.pid);
     debug!(&context, "process {} runs a new program", ids.pid);
     ring::send_urgent(&task_event(kind::EXEC, Task::current(), ids, ids.pid));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "signal_deliver")]
+fn on_signal(context: RawTracePointContext) -> i32 {
+    let signal = context.arg::<u64>(0) as u32;
+    if ENDING_SIGNALS.checked_shr(signal).is_some_and(|bits| bits & 1 != 0)
+        && let Some(thread) = Watched::current()
+    {
+        ring::send(&header(kind::SIGNALLED, thread.ids));
+    }
     0
 }
 

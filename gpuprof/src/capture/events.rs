@@ -14,7 +14,7 @@ use crate::{
     cuda,
     native::{Mapping, Task},
     python::RawStack,
-    recording::Activity,
+    recording::{Activity, Record},
     text,
 };
 
@@ -74,6 +74,11 @@ impl Job {
                 self.doubt_backward(task);
                 let (timeline, ledger) = self.timeline(task, time);
                 timeline.resumed(time, ledger);
+            }
+            Step::Signalled => {
+                let (thread, ledger) = self.thread(task, time);
+                thread.record.signalled = Some(time);
+                ledger.push(Record::Thread(thread.record.clone()));
             }
             Step::Call(call) => self.called(task, call, time),
             Step::Return(done) => self.returned(task, done, time),

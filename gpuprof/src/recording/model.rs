@@ -126,6 +126,9 @@ pub struct Thread {
     /// Where a segment repeats it: the time of its last launch before that.
     #[prost(uint64, optional, tag = "8")]
     pub last_launch: Option<u64>,
+    /// When it last took a signal that is sent to end a process, such as SIGINT or SIGKILL.
+    #[prost(uint64, optional, tag = "9")]
+    pub signalled: Option<u64>,
 }
 
 impl Thread {
@@ -363,6 +366,13 @@ pub struct Checkpoint {
     /// `None` without probes.
     #[prost(message, optional, tag = "5")]
     pub cost: Option<Cost>,
+}
+
+impl Checkpoint {
+    /// Whether launches have been probed only in windows, so that some [`Pause`]s are missing.
+    pub fn has_unprobed_launches(&self) -> bool {
+        self.cost.is_some_and(|cost| cost.unprobed_launches > 0)
+    }
 }
 
 /// What the probes have cost the job so far, and what was left out to keep that down.

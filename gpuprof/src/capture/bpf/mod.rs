@@ -58,10 +58,11 @@ static CODE: &[u8] = aya::include_bytes_aligned!("../../../ebpf/x86_64.bpf.o");
 #[cfg(target_arch = "aarch64")]
 static CODE: &[u8] = aya::include_bytes_aligned!("../../../ebpf/aarch64.bpf.o");
 
-const TRACEPOINTS: [(&str, &str); 7] = [
+const TRACEPOINTS: [(&str, &str); 8] = [
     ("on_exit", "sched_process_exit"),
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
+    ("on_signal", "signal_deliver"),
     ("on_switch", "sched_switch"),
     ("on_wakeup", "sched_wakeup"),
     ("on_sys_exit", "sys_exit"),
