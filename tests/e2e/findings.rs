@@ -325,3 +325,36 @@ fn an_event_loop_an_import_or_a_heartbeat_is_no_excuse() {
         Report::of(&scene, job).assert_verdict(verdict);
     }
 }
+
+fn launch_workload(scene: &Scene, workload: &[&str]) -> Report {
+    let mut record = scene.command(GPUPROF);
+    record.args(["record", "--"]).arg(Python::system().program).args(workload_arguments(workload));
+    Report::of(scene, Running::start(&mut record).finish())
+}
+
+#[test]
+fn a_listener_makes_a_job_a_server_only_if_its_work_comes_from_there() {
+    let scene = need!(Scene::with_gpu());
+    let ways = ["prefetches", "reads_stdin", "deadlocks", "serves"];
+    let verdicts = ways
+        .map(|way| launch_workload(&scene, &["listeners.py", way]).json["verdict"]["kind"].take());
+    assert_eq!(verdicts, ["starved", "starved", "hung", "waiting"]);
+
+    let job = scene.start(&Python::system(), &["listeners.py", "idles"]);
+    let report = Report::of(&scene, scene.attach(&job, &["-d", "2s"]).succeed());
+    report.assert_verdict("unknown");
+    assert_eq!(report.kinds(), ["long-wait"], "{}", report.head());
+}
+
+#[test]
+fn a_hang_is_named_however_long_the_killed_job_takes_to_end() {
+    let scene = need!(Scene::with_gpu());
+    let stuck = frame_at("<module>", "slow_exits.py", "stuck");
+    for way in ["handler", "interrupt", "memory"] {
+        let report = launch_workload(&scene, &["slow_exits.py", way]);
+        report.assert_verdict("hung");
+        let line = report.json["findings"][0]["line"]["label"].as_str().unwrap();
+        assert!(line.starts_with(&stuck), "{way}: {}", report.head());
+    }
+    launch_workload(&scene, &["slow_exits.py", "finishes"]).assert_verdict("gpu-bound");
+}

@@ -8,6 +8,7 @@ use crate::support::*;
 
 const FAULTS: &str = "pytorch/faults.py";
 const HEALTHY: &str = "pytorch/healthy.py";
+const LOOKALIKES: &str = "pytorch/lookalikes.py";
 const RANKS: &str = "pytorch/late_rank.py";
 
 struct Report {
@@ -140,6 +141,23 @@ fn faults_of_launching_and_of_the_host_are_found_on_their_lines() {
 
     let report = cases.lesson("work_in_thread", "gpu-starved", "before it is needed");
     assert!(!report.text.contains("join"), "{}", report.text);
+}
+
+#[test]
+fn many_launches_a_metrics_server_or_long_steps_do_not_mislead_the_verdict() {
+    let mut cases = need!(Cases::start(LOOKALIKES));
+    for case in ["awaited_batches", "decoded_batches"] {
+        let report = cases.attach_late(case);
+        assert_eq!(report.json["verdict"]["kind"], "starved", "{case}:\n{}", report.text);
+    }
+
+    let report = cases.attach_late("metrics_server");
+    assert_eq!(report.json["verdict"]["kind"], "starved", "{}", report.text);
+    report.finding("gpu-starved", LOOKALIKES, "fetches");
+
+    let report = cases.attach_late("long_steps");
+    assert_eq!(report.json["verdict"]["kind"], "unknown", "{}", report.text);
+    report.finding("long-wait", LOOKALIKES, "long step");
 }
 
 #[test]

@@ -114,6 +114,11 @@ impl Doings {
         });
     }
 
+    /// The waits of `thread` that touch `span`, and are long enough to have been timed.
+    pub fn waits(&self, thread: u32, span: Period) -> impl Iterator<Item = &(Period, Site)> {
+        self.0.get(&thread).into_iter().flat_map(move |states| states.timed_during(span))
+    }
+
     /// Shares the gaps out among what `thread` did in them. Where it had nothing to do, or did not
     /// exist yet, that falls to the threads that it works for, and a `join` to the thread it is for.
     pub fn explain(&self, gaps: &Gaps, thread: u32, names: &Names) -> Vec<Doing> {

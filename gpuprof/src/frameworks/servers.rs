@@ -4,7 +4,7 @@ use super::{
     functions::{ANY, Function, is_one_of, passes_through, python_frames},
     roles::PLUMBING,
 };
-use crate::recording::{Site, Stack};
+use crate::recording::{Activity, SECOND, Site, Stack};
 
 const SERVERS: [Function; 18] = [
     ("_pyrepl/", ANY),
@@ -35,6 +35,48 @@ const SIDE_CHANNELS: [Function; 5] = [
     ("ray/", ANY),
     ("wandb/", ANY),
 ];
+
+/// A wait under one of these is for another's server.
+const CLIENTS: [Function; 6] = [
+    ("botocore/", ANY),
+    ("fsspec/", ANY),
+    ("http/client.py", ANY),
+    ("httpcore/", ANY),
+    ("s3transfer/", ANY),
+    ("urllib3/", ANY),
+];
+/// What comes on stdin sooner than this, again and again, is data and not typed.
+pub const TYPING_TIME: u64 = SECOND;
+
+/// Whether a wait that has ended after `length` may have been for a request of the job's own.
+pub fn may_bring_request(site: &Site, length: u64) -> bool {
+    let listens = match site.activity {
+        Activity::WaitingForRequest => length >= TYPING_TIME || !reads_stdin(site),
+        Activity::WaitingForStream => {
+            waits_in_server(site) || waits_in_event_loop(site) && is_in_server(&site.stack)
+        }
+        _ => false,
+    };
+    listens && !is_side_channel(&site.stack)
+}
+
+/// The other wait of its kind is in `accept`.
+pub fn reads_stdin(site: &Site) -> bool {
+    site.activity == Activity::WaitingForRequest
+        && python_frames(&site.stack).next().is_some_and(|frame| &*frame.name != "accept")
+}
+
+pub fn is_in_client(stack: &Stack) -> bool {
+    // A server parses the headers of a request with the client's module.
+    passes_through(stack, &CLIENTS)
+        && !passes_through(stack, &[("http/client.py", "parse_headers")])
+}
+
+/// Whether it waits on a queue, an event or a socket's wrapper, and not on a bare lock.
+pub fn waits_for_message(site: &Site) -> bool {
+    site.activity == Activity::WaitingForStream
+        || python_frames(&site.stack).next().is_some_and(|frame| is_one_of(frame, &PLUMBING))
+}
 
 pub fn waits_in_server(site: &Site) -> bool {
     is_asked_by(site, &SERVERS)

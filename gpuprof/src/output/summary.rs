@@ -105,7 +105,7 @@ pub fn cost(profile: &Profile) -> Option<String> {
     let budget =
         cost.budget.map_or("no budget".into(), |it| format!("budget {}", fine_percent(it)));
     Some(format!(
-        "Cost: ~{} of a thread's time at most (estimated; {budget}). gpuprof itself used {} of CPU and {}.",
+        "Cost: ~{} of the most affected thread's time (estimated; {budget}). gpuprof itself used {} of CPU and {}.",
         fine_percent(cost.thread_share),
         units::time(agent_cpu),
         units::bytes(agent_peak_bytes)

@@ -250,4 +250,5 @@ def large_batch(is_repaired):
     inputs.new_empty(64 if is_repaired else 1024, 4096, 4096)  # large_batch
 
 
-cases.main(globals())
+if __name__ == "__main__":
+    cases.main(globals())

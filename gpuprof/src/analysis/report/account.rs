@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     analysis::{Basis, Gpu, Period, Place, Profile, Share, period::split, symptoms::Pacing},
-    frameworks::{Ownership, collective_kernels::is_collective, is_dispatching},
-    recording::{Activity, FrameKind, SECOND, Site},
+    frameworks::{Ownership, collective_kernels::is_collective, is_dispatching, is_loading},
+    recording::{Activity, Frame, FrameKind, SECOND, Site},
 };
 
 /// Stops a second from which they matter, and from which they are the job's main trait.
@@ -162,10 +162,7 @@ impl<'a> Account<'a> {
 
     /// Whether the host mostly works on its next launches in its pauses, as it must after each stop.
     fn pauses_only_to_launch(&self) -> bool {
-        let launches = self.profile.calls().filter(|calls| calls.site.activity == Activity::Launch);
-        let stacks = FxHashSet::from_iter(launches.map(|calls| calls.site.stack.to_python_line()));
-        let own_line = |stack| Place::own_line(stack, self.ownership());
-        let lines = FxHashSet::from_iter(stacks.into_iter().filter_map(own_line));
+        let lines = self.launching_lines();
         let is_launching = |site: &Site| {
             let place = Place::of(&site.stack, self.ownership());
             !site.activity.is_blocked()
@@ -180,6 +177,13 @@ impl<'a> Account<'a> {
             sites.iter().map(|(_, time)| *time).fold(0, u64::saturating_add)
         };
         total(launching) > total(other)
+    }
+
+    /// The job's own lines under which there are launches.
+    fn launching_lines(&self) -> FxHashSet<&'a Frame> {
+        let launches = self.profile.calls().filter(|calls| calls.site.activity == Activity::Launch);
+        let stacks = FxHashSet::from_iter(launches.map(|calls| calls.site.stack.to_python_line()));
+        stacks.into_iter().filter_map(|stack| Place::own_line(stack, self.ownership())).collect()
     }
 
     pub fn is_frequent(&self, line: &SyncLine<'_>) -> bool {
@@ -198,7 +202,13 @@ impl<'a> Account<'a> {
     fn explain_idleness(&mut self) {
         let profile = self.profile;
         let mut sites = self.unfed_sites();
-        let unfed = sites.values().fold(0, |sum, time| time.saturating_add(sum));
+        let mut unknown = 0u64;
+        for (site, time) in self.work_between_windows() {
+            let total =
+                if is_loading(&site.stack) { sites.entry(site).or_default() } else { &mut unknown };
+            *total = total.saturating_add(time);
+        }
+        let unfed = sites.values().fold(unknown, |sum, time| time.saturating_add(sum));
         let mut stalled = 0;
         for (site, time) in self.stalls.iter().flat_map(|stall| &stall.sites) {
             if let Some(total) = sites.get_mut(site) {
@@ -282,6 +292,32 @@ impl<'a> Account<'a> {
             }
         }
         sites
+    }
+
+    /// The loops' time that is neither launching nor in a known pause, if launches went unprobed.
+    /// It may have been in pauses or in short gaps.
+    fn work_between_windows(&self) -> Vec<(&'a Site, u64)> {
+        let profile = self.profile;
+        if !self.is_estimated() || !profile.last_checkpoint.has_unprobed_launches() {
+            return Vec::new();
+        }
+        let loops = FxHashMap::from_iter(self.pacings.iter().filter_map(|&(process, pacing)| {
+            Some((profile.names.loop_threads(process).next()?, pacing))
+        }));
+        let lines = self.launching_lines();
+        let sites = profile.by_site.iter().filter_map(|((site, _), tally)| {
+            let paused = loops.get(&site.thread)?.sites.get(site).copied().unwrap_or(0);
+            let is_on_host = site.activity.is_state() && site.activity != Activity::WaitingForGpu;
+            let is_elsewhere = || {
+                let line = Place::own_line(&site.stack, self.ownership());
+                site.activity == Activity::WaitingForCpu
+                    || is_loading(&site.stack)
+                    || line.is_some_and(|line| !lines.contains(line))
+            };
+            let time = tally.total.duration.saturating_sub(paused) / self.teams;
+            (is_on_host && time > 0 && is_elsewhere()).then_some((site, time))
+        });
+        sites.collect()
     }
 
     /// Before the first of the feeding processes and after the last, as while torchrun starts.

@@ -2,15 +2,13 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::set_up::SetUp;
+use super::{listeners::Listeners, set_up::SetUp};
 use crate::{
     analysis::{Period, Profile, collectives::is_in_collective, symptoms::Pacing},
-    frameworks::{is_loading, python_frames, servers},
+    frameworks::{is_loading, python_frames},
     recording::{Activity, Detail, FrameKind, Site},
 };
 
-/// With no server around it, an event loop that launches and waits this often is fetching its input.
-const BUSY_LOOP_WAITS: u64 = 10;
 /// A module that makes this many launches as it is imported is the job itself.
 const WORKING_IMPORT_LAUNCHES: u64 = 100;
 
@@ -26,21 +24,14 @@ pub enum Cause {
     Peers,
     /// Work or waits of its own, such as for input.
     Host,
-    /// The events that would tell were lost.
+    /// The events that would tell were lost, or there were none.
     Unknown,
 }
 
 pub struct Causes<'a> {
     profile: &'a Profile,
-    /// Threads that have been seen waiting for a client, and their processes.
-    listeners: FxHashSet<u32>,
-    servers: FxHashSet<u32>,
-    /// Whether any of those may hand its requests to another process.
-    has_front_end: bool,
-    /// Whether threads that launch nothing keep busy, so that a wait may be for them.
-    has_producers: bool,
-    /// See [`BUSY_LOOP_WAITS`] and [`WORKING_IMPORT_LAUNCHES`].
-    busy_loops: FxHashSet<u32>,
+    pub listeners: Listeners<'a>,
+    /// See [`WORKING_IMPORT_LAUNCHES`].
     working_imports: FxHashSet<&'a str>,
     pub set_up: SetUp<'a>,
     /// The processes whose own work before their loops is brief enough to pass as start-up.
@@ -53,49 +44,24 @@ impl<'a> Causes<'a> {
         feeders: &FxHashSet<u32>,
         pacings: &[(u32, &'a Pacing)],
     ) -> Self {
-        let (listeners, servers) = Default::default();
-        let (mut waits, mut imports) =
-            (FxHashMap::<_, u64>::default(), FxHashMap::<_, u64>::default());
+        let mut imports = FxHashMap::<_, u64>::default();
         for ((site, _), tally) in &profile.by_site {
-            let total = match site.activity {
-                Activity::Launch => {
-                    imported_file(site).map(|file| imports.entry(file).or_default())
-                }
-                _ if feeders.contains(&site.thread) && servers::waits_in_event_loop(site) => {
-                    Some(waits.entry(site.thread).or_default())
-                }
-                _ => None,
-            };
-            total.into_iter().for_each(|total| *total = total.saturating_add(tally.total.count));
+            if site.activity == Activity::Launch
+                && let Some(file) = imported_file(site)
+            {
+                let total = imports.entry(file).or_default();
+                *total = total.saturating_add(tally.total.count);
+            }
         }
         let launches = profile.total(Activity::Launch).count;
-        waits.retain(|_, count| *count >= BUSY_LOOP_WAITS && launches > 0);
         imports.retain(|_, count| *count >= WORKING_IMPORT_LAUNCHES.max(launches / 2));
         let mut causes = Self {
             profile,
-            listeners,
-            servers,
-            has_front_end: false,
-            has_producers: false,
-            busy_loops: waits.into_keys().collect(),
+            listeners: Listeners::new(profile, feeders),
             working_imports: imports.into_keys().collect(),
             set_up: SetUp::new(profile, pacings.iter().flat_map(|(_, pacing)| pacing.sites.keys())),
             quick_starters: FxHashSet::default(),
         };
-        let mut produced = 0u64;
-        for ((site, _), tally) in &profile.by_site {
-            if site.activity == Activity::Running
-                && !feeders.contains(&site.thread)
-                && profile.names.rest_at(site).is_none()
-            {
-                produced = produced.saturating_add(tally.total.duration);
-            } else if causes.listens(site) && !servers::is_side_channel(&site.stack) {
-                causes.listeners.insert(site.thread);
-                causes.servers.extend(profile.names.threads.get(&site.thread).map(|it| it.process));
-                causes.has_front_end |= servers::is_front_end(&site.stack);
-            }
-        }
-        causes.has_producers = produced > profile.duration() / 3;
         let quick =
             pacings.iter().filter(|(process, pacing)| causes.starts_quickly(*process, pacing));
         causes.quick_starters = quick.map(|&(process, _)| process).collect();
@@ -107,12 +73,15 @@ impl<'a> Causes<'a> {
         match site.activity {
             Activity::WaitingForGpu => Cause::Gpu,
             _ if is_lost(site) => Cause::Unknown,
-            _ if self.listens(site) && !is_loading() && !is_in_collective(site) => Cause::Request,
+            _ if self.listeners.listens(site) && !is_loading() && !is_in_collective(site) => {
+                Cause::Request
+            }
             _ if self.is_start_up(site) => Cause::StartUp,
             Activity::WaitingForGil => Cause::Gil,
             _ if is_loading() => Cause::Host,
             _ if is_in_collective(site) => Cause::Peers,
-            _ if self.awaits_listener(site) => Cause::Request,
+            _ if self.listeners.is_awaited_at(site) => Cause::Request,
+            _ if self.listeners.may_be_awaited_at(site) => Cause::Unknown,
             _ => Cause::Host,
         }
     }
@@ -168,27 +137,6 @@ impl<'a> Causes<'a> {
             || imported_file(site).is_some_and(|file| !self.working_imports.contains(file))
             || self.set_up.is_one_off(site)
             || self.quick_starters.contains(&process.key) && self.is_before_loop(site)
-    }
-
-    /// Whether it waits for a client itself, and is not just taken to wait for a thread that does.
-    pub fn listens(&self, site: &Site) -> bool {
-        let may_serve =
-            || !self.busy_loops.contains(&site.thread) || servers::is_in_server(&site.stack);
-        site.activity == Activity::WaitingForRequest
-            || servers::waits_in_server(site)
-            || servers::waits_in_event_loop(site) && may_serve()
-    }
-
-    /// Whether it reads from a client that it has accepted, or waits for a thread that does.
-    fn awaits_listener(&self, site: &Site) -> bool {
-        let is_on_stream = site.activity == Activity::WaitingForStream;
-        let process = self.profile.names.threads.get(&site.thread).map_or(0, |it| it.process);
-        if self.listeners.contains(&site.thread) {
-            return is_on_stream;
-        }
-        (is_on_stream || site.activity == Activity::WaitingForLock)
-            && (self.has_front_end || self.servers.contains(&process))
-            && !self.has_producers
     }
 }
 

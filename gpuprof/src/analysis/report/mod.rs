@@ -6,6 +6,7 @@ mod cause;
 mod finding;
 mod hardware;
 mod helpers;
+mod listeners;
 mod loaders;
 mod ranks;
 mod rules;

@@ -202,7 +202,7 @@ fn visit_costs<'a>(
         if causes.is_outside_loop(site, *span) {
             costs.unranked = costs.thread_time();
             // Time at a prompt is no start-up.
-            costs.start_up = if causes.listens(site) { 0 } else { costs.unranked };
+            costs.start_up = if causes.listeners.listens(site) { 0 } else { costs.unranked };
         }
         match profile.names.rest_at(site) {
             Some(Rest::Idle) => spinning.add(&costs),

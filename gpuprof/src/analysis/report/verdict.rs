@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Finding,
     account::{Account, Idleness, Load, NVML_LAG},
-    rules::ended_job,
+    rules::{LONG_WAIT, ended_job},
 };
 use crate::{
     frameworks::collective_kernels::is_collective,
@@ -112,6 +112,13 @@ impl Verdict {
                     ..self
                 }
             }
+            Some(wait) if wait.kind == LONG_WAIT => {
+                if self.kind == HUNG.0 {
+                    return self;
+                }
+                let (kind, title) = UNKNOWN;
+                Self { kind, title, text: undecided(wait), is_estimated: false, ..self }
+            }
             Some(straggler) => Self { text: format!("{}. {}", straggler.title, self.text), ..self },
             None => self,
         }
@@ -131,6 +138,9 @@ fn judge(account: &Account<'_>, findings: &[Finding]) -> (Kind, String) {
     }
     if let Some(hang) = findings.iter().find(|finding| finding.kind == "hang") {
         return (HUNG, format!("{}.", hang.title));
+    }
+    if let Some(wait) = findings.iter().find(|finding| finding.kind == LONG_WAIT) {
+        return (UNKNOWN, undecided(wait));
     }
     if profile.is_cut_at_start() {
         return (UNKNOWN, "The recording is cut short before its first second.".into());
@@ -182,6 +192,10 @@ fn judge(account: &Account<'_>, findings: &[Finding]) -> (Kind, String) {
         }
         None => (UNKNOWN, "The GPU's load is unknown. The notes below say why.".into()),
     }
+}
+
+fn undecided(wait: &Finding) -> String {
+    format!("{}. {}", wait.title, wait.advice)
 }
 
 /// Whether enough is left out of the working time for a reader to notice.
@@ -280,6 +294,10 @@ fn by_load(account: &Account<'_>, load: &Load) -> (Kind, String) {
                 true => " Only eBPF or `--kernel-times` can tell why it idled.".into(),
                 false if load.queued > load.idle => NOT_SEEN.into(),
                 false if peers > lost => format!(" It waited {} for other ranks.", time(peers)),
+                false if account.profile.last_checkpoint.has_unprobed_launches() => {
+                    " Launches were probed only in windows; `--budget off` can tell why it idled."
+                        .into()
+                }
                 false => " No one cause explains why it idled.".into(),
             },
         );

@@ -15,13 +15,16 @@ use crate::{
         prune,
         table::Table,
     },
-    recording::{Activity, LONG_PAUSE, MILLISECOND, Record, Site},
+    frameworks::servers,
+    recording::{Activity, Checkpoint, LONG_PAUSE, MILLISECOND, Record, Site},
 };
 
 /// Shorter pauses are only added up.
 const SINGLED_OUT: u64 = 30 * MILLISECOND;
 const MOST_SINGLED_OUT: usize = 200;
 const SITES_OF_EACH: usize = 16;
+/// A launch this soon after a listener has woken may be for a request.
+const REACTION_TIME: u64 = 50 * MILLISECOND;
 
 /// One between two launches.
 pub struct LongPause {
@@ -46,6 +49,10 @@ pub struct Pacing {
     pub last_launch: Option<u64>,
     /// The thread that made that one.
     pub feeder: Option<u32>,
+    /// How many pauses it spent mostly on a lock or a stream,
+    pub handovers: u64,
+    /// and how many of those ended just after a thread of the job had heard from a client.
+    pub prompted: u64,
     /// By thread, since the last checkpoint.
     bouts: BTreeMap<u32, Bout>,
 }
@@ -62,6 +69,8 @@ pub struct Pauses {
     pub processes: BTreeMap<u32, Pacing>,
     living: BTreeSet<u32>,
     doings: Doings,
+    /// When threads have lately woken from a wait for a client.
+    requests: BTreeSet<u64>,
     settled: u64,
 }
 
@@ -70,7 +79,12 @@ impl Pauses {
         match record {
             Record::Process(process) => drop(self.living.replace(process.key)),
             Record::Sum(sum) if sum.site.activity.is_state() => self.doings.add_sum(sum),
-            Record::Wait(wait) => self.doings.add_wait(wait),
+            Record::Wait(wait) => {
+                self.doings.add_wait(wait);
+                self.requests.extend(wait.end.filter(|&end| {
+                    servers::may_bring_request(&wait.site, end.saturating_sub(wait.start))
+                }));
+            }
             Record::Sum(sum) if sum.site.activity == Activity::Launch && sum.detail.status == 0 => {
                 self.launched(sum.site.thread, Period { start: sum.first, end: sum.last }, names);
             }
@@ -79,7 +93,7 @@ impl Pauses {
                     bout.pauses.push(Period { start: pause.start, end: pause.end });
                 }
             }
-            Record::Checkpoint(checkpoint) => self.settle(checkpoint.time, window, names),
+            Record::Checkpoint(checkpoint) => self.settle(checkpoint, window, names),
             _ => {}
         }
     }
@@ -104,13 +118,20 @@ impl Pauses {
         Some(bout)
     }
 
-    fn settle(&mut self, time: u64, window: Period, names: &Names) {
+    fn settle(&mut self, checkpoint: &Checkpoint, window: Period, names: &Names) {
+        let time = checkpoint.time;
         let batch = Period { start: self.settled, end: time }.clip(window);
         self.doings.sort();
         self.living.retain(|&key| {
             let Some(process) = names.processes.get(&key) else { return false };
             let life = Period { start: process.start, end: process.end.unwrap_or(u64::MAX) };
-            let scene = Scene { doings: &self.doings, names, period: life.clip(batch) };
+            let scene = Scene {
+                doings: &self.doings,
+                requests: &self.requests,
+                names,
+                period: life.clip(batch),
+                lacks_pauses: checkpoint.has_unprobed_launches(),
+            };
             let pacing = self.processes.entry(key).or_default();
             pacing.settle(&scene, names.main_thread(key), window.end);
             if process.end.is_some() && pacing.feeder.is_none() && !process.has_driver {
@@ -119,6 +140,7 @@ impl Pauses {
             process.end.is_none()
         });
         self.doings.forget_before(time);
+        self.requests = self.requests.split_off(&time.saturating_sub(REACTION_TIME));
         self.settled = self.settled.max(time);
     }
 }
@@ -126,11 +148,40 @@ impl Pauses {
 /// What threads did in `period`.
 struct Scene<'a> {
     doings: &'a Doings,
+    requests: &'a BTreeSet<u64>,
     names: &'a Names,
     period: Period,
+    lacks_pauses: bool,
 }
 
 impl Scene<'_> {
+    /// Between windows no pause is recorded, but a thread that waits launches nothing.
+    fn with_waits_as_pauses(&self, mut bout: Bout, thread: u32) -> Bout {
+        if self.lacks_pauses {
+            let waits = self.doings.waits(thread, bout.span);
+            // A thread that is preempted has not chosen to pause.
+            let waits = waits.filter(|(_, site)| site.activity != Activity::WaitingForCpu);
+            let waits = waits.map(|(wait, _)| wait.clip(bout.span));
+            bout.pauses.extend(waits.filter(|wait| wait.length() > 0));
+        }
+        bout
+    }
+
+    /// Whether `thread` spent most of `pause` waiting for what another may hand it.
+    fn is_handover(&self, pause: Period, thread: u32) -> bool {
+        let pause = pause.clip(self.period);
+        let waits = self.doings.waits(thread, pause).filter(|(_, site)| {
+            matches!(site.activity, Activity::WaitingForLock | Activity::WaitingForStream)
+        });
+        let waited = waits.map(|(wait, _)| wait.clip(pause).length()).fold(0, u64::saturating_add);
+        waited > pause.length() / 2
+    }
+
+    fn ends_with_request(&self, pause: Period) -> bool {
+        let earliest = pause.start.max(pause.end.saturating_sub(REACTION_TIME));
+        self.requests.range(earliest..).next().is_some_and(|&time| time <= pause.end)
+    }
+
     fn explain(&self, pauses: &[Period], thread: u32) -> Vec<(Site, u64)> {
         let mut gaps = Gaps::default();
         let inside = pauses.iter().map(|pause| pause.clip(self.period));
@@ -143,12 +194,18 @@ impl Scene<'_> {
 impl Pacing {
     fn settle(&mut self, scene: &Scene<'_>, main_thread: Option<u32>, limit: u64) {
         let bouts = std::mem::take(&mut self.bouts).into_iter();
-        let mut runs = Vec::from_iter(bouts.flat_map(|(thread, bout)| bout.runs(thread)));
+        let runs =
+            bouts.flat_map(|(thread, bout)| scene.with_waits_as_pauses(bout, thread).runs(thread));
+        let mut runs = Vec::from_iter(runs);
         runs.sort_unstable();
         // By the thread that ends them.
         let mut short = BTreeMap::<u32, Vec<Period>>::new();
         for (run, thread) in runs.into_iter().filter(|(run, _)| run.start < limit) {
             let pause = Period { start: self.last_launch.unwrap_or(0), end: run.start };
+            if pause.length() > LONG_PAUSE && scene.is_handover(pause, thread) {
+                self.handovers += 1;
+                self.prompted += u64::from(scene.ends_with_request(pause));
+            }
             if pause.length() >= SINGLED_OUT {
                 self.spend(scene.explain(&[pause], thread));
                 self.single_out(pause);

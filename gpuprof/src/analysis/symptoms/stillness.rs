@@ -4,14 +4,15 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     analysis::period::Period,
-    recording::{Activity, MILLISECOND, Record, SECOND, Site, Wait},
+    recording::{Activity, MILLISECOND, Record, SECOND, Site, Thread, Wait},
 };
 
 /// A wait this long that is taken up again at once has only timed out, as a data loader's does.
 const TIMEOUT: u64 = SECOND / 2;
-/// A thread that is killed in its wait runs for a moment as it goes.
+/// A thread that a signal wakes runs for a moment before it takes that, or is gone.
 const DYING: u64 = 2 * MILLISECOND;
 
+#[derive(Clone)]
 pub struct Still {
     pub site: Site,
     pub since: u64,
@@ -27,6 +28,10 @@ impl Still {
         self.latest.end
     }
 
+    fn length(&self) -> u64 {
+        self.end().saturating_sub(self.since)
+    }
+
     /// Whether the thread had done nothing else by `time`, but perhaps die.
     pub fn lasts_until(&self, time: u64) -> bool {
         self.end().saturating_add(self.delay).saturating_add(DYING) >= time
@@ -36,6 +41,8 @@ impl Still {
 #[derive(Default)]
 pub struct Stillness {
     pub threads: FxHashMap<u32, Still>,
+    /// By thread: the longest wait that a signal to end has woken it from for good.
+    pub interrupted: FxHashMap<u32, Still>,
     /// The job's CPU time so far, and that at each checkpoint.
     cpu: u64,
     cpu_at: Vec<(u64, u64)>,
@@ -45,6 +52,9 @@ impl Stillness {
     pub(super) fn add(&mut self, record: &Record, window: Period) {
         match record {
             Record::Wait(wait) if wait.start < window.end => self.add_wait(wait),
+            Record::Thread(Thread { key, signalled: Some(time), .. }) => {
+                self.add_signal(*key, *time);
+            }
             Record::Sum(sum)
                 if sum.site.activity == Activity::Running && sum.first < window.end =>
             {
@@ -55,10 +65,22 @@ impl Stillness {
         }
     }
 
-    /// The job's CPU time from the first checkpoint after `time`.
-    pub fn cpu_since(&self, time: u64) -> u64 {
-        let first = self.cpu_at.get(self.cpu_at.partition_point(|it| it.0 < time));
-        first.map_or(0, |&(_, cpu)| self.cpu - cpu)
+    /// The job's CPU time between the first and the last checkpoint in `period`.
+    pub fn cpu_in(&self, period: Period) -> u64 {
+        let later = &self.cpu_at[self.cpu_at.partition_point(|&(time, _)| time < period.start)..];
+        let inside = &later[..later.partition_point(|&(time, _)| time <= period.end)];
+        inside.first().zip(inside.last()).map_or(0, |(first, last)| last.1 - first.1)
+    }
+
+    fn add_signal(&mut self, thread: u32, time: u64) {
+        let longest = self.interrupted.get(&thread).map_or(0, Still::length);
+        if let Some(still) = self.threads.get(&thread)
+            && still.end() <= time
+            && still.lasts_until(time)
+            && still.length() > longest
+        {
+            self.interrupted.insert(thread, still.clone());
+        }
     }
 
     fn add_wait(&mut self, Wait { site, start, end }: &Wait) {
@@ -77,6 +99,10 @@ impl Stillness {
                 && before.stack.to_python_line() == site.stack.to_python_line()
         };
         let since = self.threads.get(&site.thread).filter(goes_on).map_or(*start, |it| it.since);
+        // Its handler has returned, and it waits on.
+        if self.interrupted.get(&site.thread).is_some_and(|still| still.since == since) {
+            self.interrupted.remove(&site.thread);
+        }
         let latest = Period { start: *start, end: end.unwrap_or(u64::MAX) };
         self.threads.insert(site.thread, Still { site: site.clone(), since, latest, delay: 0 });
     }

@@ -3,7 +3,7 @@
 use super::gauges;
 use crate::{
     analysis::{
-        Report, View,
+        Finding, Report, View,
         live::{Board, Grouping, Owner, Query, WINDOW},
     },
     output::{labels, summary},
@@ -27,21 +27,21 @@ pub fn job(board: &Board) -> String {
 /// The verdict on the window in a few words, in a sentence, and the line that is most to blame.
 pub fn verdict(board: &Board) -> Option<[String; 3]> {
     let Report { verdict, findings, .. } = board.report.as_ref()?;
+    let is_wait = |finding: &Finding| ["hang", "long-wait"].contains(&finding.kind);
     let (title, text) = match verdict.kind {
+        // So short a window cannot tell a hang from a long step.
+        "hung" | "unknown" if findings.iter().any(is_wait) => {
+            ("In one long wait", "The job is hung if this lasts.")
+        }
         // The place of the gauges says that already.
         "no-gpu" | "unknown" if board.gauges.is_empty() => return None,
-        // So short a window cannot tell a hang from a long step.
-        "hung" => ("In one long wait", "The job is hung if this lasts."),
         _ => (verdict.title, &*verdict.text),
     };
     let mark = if verdict.is_estimated { " (estimated)" } else { "" };
     // Findings that cost no time, such as growing memory, need longer than this to be sure.
     let finding = findings.iter().find(|finding| finding.stake.is_some()).and_then(|finding| {
         let place = labels::place(Some(finding.spot.as_ref()?.place()));
-        Some(format!(
-            "{}: {place}",
-            if finding.kind == "hang" { "It waits at" } else { &finding.title }
-        ))
+        Some(format!("{}: {place}", if is_wait(finding) { "It waits at" } else { &finding.title }))
     });
     Some([&format!("{title}{mark}."), text, &finding.unwrap_or_default()].map(printable))
 }

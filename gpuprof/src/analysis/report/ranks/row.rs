@@ -188,7 +188,7 @@ fn spending<'a>(account: &Account<'a>) -> Spending<'a> {
                 Cause::Peers if is_in_first_meeting(site) => {}
                 Cause::Peers => spent.rank_wait = spent.rank_wait.saturating_add(time),
                 Cause::StartUp | Cause::Unknown => {}
-                Cause::Request if account.causes.listens(site) => {}
+                Cause::Request if account.causes.listeners.listens(site) => {}
                 Cause::Host | Cause::Gil | Cause::Request => {
                     let wait = profile.symptoms.unseen_waits.time_at(site, time);
                     spent.rank_wait = spent.rank_wait.saturating_add(wait);

@@ -23,6 +23,10 @@ const FOR_RANKS: &str = "Check that every rank makes the same collectives in the
     any that is elsewhere: `gpuprof dump -p PID` on its host shows all its threads.";
 const FOR_THE_HOST: &str =
     "Find what it waits for: `gpuprof dump -p PID` shows where all the other threads are.";
+const FOR_A_QUEUE: &str = "Record for longer than several steps take, or with `--kernel-times`.";
+const FOR_A_SERVER: &str = "If it is a server, record it under load. If not, `gpuprof dump -p PID` shows its other threads.";
+/// The kind of the finding where the evidence does not show a hang, nor rule one out.
+pub const LONG_WAIT: &str = "long-wait";
 const LISTED: usize = 4;
 
 /// Processes that are in one place, by their indices.
@@ -50,7 +54,8 @@ pub fn find(account: &Account<'_>) -> Option<Finding> {
     let standings =
         Vec::from_iter(processes.map(|it| standings.of(it)).filter(|it| it.site.is_some()));
     let hang = Hang::among(standings.iter().collect())?;
-    Some(hang.finding(|group| format!("pid {}", short_list(hang.pids(group)))))
+    let who = |group: &[usize]| format!("pid {}", short_list(hang.pids(group)));
+    Some(hang.doubt().map_or_else(|| hang.finding(who), |doubt| hang.long_wait(doubt, who)))
 }
 
 /// Also returns the indices of the odd ranks.
@@ -71,6 +76,9 @@ pub fn find_among(run: &Run) -> Option<(Finding, Vec<usize>)> {
         &[only] => row(only).name(),
         _ => format!("ranks {}", short_ranges(numbers(group))),
     };
+    if let Some(doubt) = hang.doubt() {
+        return Some((hang.long_wait(doubt, who), Vec::new()));
+    }
     let (odd, missing) = (hang.odd(), run.missing());
     let oddest = hang.oddest().map(row);
     let early = (!unknown.is_empty()).then(|| {
@@ -156,6 +164,35 @@ impl<'a> Hang<'a> {
 
     fn pids(&self, group: &[usize]) -> Vec<u32> {
         group.iter().map(|&index| self.standings[index].pid).collect()
+    }
+
+    /// What else would look the same, and how to tell.
+    fn doubt(&self) -> Option<(&'static str, &'static str)> {
+        let mut stuck = self.standings.iter().filter(|standing| standing.is_stuck);
+        if !self.is_in_collective {
+            return stuck
+                .any(|standing| standing.may_await_request)
+                .then_some(("a server with no requests", FOR_A_SERVER));
+        }
+        let mut waiting = stuck.filter(|standing| standing.is_in_collective());
+        (waiting.all(|standing| standing.may_await_long_queue)
+            && !self.standings.iter().any(|standing| standing.may_hold_up_others()))
+        .then_some(("a long queue of GPU work", FOR_A_QUEUE))
+    }
+
+    fn long_wait(
+        &self,
+        (alike, advice): (&str, &str),
+        who: impl Fn(&[usize]) -> String,
+    ) -> Finding {
+        let length = time(self.length);
+        let title = format!("The job has been in one wait for {length}: a hang, or {alike}");
+        let groups = self.groups.iter().take(LISTED);
+        Finding::new(LONG_WAIT, title, advice)
+            .costing(self.length, false)
+            .at(self.standings[self.groups[0][0]].spot.clone())
+            .showing(groups.map(|group| self.describe(group, &who(group))))
+            .with("pids", self.pids(&self.groups[0]))
     }
 
     fn finding(&self, who: impl Fn(&[usize]) -> String) -> Finding {

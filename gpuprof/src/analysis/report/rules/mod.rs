@@ -16,6 +16,7 @@ mod straggler;
 mod stray_context;
 mod throttled;
 
+pub use hang::LONG_WAIT;
 pub use out_of_memory::ended_job;
 pub use throttled::Slowdown;
 
@@ -62,7 +63,7 @@ pub fn apply_to_ranks(run: &mut Run) -> Option<Finding> {
 
 /// A hang idles the GPU too, but that is no second fault.
 pub fn drop_consequences(findings: &mut Vec<Finding>) {
-    if findings.iter().any(|finding| finding.kind == "hang") {
+    if findings.iter().any(|finding| ["hang", LONG_WAIT].contains(&finding.kind)) {
         findings.retain(|finding| finding.kind != "gpu-starved");
     }
 }
