@@ -32,7 +32,7 @@ def serve_metrics() -> None:
 
 def repeat(action: Callable[[], object]) -> None:
     for _ in range(ROUNDS):
-        time.sleep(0.04)
+        time.sleep(0.06)
         action()
 
 
