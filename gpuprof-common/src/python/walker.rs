@@ -7,8 +7,6 @@ use crate::mix;
 const FIRST_SHIM_OWNER: u8 = 3;
 /// From 3.14, a frame's pointer to its code has flags in these bits.
 const POINTER_TAGS: u64 = 3;
-/// How much of the end of a file's name goes into an identity.
-const FILE_WORDS: usize = 8;
 
 /// A Python frame before it has names.
 #[repr(C)]
@@ -82,6 +80,7 @@ pub struct Walker {
     /// The address of the last file name that was hashed, and its hash. Frames in a row often share it.
     hashed_file: u64,
     file_hash: u64,
+    file_end: StringEnd,
     window: Window,
 }
 
@@ -188,7 +187,7 @@ impl Walker {
             // The strings' addresses are reused as readily as the code's, so go by their contents.
             if file != self.hashed_file {
                 self.hashed_file = file;
-                self.file_hash = hash_end_of_string(file, layout.string_hash, memory).unwrap_or(0);
+                self.file_hash = self.file_end.hash(file, layout.string_hash, memory).unwrap_or(0);
             }
             let name_hash = memory.word(name.wrapping_add(layout.string_hash.into()));
             mix(self.file_hash, name_hash.unwrap_or(0))
@@ -201,22 +200,24 @@ impl Walker {
     }
 }
 
-/// For a `str` before Python 3.12. CPython's own hash is of no use, as a file's name seldom has one.
-#[inline(always)]
-fn hash_end_of_string(string: u64, hash_offset: u8, memory: &impl Memory) -> Option<u64> {
-    const IS_ASCII: u64 = 1 << 6;
-    let hash_field = string.wrapping_add(hash_offset.into());
-    let mut fields = [0u64; 3];
-    memory.read(hash_field.wrapping_sub(8), bytemuck::bytes_of_mut(&mut fields))?;
-    let [length, _, state] = fields;
-    let size = length.wrapping_mul(state >> 2 & 7);
-    let start = hash_field.wrapping_add(if state & IS_ASCII != 0 { 24 } else { 48 });
+/// Room for the end of a `str`. Any longer, and for a short one it would reach the reference count.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct StringEnd([u64; 5]);
 
-    let mut words = [0u64; FILE_WORDS];
-    let taken = size.min(8 * FILE_WORDS as u64);
-    let bytes: &mut [u8; 8 * FILE_WORDS] = bytemuck::must_cast_mut(&mut words);
-    memory.read(start.wrapping_add(size).wrapping_sub(taken), bytes.get_mut(..taken as usize)?)?;
-    Some(words.iter().fold(length, |hash, &word| mix(hash, word)))
+impl StringEnd {
+    /// For Python before 3.12. CPython's own hash is of no use, as a file's name seldom has one.
+    #[inline(always)]
+    fn hash(&mut self, string: u64, hash_offset: u8, memory: &impl Memory) -> Option<u64> {
+        const IS_ASCII: u64 = 1 << 6;
+        let hash_field = string.wrapping_add(hash_offset.into());
+        memory.read(hash_field.wrapping_sub(8), bytemuck::must_cast_slice_mut(&mut self.0[..3]))?;
+        let [length, _, state, ..] = self.0;
+        let start = hash_field.wrapping_add(if state & IS_ASCII != 0 { 24 } else { 48 });
+        let end = start.wrapping_add(length.wrapping_mul(state >> 2 & 7));
+        memory.read(end.wrapping_sub(size_of::<Self>() as u64), bytemuck::bytes_of_mut(self))?;
+        Some(self.0.iter().fold(length, |hash, &word| mix(hash, word)))
+    }
 }
 
 /// A copy of the start of a structure. Words, since eBPF would load unaligned ones byte by byte.
