@@ -64,6 +64,8 @@ pub struct Account<'a> {
     /// `None` if neither CUPTI nor NVML has told it.
     pub load: Option<Load>,
     pub idleness: Idleness,
+    /// The loops' time between windows that may have been in pauses, or in short gaps.
+    pub unprobed: u64,
     /// What [`Idleness::host`] is made of. It is less than their sum if the GPU had work queued.
     pub host_sites: Vec<(&'a Site, u64)>,
     pub stalls: Vec<Stall<'a>>,
@@ -94,6 +96,7 @@ impl<'a> Account<'a> {
             gpu_wait: profile.total(Activity::WaitingForGpu).duration / teams,
             load: load(profile, &gpus),
             idleness: Idleness::default(),
+            unprobed: 0,
             host_sites: Vec::new(),
             causes,
             gpus,
@@ -208,6 +211,7 @@ impl<'a> Account<'a> {
                 if is_loading(&site.stack) { sites.entry(site).or_default() } else { &mut unknown };
             *total = total.saturating_add(time);
         }
+        self.unprobed = unknown;
         let unfed = sites.values().fold(unknown, |sum, time| time.saturating_add(sum));
         let mut stalled = 0;
         for (site, time) in self.stalls.iter().flat_map(|stall| &stall.sites) {

@@ -21,6 +21,8 @@ const COMMUNICATION: u64 = 30;
 const MOSTLY: u64 = 70;
 
 const NOT_SEEN: &str = " What held it back was not seen: another process, or another GPU.";
+const NOT_PROBED: &str =
+    " Launches were probed only in windows; `--budget off` can tell why it idled.";
 
 /// Its name in JSON, and in words.
 type Kind = (&'static str, &'static str);
@@ -274,6 +276,9 @@ fn by_load(account: &Account<'_>, load: &Load) -> (Kind, String) {
             most if stalls > host => (STARVED, "mostly in a few long pauses", most),
             most => (STARVED, "while the job worked or waited on the host", most),
         };
+        if account.unprobed > part {
+            return (UNKNOWN, NOT_PROBED.into());
+        }
         return (kind, format!(" It idled for {} {why}.", time(part)));
     }
     if account.is_at_least(load.queued, 50) {
@@ -294,10 +299,7 @@ fn by_load(account: &Account<'_>, load: &Load) -> (Kind, String) {
                 true => " Only eBPF or `--kernel-times` can tell why it idled.".into(),
                 false if load.queued > load.idle => NOT_SEEN.into(),
                 false if peers > lost => format!(" It waited {} for other ranks.", time(peers)),
-                false if account.profile.last_checkpoint.has_unprobed_launches() => {
-                    " Launches were probed only in windows; `--budget off` can tell why it idled."
-                        .into()
-                }
+                false if account.unprobed > lost => NOT_PROBED.into(),
                 false => " No one cause explains why it idled.".into(),
             },
         );
