@@ -14,7 +14,7 @@ const EXTRA_GROUP: u32 = 61_235;
 pub const PASSWORD: &str = "sesame";
 const HASH: &str = "$6$gpuprof$VEif/JnB24sfZ9hF76mPUaJFQNBruhXMRulJ/vdMsVXcpg3re8PB.RsN66YqUXnC9rnwHP7.4pXrr65vX/.A8/";
 /// The system's first Python may be closed to other users.
-const PYTHON: &str = "/usr/bin/python3";
+pub const PYTHON: &str = "/usr/bin/python3";
 
 /// Makes the scene the user's home. `rule` is their line in sudoers, after the host.
 pub fn create_user(scene: &Scene, rule: &str) -> Option<()> {

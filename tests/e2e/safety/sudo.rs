@@ -8,7 +8,7 @@ use nix::{
 };
 
 use super::{
-    login::{PASSWORD, USER, create_user, shell, terminal},
+    login::{PASSWORD, PYTHON, USER, create_user, shell, terminal},
     wait_until,
 };
 use crate::support::*;
@@ -238,4 +238,28 @@ fn ctrl_c_at_the_password_starts_nothing_and_the_background_is_never_asked() {
     let screen = terminal.succeed().stdout;
     assert!(!screen.contains("started") && screen.matches("Password?").count() == 1, "{screen}");
     assert_eq!(screen.lines().next(), screen.lines().last(), "the terminal's modes: {screen}");
+}
+
+#[test]
+fn the_recorder_starts_from_a_home_that_root_may_not_read() {
+    let scene = need!(Scene::as_root());
+    need!(create_user(&scene, WITHOUT_PASSWORD));
+    if !fs::exists("/dev/fuse").unwrap() {
+        return skip("it needs /dev/fuse");
+    }
+    fs::create_dir(scene.path("home")).unwrap();
+    let server = scene.start(&Python::at(PYTHON.into()), &["fuse_server.py", "squashed", "home"]);
+    let run_there = |start: &str| {
+        let login =
+            shell(&scene, &format!("{start} \"home$PWD/venv/bin/gpuprof\" record sleep 0.1"));
+        let mut command = scene.command("nsenter");
+        command.args(["--mount", "--target", &server.pid().to_string(), "env", "--chdir"]);
+        command.arg(scene.path("")).arg(login.get_program()).args(login.get_args());
+        Running::start(&mut command).finish()
+    };
+    assert!(!run_there("sudo").status.success(), "root can run it");
+
+    let messages = run_there("").stderr;
+    assert!(messages.contains("a copy of gpuprof") && !messages.contains("no eBPF"), "{messages}");
+    assert!(scene.folded().weight(&["sleep (pid", "[wait] sleep"]) > 0.0);
 }
