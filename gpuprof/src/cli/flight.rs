@@ -74,13 +74,16 @@ impl Flight {
         Ok(())
     }
 
-    /// Call after each checkpoint.
-    pub fn cut_back(&mut self, now: u64, storage: &mut Storage) {
+    /// Call after each checkpoint. The window shrinks before more than `most_held` bytes are in memory.
+    pub fn cut_back(&mut self, now: u64, storage: &mut Storage, most_held: u64) {
         let added = storage.length() - std::mem::replace(&mut self.length, storage.length());
         if storage.failure.is_some() {
             self.abandon();
             // There is no room for a copy, but the window may all be in memory by now.
-            if let Some(dropped) = self.outdated(now)
+            let fits = |&(_, byte): &(u64, u64)| self.length - byte <= most_held;
+            let too_many =
+                self.segments.iter().position(fits).filter(|_| storage.held() > most_held);
+            if let Some(dropped) = self.outdated(now).max(too_many)
                 && self.segments[dropped].1 >= storage.synced()
             {
                 storage.restart_from(self.segments[dropped].1, header());

@@ -81,6 +81,12 @@ pub fn spare_foreign_file(path: &Path, inputs: &[PathBuf], mark: &str) -> Result
 /// A regular file is replaced only by a whole one.
 fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     check_links(path)?;
+    // `/dev/stdout` may lead to a file too, but stands for the descriptor.
+    let is_link_to_file = path.is_symlink()
+        && path.is_file()
+        && !path.starts_with("/dev")
+        && !path.starts_with("/proc");
+    let path = &if is_link_to_file { path.canonicalize()? } else { path.to_owned() };
     let existing = path.symlink_metadata().ok();
     if existing.as_ref().is_some_and(|file| !file.is_file()) {
         // A link that turns up only after the check is not followed either.

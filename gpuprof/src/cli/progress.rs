@@ -11,8 +11,12 @@ const SAVE_TITLE: &str = "\x1b[22;2t";
 const RESTORE_TITLE: &str = "\x1b[23;2t";
 
 /// Whether this is a terminal, and we are the job that has it.
-pub fn is_ours(terminal: impl AsFd) -> bool {
+fn is_ours(terminal: impl AsFd) -> bool {
     termios::tcgetpgrp(terminal).is_ok_and(|foreground| foreground == getpgrp())
+}
+
+pub fn is_in_foreground() -> bool {
+    std::fs::File::open("/dev/tty").is_ok_and(is_ours)
 }
 
 pub struct Progress {

@@ -51,13 +51,20 @@ struct Inherited {
     blocked: SigSet,
 }
 
+/// It runs before Rust's start-up code, which ignores SIGPIPE.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static LOOK_BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn look() {
+        Inherited::get();
+    }
+    look
+};
+
 impl Inherited {
-    /// The first call must come before any change.
     fn get() -> &'static Self {
         static INHERITED: OnceLock<Inherited> = OnceLock::new();
-        // Rust's start-up code ignores SIGPIPE.
-        let action =
-            |each| if each != libc::SIGPIPE && is_ignored(each) { SIG_IGN } else { SIG_DFL };
+        let action = |each| if is_ignored(each) { SIG_IGN } else { SIG_DFL };
         INHERITED.get_or_init(|| Self {
             actions: catchable().map(|each| (each, action(each))).collect(),
             blocked: SigSet::thread_get_mask().unwrap_or(SigSet::empty()),
@@ -78,7 +85,6 @@ pub fn restore_in(command: &mut Command) {
 
 /// In this thread and those that it starts. [`FAULTS`] stay unblocked too.
 pub fn block_all_but(wanted: &[Signal]) -> io::Result<()> {
-    Inherited::get();
     let is_wanted = |each: &Signal| wanted.contains(each) || FAULTS.contains(&(*each as c_int));
     let mut blocked = SigSet::all();
     Signal::iterator().filter(is_wanted).for_each(|each| blocked.remove(each));

@@ -62,10 +62,11 @@ fn only_the_owner_may_read_a_recording_or_what_is_made_from_it() {
     let scene = need!(Scene::as_root());
     fs::write(scene.path("again.txt"), "earlier").unwrap();
     fs::set_permissions(scene.path("again.txt"), fs::Permissions::from_mode(0o666)).unwrap();
+    symlink("again.txt", scene.path("link.txt")).unwrap();
     let script = "umask 0; $0 record sleep 0.1; $0 record --keep 1s -o '%p' sleep 3.5
         $0 flamegraph out.folded; $0 report out.gpuprof --html; $0 diff out.folded out.folded
         for format in folded pprof perfetto calls; do $0 export out.gpuprof --format $format -o to-$format; done
-        $0 export out.gpuprof -o again.txt";
+        $0 export out.gpuprof -o link.txt; rm link.txt";
     Running::start(scene.command("sh").args(["-ec", script, GPUPROF])).succeed();
     let files = Vec::from_iter(fs::read_dir(scene.path("")).unwrap().map(Result::unwrap));
     assert_eq!(files.len(), 12, "{files:?}");

@@ -201,3 +201,37 @@ fn after_a_crash_of_gpuprofs_the_command_still_has_its_signals_and_its_status() 
     let (counts, finished) = counts(job);
     assert_eq!((counts.as_str(), finished.status.code()), ("10x1 15x1", Some(3)));
 }
+
+#[test]
+fn a_crash_after_the_commands_end_leaves_its_status() {
+    let mut scene = need!(Scene::with_gpu());
+    scene.set("SIMULATED_NVML_CRASHING", "all");
+    let job = "(sleep 0.3; touch crash; exec sleep 1) & exit 3";
+    let finished = scene.run(&["record", "sh", "-c", job]);
+    assert!(finished.stderr.contains("gpuprof crashed"), "{}", finished.stderr);
+    assert_eq!(finished.status.code(), Some(3));
+}
+
+#[test]
+fn the_command_inherits_what_was_ignored_and_blocked() {
+    let scene = Scene::new();
+    let masks = |start: &[&str]| {
+        let mut command = scene.command("env");
+        command
+            .args(["--ignore-signal=PIPE,CHLD,USR1,RTMIN", "--block-signal=TERM,ALRM"])
+            .args(start);
+        Running::start(command.args(["grep", "^Sig[BI]", "/proc/self/status"])).succeed().stdout
+    };
+    assert_eq!(masks(&[GPUPROF, "record", "--no-ebpf"]), masks(&[]));
+}
+
+#[test]
+fn a_command_that_suspends_itself_gives_the_shell_its_terminal_back() {
+    let scene = need!(user_scene());
+    let script = format!(
+        "set -m; {WITHOUT_ROOT} sh -c 'kill -TSTP $$; exit 3'; echo \"paused $?\"; fg; echo \"status $?\""
+    );
+    let mut terminal = Running::start(&mut terminal(&scene, &script));
+    terminal.wait_for_stdout("paused 148");
+    terminal.wait_for_stdout("status 3");
+}

@@ -26,6 +26,8 @@ static REPORTER: AtomicI32 = AtomicI32::new(0);
 static RECEIVER: AtomicI32 = AtomicI32::new(Receiver::Gpuprof as i32);
 /// The flag with which a new gpuprof waits for the command, should this one crash.
 static TAKEOVER: OnceLock<CString> = OnceLock::new();
+/// The command's status as a shell gives it, once it has been reaped.
+static STATUS: OnceLock<u8> = OnceLock::new();
 
 /// A signal that gpuprof or a witness has received.
 #[repr(C)]
@@ -74,6 +76,16 @@ pub fn outlive_crashes(pid: u32) {
     TAKEOVER.get_or_init(flag);
 }
 
+/// From now on, a crash ends gpuprof with this status.
+pub fn keep_status(status: u8) {
+    STATUS.get_or_init(|| status);
+}
+
+/// Has [`Arrivals::wait`] return, as a child's change would.
+pub fn wake() {
+    report(libc::SIGCHLD, 0);
+}
+
 /// Does to this process what `signal` does where there is no handler.
 pub fn raise_unhandled(signal: c_int) {
     set_action(signal, libc::SIG_DFL);
@@ -102,16 +114,25 @@ extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
         hand_over();
         raise_unhandled(signal);
     } else if !is_own {
-        let arrival = Arrival { receiver: RECEIVER.load(SeqCst), signal, sender };
-        let bytes = bytemuck::bytes_of(&arrival);
-        // SAFETY: the pipe is never closed, and `bytes` has that length.
-        unsafe { libc::write(PIPE.load(SeqCst), bytes.as_ptr().cast(), bytes.len()) };
+        report(signal, sender);
     }
     Errno::set_raw(errno);
 }
 
+fn report(signal: c_int, sender: i32) {
+    let arrival = Arrival { receiver: RECEIVER.load(SeqCst), signal, sender };
+    let bytes = bytemuck::bytes_of(&arrival);
+    // SAFETY: the pipe is never closed, and `bytes` has that length.
+    unsafe { libc::write(PIPE.load(SeqCst), bytes.as_ptr().cast(), bytes.len()) };
+}
+
 /// An `exec` drops the probes and the damaged memory, and keeps the PID and the child.
 fn hand_over() {
+    if let Some(&status) = STATUS.get() {
+        let _ = rustix::io::write(io::stderr(), b"error: gpuprof crashed as it ended\n");
+        // SAFETY: it only ends this process.
+        unsafe { libc::_exit(status.into()) }
+    }
     let Some(flag) = TAKEOVER.get() else { return };
     let arguments = [c"gpuprof".as_ptr(), c"record".as_ptr(), flag.as_ptr(), ptr::null()];
     // SAFETY: both lists end in null, and hold only strings.

@@ -8,24 +8,16 @@ mod witness;
 
 use std::{
     ffi::OsString,
-    fs::File,
     io,
-    os::unix::{
-        process::{ExitStatusExt, parent_id},
-        thread::JoinHandleExt,
-    },
+    os::unix::process::{ExitStatusExt, parent_id},
     process::{ExitCode, ExitStatus},
     sync::Arc,
-    thread::{self, JoinHandle},
+    thread,
     time::Duration,
 };
 
 use nix::{
-    sys::{
-        prctl,
-        pthread::pthread_kill,
-        signal::{SigSet, Signal},
-    },
+    sys::{prctl, signal::SigSet},
     unistd::Pid,
 };
 pub use not_started::not_started;
@@ -45,7 +37,6 @@ const GRACE: Duration = Duration::from_millis(200);
 
 pub struct Launcher {
     shared: Arc<Shared>,
-    relay: JoinHandle<()>,
     /// Whether we are a container's first process, its child, or a service.
     is_started_by_init: bool,
 }
@@ -70,9 +61,9 @@ impl Launcher {
             received: Default::default(),
         });
         let relay = Relay::new(shared.clone(), arrivals);
-        let relay = thread::Builder::new().name("signals".into()).spawn(|| relay.run())?;
+        thread::Builder::new().name("signals".into()).spawn(|| relay.run())?;
         let is_started_by_init = std::process::id() == 1 || parent_id() == 1;
-        Ok(Self { shared, relay, is_started_by_init })
+        Ok(Self { shared, is_started_by_init })
     }
 
     /// Starts the command, and returns its PID.
@@ -88,8 +79,7 @@ impl Launcher {
     /// Passes signals on to this child, and reaps it.
     pub fn take_charge_of(&self, pid: u32) {
         self.shared.command.get_or_init(|| Pid::from_raw(pid as i32));
-        // Any signal wakes the relay, and this one does nothing else.
-        let _ = pthread_kill(self.relay.as_pthread_t() as _, Signal::SIGCHLD);
+        handler::wake();
     }
 
     pub fn has_command(&self) -> bool {
@@ -135,8 +125,7 @@ pub async fn mind_orphans(launcher: Option<&Launcher>) {
 /// Whether Slurm, torchrun or MPI waits for us, and no person.
 fn is_scheduled_task() -> bool {
     let Membership { job, rank } = Membership::own();
-    let has_person = File::open("/dev/tty").is_ok_and(|terminal| progress::is_ours(&terminal));
-    (job.is_some() || rank.is_some()) && !has_person
+    (job.is_some() || rank.is_some()) && !progress::is_in_foreground()
 }
 
 pub fn shell_status(status: ExitStatus) -> u8 {

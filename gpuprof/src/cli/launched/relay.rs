@@ -26,10 +26,18 @@ use super::{
     shell_status,
     witness::Witness,
 };
-use crate::{capture, cli::signals::SUSPENDS};
+use crate::{
+    capture,
+    cli::{
+        progress,
+        signals::{STOPS, SUSPENDS},
+    },
+};
 
 /// How long the command may take to stop after Ctrl-Z. A later stop has some other cause.
 const TIME_TO_SUSPEND: Duration = Duration::from_secs(10);
+/// A SIGQUIT this long after the command's end was not meant for the command.
+const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 
 pub struct Shared {
     pub witnesses: [Witness; 2],
@@ -40,10 +48,13 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// The signal that the command died of, if gpuprof had it too.
+    /// The signal that gpuprof has had, and that the command died of or was never started for.
     pub fn fatal_signal(&self) -> Option<c_int> {
-        let signal = self.status.get()?.signal()?;
-        (self.received.load(SeqCst) & bit(signal) != 0).then_some(signal)
+        let was_received = |signal: &c_int| self.received.load(SeqCst) & bit(*signal) != 0;
+        match self.command.get() {
+            Some(_) => self.status.get()?.signal().filter(was_received),
+            None => STOPS.map(|signal| signal as c_int).into_iter().find(was_received),
+        }
     }
 }
 
@@ -60,6 +71,7 @@ pub struct Relay {
     /// The last signal that asked us to suspend, and when it came.
     suspend: Option<(c_int, Instant)>,
     is_command_stopped: bool,
+    ended_at: Option<Instant>,
 }
 
 impl Relay {
@@ -74,6 +86,7 @@ impl Relay {
             early: Vec::new(),
             suspend: None,
             is_command_stopped: false,
+            ended_at: None,
         }
     }
 
@@ -125,6 +138,7 @@ impl Relay {
                 self.early.push(signal);
             } else if let Some(&status) = self.shared.status.get()
                 && signal == libc::SIGQUIT
+                && self.ended_at.is_some_and(|end| now > end + TIME_TO_FINISH)
             {
                 // The way out, should the last writes hang.
                 // SAFETY: it only ends this process.
@@ -148,7 +162,16 @@ impl Relay {
                 Err(_) => ExitStatus::from_raw(1 << 8),
             };
             self.is_command_stopped = status.stopped_signal().is_some();
+            // A program that reads keys itself also stops itself at Ctrl-Z.
+            if let Some(signal) = status.stopped_signal()
+                && SUSPENDS.contains(&signal)
+                && progress::is_in_foreground()
+            {
+                self.suspend = Some((signal, Instant::now()));
+            }
             if !self.is_command_stopped && !status.continued() {
+                handler::keep_status(shell_status(status));
+                self.ended_at = Some(Instant::now());
                 let _ = self.shared.status.set(status);
             }
         }

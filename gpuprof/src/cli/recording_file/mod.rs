@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    ffi::OsStr,
     fs::{File, Permissions},
     io,
     os::unix::fs::PermissionsExt,
@@ -18,7 +19,7 @@ use super::{
     storage::Storage,
 };
 use crate::{
-    capture::as_invoker,
+    capture::{Shell, as_invoker},
     problem::{Problem, reason},
     recording::{Omission, Record, SECOND, Topic, Writer},
     units::bytes,
@@ -26,6 +27,7 @@ use crate::{
 
 /// What is kept in memory for a disk that takes no more.
 const MOST_HELD: u64 = 64 << 20;
+const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 pub struct RecordingFile {
     pub path: PathBuf,
@@ -81,7 +83,9 @@ impl RecordingFile {
         let is_last = matches!(batch.last(), Some(Record::Checkpoint(last)) if last.is_last);
         match &mut self.flight {
             Some(flight) if is_last => flight.abandon(),
-            Some(flight) => flight.cut_back(self.last_checkpoint, &mut self.writer.file),
+            Some(flight) => {
+                flight.cut_back(self.last_checkpoint, &mut self.writer.file, self.most_held)
+            }
             None => {}
         }
         Ok(records)
@@ -120,29 +124,24 @@ impl RecordingFile {
         };
         let mut problem = unwritable(&self.path, &error);
         let name = self.path.file_name().unwrap_or_default();
-        match as_invoker(move || rescue(storage, name.as_ref())).flatten() {
-            Ok((path, file)) => {
-                problem.fix =
-                    format!("free some space, then mv {} {}", quoted(&path), quoted(&self.path));
-                self.path = path;
-                Ok((Arc::new(file), Some(problem)))
-            }
-            Err(error) => {
-                problem.cause += &format!(
-                    ", so it lacks its end; nor is there room in {} ({})",
-                    quoted(&std::env::temp_dir()),
-                    file_error(&error)
-                );
-                Err(problem)
-            }
-        }
+        let chosen = Shell::get().variable("TMPDIR").map(PathBuf::from);
+        let mut folders = chosen.into_iter().chain(TEMPORARY_FOLDERS.map(PathBuf::from));
+        let rescue = move || folders.find_map(|folder| rescue(storage, &folder, name).ok());
+        let Ok(Some((path, file))) = as_invoker(rescue) else {
+            problem.cause += ", so it lacks its end; nor has any temporary folder room for it";
+            return Err(problem);
+        };
+        problem.fix = format!("free some space, then mv {} {}", quoted(&path), quoted(&self.path));
+        self.path = path;
+        Ok((Arc::new(file), Some(problem)))
     }
 }
 
-/// Writes it all to a new temporary folder.
-fn rescue(storage: &Storage, name: &Path) -> io::Result<(PathBuf, File)> {
+/// Writes it all to a new folder in `parent`.
+fn rescue(storage: &Storage, parent: &Path, name: &OsStr) -> io::Result<(PathBuf, File)> {
     let private = Permissions::from_mode(0o700);
-    let folder = tempfile::Builder::new().prefix("gpuprof-").permissions(private).tempdir()?;
+    let folder =
+        tempfile::Builder::new().prefix("gpuprof-").permissions(private).tempdir_in(parent)?;
     let mut file = outputs::create_new(&folder.path().join(name))?;
     storage.copy_to(0, storage.length(), &mut file)?;
     outputs::close(file.try_clone()?)?;

@@ -72,11 +72,16 @@ fn batches(seed: u64) -> (Vec<Vec<Record>>, BTreeMap<String, u64>) {
 }
 
 /// What the file holds, if its disk is full during these seconds.
-fn written(batches: &[Vec<Record>], full: std::ops::Range<usize>, most_held: u64) -> Vec<Record> {
+fn written(
+    batches: &[Vec<Record>],
+    full: std::ops::Range<usize>,
+    most_held: u64,
+    window: Option<u64>,
+) -> Vec<Record> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out.gpuprof");
     let mut file =
-        RecordingFile::new(path.clone(), outputs::create_new(&path).unwrap(), None).unwrap();
+        RecordingFile::new(path.clone(), outputs::create_new(&path).unwrap(), window).unwrap();
     file.most_held = most_held;
     let disk = file.writer.file.file.clone();
     let full_disk = Arc::new(File::create("/dev/full").unwrap());
@@ -98,9 +103,10 @@ fn written(batches: &[Vec<Record>], full: std::ops::Range<usize>, most_held: u64
 }
 
 fn live_bytes(records: &[Record]) -> u64 {
+    // Each allocation is one bit, and a segment repeats those that live.
     records.iter().fold(0, |bytes, record| match record {
-        Record::Allocation(made) => bytes + made.what.bytes,
-        Record::Free(free) => bytes - (1 << free.key),
+        Record::Allocation(made) => bytes | made.what.bytes,
+        Record::Free(free) => bytes & !(1 << free.key),
         _ => bytes,
     })
 }
@@ -108,14 +114,24 @@ fn live_bytes(records: &[Record]) -> u64 {
 #[test]
 fn within_the_bound_a_full_disk_costs_nothing() {
     let (batches, _) = batches(0);
-    assert_eq!(written(&batches, 3..20, MOST_HELD), batches.concat());
+    assert_eq!(written(&batches, 3..20, MOST_HELD, None), batches.concat());
+}
+
+#[test]
+fn a_window_that_outgrows_the_bound_loses_its_start_and_not_its_end() {
+    let (batches, _) = batches(0);
+    let records = written(&batches, 2..30, 3500, Some(28 * SECOND));
+    assert!(matches!(&records[0], Record::Segment(first) if first.start > 2 * SECOND));
+    assert!(batches[22..].concat().iter().all(|record| records.contains(record)));
+    assert!(!records.iter().any(|record| matches!(record, Record::Note(_))));
+    assert_eq!(live_bytes(&records), live_bytes(&batches.concat()));
 }
 
 #[test]
 fn past_the_bound_the_hole_is_marked_and_the_rest_is_right() {
     for seed in 0..20 {
         let (batches, lives) = batches(seed);
-        let records = written(&batches, 2..22, 400);
+        let records = written(&batches, 2..22, 400, None);
         assert_eq!(live_bytes(&records), live_bytes(&batches.concat()), "seed {seed}");
         assert!(records.ends_with(&batches[26..].concat()), "seed {seed}");
 

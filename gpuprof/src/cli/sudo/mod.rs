@@ -6,7 +6,6 @@ mod program;
 use std::{
     env,
     ffi::OsString,
-    fs::File,
     io,
     path::Path,
     process::{ExitCode, Stdio},
@@ -146,7 +145,7 @@ impl Work<'_> {
         arguments.insert(verb + 1, format!("--recorder-for={socket}").into());
 
         let mut sudo = Command::new("sudo");
-        if !File::open("/dev/tty").is_ok_and(|terminal| progress::is_ours(&terminal)) {
+        if !progress::is_in_foreground() {
             sudo.arg("--non-interactive");
         }
         if !self.command.is_empty() {
