@@ -46,8 +46,8 @@ impl Facts {
 }
 
 /// An `O_PATH` descriptor of what a link in `/proc` leads to. Its file system is not asked.
-pub fn locate(link: &str) -> io::Result<File> {
-    Ok(rustix::fs::open(link, ONLY_FIND, Mode::empty())?.into())
+pub fn locate(link: impl AsRef<Path>) -> io::Result<File> {
+    Ok(rustix::fs::open(link.as_ref(), ONLY_FIND, Mode::empty())?.into())
 }
 
 /// A path to that very file, whatever has become of its name.

@@ -22,7 +22,7 @@ pub use deadline::{
     NO_ANSWER, ask_process, if_answered, read_memory_file, stuck_processes, take_newly_stuck,
 };
 pub use file::JobFile;
-pub use mounts::{can_hang, is_local};
+pub use mounts::{can_hang, is_local, served_as};
 pub use opener::{Opener, find, open, open_own};
 pub use pool::{helpers_cpu_time, is_helper};
 pub use rights::{Owner, Rights};

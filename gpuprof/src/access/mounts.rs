@@ -41,6 +41,8 @@ struct Mounts {
 struct Mount {
     id: u64,
     point: PathBuf,
+    /// Its type, unless that is known to need no server.
+    served_as: Option<String>,
     /// Whether it lies on no other file system, and needs no server.
     is_independent: bool,
 }
@@ -63,6 +65,12 @@ pub fn is_local(handle: u32, file: &File) -> bool {
         KNOWN.take();
         look_up().unwrap_or(false)
     })
+}
+
+/// The type of the file system that a file of ours is on, if that has a server.
+pub fn served_as(file: &File) -> Option<String> {
+    let id = mount_of(file);
+    mounts_of(std::process::id()).all.iter().find(|mount| mount.id == id)?.served_as.clone()
 }
 
 /// The id of a file's mount, or zero.
@@ -122,13 +130,13 @@ impl Mounts {
             let (kind, source) = end.split_once(' ').unwrap_or_default();
             let is_independent = INDEPENDENT.contains(&kind)
                 && !["/dev/loop", "/dev/nbd"].iter().any(|image| source.starts_with(image));
+            let served_as = LOCAL.split(' ').all(|local| local != kind).then(|| kind.to_owned());
             // A rootless container's layers are FUSE mounts that no one sees any more.
-            mounts.can_hang |=
-                !LOCAL.split(' ').any(|local| local == kind) || is_rootless && kind == "overlay";
+            mounts.can_hang |= served_as.is_some() || is_rootless && kind == "overlay";
             let mut fields = start.split(' ');
             let id = fields.next().and_then(|id| id.parse().ok());
             if let Some((id, point)) = id.zip(fields.nth(3)) {
-                mounts.all.push(Mount { id, point: point.into(), is_independent });
+                mounts.all.push(Mount { id, point: point.into(), served_as, is_independent });
             }
         }
         mounts

@@ -79,14 +79,14 @@ impl Flight {
         let added = storage.length() - std::mem::replace(&mut self.length, storage.length());
         if storage.failure.is_some() {
             self.abandon();
-            // There is no room for a copy, but the window may all be in memory by now.
+            // There is no room for a copy, so the window is moved within the file.
             let fits = |&(_, byte): &(u64, u64)| self.length - byte <= most_held;
             let too_many =
                 self.segments.iter().position(fits).filter(|_| storage.held() > most_held);
             if let Some(dropped) = self.outdated(now).max(too_many)
-                && self.segments[dropped].1 >= storage.synced()
+                && fits(&self.segments[dropped])
+                && storage.restart_from(self.segments[dropped].1, header()).is_ok()
             {
-                storage.restart_from(self.segments[dropped].1, header());
                 storage.save();
                 self.forget(dropped, storage);
             }

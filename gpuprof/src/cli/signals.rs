@@ -1,8 +1,14 @@
 //! The signals that end a recording, and how signals were set when gpuprof started.
 
 use std::{
-    ffi::c_int, future::poll_fn, io, mem, os::unix::process::CommandExt, process::Command, ptr,
-    sync::OnceLock, task::Poll,
+    ffi::{c_int, c_void},
+    future::poll_fn,
+    io, mem,
+    os::unix::process::CommandExt,
+    process::Command,
+    ptr,
+    sync::OnceLock,
+    task::Poll,
 };
 
 use libc::{SIG_DFL, SIG_IGN};
@@ -25,12 +31,22 @@ pub fn catchable() -> impl Iterator<Item = c_int> {
     standard.map(|each| each as c_int).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
-/// `action` is `SIG_DFL`, `SIG_IGN`, or a handler that takes a `siginfo_t`.
-pub fn set_action(signal: c_int, action: libc::sighandler_t) {
+#[derive(Clone, Copy)]
+pub enum Action {
+    Default,
+    Ignore,
+    Handle(extern "C" fn(c_int, &libc::siginfo_t, *mut c_void)),
+}
+
+pub fn set_action(signal: c_int, action: Action) {
     // SAFETY: zeros are a valid `sigaction`, and our one handler is safe in any thread at any time.
     unsafe {
         let mut new: libc::sigaction = mem::zeroed();
-        new.sa_sigaction = action;
+        new.sa_sigaction = match action {
+            Action::Default => SIG_DFL,
+            Action::Ignore => SIG_IGN,
+            Action::Handle(handler) => handler as libc::sighandler_t,
+        };
         new.sa_mask = *SigSet::all().as_ref();
         new.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
         libc::sigaction(signal, &new, ptr::null_mut());
@@ -47,7 +63,7 @@ fn is_ignored(signal: c_int) -> bool {
 
 /// What gpuprof was started with.
 struct Inherited {
-    actions: Vec<(c_int, libc::sighandler_t)>,
+    ignored: Vec<c_int>,
     blocked: SigSet,
 }
 
@@ -64,9 +80,8 @@ static LOOK_BEFORE_MAIN: extern "C" fn() = {
 impl Inherited {
     fn get() -> &'static Self {
         static INHERITED: OnceLock<Inherited> = OnceLock::new();
-        let action = |each| if is_ignored(each) { SIG_IGN } else { SIG_DFL };
         INHERITED.get_or_init(|| Self {
-            actions: catchable().map(|each| (each, action(each))).collect(),
+            ignored: catchable().filter(|&each| is_ignored(each)).collect(),
             blocked: SigSet::thread_get_mask().unwrap_or(SigSet::empty()),
         })
     }
@@ -76,7 +91,8 @@ impl Inherited {
 pub fn restore_in(command: &mut Command) {
     let inherited = Inherited::get();
     let restore = || {
-        inherited.actions.iter().for_each(|&(signal, action)| set_action(signal, action));
+        catchable().for_each(|each| set_action(each, Action::Default));
+        inherited.ignored.iter().for_each(|&each| set_action(each, Action::Ignore));
         Ok(inherited.blocked.thread_set_mask()?)
     };
     // SAFETY: `restore` only makes system calls.
@@ -99,7 +115,7 @@ impl StopSignals {
     /// tokio also calls the handlers that were there before.
     pub fn listen() -> io::Result<Self> {
         // Scripts ignore SIGINT in all background jobs, yet expect it to work.
-        let is_under_nohup = Inherited::get().actions.contains(&(libc::SIGHUP, SIG_IGN));
+        let is_under_nohup = Inherited::get().ignored.contains(&libc::SIGHUP);
         let listen = |each| unix::signal(unix::SignalKind::from_raw(each as c_int));
         let mut listeners = Vec::new();
         for each in STOPS.into_iter().filter(|&each| each != Signal::SIGHUP || !is_under_nohup) {

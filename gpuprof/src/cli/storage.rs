@@ -146,14 +146,16 @@ impl Storage {
         copy.write_all(&self.unsynced[start..end])
     }
 
-    /// Puts `header` in place of all before `offset`, which must not be synced yet. The file is
-    /// then written over from its start, which takes no new room.
-    pub fn restart_from(&mut self, offset: u64, header: Vec<u8>) {
-        self.unsynced.splice(..(offset - self.synced) as usize, header);
+    /// Puts `start` in place of all before `offset`. The rest is taken into memory, and written over
+    /// the file from its beginning, which takes no new room.
+    pub fn restart_from(&mut self, offset: u64, mut start: Vec<u8>) -> io::Result<()> {
+        self.copy_to(offset, self.length(), &mut start)?;
+        self.unsynced = start;
         self.synced = 0;
         self.written = 0;
         self.has_old_tail = true;
         self.distrust_sync();
+        Ok(())
     }
 
     fn fail(&mut self, error: io::Error) {

@@ -7,6 +7,7 @@ use std::{arch::naked_asm, hint::black_box, time::Instant};
 use gpuprof_common::thinning::{SWITCHES, key_of_ioctl};
 
 use super::{Meter, Meters};
+use crate::demangle::{self, Detail};
 
 const BATCHES: usize = 15;
 /// The price of a trap is the mean of about this many timings.
@@ -108,8 +109,11 @@ fn skipping(meters: &Meters, key: u64) -> Option<Meter> {
 /// Stands for an interpreter between two calls. It and the kernel push each other out of the caches
 /// and branch predictors, so a trap in a bare loop would seem too cheap.
 fn other_work() {
-    let symbol = cpp_demangle::Symbol::new(black_box("_ZN4work4stepEPKfi"));
-    black_box(symbol.ok().and_then(|symbol| symbol.demangle().ok()));
+    black_box(demangle::cpp(
+        black_box("_ZN4work4stepIfLi4EEEvPKT_RKSt6vectorIlSaIlEEi"),
+        Detail::Full,
+        256,
+    ));
 }
 
 fn time(calls: u32, mut event: impl FnMut()) -> u64 {

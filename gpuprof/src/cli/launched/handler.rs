@@ -18,7 +18,7 @@ use nix::{errno::Errno, fcntl::OFlag, unistd::pipe2};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::queue::Receiver;
-use crate::cli::signals::{FAULTS, catchable, set_action};
+use crate::cli::signals::{Action, FAULTS, catchable, set_action};
 
 static PIPE: AtomicI32 = AtomicI32::new(-1);
 /// The process that reports to the pipe, and as whom. Its other forks inherit the handler too.
@@ -88,13 +88,13 @@ pub fn wake() {
 
 /// Does to this process what `signal` does where there is no handler.
 pub fn raise_unhandled(signal: c_int) {
-    set_action(signal, libc::SIG_DFL);
+    set_action(signal, Action::Default);
     // SAFETY: it takes no pointer.
     unsafe { libc::raise(signal) };
 }
 
 pub fn install(signal: c_int) {
-    set_action(signal, handle as *const () as libc::sighandler_t);
+    set_action(signal, Action::Handle(handle));
 }
 
 /// It makes only system calls.

@@ -7,12 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create, statfs};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-const FUSE: u32 = 0x6573_5546;
-/// NFS, Lustre, GPFS, BeeGFS, CephFS and AFS, whose servers may treat root as nobody.
-const SQUASHING: [u32; 6] =
-    [0x6969, 0x0bd0_0bd0, 0x4750_4653, 0x1983_0326, 0x00c3_6400, 0x6b41_4653];
+use crate::access;
 
 pub struct Program {
     pub path: PathBuf,
@@ -36,9 +33,10 @@ impl Program {
     }
 }
 
+/// FUSE serves only its mounter, and a server such as NFS's may treat root as nobody.
 fn is_closed_to_root(path: &Path) -> bool {
-    let kind = statfs(path).map_or(0, |about| about.f_type as u32);
+    let kind = access::locate(path).ok().and_then(|file| access::served_as(&file));
     let needed = if path.is_dir() { libc::S_IXOTH } else { libc::S_IXOTH | libc::S_IROTH };
     let is_private = path.metadata().is_ok_and(|file| file.mode() & needed != needed);
-    kind == FUSE || SQUASHING.contains(&kind) && is_private
+    kind.is_some_and(|kind| kind.starts_with("fuse") || is_private)
 }
