@@ -29,7 +29,7 @@ impl Mapping {
 
     /// `None` unless it is the executable.
     fn open_program(&self, handle: u32) -> Option<io::Result<JobFile>> {
-        let found = access::locate(&format!("/proc/{handle}/exe")).ok()?;
+        let found = access::locate(format!("/proc/{handle}/exe")).ok()?;
         path_of(&found).ok()?.starts_with(&*self.path).then_some(())?;
         let is_other = |file: &JobFile| file.facts.inode != self.inode;
         Some(access::open(handle, &found)).filter(|opened| !opened.as_ref().is_ok_and(is_other))

@@ -71,7 +71,7 @@ fn locate(handle: u32, known: Option<&Arc<Root>>) -> Option<(Arc<Root>, PathBuf)
     if let Some(known) = known.filter(|known| known.place == place) {
         return Some((known.clone(), folder));
     }
-    let root = access::locate(&path("root")).ok()?;
+    let root = access::locate(path("root")).ok()?;
     let mounts = File::open(path("ns/mnt")).ok()?;
     Some((Arc::new(Root { folder: root, _mounts: mounts, place }), folder))
 }
