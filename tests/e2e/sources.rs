@@ -194,6 +194,7 @@ fn what_is_no_source_file_is_refused_by_name_and_holds_nothing_up() {
     write(&scene, "huge.py", &"#".repeat(3 << 20), 0o644);
     write(&scene, "other.py", "pass", 0o644);
     write(&scene, "fine.py", "fine", 0o644);
+    write(&scene, "template.yaml", "key: hunter2", 0o644);
     write(&scene, "broken.py", "'hunter2", 0o644);
     fs::write(scene.path("seven.py"), "# coding: utf-7\nwork = +ACI-hunter2+ACI\n").unwrap();
     let refusals = [
@@ -202,6 +203,7 @@ fn what_is_no_source_file_is_refused_by_name_and_holds_nothing_up() {
         ("/dev/zero", "not a regular file"),
         ("huge.py", "over 2 MiB"),
         ("broken.py", "not valid Python"),
+        ("template.yaml", "not a Python file"),
         ("seven.py", "its encoding"),
         ("/proc/self/maps", "changed after"),
         ("other.py=absent", "the code that ran is not in it"),

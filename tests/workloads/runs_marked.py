@@ -8,6 +8,7 @@ import glob
 import os
 import subprocess
 import sys
+import threading
 import time
 import warnings
 
@@ -32,4 +33,5 @@ children = [
     subprocess.Popen([f"worker --name {last}", "0.3"], executable="sleep"),
 ]
 ctypes.CDLL(None).prctl(PR_SET_NAME, f"job {last}".encode())
+threading.Thread(target=pause).start()
 assert [child.wait() for child in children] == [0, 0, 0]

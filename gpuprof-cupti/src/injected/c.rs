@@ -137,24 +137,11 @@ impl<T> Mutex<T> {
     }
 
     pub fn with(&'static self, work: impl FnOnce(&mut T)) {
-        self.lock();
-        // SAFETY: the lock guards the value.
+        // SAFETY: zeros are an unlocked mutex, it never moves, and it guards the value.
         unsafe {
+            pthread_mutex_lock(self.0.get());
             work(&mut *self.1.get());
-            self.unlock();
+            pthread_mutex_unlock(self.0.get());
         }
-    }
-
-    pub fn lock(&'static self) {
-        // SAFETY: zeros are an unlocked mutex, and it never moves.
-        unsafe { pthread_mutex_lock(self.0.get()) };
-    }
-
-    /// # Safety
-    ///
-    /// This thread must have locked it, or be the fork of one that has.
-    pub unsafe fn unlock(&'static self) {
-        // SAFETY: as the caller promises.
-        unsafe { pthread_mutex_unlock(self.0.get()) };
     }
 }

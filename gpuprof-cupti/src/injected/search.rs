@@ -4,7 +4,7 @@
 
 use core::{
     ffi::{c_int, c_void},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
 use super::{
@@ -19,6 +19,8 @@ const SITE_PACKAGES: &[u8] = b"/lib/python3*/*-packages";
 const IN_TOOLKIT: [&[u8]; 2] = [b"/extras/CUPTI/lib64", b"/lib64"];
 /// So many folders of packages are looked for among the loaded libraries.
 const MOST_PACKAGE_FOLDERS: usize = 8;
+/// Of a millisecond each.
+const MOST_FORK_WAITS: u32 = 500;
 
 pub struct Library {
     pub handle: *mut c_void,
@@ -62,20 +64,31 @@ fn is_cupti(path: &[u8]) -> bool {
 /// How many libcuptis the process has.
 pub fn count_loaded() -> usize {
     // A child that was forked during the count would find the loader locked for ever.
-    static COUNTING: c::Mutex<()> = c::Mutex::new(());
+    static IS_COUNTING: AtomicBool = AtomicBool::new(false);
+    static FORKS: AtomicUsize = AtomicUsize::new(0);
     static IS_GUARDED: AtomicBool = AtomicBool::new(false);
     extern "C" fn before_fork() {
-        COUNTING.lock();
+        FORKS.fetch_add(1, SeqCst);
+        // Not for long: the count may wait for a thread that holds the loader and wants our GIL.
+        for _ in (0..MOST_FORK_WAITS).take_while(|_| IS_COUNTING.load(SeqCst)) {
+            c::usleep(1000);
+        }
     }
     extern "C" fn after_fork() {
-        // SAFETY: `before_fork` has locked it.
-        unsafe { COUNTING.unlock() };
+        FORKS.fetch_sub(1, SeqCst);
     }
-    if !IS_GUARDED.swap(true, Relaxed) {
+    if !IS_GUARDED.swap(true, SeqCst) {
         c::__register_atfork(before_fork, after_fork, after_fork, 0);
     }
+    IS_COUNTING.store(true, SeqCst);
+    while FORKS.load(SeqCst) > 0 {
+        IS_COUNTING.store(false, SeqCst);
+        c::usleep(1000);
+        IS_COUNTING.store(true, SeqCst);
+    }
     let mut count = 0;
-    COUNTING.with(|()| objects::for_each(|object| count += usize::from(is_cupti(object.path()))));
+    objects::for_each(|object| count += usize::from(is_cupti(object.path())));
+    IS_COUNTING.store(false, SeqCst);
     count
 }
 

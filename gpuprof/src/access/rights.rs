@@ -131,8 +131,10 @@ impl Rights {
     /// Gives up all other rights for good. The process must have no other thread.
     pub(super) fn assume(&self) -> io::Result<()> {
         // Or that user could read our memory, which holds what is known of other jobs.
-        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        // Each change of ids resets this.
+        let hide = || set_dumpable_behavior(DumpableBehavior::NotDumpable);
         self.take_ids()?;
+        hide()?;
         let mut capabilities = self.capabilities;
         if let Some(Namespace { file, .. }) = &self.namespace {
             keep_only(if self.is_visitor { CapabilitySet::empty() } else { CapabilitySet::all() })?;
@@ -141,6 +143,7 @@ impl Rights {
             if thread::move_into_link_name_space(file.as_fd(), kind).is_err() {
                 capabilities = CapabilitySet::empty();
             }
+            hide()?;
         }
         keep_only(capabilities)
     }

@@ -88,7 +88,11 @@ impl Drivers {
         ensure!(!sites.is_empty(), "it exports none of the driver's functions");
         let inode =
             bpf.real_inode(file.handle()).inspect_err(|error| log::debug!("{error:#}")).ok();
-        let is_same = |library: &Library| inode.is_some() && library.inode == inode;
+        let is_same = |library: &Library| match inode.zip(library.inode) {
+            Some((ours, theirs)) => ours == theirs,
+            // Overlays mostly keep the number of the inode below.
+            None => library.numbers.contains(&id.inode) && library.sites == sites,
+        };
         if let Some(index) = self.libraries.iter().position(is_same) {
             ensure!(self.libraries[index].sites == sites, "it was overwritten while it had probes");
             return self.add_number(index, id.inode, bpf).map(|()| index);

@@ -1,6 +1,6 @@
 //! Finds out who and what a process on a GPU is, with whatever rights we have.
 
-use std::{fs, io, time::Duration};
+use std::{collections::BTreeMap, fs, io, time::Duration};
 
 use nix::{
     time::{ClockId, clock_gettime},
@@ -8,7 +8,7 @@ use nix::{
 };
 
 use super::{
-    command_line::read_masked,
+    command_line::CommandMasker,
     environment::read_variables,
     process::read_stat,
     visibility::{container_id, read_visibility},
@@ -20,7 +20,13 @@ use crate::{
     text,
 };
 
-pub fn read_facts(pid: u32) -> ProcessFacts {
+pub fn read_facts(pids: impl IntoIterator<Item = u32>) -> BTreeMap<u32, ProcessFacts> {
+    // One for all, so that a hung file system is not waited for each time.
+    let mut commands = CommandMasker::default();
+    pids.into_iter().map(|pid| (pid, facts_of(pid, &mut commands))).collect()
+}
+
+fn facts_of(pid: u32, commands: &mut CommandMasker) -> ProcessFacts {
     let Some(task) = Task::living_in(pid).next() else {
         let shortfall = "it has just ended, or /proc hides other users' processes";
         return ProcessFacts { shortfall: Some(shortfall.into()), ..Default::default() };
@@ -30,7 +36,7 @@ pub fn read_facts(pid: u32) -> ProcessFacts {
     let shortfall = folder.as_ref().err().or(variables.as_ref().err()).map(explain);
     ProcessFacts {
         user: user_of(pid),
-        command: read_masked(task.tid).or_else(|| Some(vec![task.name()?])),
+        command: commands.read(task.tid).or_else(|| Some(vec![task.name()?])),
         age_seconds: age_of(pid),
         folder: folder.ok().map(|path| text::from_bytes(path.as_os_str().as_encoded_bytes())),
         container: container_id(task.tid),

@@ -196,7 +196,11 @@ impl Job {
             self.add_process(pid, command, time);
         }
         let process = self.processes.get_mut(&pid).expect("the process was just added");
-        let name = self.commands.mask_thread_name(name, tid == pid, &process.command);
+        let is_inherited = self.bpf.is_some() && !was_running_before;
+        let is_like_main = || Task { pid, tid: pid }.name().as_ref() == Some(&name);
+        let may_be_title =
+            tid == pid || is_inherited || name.contains(char::is_whitespace) && is_like_main();
+        let name = self.commands.mask_thread_name(name, may_be_title, &process.command);
         let record = recording::Thread {
             key,
             process: process.record.key,

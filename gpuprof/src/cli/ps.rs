@@ -73,7 +73,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let pids = BTreeSet::from_iter(
         gpus.iter().flat_map(|gpu| &gpu.tenants).filter_map(|tenant| tenant.pid),
     );
-    let facts = pids.into_iter().map(|pid| (pid, capture::read_facts(pid))).collect();
+    let facts = capture::read_facts(pids);
 
     let text = if arguments.json { ps::json } else { ps::text }(&Listing {
         occupancy,

@@ -3,7 +3,7 @@
 use std::{io, iter::successors};
 
 use crate::{
-    capture::{Targets, command_line::read_masked, process::read_stat},
+    capture::{Targets, command_line::CommandMasker, process::read_stat},
     check::Check,
     cuda,
     native::{Mapping, Mappings, Modules, Task},
@@ -36,7 +36,7 @@ pub fn check_process(pid: u32) -> Vec<Check> {
         Some((mapping.clone(), error))
     }));
 
-    let command = read_masked(handle).unwrap_or_default();
+    let command = CommandMasker::default().read(handle).unwrap_or_default();
     let program = command.first().map_or("it", |program| file_name(program));
     let mut checks = vec![
         Check::fine(subject, format!("{program} can be read")),

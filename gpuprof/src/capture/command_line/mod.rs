@@ -4,6 +4,7 @@ mod paths;
 mod words;
 
 use paths::PathChecker;
+use rustc_hash::FxHashSet;
 
 use super::secrets::{self, Masking};
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
 };
 
 const MAX_BYTES: usize = 4096;
+const MAX_TITLES: usize = 100_000;
 
 #[derive(Clone, Default)]
 pub struct CommandLine {
@@ -24,6 +26,8 @@ pub struct CommandLine {
 pub struct CommandMasker {
     pub masking: Masking,
     paths: PathChecker,
+    /// The names of threads that may be titles.
+    titles: FxHashSet<String>,
 }
 
 impl CommandMasker {
@@ -42,18 +46,33 @@ impl CommandMasker {
         CommandLine { unmasked, masked }
     }
 
+    /// For one look at a process.
+    pub fn read(&mut self, handle: u32) -> Option<Vec<String>> {
+        Some(self.mask(handle, read_unmasked(handle)?).masked)
+    }
+
     /// `setproctitle` also gives the start of its title to the main thread as a name, and new
-    /// threads inherit that.
-    pub fn mask_thread_name(&self, name: String, is_main: bool, command: &CommandLine) -> String {
-        let is_title = is_main
+    /// threads inherit that. `may_be_title` is for the name of either.
+    pub fn mask_thread_name(
+        &mut self,
+        name: String,
+        may_be_title: bool,
+        command: &CommandLine,
+    ) -> String {
+        let split = name.split_once(char::is_whitespace);
+        let Some((program, _)) = split.filter(|_| self.masking == Masking::AllValues) else {
+            return name;
+        };
+        if may_be_title {
+            if self.titles.len() == MAX_TITLES {
+                self.titles.clear();
+            }
+            self.titles.insert(name.clone());
+        }
+        let is_title = self.titles.contains(&name)
             || name.contains(" -")
             || command.unmasked.first().is_some_and(|title| title.starts_with(&name));
-        match name.split_once(char::is_whitespace) {
-            Some((program, _)) if is_title && self.masking == Masking::AllValues => {
-                format!("{program} {MASK}")
-            }
-            _ => name,
-        }
+        if is_title { format!("{program} {MASK}") } else { name }
     }
 }
 
@@ -66,9 +85,4 @@ pub fn read_unmasked(handle: u32) -> Option<Vec<String>> {
     }
     let end = line.iter().rposition(|&byte| byte != 0)?;
     Some(line[..=end].split(|&byte| byte == 0).map(text::from_bytes).collect())
-}
-
-/// With the default masking, for one look at a process.
-pub fn read_masked(handle: u32) -> Option<Vec<String>> {
-    Some(CommandMasker::default().mask(handle, read_unmasked(handle)?).masked)
 }

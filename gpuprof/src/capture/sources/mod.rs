@@ -149,9 +149,19 @@ impl Sources {
 fn read_masked(viewpoint: &Viewpoint, file: &str, masking: Masking) -> Result<String, String> {
     let text = text::decode(&reading::read(viewpoint, file)?)?;
     match masking {
+        // Jinja names its templates in frames, and YAML may well parse as Python.
+        Masking::AllValues if !is_python(file, &text) => {
+            Err("it is not a Python file, so its strings cannot be masked".into())
+        }
         Masking::AllValues => literals::mask(&text),
         Masking::LikelySecrets => Ok(likely_secrets::mask(&text)),
     }
+}
+
+fn is_python(file: &str, text: &str) -> bool {
+    let is_script =
+        text.starts_with("#!") && text.lines().take(2).any(|line| line.contains("python"));
+    is_script || [".py", ".pyw", ".ipy"].iter().any(|suffix| file.ends_with(suffix))
 }
 
 impl Job {
