@@ -33,7 +33,8 @@ nvmlReturn_t enter(const char *function, nvmlDevice_t device) {
     long faulty_card = number_in("SIMULATED_NVML_FAULTY_CARD", -1);
     if (faulty_card >= 0 && (!device || device->card != faulty_card)) return NVML_SUCCESS;
 
-    if (names("SIMULATED_NVML_CRASHING", function) && access("crash", F_OK) == 0) *(volatile int *)8 = 0;
+    volatile int *volatile nowhere = NULL;
+    if (names("SIMULATED_NVML_CRASHING", function) && access("crash", F_OK) == 0) *nowhere = 0;
     while (names("SIMULATED_NVML_HANGING", function)) pause();
     if (names("SIMULATED_NVML_SLOW", function)) usleep(number_in("SIMULATED_NVML_DELAY", 150) * 1000);
     if (names("SIMULATED_NVML_UNSUPPORTED", function)) return NVML_ERROR_NOT_SUPPORTED;
