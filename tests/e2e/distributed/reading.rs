@@ -144,6 +144,22 @@ fn a_node_with_no_file_of_today_is_not_compared_by_yesterdays() {
 }
 
 #[test]
+fn equally_long_files_of_one_host_and_two_days_are_two_runs() {
+    let scene = need!(Scene::as_root());
+    fs::create_dir(scene.path("prof")).unwrap();
+    for rank in ["0", "1"] {
+        let mut record = scene.gpuprof(&["record", "-o", &format!("prof/{rank}"), "--"]);
+        record.arg(Python::system().program).args(["-c", "import time; time.sleep(0.3)"]);
+        Running::start(record.env("RANK", rank).env("WORLD_SIZE", "2")).succeed();
+    }
+    let first = fs::read(scene.path("prof/0.gpuprof")).unwrap();
+    fs::write(scene.path("prof/0.gpuprof"), with_clock_ahead(&first, 86_400.0)).unwrap();
+    let both = report(&scene, &["prof"]);
+    assert_eq!(column(&both, "rank"), json!([1, 0]));
+    assert!(!both["notes"].to_string().contains("hosts' clocks"), "{}", both["notes"]);
+}
+
+#[test]
 fn equal_pids_stay_apart_and_files_are_lined_up_by_the_wall_clock() {
     let scene = need!(Scene::as_root());
     let cluster = Cluster::start(&scene);

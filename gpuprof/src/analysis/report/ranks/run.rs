@@ -103,7 +103,10 @@ impl Group {
         let numbers = FxHashSet::from_iter(earlier.rows.iter().map(|row| row.rank.number));
         let [own, other] = [self, earlier].map(|group| group.span.length());
         let is_as_long = own.abs_diff(other) <= (own.max(other) / 10).max(SECOND);
-        (is_as_long || self.span.start.saturating_sub(earlier.span.end) < USUAL_SKEW)
+        let hosts = FxHashSet::from_iter(earlier.rows.iter().map(|row| &row.host));
+        let shares_clock = self.rows.iter().any(|row| hosts.contains(&row.host));
+        let gap = self.span.start.saturating_sub(earlier.span.end);
+        (is_as_long && !shares_clock || gap < USUAL_SKEW)
             && !self.rows.iter().any(|row| numbers.contains(&row.rank.number))
     }
 }
