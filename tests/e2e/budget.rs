@@ -114,7 +114,7 @@ fn thinned_ioctls_are_counted_exactly() {
 }
 
 #[test]
-fn time_in_skipped_waits_is_still_a_wait_and_a_hang_there_is_found() {
+fn time_in_skipped_waits_is_still_a_wait_and_a_long_one_there_is_found() {
     let scene = need!(scene());
     let (outcome, cost) = record(&scene, "syncs", &["--budget", "1.5%", "-d", "5s"]);
     assert!(count(&cost, "skipped_calls") > 1000.0, "{}", outcome.summary);
@@ -123,7 +123,9 @@ fn time_in_skipped_waits_is_still_a_wait_and_a_hang_there_is_found() {
     assert_near("the long wait", long, 3.0 * SECOND, 0.3 * SECOND);
     let waited = truth(&outcome, "waited");
     assert_near("short waits", wall.weight(&["[wait] gpu"]) - long, waited, 0.25 * waited);
-    assert!(outcome.summary.contains("Verdict: Hung"), "{}", outcome.summary);
+    // Its kernel does end, however short those before it were.
+    let said = |words: &str| outcome.summary.contains(words);
+    assert!(said("[long-wait]") && !said("Verdict: Hung"), "{}", outcome.summary);
 }
 
 #[test]

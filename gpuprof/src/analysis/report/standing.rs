@@ -20,9 +20,7 @@ const LONG: u64 = 10 * SECOND;
 const UNUSUAL: u64 = 3;
 /// No queue is taken to hold more work than this.
 const LONGEST_QUEUE: u64 = 60 * SECOND;
-/// So many synchronisations show what is usual for a job, and the second number is enough to go by
-/// where a collective may be stuck, or the wait is [`LONG`].
-const MANY_SYNCS: u64 = 100;
+/// More synchronisations than this show how long a job's collectives usually take.
 const FEW_SYNCS: u64 = 3;
 /// In percent. A GPU with less load is not working through a queue.
 const IDLE_LOAD: u32 = 5;
@@ -180,7 +178,8 @@ impl<'a> Standings<'a> {
         }
     }
 
-    /// Whether too little was seen of its steps to say that none keeps the GPU busy for `length`.
+    /// Whether its own work may keep the GPU busy for `length`. Short steps do not rule that out,
+    /// as an evaluation may follow them.
     fn may_have_queued(&self, process: &Process, length: u64) -> bool {
         let profile = self.account.profile;
         let mut syncs = 0u64;
@@ -191,9 +190,8 @@ impl<'a> Standings<'a> {
             }
             has_collectives |= calls.site.stack.inner(FrameKind::Kernel).is_some_and(is_collective);
         }
-        let enough = if has_collectives || length >= LONG { FEW_SYNCS } else { MANY_SYNCS };
         let longest = if process.rank.is_some() { LONG } else { LONGEST_QUEUE };
-        syncs <= enough && length < longest
+        (!has_collectives || syncs <= FEW_SYNCS) && length < longest
     }
 
     /// The long wait that a signal took its main thread out of, if it then ended with no more `progress`.
