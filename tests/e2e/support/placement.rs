@@ -1,6 +1,6 @@
 //! Holds the stacks of a GPU's tower against the simulated driver's log.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, ops::Range};
 
 use super::{Folded, Row, Truth, truth::Entry};
 
@@ -21,6 +21,11 @@ fn shown_path(row: &Row) -> Path {
     steps.map(String::from).collect()
 }
 
+fn span(operation: &Entry) -> Range<u64> {
+    let start = operation.get("start").parse().unwrap();
+    start..start + operation.nanoseconds as u64
+}
+
 impl Truth {
     /// Microseconds by stack. Operations that run at once share that time equally, so these add up
     /// to the busy time.
@@ -37,11 +42,8 @@ impl Truth {
         let mut edges = Vec::new();
         let has_run = |entry: &Entry| entry.kind == "operation" && entry.nanoseconds > 0.0;
         for (index, operation) in self.0.iter().enumerate().filter(|(_, entry)| has_run(entry)) {
-            let start: u64 = operation.get("start").parse().unwrap();
-            edges.extend([
-                (start, true, index),
-                (start + operation.nanoseconds as u64, false, index),
-            ]);
+            let Range { start, end } = span(operation);
+            edges.extend([(start, true, index), (end, false, index)]);
         }
         edges.sort();
         let mut shares = vec![0.0; self.0.len()];
@@ -64,9 +66,21 @@ impl Truth {
     fn by_phases(&self) -> Vec<(Path, f64)> {
         let entries = Vec::from_iter(self.0.iter().zip(self.busy_shares()));
         let ends_phase = |entry: &Entry| entry.kind == "wait" && !entry.name.contains("Launch");
-        let phases = entries.split(|(entry, _)| ends_phase(entry)).filter_map(|phase| {
-            let operations = phase.iter().filter(|(_, time)| *time > 0.0);
-            let paths = operations.map(|(entry, _)| logged_path(&entry.stack));
+        let mut phases = Vec::<Vec<&(&Entry, f64)>>::new();
+        let mut busy_until = 0;
+        for between in entries.split(|(entry, _)| ends_phase(entry)) {
+            let operations = Vec::from_iter(between.iter().filter(|(_, time)| *time > 0.0));
+            let spans = Vec::from_iter(operations.iter().map(|(entry, _)| span(entry)));
+            // A wait for one stream sets nothing apart if another's work runs on into what follows.
+            match phases.last_mut().filter(|_| spans.iter().any(|span| span.start < busy_until)) {
+                Some(phase) => phase.extend(operations),
+                None if operations.is_empty() => {}
+                None => phases.push(operations),
+            }
+            busy_until = spans.iter().map(|span| span.end).fold(busy_until, u64::max);
+        }
+        let phases = phases.iter().filter_map(|phase| {
+            let paths = phase.iter().map(|(entry, _)| logged_path(&entry.stack));
             let common = paths.reduce(|mut common, path| {
                 common.truncate(common.iter().zip(&path).take_while(|(a, b)| a == b).count());
                 common
