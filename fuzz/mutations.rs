@@ -16,7 +16,8 @@ fn number(old: u64, random: &mut Rng) -> u64 {
 
 /// Changes, drops, repeats or adds a field of a protobuf message, or of one within it.
 pub fn protobuf(message: &[u8], depth: u32, random: &mut Rng) -> Option<Vec<u8>> {
-    let (mut rest, mut fields) = (message, Vec::new());
+    let mut rest = message;
+    let mut fields = Vec::new();
     while !rest.is_empty() {
         let key = decode_varint(&mut rest).ok()?;
         let (value, length) = match key & 7 {
@@ -27,7 +28,8 @@ pub fn protobuf(message: &[u8], depth: u32, random: &mut Rng) -> Option<Vec<u8>>
         };
         fields.push((key, value, rest.split_off(..length as usize)?.to_vec()));
     }
-    let (at, to) = (random.choice(0..fields.len())?, random.usize(..fields.len()));
+    let at = random.choice(0..fields.len())?;
+    let to = random.usize(..fields.len());
     match (random.u8(..12), fields[at].0 & 7) {
         (0, _) => drop(fields.remove(at)),
         (1, _) => fields.insert(to, fields[at].clone()),

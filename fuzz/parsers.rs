@@ -18,7 +18,8 @@ static PARSER: LazyLock<(&str, Parser)> = LazyLock::new(|| {
 fuzz_target!(|bytes: &[u8]| PARSER.1(bytes));
 
 fuzz_mutator!(|room: &mut [u8], length: usize, longest: usize, seed: u32| {
-    let (bytes, random) = (&room[..length], &mut fastrand::Rng::with_seed(seed.into()));
+    let bytes = &room[..length];
+    let random = &mut fastrand::Rng::with_seed(seed.into());
     let changed = match PARSER.0 {
         "recording" if random.u8(..16) > 0 => {
             (0..8).find_map(|_| mutations::protobuf(bytes, 0, random))

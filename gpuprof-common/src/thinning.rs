@@ -159,7 +159,9 @@ mod tests {
             stratum.admit(1, time, || randoms.next().unwrap()).map(|it| (it.ordinal, it.earlier))
         });
         let sent: [_; 9] = core::array::from_fn(|_| sent.next().unwrap());
-        let (extra, first, second) = (Some((0, 0)), Some((3, 2)), Some((8, 3)));
+        let extra = Some((0, 0));
+        let first = Some((3, 2));
+        let second = Some((8, 3));
         assert_eq!(sent, [None, None, extra, first, None, None, None, None, second]);
     }
 }

@@ -136,7 +136,9 @@ mod tests {
         // SAFETY: all zeros is an empty ring.
         let ring = unsafe { Box::<Ring>::new_zeroed().assume_init() };
         let text_of = |id: u64| Vec::from_iter((0..id * 37 % 3000).map(|at| (at + id) as u8));
-        let (mut written, mut read, mut buffer) = (0, 0, [0; LONGEST]);
+        let mut written = 0;
+        let mut read = 0;
+        let mut buffer = [0; LONGEST];
         for _ in 0..3 {
             let mut bytes = 0;
             while ring.write(&Text { id: written }, &text_of(written)) {

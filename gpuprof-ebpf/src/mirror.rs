@@ -134,7 +134,8 @@ impl Copies {
 #[inline(never)]
 pub extern "C" fn mirror(slot: u32, address: u64, length: u64) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
-    let (mirror, copies) = (&mut scratch.mirror, scratch.space.copies());
+    let mirror = &mut scratch.mirror;
+    let copies = scratch.space.copies();
     let end = address.wrapping_add(length);
     if mirror.native.offset(address, length).is_some() {
         let is_first = mirror.stack.length == 0;

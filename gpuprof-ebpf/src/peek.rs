@@ -40,7 +40,8 @@ pub fn recipe_at(pid: u32, ip: u64) -> Option<&'static Recipe> {
 #[inline(always)]
 pub fn entered(ids: Ids, sp: u64, recipe: &Recipe, argument: impl Fn(u32) -> u64) {
     for (index, &peek) in (0..).zip(&recipe.peeks) {
-        let (bits, value) = (bytemuck::cast(peek), argument(peek.argument.into()));
+        let bits = bytemuck::cast(peek);
+        let value = argument(peek.argument.into());
         if peek.is(peek_flag::AT_RETURN) {
             await_return(key(ids, sp, index), bits, value);
         } else if peek.length != 0 {
@@ -103,7 +104,8 @@ extern "C" fn send_contents(pid: u32, tid: u32, peek: u64, argument: u64, times:
             ContentsHead { header: header(kind::CONTENTS, Ids { pid, tid }), peek, argument };
 
         let length = if peek.is(peek_flag::TEXT) {
-            let (into, room) = (event.bytes.as_mut_ptr().cast(), MAX_CONTENTS as u32);
+            let into = event.bytes.as_mut_ptr().cast();
+            let room = MAX_CONTENTS as u32;
             // SAFETY: the helper writes at most `room` bytes, and survives a bad source.
             bounded(unsafe { bpf_probe_read_user_str(into, room, address as _) } as u64)?
         } else {

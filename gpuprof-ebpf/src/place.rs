@@ -26,7 +26,8 @@ const TOP_BIT: u64 = 1 << 63;
 /// A call comes with its kernel there, if it has one.
 #[inline(always)]
 pub fn recognise(slot: u32, salt: u64, point: &mut Point) -> bool {
-    let (kind, registers) = (point.header.kind, &point.registers);
+    let kind = point.header.kind;
+    let registers = &point.registers;
     let detail = match kind {
         kind::CALL => core::mem::take(&mut point.place),
         kind::SAMPLE => return false,

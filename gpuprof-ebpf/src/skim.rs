@@ -66,7 +66,8 @@ pub fn trusted(scratch: &Scratch) -> Option<u64> {
 /// Notes what a whole walk has made of it.
 #[inline(always)]
 pub fn walked(scratch: &Scratch, id: u64) {
-    let (hash, now) = (scratch.skim.hash, scratch.started);
+    let hash = scratch.skim.hash;
+    let now = scratch.started;
     let Some(known) = entry(hash).filter(|_| hash != 0 && id != LOST_STACK) else { return };
     if known.seal != hash ^ id {
         *known = Known { seal: hash ^ id, id, first_walked: now, trusted_until: 0, uses: 0 };
@@ -114,8 +115,10 @@ extern "C" fn skim_round(slot: u32) -> u32 {
     {
         return 0;
     }
-    let (layout, copies) = (&scratch.python.layout, scratch.space.copies());
-    let (mut hash, mut lowest) = (scratch.skim.hash, scratch.skim.lowest);
+    let layout = &scratch.python.layout;
+    let copies = scratch.space.copies();
+    let mut hash = scratch.skim.hash;
+    let mut lowest = scratch.skim.lowest;
     for _ in 0..FRAMES_A_ROUND {
         let Some(place) = scratch.mirror.find(frame, length) else { break };
         let code = copies.word(place, layout.frame_code);

@@ -118,7 +118,8 @@ fn time_in_skipped_waits_is_still_a_wait_and_a_long_one_there_is_found() {
     let scene = need!(scene());
     let (outcome, cost) = record(&scene, "syncs", &["--budget", "1.5%", "-d", "5s"]);
     assert!(count(&cost, "skipped_calls") > 1000.0, "{}", outcome.summary);
-    let (wall, line) = (scene.view("wall"), frame_at("syncs", "thick.py", "long"));
+    let wall = scene.view("wall");
+    let line = frame_at("syncs", "thick.py", "long");
     let long = wall.weight(&[&line, "[wait] gpu"]);
     assert_near("the long wait", long, 3.0 * SECOND, 0.3 * SECOND);
     let waited = truth(&outcome, "waited");
@@ -139,9 +140,11 @@ fn thinned_switches_lose_no_time_and_no_long_sleep() {
     let outcome = Outcome { job: job.finish(), summary };
     assert!(count(&cost(&scene), "skipped_switches") > 20_000.0, "{}", outcome.summary);
 
-    let (wall, line) = (scene.view("wall"), |mark| frame_at("switches", "thick.py", mark));
+    let wall = scene.view("wall");
+    let line = |mark| frame_at("switches", "thick.py", mark);
     assert_near("all its time", wall.weight(&["MainThread"]), 3.5 * SECOND, 0.15 * SECOND);
-    let (cpu, napped) = (truth(&outcome, "cpu"), truth(&outcome, "napped"));
+    let cpu = truth(&outcome, "cpu");
+    let napped = truth(&outcome, "napped");
     assert_near("CPU time", scene.view("cpu").weight(&["MainThread"]), cpu, 0.05 * cpu);
     assert_near("naps", wall.weight(&[&line("naps"), "[wait]"]), napped, 0.1 * napped);
     assert_near("the last sleep", wall.weight(&[&line("for good")]), 1.3 * SECOND, 0.2 * SECOND);

@@ -8,7 +8,8 @@ use crate::support::*;
 fn record(scene: &Scene, workload: &[&str], function: &str) -> Option<(String, BTreeSet<String>)> {
     let python = Python::at(tool("clients/bin/python3")?);
     let summary = scene.record(&python, workload, &[]).summary;
-    let (calls, truth) = (scene.calls(), scene.truth());
+    let calls = scene.calls();
+    let truth = scene.truth();
     calls.assert_equal(&truth, "launch", &["grid", "block", "gpu"]);
 
     let line = frame_at(function, workload[0], "launches").replace("clients/", "");
@@ -38,7 +39,8 @@ fn training_one_linear_layer_gives_gpu_time_and_memory_with_default_flags() {
     for thread in ["main", "worker"] {
         let scene = need!(Scene::with_gpu());
         let (summary, _) = need!(record(&scene, &["clients/with_tinygrad.py", thread], "step"));
-        let (calls, truth) = (scene.calls(), scene.truth());
+        let calls = scene.calls();
+        let truth = scene.truth();
         calls.assert_equal(&truth, "launch", &["kernel"]);
         calls.assert_equal(&truth, "allocate", &["bytes"]);
         calls.assert_equal(&truth, "copy", &["bytes", "direction", "host"]);

@@ -8,7 +8,8 @@ const MARK: &str = "[python] garbage collection";
 
 fn check_marks(scene: &Scene, python: &Python, flags: &[&str], is_readable: bool) {
     let job = scene.record(python, &["collects.py"], &[&["-r", "499"], flags].concat()).job;
-    let (cpu, wall) = (scene.view("cpu"), scene.native_view("wall"));
+    let cpu = scene.view("cpu");
+    let wall = scene.native_view("wall");
     let what = format!("{python:?} {flags:?}");
     assert_eq!(job.reports("collected").len(), 2);
     for report in job.reports("collected") {
@@ -47,7 +48,8 @@ fn a_stripped_interpreter_is_marked_with_ebpf_and_without() {
 fn python_3_7_is_marked_where_no_other_thread_takes_turns() {
     let scene = need!(Scene::as_root());
     let job = scene.record(&need!(Python::conda("3.7")), &["collects.py"], &["-r", "499"]).job;
-    let (cpu, truth) = (scene.view("cpu"), job.reports("collected")[1][1].parse::<f64>().unwrap());
+    let cpu = scene.view("cpu");
+    let truth = job.reports("collected")[1][1].parse::<f64>().unwrap();
     assert_near("automatic", cpu.weight(&["automatic", MARK]) / SECOND, truth, 0.25 * truth);
     assert_eq!(cpu.weight(&["hashes (", MARK]) + cpu.weight(&["burn (", MARK]), 0.0, "{cpu}");
 }

@@ -6,7 +6,8 @@ use crate::support::*;
 fn copies_have_the_drivers_own_bytes_directions_and_kinds_of_host_memory() {
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["copies.py"], &[]).summary;
-    let (mut calls, truth) = (scene.calls(), scene.truth());
+    let mut calls = scene.calls();
+    let truth = scene.truth();
     let line = |mark| frame_at("<module>", "copies.py", mark);
     assert_eq!(calls.only("copy", &line("fails")).get("error"), "CUDA_ERROR_INVALID_VALUE");
     calls.0.retain(|call| call.get("error").is_empty());
@@ -56,7 +57,8 @@ fn what_was_allocated_before_the_attach_is_not_guessed_at() {
 fn a_loop_of_queries_is_a_wait_and_a_passing_query_is_not() {
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["queries.py"], &[]).summary;
-    let (time, line) = (scene.folded(), |mark| frame_at("<module>", "queries.py", mark));
+    let time = scene.folded();
+    let line = |mark| frame_at("<module>", "queries.py", mark);
     // An interruption costs a loop some of its time, and it may then resume at either of its lines.
     for marks in [&["spins"][..], &["naps"], &["twice", "again"]] {
         let waited =

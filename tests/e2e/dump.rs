@@ -13,7 +13,8 @@ fn a_dump_groups_the_whole_tree_by_stack_and_state() {
         let dump = |flags: &[&str]| {
             Running::start(scene.gpuprof(&["dump", "-p", &pid]).args(flags)).succeed().stdout
         };
-        let (text, native) = (dump(&[]), dump(&["--native"]));
+        let text = dump(&[]);
+        let native = dump(&["--native"]);
         let all: Value = serde_json::from_str(&dump(&["--json"])).unwrap();
         let job = job.finish();
         let ranks: Vec<u32> =

@@ -62,7 +62,8 @@ impl Report {
         let Some(index) = self.kinds().iter().position(|found| *found == kind) else {
             panic!("no {kind} in {}\n{}", self.head(), self.job.stderr)
         };
-        let (finding, file) = (&self.json["findings"][index], example(kind));
+        let finding = &self.json["findings"][index];
+        let file = example(kind);
         let text = fs::read_to_string(&file).unwrap();
         let line = text.lines().position(|line| line.contains("  # fault: ")).unwrap() + 1;
         let place = [&finding["line"]["file"], &finding["line"]["line"]];
@@ -205,7 +206,8 @@ fn a_hang_of_four_ranks_groups_the_three_that_spin_and_names_the_odd_one() {
     let pids = |name: &str| {
         Vec::from_iter(finding["figures"][name].as_array().unwrap().iter().map(Value::as_u64))
     };
-    let (alike, odd) = (pids("pids"), pids("odd_pids"));
+    let alike = pids("pids");
+    let odd = pids("odd_pids");
     assert_eq!((alike.len(), odd.len()), (3, 1), "{finding:#}");
     assert!(!alike.contains(&odd[0]));
     // The timeout, less starting CUDA and five steps.

@@ -50,7 +50,8 @@ fn assert_waits_for_gpu(symbol: &str, manner: &str) {
     sleep(Duration::from_millis(200));
     job.succeed();
     let summary = recorder.succeed().stderr;
-    let (time, waited) = (scene.folded(), scene.truth().time("wait"));
+    let time = scene.folded();
+    let waited = scene.truth().time("wait");
     let line = |mark| frame_at("<module>", "waits.py", mark);
     let call = format!("[cuda] {}", symbol.trim_end_matches("_v2"));
 
@@ -126,7 +127,8 @@ fn a_wait_that_began_before_the_attach_is_a_wait() {
     sleep(Duration::from_millis(300));
     scene.attach(&job, &["-d", "1.5s"]).succeed();
 
-    let (time, line) = (scene.folded(), frame_at("<module>", "load.py", "waits"));
+    let time = scene.folded();
+    let line = frame_at("<module>", "load.py", "waits");
     assert_near(
         "the wait",
         time.weight(&["MainThread", &line, "[wait] gpu"]),
@@ -195,7 +197,8 @@ fn drivers_loaded_late_from_odd_places_are_probed_and_the_gap_is_reported() {
     let scene = need!(Scene::with_gpu());
     let library =
         |folder, flags| format!("{}/libcuda.so.1", scene.build_gpu(folder, flags).display());
-    let (first, second) = (library("an odd folder", &[]), library("another", &["-DPADDING=48"]));
+    let first = library("an odd folder", &[]);
+    let second = library("another", &["-DPADDING=48"]);
     let summary =
         scene.record(&Python::system(), &["late_driver.py", &first, &second], &[]).summary;
 
@@ -242,7 +245,8 @@ fn load_that_nvml_cannot_tie_to_the_job_is_marked_so() {
     scene.set("SIMULATED_NVML_PID_SHIFT", "5000000");
     scene.record(&Python::system(), &["load.py", "1", "1.5", "10000"], &[]);
 
-    let (gpu, line) = (scene.view("gpu"), frame_at("<module>", "load.py", "launches"));
+    let gpu = scene.view("gpu");
+    let line = frame_at("<module>", "load.py", "launches");
     let marked = gpu.weight(&[GPU_1, "[may include other processes]", &line]);
     assert_near("busy", marked, 1.5 * SECOND, NVML_ERROR);
     assert_eq!(marked, gpu.weight(&[]), "{gpu}");
@@ -262,7 +266,8 @@ fn the_simulated_collective_is_busy_while_it_waits_for_a_late_rank() {
 fn idle_time_goes_to_the_thread_that_feeds_the_gpu() {
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["feeders.py"], &[]);
-    let (time, line) = (scene.folded(), frame_at("<module>", "feeders.py", "starves"));
+    let time = scene.folded();
+    let line = frame_at("<module>", "feeders.py", "starves");
     assert!(
         time.weight(&[GPU_0, "[idle]", &line]) > 0.85 * time.weight(&[GPU_0, "[idle]"]),
         "{time}"

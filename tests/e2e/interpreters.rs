@@ -56,7 +56,8 @@ fn threads_have_the_names_that_threading_gives_them() {
         recorder.signal(nix::sys::signal::SIGINT);
         recorder.succeed();
 
-        let (wall, job) = (scene.view("wall"), job.succeed());
+        let wall = scene.view("wall");
+        let job = job.succeed();
         assert_eq!(job.reports("name").len(), 3);
         for thread in job.reports("name") {
             let label = &wall.heaviest(|row| row.id("tid") == Some(thread[0])).frames[1];

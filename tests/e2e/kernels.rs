@@ -6,7 +6,8 @@ use crate::support::*;
 fn kernels_have_the_names_that_were_looked_up_and_never_a_stale_one() {
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["kernels.py"], &[]).summary;
-    let (mut calls, mut truth) = (scene.calls(), scene.truth());
+    let mut calls = scene.calls();
+    let mut truth = scene.truth();
     calls.0.retain(|call| call.get("error").is_empty());
     calls.assert_equal(&truth, "launch", &["grid", "block", "gpu"]);
 
@@ -74,11 +75,13 @@ fn after_a_late_attach_a_kernel_is_named_by_its_call_or_else_by_its_library() {
 fn captured_work_does_not_run_and_each_replay_is_one_launch() {
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["graphs.py"], &[]).summary;
-    let (calls, truth) = (scene.calls(), scene.truth());
+    let calls = scene.calls();
+    let truth = scene.truth();
     calls.assert_equal(&truth, "launch", &[]);
     calls.assert_equal(&truth, "captured", &["bytes"]);
 
-    let (launches, line) = (scene.view("launches"), |mark| frame_at("<module>", "graphs.py", mark));
+    let launches = scene.view("launches");
+    let line = |mark| frame_at("<module>", "graphs.py", mark);
     assert_eq!(launches.weight(&[&line("replays"), "[cuda] cuGraphLaunch"]), 1000.0);
     assert_eq!(["beside", "after"].map(|mark| launches.weight(&[&line(mark)])), [1.0, 1.0]);
     assert_eq!(launches.weight(&[]), 1002.0);
@@ -105,8 +108,8 @@ fn a_native_threads_launches_stand_under_the_line_that_waits_in_backward() {
         let launches = scene.view("launches");
         assert_eq!(launches.weight(&[]), scene.truth().of_kind("launch").count() as f64);
 
-        let (line, mark) =
-            (|mark| frame_at("<module>", "backward.py", mark), "[inferred] backward pass");
+        let line = |mark| frame_at("<module>", "backward.py", mark);
+        let mark = "[inferred] backward pass";
         let hook = frame_at("hook", "backward.py", "hooked");
         assert_eq!(launches.weight(&[&line("first loss"), mark]), 1200.0, "{launches}");
         assert_eq!(launches.weight(&[&line("second loss"), mark]), 440.0, "{launches}");

@@ -18,7 +18,8 @@ fn since(mut truth: Truth, frame: &str) -> Truth {
 
 /// The most bytes of GPU memory that the driver's log shows at once.
 fn logged_peak(truth: &Truth) -> f64 {
-    let (mut live, mut peak) = (BTreeMap::new(), 0.0f64);
+    let mut live = BTreeMap::new();
+    let mut peak = 0.0f64;
     for entry in
         truth.0.iter().filter(|it| it.get("status").is_empty() && it.get("memory") != "pinned")
     {
@@ -127,7 +128,8 @@ fn work_and_memory_follow_each_threads_stack_of_contexts() {
     let mut scene = need!(Scene::with_gpu());
     scene.set("CUDA_VISIBLE_DEVICES", "1,0");
     let summary = scene.record(&Python::system(), &["contexts.py"], &[]).summary;
-    let (calls, truth) = (scene.calls(), scene.truth());
+    let calls = scene.calls();
+    let truth = scene.truth();
     calls.assert_equal(&truth, "launch", &["gpu", "kernel"]);
     calls.assert_equal(&truth, "allocate", &["gpu", "bytes"]);
     assert_eq!(
@@ -166,7 +168,8 @@ fn holding(summary: &str, gpu: &str) -> String {
 fn a_stray_context_has_its_memory_and_its_line() {
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["rank.py"], &[]).summary;
-    let (stray, own) = (holding(&summary, "GPU 0 (cuda:0)"), holding(&summary, "GPU 1 (cuda:1)"));
+    let stray = holding(&summary, "GPU 0 (cuda:0)");
+    let own = holding(&summary, "GPU 1 (cuda:1)");
     assert!(
         stray.contains("320 MiB at most by NVML = 20 MiB traced + 300 MiB unexplained"),
         "{summary}"
@@ -186,7 +189,8 @@ fn a_stray_context_has_its_memory_and_its_line() {
 fn a_stray_context_from_before_the_attach_says_so() {
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["rank.py", "late"], &[]).summary;
-    let (stray, own) = (holding(&summary, "GPU 0 (cuda:0)"), holding(&summary, "GPU 1 (cuda:1)"));
+    let stray = holding(&summary, "GPU 0 (cuda:0)");
+    let own = holding(&summary, "GPU 1 (cuda:1)");
     assert!(
         stray.contains("320 MiB at most by NVML = 0 B traced + 320 MiB unexplained"),
         "{summary}"

@@ -45,7 +45,8 @@ fn first_in_row(browser: &mut Browser, row: u32) -> String {
 fn write_trace(scene: &Scene, calls: impl IntoIterator<Item = (u32, String, u32, u32)>) {
     let mut events = String::new();
     for (tid, name, start, length) in calls {
-        let (name, fixed) = (json!(name), r#""ph":"X","cat":"python_function","pid":1"#);
+        let name = json!(name);
+        let fixed = r#""ph":"X","cat":"python_function","pid":1"#;
         write!(events, r#"{{{fixed},"tid":{tid},"name":{name},"ts":{start},"dur":{length}}},"#)
             .unwrap();
     }
@@ -54,7 +55,8 @@ fn write_trace(scene: &Scene, calls: impl IntoIterator<Item = (u32, String, u32,
 
 #[test]
 fn every_view_has_the_total_that_export_has() {
-    let (scene, mut browser) = (Scene::new(), need!(Browser::start()));
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
     let files = ["format-1", "format-1-calls", "format-1-operations"].map(fixture);
     let files = files.each_ref().map(String::as_str);
     for arguments in [&files[..], &[files[0], "--from", "1", "--to", "3", "--native"]] {
@@ -76,7 +78,9 @@ fn every_view_has_the_total_that_export_has() {
 
 #[test]
 fn the_flame_graph_follows_a_dragged_range_and_a_chosen_process() {
-    let (scene, mut browser, file) = (Scene::new(), need!(Browser::start()), fixture("format-1"));
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
+    let file = fixture("format-1");
     open(&scene, &mut browser, &[&file]);
     let whole = total(&mut browser, "wall");
     browser.drag("#brush", [0.55, 0.25], 40);
@@ -114,7 +118,8 @@ fn the_flame_graph_follows_a_dragged_range_and_a_chosen_process() {
 
 #[test]
 fn memory_in_a_range_is_what_was_held_then() {
-    let (scene, mut browser) = (Scene::new(), need!(Browser::start()));
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
     let file = fixture("format-1-calls");
     open(&scene, &mut browser, &[&file]);
     let [late, early] = [[0.45, 0.55], [0.1, 0.2]].map(|range| {
@@ -134,7 +139,8 @@ fn memory_in_a_range_is_what_was_held_then() {
 
 #[test]
 fn it_zooms_searches_and_inverts_by_mouse_and_by_keys() {
-    let (scene, mut browser) = (Scene::new(), need!(Browser::start()));
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
     let calls = [
         ("job.py(1): main", 0, 1000),
         ("job.py(2): heavy", 0, 600),
@@ -177,7 +183,8 @@ fn it_zooms_searches_and_inverts_by_mouse_and_by_keys() {
 
 #[test]
 fn it_is_light_or_dark_and_fits_a_narrow_window() {
-    let (scene, mut browser) = (Scene::new(), need!(Browser::start()));
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
     open(&scene, &mut browser, &[&fixture("format-1")]);
     let looks = "[getComputedStyle(document.body).backgroundColor,
         document.querySelector('#flame canvas').toDataURL()]";
@@ -193,7 +200,8 @@ fn it_is_light_or_dark_and_fits_a_narrow_window() {
 
 #[test]
 fn findings_rows_and_frames_lead_to_the_source_unless_it_is_left_out() {
-    let (scene, mut browser) = (need!(Scene::with_gpu()), need!(Browser::start()));
+    let scene = need!(Scene::with_gpu());
+    let mut browser = need!(Browser::start());
     let job = source("examples/train.py");
     Running::start(scene.gpuprof(&["record", "--", "python3"]).arg(&job)).succeed();
     let said = open(&scene, &mut browser, &["out.gpuprof"]);
@@ -230,7 +238,8 @@ fn findings_rows_and_frames_lead_to_the_source_unless_it_is_left_out() {
 
 #[test]
 fn hostile_names_stay_text() {
-    let (scene, mut browser) = (Scene::new(), need!(Browser::start()));
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
     let name = "</script><img src=x onerror=alert(1)>&amp;\"'{{data}}";
     write_trace(&scene, [(1, format!("<b>.py(1): {name}\x1b[2J\0\u{202e}"), 0, 1000)]);
     fs::rename(scene.path("trace.json"), scene.path("<img src=x>.json")).unwrap();
@@ -245,7 +254,8 @@ fn hostile_names_stay_text() {
 #[test]
 fn too_many_stacks_are_pruned_openly_and_keep_their_total() {
     const SIDE: u32 = 350;
-    let (scene, mut browser) = (Scene::new(), need!(Browser::start()));
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
     let calls = (0..SIDE).flat_map(|outer| {
         let start = outer * SIDE * 3;
         let inner = move |it| (1, format!("b.py({it}): inner"), start + (it - 1) * 3, 1 + it % 3);

@@ -51,7 +51,8 @@ fn other_processes_are_left_out() {
     let mut bystander = scene.start(&Python::system(), &["busy.py", "30"]);
     bystander.go();
     let job = scene.start(&Python::system(), &["busy.py", "0.3"]);
-    let (pid, recorder) = (job.pid().to_string(), scene.attach(&job, &[]));
+    let pid = job.pid().to_string();
+    let recorder = scene.attach(&job, &[]);
     job.succeed();
     recorder.succeed();
 
@@ -87,7 +88,9 @@ fn inside_a_pid_namespace_the_ids_are_its_own() {
 fn the_recording_follows_execs_into_other_versions_with_no_stale_names() {
     let scene = need!(Scene::as_root());
     let [first, second, third] = ["3.12", "3.9", "3.14"].map(Python::conda);
-    let (first, second, third) = (need!(first), need!(second), need!(third));
+    let first = need!(first);
+    let second = need!(second);
+    let third = need!(third);
     let later = [&first, &second, &third].map(|python| python.program.to_str().unwrap());
     for flags in [&[][..], &["--no-ebpf"]] {
         scene.record(&first, &[&["execs.py", "0"], &later[..]].concat(), flags);
@@ -219,9 +222,11 @@ fn a_job_in_its_own_namespaces_gives_one_profile_from_outside_and_inside() {
         job.wait_for_stdout("ready");
         let children =
             std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.pid())).unwrap();
-        let (outer, folder) = (children.trim(), format!("--wd={}", scene.path("").display()));
+        let outer = children.trim();
+        let folder = format!("--wd={}", scene.path("").display());
 
-        let (mut recorder, pid) = (scene.command("env"), if is_inside { "1" } else { outer });
+        let mut recorder = scene.command("env");
+        let pid = if is_inside { "1" } else { outer };
         if is_inside {
             recorder.args(["nsenter", "--target", outer, "--pid", "--mount", &folder]);
         }

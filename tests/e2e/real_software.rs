@@ -8,7 +8,8 @@ fn assert_every_call_is_seen_and_unchanged(driver: &str) {
     let mut scene = need!(Scene::as_root());
     let library = need!(tool(&format!("{driver}/cuda-compat/libcuda.so.1")));
     scene.set("LD_LIBRARY_PATH", library.parent().unwrap());
-    let (python, workload) = (Python::system(), ["real_driver.py"]);
+    let python = Python::system();
+    let workload = ["real_driver.py"];
     let alone = Running::start(python.run(&scene).args(workload_arguments(&workload))).succeed();
     let outcome = scene.launch(&python, &workload);
 
@@ -51,7 +52,8 @@ fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
         scene.set("LD_LIBRARY_PATH", library.parent().unwrap());
         let workload = ["real_arguments.py", header.to_str().unwrap(), library.to_str().unwrap()];
         let outcome = scene.launch(&Python::system(), &workload);
-        let (probed, calls) = (outcome.job.reports("probed"), scene.calls());
+        let probed = outcome.job.reports("probed");
+        let calls = scene.calls();
 
         let function = |report: &Vec<&str>| report[0].split('_').next().unwrap().to_owned();
         let functions = BTreeSet::from_iter(probed.iter().map(function));

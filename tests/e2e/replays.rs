@@ -59,7 +59,8 @@ impl Replay {
         record.args(workload_arguments(&["replay.py"])).arg(trace).arg(SECONDS);
         let job = Running::start(&mut record).succeed();
 
-        let (truth, gpu) = (scene.truth(), scene.view("gpu"));
+        let truth = scene.truth();
+        let gpu = scene.view("gpu");
         let rounds: usize = job.reports("rounds")[0][0].parse().unwrap();
         let kernels = truth.of_kind("operation").filter(|it| it.get("what") == "kernel").count();
         assert_eq!(kernels, rounds * launched_kernels(trace));

@@ -52,7 +52,8 @@ fn real_jobs_get_their_verdicts_on_their_own_lines() {
 
 #[test]
 fn a_job_that_prepares_and_then_computes_is_starved_as_a_whole_only() {
-    let (scene, path) = (Scene::new(), need!(real("h100-timesformer")));
+    let scene = Scene::new();
+    let path = need!(real("h100-timesformer"));
     let whole = report(&scene, &[&path]);
     assert_eq!(whole["verdict"]["kind"], "starved");
     assert_eq!(whole["findings"][0]["line"]["inside"]["function"], "preprocess");
@@ -68,9 +69,11 @@ fn a_job_that_prepares_and_then_computes_is_starved_as_a_whole_only() {
 
 #[test]
 fn the_tables_of_real_traces_add_up_and_collectives_stand_apart() {
-    let (scene, table) = (Scene::new(), need!(trace("expected.tsv")));
+    let scene = Scene::new();
+    let table = need!(trace("expected.tsv"));
     for file in &Calls::parse(&fs::read_to_string(table).unwrap()).0 {
-        let (name, truth) = (file.get("file"), |column| file.get(column).parse::<f64>().unwrap());
+        let name = file.get("file");
+        let truth = |column| file.get(column).parse::<f64>().unwrap();
         let report = report(&scene, &[need!(trace(name)).to_str().unwrap()]);
         let assert_time = |found: f64, truth: f64| {
             assert_near(name, found * SECOND, truth, (truth / 1000.0).max(0.5))
@@ -88,7 +91,8 @@ fn the_tables_of_real_traces_add_up_and_collectives_stand_apart() {
 
 #[test]
 fn an_estimate_is_marked_and_ranks_no_line() {
-    let (scene, path) = (Scene::new(), fixture("format-1.gpuprof"));
+    let scene = Scene::new();
+    let path = fixture("format-1.gpuprof");
     let report = report(&scene, &[&path]);
     assert_eq!(
         (&report["gpu_time"], &report["verdict"]["estimated"]),
@@ -111,7 +115,8 @@ fn an_estimate_is_marked_and_ranks_no_line() {
 
 #[test]
 fn several_files_give_one_report() {
-    let (scene, path) = (Scene::new(), fixture("format-1.gpuprof"));
+    let scene = Scene::new();
+    let path = fixture("format-1.gpuprof");
     let next_day = with_clock_ahead(&fs::read(&path).unwrap(), 86_400.0);
     fs::write(scene.path("again.gpuprof"), next_day).unwrap();
     let both = report(&scene, &[&path, "again.gpuprof"]);
@@ -159,7 +164,8 @@ fn memory_in_a_window_is_what_was_live_there() {
 
 #[test]
 fn one_process_or_thread_can_be_chosen_and_a_wrong_choice_is_refused() {
-    let (scene, path) = (Scene::new(), fixture("format-1-operations.gpuprof"));
+    let scene = Scene::new();
+    let path = fixture("format-1-operations.gpuprof");
     let child = report(&scene, &[&path, "--pid", "27954"]);
     assert_eq!(sum(&child["lines"], "launches"), 2000.0);
     assert_eq!(
@@ -186,7 +192,8 @@ fn one_process_or_thread_can_be_chosen_and_a_wrong_choice_is_refused() {
 
 #[test]
 fn a_recording_that_is_cut_anywhere_gets_a_report_or_a_reason() {
-    let (scene, whole) = (Scene::new(), fs::read(fixture("format-1-calls.gpuprof")).unwrap());
+    let scene = Scene::new();
+    let whole = fs::read(fixture("format-1-calls.gpuprof")).unwrap();
     for length in (1..whole.len()).step_by(whole.len() / 40) {
         fs::write(scene.path("cut.gpuprof"), &whole[..length]).unwrap();
         let cut = scene.run(&["report", "cut.gpuprof"]);

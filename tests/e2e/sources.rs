@@ -73,7 +73,8 @@ fn each_own_line_of_a_stack_comes_with_context_and_libraries_only_where_heavy() 
             lines.iter().for_each(|(number, line)| assert_eq!(line, truth[number - 1], "{file}"));
         }
         let lines_of = |name: &str| sources.iter().find(|it| it.0.ends_with(name)).map(|it| it.1);
-        let (wall, own) = (scene.view("wall"), lines_of("/workers.py").unwrap());
+        let wall = scene.view("wall");
+        let own = lines_of("/workers.py").unwrap();
         for frame in wall.0.iter().flat_map(Row::python_frames) {
             if let Some((_, line)) = frame.split_once("(workers.py:") {
                 let line: usize = line.trim_end_matches(')').parse().unwrap();

@@ -9,7 +9,8 @@ fn a_cpu_split_is_recovered_on_the_right_lines() {
 
     let spent: Vec<f64> =
         outcome.job.reports("spent")[0].iter().map(|s| s.parse().unwrap()).collect();
-    let (cpu, total) = (scene.view("cpu"), spent.iter().sum::<f64>());
+    let cpu = scene.view("cpu");
+    let total = spent.iter().sum::<f64>();
     for ((mark, share), spent) in
         [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0)].iter().zip(spent)
     {
@@ -74,10 +75,8 @@ fn each_greenlet_has_its_own_stack() {
     scene.record(&python, &["resumers.py", "greenlets"], &["-r", "999"]);
     let cpu = scene.view("cpu");
     let under = |chain: &str| cpu.weight_where(|row| row.functions().starts_with(chain));
-    let (inside, outside) = (
-        under("<lambda> in_greenlet take_turn burn"),
-        under("<module> outside_greenlet take_turn burn"),
-    );
+    let inside = under("<lambda> in_greenlet take_turn burn");
+    let outside = under("<module> outside_greenlet take_turn burn");
     assert_near("their ratio", inside / outside, 3.0, 0.6);
     assert_eq!(inside + outside, cpu.weight(&["burn"]), "{cpu}");
 }

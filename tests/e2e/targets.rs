@@ -42,7 +42,8 @@ fn assert_records(scene: &Scene, recorder: Running, jobs: Vec<Running>) -> Strin
     let pids: Vec<_> =
         jobs.into_iter().map(|job| (job.pid().to_string(), job.succeed()).0).collect();
     let messages = recorder.succeed().stderr;
-    let (cpu, wall) = (scene.view("cpu"), scene.view("wall"));
+    let cpu = scene.view("cpu");
+    let wall = scene.view("wall");
     for pid in &pids {
         assert_near(pid, cpu.of_thread(pid, "burn"), 0.2 * SECOND, 0.06 * SECOND);
     }
@@ -84,7 +85,8 @@ fn a_cgroup_is_recorded_with_what_is_inside_it_and_what_joins_it() {
     scene.run(&["record", "--cgroup", "/no/such"]).assert_error(&["no such cgroup"]);
 
     for path in [name.as_str(), group.0.to_str().unwrap()] {
-        let (jobs, _bystander) = (vec![busy(&scene), busy(&scene), busy(&scene)], busy(&scene));
+        let jobs = vec![busy(&scene), busy(&scene), busy(&scene)];
+        let _bystander = busy(&scene);
         group.add("", &jobs[0]);
         group.add("step", &jobs[1]);
         let recorder = start_recording(&scene, &["--cgroup", path]);

@@ -25,11 +25,13 @@ fn unzipped(path: &Path) -> String {
 
 #[test]
 fn each_real_trace_gives_its_known_counts_and_times() {
-    let (scene, table) = (Scene::new(), need!(trace("expected.tsv")));
+    let scene = Scene::new();
+    let table = need!(trace("expected.tsv"));
     let expected = Calls::parse(&fs::read_to_string(table).unwrap());
     assert!(expected.0.len() >= 10);
     for file in &expected.0 {
-        let (name, truth) = (file.get("file"), |column| file.get(column).parse::<f64>().unwrap());
+        let name = file.get("file");
+        let truth = |column| file.get(column).parse::<f64>().unwrap();
         let path = need!(trace(name));
         let exported = export(&scene, &path, &["--format", "operations"]);
         assert_eq!(exported.stderr.lines().count(), 1, "{}", exported.stderr);
@@ -53,7 +55,8 @@ fn each_real_trace_gives_its_known_counts_and_times() {
 
 #[test]
 fn a_job_with_no_workers_leaves_the_gpu_idle_in_its_data_loader() {
-    let (scene, path) = (Scene::new(), need!(trace("v100-resnet50-0-workers.json.gz")));
+    let scene = Scene::new();
+    let path = need!(trace("v100-resnet50-0-workers.json.gz"));
     let idle = view(&scene, &path, "gpu-idle");
     let loader = idle.weight(&["GPU 0: Tesla V100", "__next__ (torch/utils/data/dataloader.py"]);
     assert!(loader > 0.75 * idle.weight(&[]), "{loader} of {}", idle.weight(&[]));
@@ -92,7 +95,8 @@ fn backward_kernels_stand_under_what_called_backward() {
 
 #[test]
 fn calls_are_counted_and_what_a_trace_lacks_is_said() {
-    let (scene, path) = (Scene::new(), need!(trace("v100-resnet50-0-workers.json.gz")));
+    let scene = Scene::new();
+    let path = need!(trace("v100-resnet50-0-workers.json.gz"));
     assert_eq!(view(&scene, &path, "launches").weight(&["[kernel] "]), 8772.0);
     // Six batches of 32 images and their labels.
     let bytes = view(&scene, &path, "copies").weight(&["[copy] host to device, pageable"]);
@@ -112,7 +116,8 @@ fn calls_are_counted_and_what_a_trace_lacks_is_said() {
 
 #[test]
 fn threads_that_only_watch_are_in_the_wall_view_alone() {
-    let (scene, path) = (Scene::new(), need!(trace("h100-bert-small.json.gz")));
+    let scene = Scene::new();
+    let path = need!(trace("h100-bert-small.json.gz"));
     let monitor =
         |name| view(&scene, &path, name).weight(&["threads without ids", "run (tqdm/_monitor.py"]);
     assert!(monitor("wall") > 4000.0 && monitor("time") == 0.0);
@@ -120,8 +125,10 @@ fn threads_that_only_watch_are_in_the_wall_view_alone() {
 
 #[test]
 fn a_trace_gives_one_profile_however_it_was_saved() {
-    let (scene, path) = (Scene::new(), need!(trace("h100-bert-small.json.gz")));
-    let (json, clean) = (unzipped(&path), export(&scene, &path, &[]).stdout);
+    let scene = Scene::new();
+    let path = need!(trace("h100-bert-small.json.gz"));
+    let json = unzipped(&path);
+    let clean = export(&scene, &path, &[]).stdout;
     let with_sorted_keys = serde_json::from_str::<serde_json::Value>(&json).unwrap().to_string();
     for variant in [format!("\u{feff}{}", json.replace('\n', "\r\n")), with_sorted_keys] {
         let mut piped = Running::start(&mut scene.gpuprof(&["export", "-"]));
@@ -136,7 +143,8 @@ fn a_trace_gives_one_profile_however_it_was_saved() {
 
 #[test]
 fn the_gpus_of_two_ranks_stay_apart() {
-    let (scene, path) = (Scene::new(), need!(trace("a100-alexnet.json.gz")));
+    let scene = Scene::new();
+    let path = need!(trace("a100-alexnet.json.gz"));
     fs::write(scene.path("1.json"), unzipped(&path).replace("\"rank\": 0", "\"rank\": 1")).unwrap();
     let both = Folded::parse(&export(&scene, &path, &["1.json", "--view", "gpu"]).stdout);
     for rank in 0..2 {
@@ -147,8 +155,10 @@ fn the_gpus_of_two_ranks_stay_apart() {
 
 #[test]
 fn a_cut_trace_gives_what_is_whole_and_says_so() {
-    let (scene, path) = (Scene::new(), need!(trace("a100-alexnet.json.gz")));
-    let (zipped, cut) = (fs::read(path).unwrap(), scene.path("cut.json.gz"));
+    let scene = Scene::new();
+    let path = need!(trace("a100-alexnet.json.gz"));
+    let zipped = fs::read(path).unwrap();
+    let cut = scene.path("cut.json.gz");
     let mut busy = Vec::new();
     for length in (2000..zipped.len()).step_by(1999).chain([zipped.len() - 1]) {
         fs::write(&cut, &zipped[..length]).unwrap();
@@ -183,7 +193,8 @@ fn other_json_is_refused_and_a_folded_file_may_start_with_a_bracket() {
 
 #[test]
 fn a_trace_from_pytorch_on_the_cpu_has_stacks_and_says_that_it_has_no_gpu_events() {
-    let (scene, python) = (Scene::new(), need!(tool("pytorch/bin/python3")));
+    let scene = Scene::new();
+    let python = need!(tool("pytorch/bin/python3"));
     let workload = workload_arguments(&["torch_trace.py", "trace.json"]);
     Running::start(scene.command(python).args(workload)).succeed();
 
@@ -193,7 +204,8 @@ fn a_trace_from_pytorch_on_the_cpu_has_stacks_and_says_that_it_has_no_gpu_events
         "{stderr}"
     );
     assert!(!stderr.contains("malformed"), "{stderr}");
-    let (time, step) = (Folded::parse(&stdout), frame_at("step", "torch_trace.py", "step"));
+    let time = Folded::parse(&stdout);
+    let step = frame_at("step", "torch_trace.py", "step");
     let asleep = time.heaviest(|row| row.has("sleep"));
     assert!(asleep.frames.ends_with(&[&step, "[op] load", "sleep (<built-in>)"].map(String::from)));
     assert!(asleep.weight >= 0.2 * SECOND && asleep.has("MainThread"));
@@ -212,8 +224,8 @@ fn a_large_trace_is_read_in_less_memory_than_its_size() {
     let scene = Scene::new();
     let mut file = BufWriter::new(File::create(scene.path("large.json")).unwrap());
     let mut event = |before, category, name: &str, step: u32, offset: u32| {
-        let (time, duration) =
-            (1_683_564_901_548_726 + u64::from(step * 8 + offset), 6 - 2 * offset);
+        let time = 1_683_564_901_548_726 + u64::from(step * 8 + offset);
+        let duration = 6 - 2 * offset;
         let rest =
             format!(r#""ts": {time}, "dur": {duration}, "args": {{"correlation": {}}}"#, step + 1);
         writeln!(file, r#"{before}{{"ph": "X", "cat": "{category}", "name": "{name}", "pid": 1, "tid": 1, {rest}}}"#).unwrap();

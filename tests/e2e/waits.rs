@@ -15,10 +15,12 @@ fn each_wait_has_its_kind_and_each_threads_time_adds_up() {
         [Some(Python::system()), Python::conda("3.8"), Python::conda("3.14t")].into_iter().flatten()
     {
         let outcome = scene.record(&python, &["states.py", &file], &[]);
-        let (wall, cpu) = (scene.view("wall"), scene.view("cpu"));
+        let wall = scene.view("wall");
+        let cpu = scene.view("cpu");
         assert_eq!(outcome.job.reports("thread").len(), 10);
         for thread in outcome.job.reports("thread") {
-            let (work, tid) = (thread[0], thread[1]);
+            let work = thread[0];
+            let tid = thread[1];
             let [lifetime, clock] =
                 [2, 3].map(|field| thread[field].parse::<f64>().unwrap() * SECOND);
             let what = format!("{work} on {python:?}");
@@ -67,7 +69,8 @@ fn two_busy_threads_each_wait_half_the_time_for_the_gil_if_there_is_one() {
     let scene = need!(Scene::as_root());
     for python in one_python_per_layout() {
         let outcome = scene.record(&python, &["rivals.py"], &[]);
-        let (gil, wall) = (scene.view("gil"), scene.view("wall"));
+        let gil = scene.view("gil");
+        let wall = scene.view("wall");
         let has_gil = !python.is_free_threaded();
         assert_eq!(outcome.job.reports("rival").len(), 2);
         for rival in outcome.job.reports("rival") {
@@ -140,8 +143,11 @@ fn two_processes_on_one_cpu_each_wait_half_the_time_for_it() {
 fn two_named_threads_keep_their_time_and_calls_beside_200_sleepers() {
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["crowd.py"], &[]);
-    let (heavy, light) = ("heavy\\x3b rank 3 (tid", "лёгкий (tid");
-    let (cpu, launches, wall) = (scene.view("cpu"), scene.view("launches"), scene.view("wall"));
+    let heavy = "heavy\\x3b rank 3 (tid";
+    let light = "лёгкий (tid";
+    let cpu = scene.view("cpu");
+    let launches = scene.view("launches");
+    let wall = scene.view("wall");
 
     assert_near("their ratio", cpu.weight(&[heavy]) / cpu.weight(&[light]), 3.0, 0.2);
     assert_eq!((launches.weight(&[heavy]), launches.weight(&[light])), (300.0, 100.0));

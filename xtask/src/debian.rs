@@ -72,7 +72,9 @@ impl<'a> Suite<'a> {
 
     /// Puts the files of just these packages under `root`. It runs none of their scripts.
     pub fn unpack(&self, packages: &[&str], root: &Path) -> Result<()> {
-        let (shell, options, work) = (self.shell, &self.options, self.shell.create_temp_dir()?);
+        let shell = self.shell;
+        let options = &self.options;
+        let work = self.shell.create_temp_dir()?;
         let _inside = shell.push_dir(work.path());
         cmd!(shell, "apt-get -qq {options...} download {packages...}").quiet().run()?;
         for package in shell.read_dir(".")? {

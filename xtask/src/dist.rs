@@ -75,7 +75,8 @@ fn make(shell: &Shell, machines: &[Machine]) -> Result<()> {
     let _time = shell.push_env("SOURCE_DATE_EPOCH", &time);
 
     let work = shell.create_temp_dir()?;
-    let (prefix, out) = (work.path().join("prefix"), shell.create_dir(work.path().join("out"))?);
+    let prefix = work.path().join("prefix");
+    let out = shell.create_dir(work.path().join("out"))?;
     let native = cross::build(shell, this_machine()?, Profile::Release)?;
     write_manual(shell, &native, &prefix)?;
     notices::write(shell, &crates, &prefix.join(LICENCES))?;

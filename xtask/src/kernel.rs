@@ -56,7 +56,8 @@ fn fetch_arm64(shell: &Shell) -> Result<()> {
     debian::install(shell, &[("qemu-system-aarch64", "qemu-system-arm"), ("cpio", "cpio")])?;
     ARM64.into_iter().try_for_each(|kernel| fetch_kernel(shell, kernel, "arm64"))?;
     for (name, suite, python) in ARM64_ROOTS {
-        let (program, library) = (format!("{python}-minimal"), format!("lib{python}-minimal"));
+        let program = format!("{python}-minimal");
+        let library = format!("lib{python}-minimal");
         let standard = format!("lib{python}-stdlib");
         let others = ["busybox-static", "libc6", "libgcc-s1", "libexpat1", "libffi8", "zlib1g"];
         let packages = [&[&*program, &library, &standard], &others[..]].concat();
@@ -69,7 +70,8 @@ fn fetch_arm64(shell: &Shell) -> Result<()> {
 
 fn fetch_kernel(shell: &Shell, (name, suite, flavour): Kernel, architecture: &str) -> Result<()> {
     tools::fetch_once(shell, name, &format!("{suite} overlay"), |place| {
-        let (suite, work) = (Suite::open(shell, suite, architecture)?, shell.create_temp_dir()?);
+        let suite = Suite::open(shell, suite, architecture)?;
+        let work = shell.create_temp_dir()?;
         let dependencies = suite.dependencies(&format!("linux-image-{flavour}"))?;
         let found = dependencies.iter().find_map(|it| Some((it, it.strip_prefix("linux-image-")?)));
         let (package, release) = found.context("the suite has no such kernel")?;

@@ -89,7 +89,8 @@ impl Cupti {
     /// CUPTI's clock is left as it is, since a profiler that takes it over would expect that.
     pub fn clock_offset(&self) -> u64 {
         let measure = |_| {
-            let (before, mut own) = (c::monotonic(), 0);
+            let before = c::monotonic();
+            let mut own = 0;
             (self.timestamp)(&mut own);
             let doubt = c::monotonic().wrapping_sub(before);
             (doubt, before.wrapping_add(doubt / 2).wrapping_sub(own))

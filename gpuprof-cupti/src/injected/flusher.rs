@@ -36,7 +36,9 @@ static IS_STUCK: AtomicBool = AtomicBool::new(false);
 /// Returns whether it could.
 pub fn start() -> bool {
     // The thread must take none of the job's signals.
-    let (mut all, mut before, mut thread) = ([0; 16], [0; 16], 0);
+    let mut all = [0; 16];
+    let mut before = [0; 16];
+    let mut thread = 0;
     c::sigfillset(&mut all);
     c::pthread_sigmask(SIG_SETMASK, &all, Some(&mut before));
     let has_started = c::pthread_create(&mut thread, None, run, 0) == 0;
@@ -126,7 +128,10 @@ extern "C" fn run(_: usize) -> usize {
 /// Returns the [`state`] to end in.
 fn flush_until_end(Session { ring, cupti, returned, copies, .. }: &Session) -> u32 {
     // Counted in ticks and not by the clock, so that time in which both were stopped is left out.
-    let (mut pulse, mut silent, mut delivered, mut quiet) = (0, 0, 0, 0u32);
+    let mut pulse = 0;
+    let mut silent = 0;
+    let mut delivered = 0;
+    let mut quiet = 0u32;
     let has_changed = |last: &mut u64, new| core::mem::replace(last, new) != new;
     let holds_records = || ring.lent.load(Acquire) > 0;
     loop {

@@ -67,7 +67,8 @@ impl<'a> Translator<'a> {
             // SAFETY: it has just found one.
             unsafe { self.send(record) };
         }
-        let (mut dropped, now) = (0, c::monotonic());
+        let mut dropped = 0;
+        let now = c::monotonic();
         let since = core::mem::replace(&mut self.told.last_delivery, now);
         if (cupti.dropped)(0, 0, &mut dropped) == 0 && dropped > 0 {
             ring.count_dropped(dropped as u64, since, now);
@@ -93,7 +94,8 @@ impl<'a> Translator<'a> {
                         name,
                         ..
                     } = record.cast::<abi::Kernel>().read_unaligned();
-                    let (name, kind) = (self.text(c::bytes_at(name)), kind::KERNEL as u8);
+                    let name = self.text(c::bytes_at(name));
+                    let kind = kind::KERNEL as u8;
                     let rest = Operation { name, grid, block, kind, ..Operation::default() };
                     self.operation(Operation { start, end, device, stream, correlation, ..rest });
                 }
@@ -142,7 +144,8 @@ impl<'a> Translator<'a> {
         if device.is_visible != 0 {
             let instance_uuid =
                 if device.is_partitioned != 0 { device.instance_uuid } else { [0; 16] };
-            let (id, name) = (device.id.into(), self.text(name));
+            let id = device.id.into();
+            let name = self.text(name);
             self.write(&Device { id, name, uuid: device.uuid, instance_uuid }, None);
         }
     }
@@ -156,7 +159,8 @@ impl<'a> Translator<'a> {
     }
 
     fn function(&mut self, domain: u32, number: u32) -> Function {
-        let (table, index) = (usize::from(domain == abi::RUNTIME_DOMAIN), number as usize);
+        let table = usize::from(domain == abi::RUNTIME_DOMAIN);
+        let index = number as usize;
         if let Some(&known) = self.told.functions[table].get(index).filter(|it| it.name != 0) {
             return known;
         }

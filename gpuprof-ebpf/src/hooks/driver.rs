@@ -57,9 +57,12 @@ fn on_session(context: *mut c_void) -> u32 {
 /// Fails unless the call is sent and its return is wanted.
 #[inline(always)]
 fn called(saved: Probed) -> Option<()> {
-    let (ids, gates) = (Ids::current()?, meters::gates()?);
-    let (ip, sp) = (saved.get(IP), saved.get(SP));
-    let (mut pick, mut started) = (Pick::default(), 0);
+    let ids = Ids::current()?;
+    let gates = meters::gates()?;
+    let ip = saved.get(IP);
+    let sp = saved.get(SP);
+    let mut pick = Pick::default();
+    let mut started = 0;
     if let Some(meter) = meters::of(ids.tid)
         && gates.capture_began <= gates.captures_ended
         // A call from within another must be seen, or both would count.
@@ -73,7 +76,9 @@ fn called(saved: Probed) -> Option<()> {
         started = now();
     }
 
-    let (mut rank, mut flags, mut kernel) = (Rank::Routine, 0, 0);
+    let mut rank = Rank::Routine;
+    let mut flags = 0;
+    let mut kernel = 0;
     if let Some(recipe) = peek::recipe_at(ids.pid, ip) {
         flags = recipe.flags;
         if flags & recipe_flag::IS_WINDOWED != 0 && gates.ignores_launches != 0 {
@@ -90,7 +95,8 @@ fn called(saved: Probed) -> Option<()> {
 
     let mut draft = Draft::new(kind::CALL, thread, started, pick)?;
     let point = draft.point();
-    let (bp, link) = (saved.get(BP), LINK.map_or(0, |link| saved.get(link)));
+    let bp = saved.get(BP);
+    let link = LINK.map_or(0, |link| saved.get(link));
     point.registers = Registers { ip, sp, bp, link, syscall: -1, arguments: [0; 2] };
     if flags & recipe_flag::SKIPS_STACKS == 0 {
         point.place = kernel;
@@ -147,7 +153,8 @@ fn thin(meter: &mut Meter, saved: Probed, now: u64, ignores_launches: bool) -> O
 
 #[inline(always)]
 fn returned(saved: Probed) -> Option<()> {
-    let (ids, sp) = (Ids::current()?, saved.get(SP).wrapping_sub(CALL_BYTES));
+    let ids = Ids::current()?;
+    let sp = saved.get(SP).wrapping_sub(CALL_BYTES);
     if let Some(meter) = meters::of(ids.tid) {
         // Where returns cannot be declined, this may be that of a skipped call.
         if meter.skipped.time != 0 && meter.skipped.sp == sp as u32 {

@@ -34,7 +34,8 @@ impl Draft {
     /// The point is blank, but for its header, its pick and what has been skipped.
     #[inline(always)]
     fn new(kind: u32, thread: Watched, started: u64, pick: Pick) -> Option<Self> {
-        let (pid, tid) = (thread.ids.pid, thread.ids.tid);
+        let pid = thread.ids.pid;
+        let tid = thread.ids.tid;
         let claim = Claim::any();
         let Some((scratch, claim)) = claim.and_then(|claim| Some((scratch(claim.slot)?, claim)))
         else {
@@ -74,7 +75,8 @@ impl Draft {
     #[inline(always)]
     fn send<Event>(self, rank: Rank) {
         let Scratch { event, started, .. } = self.scratch;
-        let (header, time) = (&mut event.point.header, now());
+        let header = &mut event.point.header;
+        let time = now();
         header.drops = ring::drops_of(header.tid);
         if header.time == 0 {
             header.time = time;

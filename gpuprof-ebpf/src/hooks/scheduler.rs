@@ -28,7 +28,8 @@ fn on_switch(context: RawTracePointContext) -> i32 {
 /// The leaving task is still the current one, so its memory can be read.
 #[inline(always)]
 fn leave(context: &RawTracePointContext) -> Option<()> {
-    let (ids, leaving) = (Ids::current()?, Task(context.arg(1)));
+    let ids = Ids::current()?;
+    let leaving = Task(context.arg(1));
     let state = || if context.arg::<u64>(0) != 0 { 0 } else { leaving.state() };
     let mut pick = Pick::default();
     if let Some(meter) = meters::of(ids.tid) {
@@ -89,7 +90,8 @@ fn arrive(task: Task) -> Option<()> {
 #[inline(never)]
 pub extern "C" fn send_long_sleep() -> u32 {
     let send = || {
-        let (thread, started) = (Watched::current()?, now());
+        let thread = Watched::current()?;
+        let started = now();
         let meter = meters::of(thread.ids.tid)?;
         let [start, end] = core::mem::take(&mut meter.overslept);
         // It slept in a page fault, and this is some later system call.

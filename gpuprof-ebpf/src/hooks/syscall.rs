@@ -34,7 +34,8 @@ fn on_sys_enter(context: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint(tracepoint = "sys_exit")]
 fn on_sys_exit(context: RawTracePointContext) -> i32 {
-    let (registers, result) = (context.arg(0), context.arg::<i64>(1));
+    let registers = context.arg(0);
+    let result = context.arg::<i64>(1);
     let reasons = exits::take();
     if reasons & Reason::Overslept as u32 != 0 {
         send_long_sleep();
@@ -66,7 +67,8 @@ fn read_nvidia_file(registers: u64, name: &mut [u8; 24]) -> Option<()> {
 
 #[inline(always)]
 fn ioctl_started(registers: u64) -> Option<()> {
-    let (ids, mut pick) = (Ids::current()?, Pick::default());
+    let ids = Ids::current()?;
+    let mut pick = Pick::default();
     if let Some(meter) = meters::of(ids.tid).filter(|meter| meter.near_call != near_call::INSIDE) {
         let [descriptor, request] = machine::first_arguments(registers)?;
         let index = meters::find_stratum(ids.tid, key_of_ioctl(descriptor as u32, request as u32));

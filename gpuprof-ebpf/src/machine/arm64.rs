@@ -28,7 +28,8 @@ pub const POINTER_BIAS: u64 = ARM64_ROBUST_LIST;
 #[inline(always)]
 pub fn registers_at(address: u64) -> Option<Registers> {
     let [bp, link, sp, ip, _, first, syscall]: [u64; 7] = saved(address, BP)?;
-    let (syscall, arguments) = ((syscall as i32).into(), [first, saved(address, 1)?]);
+    let syscall = (syscall as i32).into();
+    let arguments = [first, saved(address, 1)?];
     Some(Registers { ip, sp, bp, link, syscall, arguments })
 }
 

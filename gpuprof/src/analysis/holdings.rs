@@ -104,7 +104,8 @@ impl Profile {
                 gpus.iter().any(|other| work(other) > work(gpu).saturating_mul(STRAY_RATIO))
             };
             for &gpu in &gpus {
-                let (less_busy, less_fed) = (is_dwarfed(gpu, &busy), is_dwarfed(gpu, &launches_on));
+                let less_busy = is_dwarfed(gpu, &busy);
+                let less_fed = is_dwarfed(gpu, &launches_on);
                 let are_all_placed = !launches.contains_key(&None);
                 let is_stray = less_busy && (less_fed || launches_on(gpu) == 0 && are_all_placed)
                     || less_fed && busy(gpu) == 0 && gpu.observed() > 0 && are_all_placed;
@@ -162,7 +163,9 @@ impl Profile {
 
     /// NVML may have missed the peak. What a pool had lent then, it may have held in reserve when asked.
     pub(super) fn rest_at_peak(&self, holding: &Holding<'_>, balance: Balance) -> u64 {
-        let (key, mut traced, mut pooled) = (holding.process.key, 0u64, 0u64);
+        let key = holding.process.key;
+        let mut traced = 0u64;
+        let mut pooled = 0u64;
         for (origin, at_peak, _) in
             self.memory.processes.get(&key).iter().flat_map(|it| it.origins())
         {

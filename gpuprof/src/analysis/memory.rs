@@ -186,11 +186,13 @@ pub struct Memory {
 impl Memory {
     pub fn add(&mut self, record: &Record, names: &Names) {
         let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
-        let (scope, window) = (self.scope, self.scope.window);
+        let scope = self.scope;
+        let window = self.scope.window;
         match record {
             Record::Allocation(Made { site, what }) if what.time < window.end => {
                 let Allocation { key, context, ordinal, bytes, time, .. } = *what;
-                let (stack, kind) = (site.stack.clone(), what.kind());
+                let stack = site.stack.clone();
+                let kind = what.kind();
                 let origin = Origin { stack, kind, whereabouts: (context, ordinal) };
                 let memory = self.processes.entry(what.process).or_default();
                 // Each segment repeats those that are live.

@@ -51,7 +51,8 @@ impl Period {
 
     /// Its parts that none of `others` covers. Those must be in the order of their starts.
     pub fn outside(self, others: &[Self]) -> Vec<Self> {
-        let (mut parts, mut rest) = (Vec::new(), self);
+        let mut parts = Vec::new();
+        let mut rest = self;
         for other in others.iter().take_while(|other| other.start < self.end) {
             parts.push(rest.cut(other.start).0);
             rest = rest.cut(other.end.max(other.start)).1;
@@ -71,7 +72,8 @@ impl Period {
 /// Divides `amount` by weight, so that the parts add up to it exactly.
 pub fn split<T>(amount: u64, weighted: Vec<(T, u64)>) -> impl Iterator<Item = (T, u64)> {
     let total: u128 = weighted.iter().map(|&(_, weight)| u128::from(weight)).sum();
-    let (mut seen, mut given) = (0, 0);
+    let mut seen = 0;
+    let mut given = 0;
     weighted.into_iter().filter_map(move |(item, weight)| {
         seen += u128::from(weight);
         let product = u128::from(amount).saturating_mul(seen);

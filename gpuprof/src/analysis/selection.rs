@@ -75,7 +75,8 @@ impl Profile {
                 self.selected_processes.insert(process.key);
             }
         }
-        let (threads, processes) = (&self.selected_threads, &self.selected_processes);
+        let threads = &self.selected_threads;
+        let processes = &self.selected_processes;
         // An estimate, or an operation whose launch was not seen, stops at the process.
         let is_kept = |process, thread| {
             processes.contains(&process) && (thread == 0 || threads.contains(&thread))

@@ -204,7 +204,8 @@ impl Levels {
 
     /// The highest value in each slice. One with no value has the latest, from the first on.
     pub fn on(&self, grid: Grid) -> Vec<Option<u64>> {
-        let (mut levels, mut latest) = (self.slices.iter().peekable(), None);
+        let mut levels = self.slices.iter().peekable();
+        let mut latest = None;
         let highest = |slice| {
             let mut highest = None;
             while let Some(level) = levels.next_if(|level| grid.slice_of(level.time) <= slice) {
@@ -242,7 +243,9 @@ mod tests {
                 }
                 series
             };
-            let (whole, early, late) = (series(0, 104_000), series(0, cut), series(cut, 104_000));
+            let whole = series(0, 104_000);
+            let early = series(0, cut);
+            let late = series(cut, 104_000);
             prop_assert_eq!(whole.total, amounts.iter().map(|it| it.2).sum::<u64>());
             prop_assert_eq!(early.total + late.total, whole.total);
             prop_assert_eq!(late.on(Grid::covering(104_000 - cut)).iter().map(|it| it.1).sum::<u64>(), late.total);

@@ -18,7 +18,8 @@ pub fn group_alike<'a>(profile: &'a Profile, sites: &[Site]) -> Vec<Group<'a>> {
     sites.sort_by_key(|site| {
         (site.stack.hiding_native().to_python_line().depth() == 0, site.thread)
     });
-    let (mut groups, mut places) = (Vec::new(), FxHashMap::default());
+    let mut groups = Vec::new();
+    let mut places = FxHashMap::default();
     for Site { thread, stack, activity } in sites {
         let place = *places.entry((activity, stack.clone())).or_insert_with(|| {
             groups.push(Group { activity, stack, threads: Vec::new() });

@@ -32,7 +32,8 @@ impl<K: Hash + Eq, V: Default> Table<K, V> {
         items: impl Iterator<Item = (K, T)>,
         mut update: impl FnMut(&mut V, T),
     ) {
-        let (mut items, mut batch) = (items.peekable(), Vec::new());
+        let mut items = items.peekable();
+        let mut batch = Vec::new();
         while items.peek().is_some() {
             batch.reserve(BATCH);
             batch.extend(items.by_ref().take(BATCH));

@@ -127,7 +127,8 @@ impl Tower {
 
     /// As [`Self::charge`] for each, but quicker.
     pub(super) fn charge_all(&mut self, period: Period, parts: impl Iterator<Item = (Share, u64)>) {
-        let (scope, when) = (self.scope, When::from(period));
+        let scope = self.scope;
+        let when = When::from(period);
         let parts = parts.filter(|&(_, time)| when.within(scope.window, time) > 0);
         self.shares.update_all(parts, |series, time| series.add(scope, when, time));
     }

@@ -145,7 +145,8 @@ impl Job {
             bpf.follow(pid, Target { generation: clock::monotonic() })?;
         }
 
-        let (time, threads) = (self.clock.now(), Vec::from_iter(Task::living_in(pid)));
+        let time = self.clock.now();
+        let threads = Vec::from_iter(Task::living_in(pid));
         if threads.is_empty() {
             self.give_up(pid, time);
         }

@@ -52,7 +52,8 @@ impl Cgroup {
 
     /// Its processes, and those of the groups inside it.
     pub fn processes(&self) -> Vec<u32> {
-        let (mut folders, mut pids) = (vec![self.0.clone()], Vec::new());
+        let mut folders = vec![self.0.clone()];
+        let mut pids = Vec::new();
         while let Some(folder) = folders.pop() {
             let members = fs::read_to_string(folder.join(MEMBERS)).unwrap_or_default();
             // Zero stands for a process outside our PID namespace.

@@ -20,7 +20,8 @@ use crate::{
 
 impl Job {
     pub fn handle(&mut self, header: &Header, event: Event<'_>) {
-        let (task, time) = (task_of(header), self.clock.at_monotonic(header.time));
+        let task = task_of(header);
+        let time = self.clock.at_monotonic(header.time);
         match event {
             Event::Fork(fork) => self.forked(fork, time),
             Event::Exec(exec) => self.replaced(exec, time),
@@ -116,8 +117,10 @@ impl Job {
         if pid == tid
             && let Some(parent) = self.processes.get(&(fork.creator as u32))
         {
-            let (inherited, mappings) = (parent.record.clone(), parent.mappings.clone());
-            let (runtime, project) = (parent.runtime.clone(), parent.project.clone());
+            let inherited = parent.record.clone();
+            let mappings = parent.mappings.clone();
+            let runtime = parent.runtime.clone();
+            let project = parent.project.clone();
             let command = parent.command.clone();
             if runtime.is_some() { &mut self.starting } else { &mut self.changed }.insert(pid);
 
@@ -137,7 +140,8 @@ impl Job {
     }
 
     fn replaced(&mut self, exec: &events::Task, time: u64) {
-        let (task, name) = (task_of(&exec.header), text::from_c_buffer(&exec.name));
+        let task = task_of(&exec.header);
+        let name = text::from_c_buffer(&exec.name);
         // By now it may have ended, or be running yet another program.
         let command =
             command_line::read_unmasked(task.pid).filter(|_| task.name().as_ref() == Some(&name));

@@ -169,7 +169,8 @@ impl Job {
                 if let Some((mapping, error)) =
                     unopened.iter().find(|(file, _)| is_named_python(file))
                 {
-                    let (path, why) = (&mapping.path, reason(error));
+                    let path = &mapping.path;
+                    let why = reason(error);
                     self.ledger
                         .note(format!("pid {pid} has no Python frames: cannot open {path}: {why}"));
                 }

@@ -187,7 +187,8 @@ impl Job {
     /// Starts a thread. `born_as` is its name if its birth was seen.
     pub(super) fn add_thread(&mut self, task: Task, time: u64, born_as: Option<String>) {
         let Task { pid, tid } = task;
-        let (key, was_running_before) = (self.ledger.new_key(), born_as.is_none());
+        let key = self.ledger.new_key();
+        let was_running_before = born_as.is_none();
         let name = born_as.or_else(|| task.name()).unwrap_or_default();
         if !self.processes.contains_key(&pid) {
             self.changed.insert(pid);

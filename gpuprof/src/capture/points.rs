@@ -39,8 +39,8 @@ impl Job {
     }
 
     fn stacks_of(&mut self, point: &Point, time: u64) -> Moment {
-        let (process, python) =
-            (&self.processes[&point.header.pid], self.stacks.python(point.stack));
+        let process = &self.processes[&point.header.pid];
+        let python = self.stacks.python(point.stack);
         let has_copy = point.flags & flag::HAS_NATIVE_STACK != 0;
         let Some(mut copy) = has_copy.then(|| self.copies.take(&point.header)).flatten() else {
             let mut known = self.stacks.places.get(&point.place).map(|(full, _)| full.clone());

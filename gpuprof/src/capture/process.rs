@@ -47,7 +47,8 @@ pub struct Thread {
 
 impl Process {
     pub fn new(record: recording::Process, command: CommandLine) -> Self {
-        let (handle, (mappings, driver, threads)) = (record.pid, Default::default());
+        let handle = record.pid;
+        let (mappings, driver, threads) = Default::default();
         Self {
             record,
             command,

@@ -26,7 +26,8 @@ const STEP: &str = "SLURM_STEP_ID";
 /// The outermost first.
 const JOB_IDS: [&str; 4] = ["SLURM_JOB_ID", RUN_ID, "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"];
 const NAMES: [&str; 11] = {
-    let ([a, b, c], [d, e, f, g]) = (LAUNCHERS, JOB_IDS);
+    let [a, b, c] = LAUNCHERS;
+    let [d, e, f, g] = JOB_IDS;
     [a.1, a.2, b.1, b.2, c.1, c.2, d, e, f, g, STEP]
 };
 const LONGEST_ID: usize = 64;
@@ -65,7 +66,8 @@ impl Membership {
         let job = JOB_IDS.into_iter().filter_map(value).find(|id| !["", "none"].contains(id));
         let job = job.map(|id| text::cut(id.into(), LONGEST_ID));
         let rank = LAUNCHERS.into_iter().find_map(|(launcher, number, size)| {
-            let (number, world_size) = (value(number)?.parse().ok()?, value(size)?.parse().ok()?);
+            let number = value(number)?.parse().ok()?;
+            let world_size = value(size)?.parse().ok()?;
             let is_torchrun = launcher == Launcher::Other && value(RUN_ID).is_some();
             let launcher = if is_torchrun { Launcher::Torchrun } else { launcher }.into();
             let job = job.clone().unwrap_or_default();

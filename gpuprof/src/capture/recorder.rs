@@ -175,7 +175,9 @@ impl Recorder {
         let mut tick = interval(self.period);
         tick.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut stop = std::pin::pin!(stop);
-        let (mut next_checkpoint, mut next_cgroup_look, mut is_hurried) = (0, 0, false);
+        let mut next_checkpoint = 0;
+        let mut next_cgroup_look = 0;
+        let mut is_hurried = false;
 
         while !self.job.has_ended() {
             let to_edge =

@@ -79,7 +79,8 @@ impl Shell {
         let at = line.iter().position(|&pid| is_sudo(pid)).filter(|&at| at > 0)?;
         let read = |pid: u32, file| fs::read(format!("/proc/{pid}/{file}")).ok();
         let mut variables = parse(&read(line[at], "environ")?);
-        let (given, typed) = (parse(&read(line[at - 1], "environ")?), read(line[at], "cmdline")?);
+        let given = parse(&read(line[at - 1], "environ")?);
+        let typed = read(line[at], "cmdline")?;
 
         for (name, value) in env::vars_os() {
             let assignment = [name.as_bytes(), b"=", value.as_bytes()].concat();

@@ -102,7 +102,8 @@ impl Stacks {
 
         let has_c_frame_each =
             process.runtime.as_ref().is_some_and(|runtime| runtime.version.has_c_frame_each());
-        let (mut groups, mut grouped) = (Vec::new(), 0);
+        let mut groups = Vec::new();
+        let mut grouped = 0;
         for (index, frame) in raw.frames.iter().enumerate() {
             let entry = frame.entry_address();
             if entry.is_none() {

@@ -30,7 +30,8 @@ pub fn container_id(handle: u32) -> Option<String> {
 
 /// The rules of a cgroup cannot be read back, so this goes by who makes such cgroups.
 fn reach(handle: u32) -> Option<(Reach, Vec<u32>)> {
-    let (ours, theirs) = (device_cgroups(std::process::id())?, device_cgroups(handle)?);
+    let ours = device_cgroups(std::process::id())?;
+    let theirs = device_cgroups(handle)?;
     let is_free = |groups: &[String]| {
         groups
             .iter()

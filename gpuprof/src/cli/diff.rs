@@ -70,9 +70,11 @@ fn parse_steps(text: &str) -> Result<[u64; 2], &'static str> {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let paths = [arguments.before.clone(), arguments.after.clone()];
-    let (view, mut matches, mut notes) =
-        (arguments.view.unwrap_or_default(), Matches::default(), Vec::new());
-    let (mut are_traces, mut files) = (Vec::new(), Vec::new());
+    let view = arguments.view.unwrap_or_default();
+    let mut matches = Matches::default();
+    let mut notes = Vec::new();
+    let mut are_traces = Vec::new();
+    let mut files = Vec::new();
     let mut read = |path: &PathBuf| -> Result<Side> {
         let needs = Needs { caveats: true, ..Needs::default() };
         let mut inputs = Inputs::find(
@@ -81,7 +83,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Accept::RecordingsAndFolded,
             needs,
         )?;
-        let (mut all, mut why, mut is_trace) = (Side::default(), String::new(), None);
+        let mut all = Side::default();
+        let mut why = String::new();
+        let mut is_trace = None;
         inputs.read(
             |_| {},
             |input, contents| (quoted(&input.path), side_of(contents, view, &arguments.shared)),
@@ -171,7 +175,8 @@ fn side_of(contents: Contents, view: View, shared: &Shared) -> (Side, String, Op
 fn scale(arguments: &Arguments, sides: &[Side; 2]) -> Result<Scale> {
     let filled = || sides.iter().map(|side| &side.folded).filter(|folded| !folded.is_empty());
     let measures = Vec::from_iter(filled().map(|folded| folded.measure()));
-    let (measure, last) = (measures[0], measures[measures.len() - 1]);
+    let measure = measures[0];
+    let last = measures[measures.len() - 1];
     // Memory is a level, which does not grow with the length of a run.
     let is_level = filled().flat_map(|it| it.lines()).all(|it| it.0.contains(";[memory] "));
     let has_lengths = sides.iter().all(|side| side.duration.is_some());

@@ -96,8 +96,10 @@ fn export_folded(arguments: &Arguments) -> Result<()> {
 
 fn export_pprof(arguments: &Arguments) -> Result<()> {
     outputs::check_binary(&arguments.output, "out.pb.gz")?;
-    let (view, mut inputs) = (arguments.view.unwrap_or_default(), arguments.inputs(false)?);
-    let (mut pprof, mut why_empty) = (Pprof::new(view, arguments.shared.merge), String::new());
+    let view = arguments.view.unwrap_or_default();
+    let mut inputs = arguments.inputs(false)?;
+    let mut pprof = Pprof::new(view, arguments.shared.merge);
+    let mut why_empty = String::new();
     inputs.read_profiles(
         |_| {},
         |_, reading| reading.profile,
@@ -116,7 +118,8 @@ fn export_perfetto(arguments: &Arguments) -> Result<()> {
     refuse_view(arguments, "perfetto", "a timeline has all threads and GPUs")?;
     outputs::check_binary(&arguments.output, "out.pftrace")?;
     // A thread gets its name late, so the first reading finds out who is who, and who is chosen.
-    let (mut inputs, mut profiles) = (arguments.inputs(true)?, Vec::new());
+    let mut inputs = arguments.inputs(true)?;
+    let mut profiles = Vec::new();
     inputs.read_profiles(
         |_| {},
         |_, reading| reading.profile,
@@ -158,7 +161,8 @@ struct Table {
 fn export_table(arguments: &Arguments, table: &Table) -> Result<()> {
     let name = table.name;
     refuse_view(arguments, name, &format!("the table has all {name}"))?;
-    let (mut inputs, mut rows) = (arguments.inputs(false)?, Vec::new());
+    let mut inputs = arguments.inputs(false)?;
+    let mut rows = Vec::new();
     let rows_of = |input: &Input, Reading { profile, .. }| {
         let own = (table.rows)(&profile);
         if own.is_empty() {

@@ -36,7 +36,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (files, view) = (&arguments.files, arguments.view.unwrap_or_default());
+    let files = &arguments.files;
+    let view = arguments.view.unwrap_or_default();
     let needs = Needs { caveats: true, ..Needs::default() };
     let mut found = Inputs::find(files, &arguments.shared, Accept::RecordingsAndFolded, needs)?;
     let inputs = found.add_up(view)?;

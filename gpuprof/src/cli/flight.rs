@@ -98,7 +98,8 @@ impl Flight {
         {
             self.abandon();
             if !std::mem::replace(&mut self.has_failed, true) {
-                let (name, why) = (quoted(&self.path), file_error(&error));
+                let name = quoted(&self.path);
+                let why = file_error(&error);
                 say!("warning: cannot drop the start of {name}: {why}; it grows until that works.");
             }
         }
@@ -135,7 +136,8 @@ impl Flight {
             return Ok(());
         }
 
-        let (path, file) = (&self.path, &*storage.file);
+        let path = &self.path;
+        let file = &*storage.file;
         mark_as_being_written(&copy.file);
         as_invoker(|| take_name(path, file))??;
         *storage = successor.storage;

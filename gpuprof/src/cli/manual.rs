@@ -53,7 +53,8 @@ fn section(command: &Command) -> io::Result<String> {
         let is_hidden = it.is_hide_set() || it.is_global_set() || it.get_id() == "help";
         it.hide(is_hidden)
     });
-    let (man, mut body) = (Man::new(own), Vec::new());
+    let man = Man::new(own);
+    let mut body = Vec::new();
     man.render_description_section(&mut body)?;
     man.render_options_section(&mut body)?;
 

@@ -109,7 +109,8 @@ fn choose(choice: &Choice, occupancy: &Occupancy) -> Result<(u32, Option<String>
 }
 
 fn choose_as_cuda_would(ordinal: u32, occupancy: &Occupancy) -> Result<(u32, Option<String>)> {
-    let (pid, what) = (std::process::id(), format!("cannot tell which GPU is cuda:{ordinal}"));
+    let pid = std::process::id();
+    let what = format!("cannot tell which GPU is cuda:{ordinal}");
     let visibility = capture::read_visibility(pid)?;
     let sudo = if capture::invoker_name().is_some() { "; sudo does not pass yours on" } else { "" };
     let whose =

@@ -152,7 +152,8 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
             "gpuprof record --kernel-times -- COMMAND, or leave the flag out for estimates"
         )
     );
-    let (command, wants_ebpf) = (&arguments.command, !arguments.no_ebpf);
+    let command = &arguments.command;
+    let wants_ebpf = !arguments.no_ebpf;
     let mut signals = StopSignals::listen()?;
     let work = Work { verb: "record", targets: &arguments.targets, command, launcher, wants_ebpf };
     let line = match arguments.sudo.settle(work, &mut signals).await? {

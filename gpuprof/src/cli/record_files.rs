@@ -156,7 +156,8 @@ impl Files {
     }
 
     fn summary(&self, has_folded: bool) -> String {
-        let (recording, folded) = (quoted(&self.recording.path), quoted(&self.folded_path));
+        let recording = quoted(&self.recording.path);
+        let folded = quoted(&self.folded_path);
         let report = Report::new(&self.profile);
         let files = report::Files {
             read: vec![About::new(&self.profile, recording.clone())],

@@ -18,7 +18,8 @@ pub struct Replacement {
 impl Replacement {
     /// Creates all of these files, or changes nothing.
     pub fn create<const N: usize>(paths: [&Path; N]) -> Result<(Self, [File; N]), Problem> {
-        let (mut replacement, mut files) = (Self { paths: Vec::new() }, Vec::new());
+        let mut replacement = Self { paths: Vec::new() };
+        let mut files = Vec::new();
         for path in paths {
             match replacement.add(path) {
                 Ok(file) => files.push(file),
@@ -35,7 +36,8 @@ impl Replacement {
     pub fn create_if_free<const N: usize>(
         paths: [&Path; N],
     ) -> Result<Option<(Self, [File; N])>, Problem> {
-        let (mut replacement, mut files) = (Self { paths: Vec::new() }, Vec::new());
+        let mut replacement = Self { paths: Vec::new() };
+        let mut files = Vec::new();
         for path in paths {
             match check_links(path).and_then(|()| create_new(path)) {
                 Ok(file) => files.push(file),

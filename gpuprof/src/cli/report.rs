@@ -52,8 +52,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         about.damage = damage;
         (Digest::new(&profile), about, keeps_profiles.then_some(profile))
     };
-    let (mut all, mut read, mut indices, mut profiles) =
-        (Digest::default(), Vec::new(), Vec::new(), Vec::new());
+    let mut all = Digest::default();
+    let mut read = Vec::new();
+    let mut indices = Vec::new();
+    let mut profiles = Vec::new();
     inputs.read_profiles(prepare, digest, |index, (digest, about, profile)| {
         all.absorb(digest);
         read.push(about);
@@ -61,7 +63,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         profiles.extend(profile);
     })?;
 
-    let (report, files) = (all.into_report(), Files { read, left_out: inputs.left_out.clone() });
+    let report = all.into_report();
+    let files = Files { read, left_out: inputs.left_out.clone() };
     let text = match html {
         Some(path) => {
             let drawn = page::files_to_draw(&report, indices.len());

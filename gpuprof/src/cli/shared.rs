@@ -204,7 +204,8 @@ impl Matches {
                 "a package as it is imported, such as `timm.models`, or a path as `report --json` has it",
             ));
         }
-        let (earliest, latest) = (self.earliest.unwrap_or(0), self.latest);
+        let earliest = self.earliest.unwrap_or(0);
+        let latest = self.latest;
         let cause = match (from, to) {
             (Some(from), Some(to)) if from >= to => "--from is not before --to",
             (Some(from), _) if from >= latest => "--from is after the recording's end",

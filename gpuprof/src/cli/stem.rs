@@ -125,7 +125,8 @@ fn expand(
             NONE.into()
         })
     };
-    let (mut path, mut has_placeholders) = (Vec::new(), false);
+    let mut path = Vec::new();
+    let mut has_placeholders = false;
     let mut bytes = pattern.as_os_str().as_bytes().iter();
     while let Some(&byte) = bytes.next() {
         let value = match (byte == b'%').then(|| bytes.next()) {

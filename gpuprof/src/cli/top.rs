@@ -94,7 +94,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut signals = StopSignals::listen()?;
-        let (targets, wants_ebpf) = (&arguments.targets, !arguments.no_ebpf);
+        let targets = &arguments.targets;
+        let wants_ebpf = !arguments.no_ebpf;
         let work = Work { verb: "top", targets, command: &[], launcher: None, wants_ebpf };
         match arguments.sudo.settle(work, &mut signals).await? {
             Role::Recorder(line) => {
@@ -108,7 +109,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Line>) -> Result<()> {
     let Arguments { view, by: grouping, innermost: is_innermost, native, .. } = *arguments;
     let targets = arguments.targets.find()?;
-    let (sample_rate, wants_ebpf) = (arguments.rate, !arguments.no_ebpf);
+    let sample_rate = arguments.rate;
+    let wants_ebpf = !arguments.no_ebpf;
     let mut recorder = Recorder::new(Options {
         sample_rate,
         wants_ebpf,
@@ -135,7 +137,8 @@ async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Lin
         inbox.iter().map(|batch| live.add(batch)).skip(1).for_each(|board| shown.show(board));
     })?;
 
-    let (mut has_ended, mut is_hurried) = (true, false);
+    let mut has_ended = true;
+    let mut is_hurried = false;
     let stop = async {
         tokio::select! {
             _ = signals.next_or_closing(line.as_ref()) => is_hurried = true,
@@ -183,8 +186,9 @@ async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Lin
 /// The signals that would otherwise leave the terminal taken, or spoilt.
 fn pass_signals(display: &Arc<Display>) -> Result<()> {
     let listen = |number| signal(SignalKind::from_raw(number));
-    let (mut suspend, mut resume, mut quit) =
-        (listen(libc::SIGTSTP)?, listen(libc::SIGCONT)?, listen(libc::SIGQUIT)?);
+    let mut suspend = listen(libc::SIGTSTP)?;
+    let mut resume = listen(libc::SIGCONT)?;
+    let mut quit = listen(libc::SIGQUIT)?;
     let display = display.clone();
     tokio::spawn(async move {
         loop {

@@ -64,8 +64,9 @@ struct Item {
 impl Export {
     /// `values` are the registers and the stack at the entry.
     pub fn read(self, values: &[u64], pointees: &[Pointee], has_returned: bool) -> Arguments {
-        let (mut arguments, mut item, mut arrays) =
-            (Arguments::default(), Item::default(), Vec::new());
+        let mut arguments = Arguments::default();
+        let mut item = Item::default();
+        let mut arrays = Vec::new();
         for (position, (&parameter, &value)) in self.parameters.iter().zip(values).enumerate() {
             let Some(peek) = signature::peek(self.parameters, position) else {
                 arguments.take(parameter, value, &mut item);

@@ -175,7 +175,8 @@ impl Outcome {
         let status =
             half(head, layout.status).or_else(|| half(find(far_status(layout.status))?, 0))?;
 
-        let (mut outcome, mut class) = (Self { status, ..Self::default() }, None);
+        let mut outcome = Self { status, ..Self::default() };
+        let mut class = None;
         let from_limit = |at| word(head, at)?.checked_add(1);
         for &(at, field) in layout.fields {
             match field {

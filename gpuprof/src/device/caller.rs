@@ -40,7 +40,8 @@ impl Caller {
         card: u32,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Call<T> {
-        let (started, (done, late_result)) = (Instant::now(), mpsc::channel());
+        let started = Instant::now();
+        let (done, late_result) = mpsc::channel();
         // With no thread to be had, the call goes unanswered, and is reported so.
         let _ = self
             .helper

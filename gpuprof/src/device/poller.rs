@@ -43,7 +43,8 @@ impl Poller {
     /// Load by process counts from `look_back` nanoseconds before the clock's start.
     pub fn start(clock: Clock, look_back: u64) -> Result<Self, Problem> {
         let (gpus, tasks, caller) = Default::default();
-        let (ration, is_in_container) = (Ration::new(), pids::is_in_container());
+        let ration = Ration::new();
+        let is_in_container = pids::is_in_container();
         let mut poller = Self { gpus, tasks, caller, ration, is_in_container, clock, look_back };
         if let Some(file) = platform::jetson_load_file() {
             let gpu = poller.watch(Device { name: "Jetson".into(), ..Default::default() });
@@ -101,7 +102,8 @@ impl Poller {
     /// Asks what is `wanted` until each has answered or hung, or none has answered for `patience`.
     pub fn ask_once(&mut self, wanted: impl Fn(Metric) -> bool, patience: Duration) {
         let is_due = |task: &Task| task.is_new && wanted(task.metric);
-        let (mut answers, mut deadline) = (0, Instant::now() + patience);
+        let mut answers = 0;
+        let mut deadline = Instant::now() + patience;
         loop {
             self.round(is_due, || true);
             let so_far = self.tasks.iter().filter(|task| !task.is_new).count();
@@ -191,7 +193,9 @@ impl Poller {
     fn collect(&mut self, index: usize) {
         let task = &mut self.tasks[index];
         let Some(gpu) = self.gpus.get_mut(&task.gpu) else { return };
-        let (key, metric, is_rationed) = (task.gpu, task.metric, task.is_rationed());
+        let key = task.gpu;
+        let metric = task.metric;
+        let is_rationed = task.is_rationed();
         let Some((answer, length)) = task.take_answer() else {
             return if task.is_hung() {
                 gpu.failed(metric, Failure::NoAnswer)
@@ -250,8 +254,8 @@ impl Poller {
             whole.forgive(|metric| metric == task.metric);
         }
         for (slot, gpu) in instances {
-            let (index, instance) =
-                ((card + 1) * KEYS_PER_CARD + slot, Some(Instance { card, slot }));
+            let index = (card + 1) * KEYS_PER_CARD + slot;
+            let instance = Some(Instance { card, slot });
             self.watch(Device {
                 index,
                 instance,

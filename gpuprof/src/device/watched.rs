@@ -144,7 +144,8 @@ impl Watched {
         if self.published.as_ref() != Some(&self.device) {
             records.push(Record::Device(self.published.insert(self.device.clone()).clone()));
         }
-        let (time, device) = (self.clock.now(), self.device.index);
+        let time = self.clock.now();
+        let device = self.device.index;
         self.used_bytes = self.latest_bytes();
         let reading = std::mem::take(&mut self.reading);
         if reading != DeviceReading::default() {

@@ -27,7 +27,8 @@ const PAGE: u8 = 5;
 /// A whole file, or else the contents of its one frame: no changed byte would pass a checksum.
 pub fn recording(bytes: &[u8]) {
     let framed = || {
-        let (mut file, frame) = (Vec::new(), zstd::bulk::compress(bytes, 1).unwrap());
+        let mut file = Vec::new();
+        let frame = zstd::bulk::compress(bytes, 1).unwrap();
         recording::Writer::new(&mut file).unwrap();
         [&file[..], &(frame.len() as u32).to_le_bytes(), &frame].concat()
     };

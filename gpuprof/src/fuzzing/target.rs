@@ -24,7 +24,8 @@ pub fn elf(bytes: &[u8]) {
     let file = JobFile::local(file).unwrap();
     let _ = cuda::probe_sites(&file);
 
-    let (end, path) = (START + bytes.len() as u64, "libpython3.so".into());
+    let end = START + bytes.len() as u64;
+    let path = "libpython3.so".into();
     let mut mapping =
         Mapping { start: START, end, offset: 0, inode: 0, path, is_deleted: false, module: None };
     mapping.module = Modules::default().add(file, &mapping);
@@ -112,7 +113,8 @@ pub fn cupti(bytes: &[u8]) {
     let start = [Record::Segment(segment), Record::Process(process)];
     let records = [&start[..], &heard, &[Record::Checkpoint(last)]].concat();
 
-    let (mut file, mut count) = (Vec::new(), 0);
+    let mut file = Vec::new();
+    let mut count = 0;
     let mut writer = recording::Writer::new(&mut file).unwrap();
     records.iter().for_each(|record| writer.write(record).unwrap());
     assert!(recording::read(&*file, |_| count += 1).unwrap().is_none());

@@ -72,7 +72,8 @@ pub struct Elf {
 impl Elf {
     /// Reads no symbols.
     pub fn read_layout(file: &JobFile) -> Result<Self> {
-        let (data, endian) = (&ReadCache::new(file.reader()), LittleEndian);
+        let data = &ReadCache::new(file.reader());
+        let endian = LittleEndian;
         let header = FileHeader64::<LittleEndian>::parse(data)?;
         let (machine, name) = if IS_ARM64 { (EM_AARCH64, "arm64") } else { (EM_X86_64, "x86-64") };
         ensure!(header.e_machine(endian) == machine, "it is not for {name}");
@@ -98,7 +99,8 @@ impl Elf {
         let stored = table.iter().filter(|section| section.sh_type(endian) != SHT_NOBITS);
         let sections = stored
             .filter_map(|section| {
-                let (address, offset) = (section.sh_addr(endian), section.sh_offset(endian));
+                let address = section.sh_addr(endian);
+                let offset = section.sh_offset(endian);
                 let name = table.section_name(endian, section).ok();
                 let name = name.filter(|name| name.len() <= LONGEST_NAME)?.to_vec();
                 Some((name, Section { address, offset, length: section.sh_size(endian) }))
@@ -120,7 +122,8 @@ impl Elf {
             table.checked_length(name)?;
             table.read(file).with_context(|| format!("its {name} is cut short"))
         };
-        let (symbols, names) = (contents(".dynsym")?, contents(".dynstr")?);
+        let symbols = contents(".dynsym")?;
+        let names = contents(".dynstr")?;
         // The table may lack NULs, and each symbol would then search all of it.
         let name_at = |start: u32| {
             let rest = names.get(start as usize..)?;
@@ -131,7 +134,8 @@ impl Elf {
                 && let Some(name) = name_at(symbol.st_name(LittleEndian))
                 && wanted(name)
             {
-                let (address, size) = (symbol.st_value(LittleEndian), symbol.st_size(LittleEndian));
+                let address = symbol.st_value(LittleEndian);
+                let size = symbol.st_size(LittleEndian);
                 elf.symbols.insert(name.to_owned(), Symbol { address, size });
             }
         }

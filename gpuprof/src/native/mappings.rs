@@ -96,11 +96,15 @@ fn parse_line(line: &[u8]) -> Option<Mapping> {
     if !field()?.contains('x') {
         return None;
     }
-    let (offset, _device, inode) = (hex(field()?)?, field()?, field()?.parse().ok()?);
+    let offset = hex(field()?)?;
+    let _device = field()?;
+    let inode = field()?.parse().ok()?;
     let path = fields.next()?.trim_ascii_start();
     let former_path = path.strip_suffix(b" (deleted)");
-    let (path, is_deleted) = (text::from_bytes(former_path.unwrap_or(path)), former_path.is_some());
-    let (start, end) = (hex(start)?, hex(end)?);
+    let path = text::from_bytes(former_path.unwrap_or(path));
+    let is_deleted = former_path.is_some();
+    let start = hex(start)?;
+    let end = hex(end)?;
     (!path.is_empty()).then(|| Mapping {
         start,
         end,

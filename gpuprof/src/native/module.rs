@@ -235,13 +235,14 @@ impl Modules {
         if self.open.len() >= KEPT_OPEN.min(most) {
             self.open.retain(|_, module| Rc::strong_count(module) > 1);
         }
-        let (id, path) = (FileId::of(&file), mapping.path.clone());
+        let id = FileId::of(&file);
+        let path = mapping.path.clone();
         if self.open.len() >= most && !self.open.contains_key(&id) {
             self.allowance.refuse(&path, &format!("the job maps over {most} files of code"));
             return None;
         }
-        let ((layout, tables, symbols, slots, callees, taken), allowance) =
-            (Default::default(), self.allowance.clone());
+        let (layout, tables, symbols, slots, callees, taken) = Default::default();
+        let allowance = self.allowance.clone();
         let module = || {
             Rc::new(Module {
                 file,

@@ -94,7 +94,8 @@ mod tests {
         mkfifoat(CWD, path("fifo"), Mode::from(0o644)).unwrap();
         // Nothing is mapped there, as after an `munmap`.
         let opens = |name: &str, inode_of: &str| {
-            let (inode, path) = (path(inode_of).metadata().unwrap().ino(), path(name));
+            let inode = path(inode_of).metadata().unwrap().ino();
+            let path = path(name);
             let path = path.to_str().unwrap().into();
             let mapping = Mapping {
                 start: 1,

@@ -55,8 +55,8 @@ struct Slot {
 
 impl Slots {
     pub fn read(file: &JobFile, elf: &Elf) -> Option<Self> {
-        let (symbols, names) =
-            (elf.section(".dynsym")?.read(file)?, elf.section(".dynstr")?.offset);
+        let symbols = elf.section(".dynsym")?.read(file)?;
+        let names = elf.section(".dynstr")?.offset;
         let symbols: &[Sym64<_>] = slice_from_all_bytes(&symbols).ok()?;
         let slot = |relocation: &Rela64<LittleEndian>| {
             let kind = relocation.r_type(LittleEndian, false);

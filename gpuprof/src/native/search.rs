@@ -98,7 +98,8 @@ impl<R: FnMut(u64) -> Option<u64>> Search<'_, R> {
     /// A record is the caller's frame pointer, and then the return address.
     fn by_record(&mut self, record: u64) -> Option<Vec<NativeFrame>> {
         let slot = record.checked_add(8)?;
-        let (ip, sp) = (unsigned((self.read)(slot)?), slot.checked_add(16)? & !15);
+        let ip = unsigned((self.read)(slot)?);
+        let sp = slot.checked_add(16)? & !15;
         let bp = (self.read)(record);
         self.upwards(State::returning(ip, sp, bp, Some(slot)))
     }

@@ -116,7 +116,8 @@ fn without_arguments(mut name: &str) -> String {
         "<=",
         ">=",
     ];
-    let (mut short, mut depth) = (String::new(), 0u32);
+    let mut short = String::new();
+    let mut depth = 0u32;
     while let Some(first) = name.chars().next() {
         let length = KEPT
             .iter()

@@ -69,7 +69,8 @@ pub struct Tables {
 
 impl Tables {
     pub fn read(file: &JobFile, elf: &Elf) -> Option<Self> {
-        let (frames, index) = (elf.section(".eh_frame")?, elf.section(".eh_frame_hdr"));
+        let frames = elf.section(".eh_frame")?;
+        let index = elf.section(".eh_frame_hdr");
         let bases = BaseAddresses::default()
             .set_eh_frame(frames.addresses().start)
             .set_eh_frame_hdr(index.map_or(0, |index| index.addresses().start));
@@ -146,7 +147,8 @@ impl Tables {
     }
 
     fn find_row(&self, address: u64) -> Option<Row> {
-        let (section, bases) = (self.section(), &self.bases);
+        let section = self.section();
+        let bases = &self.bases;
         let index = EhFrameHdr::new(&self.index, LittleEndian).parse(bases, 8).ok();
         let entry = match index.as_ref().and_then(|index| index.table()) {
             Some(table) => {
@@ -155,7 +157,8 @@ impl Tables {
             None if self.frames.len() > LONGEST_UNINDEXED => return None,
             None => section.fde_for_address(bases, address, EhFrame::cie_from_offset),
         };
-        let (entry, mut context) = (entry.ok()?, UnwindContext::new());
+        let entry = entry.ok()?;
+        let mut context = UnwindContext::new();
         (entry.entry_len().max(entry.cie().entry_len()) <= LONGEST_ENTRY).then_some(())?;
         let row = entry.unwind_info_for_address(&section, bases, &mut context, address).ok()?;
         Some(Row {

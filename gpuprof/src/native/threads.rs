@@ -92,7 +92,8 @@ impl Task {
     /// glibc registers a list head inside each thread's block, and the kernel tells its address.
     /// Unlike the id in a thread's state, that works before 3.11 and across PID namespaces.
     pub fn pointer(self, memory: &impl Memory) -> Option<u64> {
-        let (mut head, mut length) = (0u64, 0usize);
+        let mut head = 0u64;
+        let mut length = 0usize;
         // SAFETY: the call writes one word through each pointer.
         unsafe { libc::syscall(libc::SYS_get_robust_list, self.tid, &mut head, &mut length) };
         if IS_ARM64 {
@@ -128,7 +129,8 @@ impl TurnCounter {
         let mut line = [0; 80];
         let length = self.0.read_at(&mut line, 0).ok()?;
         let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace().map(str::parse);
-        let (delay, count) = (numbers.nth(1)?.ok()?, numbers.next()?.ok()?);
+        let delay = numbers.nth(1)?.ok()?;
+        let count = numbers.next()?.ok()?;
         (count > 0).then_some(Turns { count, delay })
     }
 }

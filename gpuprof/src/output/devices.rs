@@ -40,7 +40,8 @@ pub fn gpu_lines(profile: &Profile, gpu: &Gpu) -> Vec<String> {
 fn measured_load(profile: &Profile, gpu: &Gpu) -> Option<String> {
     let lane = profile.lane(gpu).filter(|_| profile.tower(gpu).1 == Basis::Measured)?;
     let percent = |part: u64, all: u64| (part as f64 * 100.0 / all.max(1) as f64).round();
-    let (busy, all) = (lane.tower.time_of(Share::is_busy), lane.tower.total());
+    let busy = lane.tower.time_of(Share::is_busy);
+    let all = lane.tower.total();
     let mut load = format!("measured: {}% busy with this job ({})", percent(busy, all), time(busy));
     let sum = lane.sums.values().map(|tally| tally.total.duration).fold(0, u64::saturating_add);
     if sum > busy + busy / 100 {
@@ -64,7 +65,8 @@ fn load(gpu: &Gpu) -> String {
         return "load unknown".into();
     }
     let percent = |time: u64| (time as f64 * 100.0 / observed as f64).round() as u64;
-    let (certain, doubtful) = (gpu.busy_for_job(), gpu.busy_in_doubt());
+    let certain = gpu.busy_for_job();
+    let doubtful = gpu.busy_in_doubt();
     let job = match (percent(certain), percent(certain + doubtful)) {
         (least, most) if least == most => format!("{least}%"),
         (0, most) => format!("up to {most}%"),

@@ -17,7 +17,8 @@ const CACHING: &str = "A caching allocator, such as PyTorch's, shows where its p
     where its tensors were made.";
 
 pub fn summary(profile: &Profile) -> Vec<String> {
-    let (mut holdings, mut text) = (profile.holdings(), Vec::new());
+    let mut holdings = profile.holdings();
+    let mut text = Vec::new();
     holdings.sort_by_key(|holding| !holding.is_stray);
     for holding in holdings.iter().take(HOLDINGS) {
         text.push(balance(profile, holding));
@@ -34,7 +35,8 @@ pub fn summary(profile: &Profile) -> Vec<String> {
         text.push(format!("{:>9} {:>9}  GPU memory, traced{whose}", "at peak", "at end"));
     }
     for line in lines.iter().take(LINES) {
-        let (peak, live) = (bytes(line.at_peak), bytes(line.live));
+        let peak = bytes(line.at_peak);
+        let live = bytes(line.live);
         text.push(format!("{peak:>9} {live:>9}  {}", labels::place(line.place)));
     }
     let pinned = profile.memory.processes.values().map(|memory| memory.pinned_peak);
@@ -55,7 +57,8 @@ pub fn caption(profile: &Profile) -> Vec<String> {
     holdings.sort_by_key(|holding| Reverse(holding.highest.map(|it| it.bytes)));
     let mut text = Vec::from_iter(holdings.iter().take(LINES).map(|it| balance(profile, it)));
     if let Some(line) = analysis::memory_by_line(profile).first() {
-        let (size, line) = (bytes(line.at_peak), labels::place(line.place));
+        let size = bytes(line.at_peak);
+        let line = labels::place(line.place);
         text.extend([format!("The largest traced part is {size}, from {line}."), CACHING.into()]);
     }
     text
@@ -70,13 +73,15 @@ fn balance(profile: &Profile, holding: &Holding<'_>) -> String {
         }
         Some(balance) => format!("{} at most by NVML{}", bytes(balance.bytes), parts(balance)),
     };
-    let (pid, gpu) = (holding.process.pid, holding.device.number());
+    let pid = holding.process.pid;
+    let gpu = holding.device.number();
     format!("Memory of pid {pid} on GPU {gpu} ({ordinal}): {figures}.")
 }
 
 fn parts(balance: Balance) -> String {
     let mark = if balance.is_inferred { " (GPU inferred)" } else { "" };
-    let (traced, rest) = (bytes(balance.traced), bytes(balance.unexplained()));
+    let traced = bytes(balance.traced);
+    let rest = bytes(balance.unexplained());
     let mut text = match balance.traced > balance.bytes {
         true => format!(", while {traced} were traced{mark}"),
         false => format!(" = {traced} traced{mark} + {rest} unexplained"),

@@ -21,7 +21,8 @@ pub fn rows(profile: &Profile) -> Vec<String> {
 }
 
 fn cells(profile: &Profile, device: &Device, work: &Work, total: Total) -> [String; 13] {
-    let (names, stack) = (&profile.names, &work.site.stack);
+    let names = &profile.names;
+    let stack = &work.site.stack;
     let kind = match work.site.activity {
         Activity::Copy => "copy",
         Activity::Set => "memset",

@@ -29,10 +29,8 @@ pub fn process_line(process: &Process, threads: usize) -> String {
         "" => "no Python".into(),
         version => format!("Python {version}"),
     };
-    let (threads, cuda) = (
-        counted(threads as u64, "thread", "threads"),
-        if process.has_driver { ", CUDA" } else { "" },
-    );
+    let threads = counted(threads as u64, "thread", "threads");
+    let cuda = if process.has_driver { ", CUDA" } else { "" };
     printable(&format!(
         "pid {}: {} ({python}, {threads}{cuda})",
         process.pid,
@@ -54,7 +52,8 @@ pub fn attached(attached: &[(Process, usize)]) -> String {
 
 /// How much was recorded.
 pub fn extent(profile: &Profile) -> Vec<String> {
-    let (period, selection) = (profile.common_period(), &profile.selection);
+    let period = profile.common_period();
+    let selection = &profile.selection;
     let whose = processes(process_count(profile));
     let part = match selection.from.or(selection.to).is_some() || profile.period().start > 0 {
         true => format!(" (from {} to {})", time(period.start), time(period.end)),

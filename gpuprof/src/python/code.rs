@@ -40,7 +40,8 @@ impl Code {
 
     /// Uses what the probe copied, and reads `memory` only if that was too little.
     pub fn from_event(runtime: &Runtime, event: &NewCode, memory: &impl Memory) -> Option<Self> {
-        let (version, fields) = (runtime.version, &event.fields);
+        let version = runtime.version;
+        let fields = &event.fields;
         let copy = Copied([
             (fields.name, bytes_of(&event.name)),
             (fields.file, bytes_of(&event.file)),

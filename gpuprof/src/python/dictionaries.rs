@@ -88,7 +88,8 @@ impl<M: Memory> Dictionaries<'_, M> {
             };
             (header[4], 40 + size * index_width, true)
         };
-        let (count, width) = (count.min(MAX_ENTRIES) as usize, if has_hashes { 3 } else { 2 });
+        let count = count.min(MAX_ENTRIES) as usize;
+        let width = if has_hashes { 3 } else { 2 };
         let words = self.words(keys.wrapping_add(start), count * width)?;
         let apart = match (values, self.version.attributes) {
             (0, _) => Vec::new(),

@@ -61,7 +61,8 @@ impl Finder {
         candidates
             .sort_by_key(|file| (Some(file.inode) != executable, !file.name().contains("python")));
 
-        let (mut runtime, mut code_type) = (None, None);
+        let mut runtime = None;
+        let mut code_type = None;
         for mapping in candidates {
             let Some(module) = &mapping.module else { continue };
             let contents = match module.if_answered(|| self.contents(module)) {
@@ -154,7 +155,8 @@ fn version_of(file: &JobFile, elf: &Elf) -> Option<String> {
 
 /// 3.6 does not export its list of interpreters, but has a function that only returns its head.
 fn first_interpreter_variable(file: &JobFile, elf: &Elf) -> Option<u64> {
-    let (address, mut code) = (elf.symbols.get(FIRST_INTERPRETER)?.address, [0; 16]);
+    let address = elf.symbols.get(FIRST_INTERPRETER)?.address;
+    let mut code = [0; 16];
     elf.read_at(file, address, &mut code)?;
     references(&code, address).into_iter().find_map(|reference| match reference {
         Reference::Load(variable) => Some(variable),

@@ -25,7 +25,8 @@ impl Lines {
     /// `table` may be torn or cut short. `is_whole` says that it was not cut.
     pub fn decode(format: LineFormat, first_line: u32, table: &[u8], is_whole: bool) -> Self {
         let mut stretches: Vec<(u32, u32)> = Vec::new();
-        let (mut end, mut line) = (0u32, first_line);
+        let mut end = 0u32;
+        let mut line = first_line;
         let mut add = |length: u32, line: u32| {
             end = end.saturating_add(length);
             let is_full = stretches.len() == MAX_STRETCHES;

@@ -19,7 +19,9 @@ pub fn read_string(version: &Version, address: u64, memory: &impl Memory) -> Opt
     let whole = memory.word(length_at)?;
     let length = whole.min(MAX_CHARACTERS) as usize;
     let state = memory.word(length_at.wrapping_add(16))? as u32 >> version.string_kind_bit;
-    let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
+    let width = state as usize & 7;
+    let is_compact = state & 8 != 0;
+    let is_ascii = state & 16 != 0;
     if !matches!(width, 1 | 2 | 4) {
         return None;
     }

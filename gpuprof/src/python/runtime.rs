@@ -108,7 +108,8 @@ impl Runtime {
     }
 
     fn find_collector(&self, memory: &impl Memory) -> Option<Collector> {
-        let (layout, main) = (self.version.collector?, self.interpreters(memory).last()?);
+        let layout = self.version.collector?;
+        let main = self.interpreters(memory).last()?;
         let address = |home| match home {
             Home::Runtime(offset) => self.root.wrapping_add(offset),
             Home::Interpreter(offset) => self.field(main, offset, memory),

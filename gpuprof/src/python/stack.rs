@@ -26,7 +26,8 @@ impl RawStack {
     /// Walks the frames of a `PyThreadState`. The result is only true of a thread that is asleep.
     pub fn read(python: &Interpreter, state: u64, memory: &impl Memory) -> Self {
         let mut stack = Self { end: stack_end::UNREADABLE, ..Self::default() };
-        let (mut walker, mut real_frames) = (Walker::zeroed(), 0);
+        let mut walker = Walker::zeroed();
+        let mut real_frames = 0;
         if walker.start(python, state, memory).is_none() {
             return stack;
         }

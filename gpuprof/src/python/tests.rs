@@ -114,8 +114,8 @@ fn line_tables_decode_as_each_interpreter_decodes_them() {
         let mut checked = 0;
         for code in listing.lines() {
             let mut fields = code.split(' ');
-            let (first_line, hex) =
-                (fields.next().unwrap().parse().unwrap(), fields.next().unwrap());
+            let first_line = fields.next().unwrap().parse().unwrap();
+            let hex = fields.next().unwrap();
             let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
             let table: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
             let lines = Lines::decode(version.lines, first_line, &table, true);
@@ -171,7 +171,8 @@ proptest! {
     fn a_walk_over_arbitrary_memory_ends_within_its_bounds(words in words(), state in 0..WORDS as u64) {
         let image = Image { words, reads: Cell::new(0) };
         for version in &VERSIONS {
-            let (python, state) = (interpreter(version.frames), BASE + 8 * state);
+            let python = interpreter(version.frames);
+            let state = BASE + 8 * state;
             image.reads.set(0);
             let stack = RawStack::read(&python, state, &image);
             let real = stack.frames.iter().filter(|frame| frame.entry_address().is_none());
@@ -187,7 +188,8 @@ proptest! {
 
     #[test]
     fn objects_in_arbitrary_memory_have_bounded_sizes(words in words(), object in 0..WORDS as u64) {
-        let (memory, object) = (&Image { words, reads: Cell::new(0) }, BASE + 8 * object);
+        let memory = &Image { words, reads: Cell::new(0) };
+        let object = BASE + 8 * object;
         for version in &VERSIONS {
             let dictionaries = Dictionaries { version, memory };
             prop_assert!(objects::read_string(version, object, memory).is_none_or(|text| text.len() <= 10 * 4096));

@@ -177,7 +177,8 @@ impl Decoder {
             }
             Body::Sum(wire::Sum { site, first, spread, count, duration, weight, detail }) => {
                 let detail = detail.unwrap_or_default();
-                let (last, weight) = (first.saturating_add(spread), weight.unwrap_or(1.0));
+                let last = first.saturating_add(spread);
+                let weight = weight.unwrap_or(1.0);
                 let sum =
                     |site| Record::Sum(Sum { site, detail, first, last, count, duration, weight });
                 records.extend(self.site(&site)?.map(sum));

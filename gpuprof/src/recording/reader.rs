@@ -62,7 +62,8 @@ pub fn is_recording(start: &[u8]) -> bool {
 
 /// Hands every whole record to `deliver`, in the order written. A second thread decodes them.
 pub fn read(file: impl Read, deliver: impl FnMut(Record)) -> Result<Option<Damage>, ReadError> {
-    let ((to_decoder, frames), (decoded, from_decoder)) = (channel::<Vec<u8>>(), channel());
+    let (to_decoder, frames) = channel::<Vec<u8>>();
+    let (decoded, from_decoder) = channel();
     thread::Builder::new().name("decoder".into()).spawn(move || {
         let mut decoder = Decoder::default();
         frames
@@ -112,7 +113,10 @@ fn read_with(
     }
 
     let mut offset = MAGIC.len() as u64 + 4;
-    let (mut ahead, mut has_more, mut is_cut, mut finished) = (0, true, false, false);
+    let mut ahead = 0;
+    let mut has_more = true;
+    let mut is_cut = false;
+    let mut finished = false;
     loop {
         while has_more && ahead < FRAMES_AHEAD {
             let Some(length) = read_u32(&mut file)?.map(u64::from) else {

@@ -126,7 +126,8 @@ impl Stack {
             plain if frame.kind.is_native() => Some(plain.unwrap_or(self).clone()),
             plain => plain.map(|plain| plain.push(frame.clone())),
         };
-        let (caller, depth) = (self.clone(), self.depth() + 1);
+        let caller = self.clone();
+        let depth = self.depth() + 1;
         let line =
             if frame.kind.is_line() { Self::default() } else { self.to_python_line().clone() };
         let library = match frame.kind {
@@ -240,7 +241,8 @@ pub fn prefetch<T>(value: *const T) {
 
 impl PartialEq for Stack {
     fn eq(&self, other: &Self) -> bool {
-        let (mut left, mut right) = (self, other);
+        let mut left = self;
+        let mut right = other;
         loop {
             match (&left.0, &right.0) {
                 (None, None) => return true,

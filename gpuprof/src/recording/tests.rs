@@ -19,7 +19,8 @@ fn checkpoint(seconds: u64, is_last: bool) -> Record {
 }
 
 fn sum(seconds: u64) -> Record {
-    let (site, first) = (site("step", Activity::Launch), seconds * SECOND);
+    let site = site("step", Activity::Launch);
+    let first = seconds * SECOND;
     let detail = Detail { context: 4, bytes: Some(0), ..Default::default() };
     Record::Sum(Sum { site, detail, first, last: first + 9, count: 4, duration: 80, weight: 2.5 })
 }
@@ -65,7 +66,8 @@ fn read_all(file: &[u8]) -> (Vec<Record>, Option<Damage>) {
 
 #[test]
 fn a_later_segment_repeats_what_still_stands_and_opens_alone() {
-    let ((file, ends), all) = (written(), records());
+    let (file, ends) = written();
+    let all = records();
     let segment = Segment { start: 60 * SECOND, sample_rate: 99, ..Default::default() };
     let thread = Thread { key: 2, process: 1, last_launch: Some(9), ..Default::default() };
     let names = [Record::Segment(segment), all[1].clone(), Record::Thread(thread)];
@@ -126,7 +128,8 @@ fn a_later_segment_repeats_the_source_of_the_files_that_it_names() {
 
 /// Checks each cut of a file, and each of these changes to each byte after its header.
 fn assert_damage_costs_only_the_rest(file: &[u8], flips: &[u8]) {
-    let (ends, whole) = (frame_ends(file), read_all(file).0);
+    let ends = frame_ends(file);
+    let whole = read_all(file).0;
     // Each frame of these files ends in a checkpoint.
     let frames = Vec::from_iter(whole.split_inclusive(|it| matches!(it, Record::Checkpoint(_))));
     assert_eq!(frames.len(), ends.len());

@@ -82,7 +82,9 @@ impl<W: Write> Writer<W> {
 
     /// Long names, or all that a new segment repeats, can take several frames.
     fn flush(&mut self) -> io::Result<()> {
-        let (mut plain, mut count, total) = (Vec::new(), 0, self.batch.entries.len());
+        let mut plain = Vec::new();
+        let mut count = 0;
+        let total = self.batch.entries.len();
         for (index, entry) in self.batch.entries.drain(..).enumerate() {
             prost::encoding::message::encode(wire::ENTRIES_TAG, &entry, &mut plain);
             count += 1;

@@ -61,7 +61,8 @@ pub fn host_in(start: &[u8]) -> Option<String> {
 
 fn rank_in(job: &Value) -> Option<Rank> {
     let small = |key| u32::try_from(number(&job[key])?).ok();
-    let (number, world_size) = (small("rank")?, small("world_size").unwrap_or(0));
+    let number = small("rank")?;
+    let world_size = small("world_size").unwrap_or(0);
     let launcher = Launcher::Other.into();
     (world_size != 1).then_some(Rank { number, world_size, launcher, ..Rank::default() })
 }

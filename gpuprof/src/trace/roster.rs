@@ -88,7 +88,9 @@ impl Roster {
         // PyTorch renames the main thread, and with it the process.
         let name = events.process_names.get(&pid).filter(|name| *name != "pt_main_thread");
         let name = name.filter(|name| !name.is_empty()).map_or("python", String::as_str);
-        let (command, python, rank) = (vec![name.into()], "3".into(), header.rank.clone());
+        let command = vec![name.into()];
+        let python = "3".into();
+        let rank = header.rank.clone();
         self.processes.push(Process { key, pid, command, python, rank, ..Process::default() });
         key
     }

@@ -46,14 +46,16 @@ pub fn is_json(start: &[u8]) -> bool {
 /// Hands each event to `deliver`, and says whether its JSON was sound.
 pub fn scan(file: impl Read, mut deliver: impl FnMut(&Event<'_>, bool)) -> io::Result<Remains> {
     let mut window = Window { file, bytes: Vec::new(), at: 0, has_ended: false, is_cut: false };
-    let (mut head, mut skipped) = (None, Vec::new());
+    let mut head = None;
+    let mut skipped = Vec::new();
     // The first `{` may open the whole file.
     let mut last_mark = b':';
     let mut is_in_array = false;
     let mut patience = FREE_REREADING;
     while !window.rest().is_empty() || window.fill()? {
         let rest = window.rest();
-        let (mut length, mut wasted) = (1, 0);
+        let mut length = 1;
+        let mut wasted = 0;
         if rest[0] == b'{' && last_mark != b':' && is_in_array {
             match Event::parse(without_half_number(rest)) {
                 Ok((event, length)) if !event.phase.0.is_empty() || event.is_trace => {

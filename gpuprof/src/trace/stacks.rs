@@ -36,7 +36,9 @@ impl<'a> Stacks<'a> {
         frames: &[Name],
         operators: impl Iterator<Item = (Name, CallStack)>,
     ) -> Stack {
-        let (names, mut stack, mut woven) = (self.names, base.clone(), 0);
+        let names = self.names;
+        let mut stack = base.clone();
+        let mut woven = 0;
         let is_one_function = |&(&a, &b): &(&Name, &Name)| {
             (&names[a].name, &names[a].file) == (&names[b].name, &names[b].file)
         };

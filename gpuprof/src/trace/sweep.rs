@@ -122,7 +122,8 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
 
     fn enter(&mut self, span: &Span, call_stack: CallStack, work: &'a [Work]) {
         let index = usize::from(span.thread);
-        let (member, timeline) = (&self.members[index], &mut self.timelines[index]);
+        let member = &self.members[index];
+        let timeline = &mut self.timelines[index];
         timeline.advance(span.start, call_stack, &mut self.stacks, &mut self.deliver);
         if member.trade == Trade::Engine && timeline.is_between_spans() {
             self.find_caller(index, span.start);
@@ -180,7 +181,8 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         let kernel = work.first().filter(|_| activity == Activity::Launch).map(|work| work.name);
         let stack = self.stacks.extend(timeline.stack(), kernel.as_slice());
         let site = Site { thread: timeline.key, stack, activity };
-        let (first, duration) = (span.start as u64, span.end.abs_diff(span.start));
+        let first = span.start as u64;
+        let duration = span.end.abs_diff(span.start);
         let sum = Sum { site, detail, first, last: first, count: 1, duration, weight: 1.0 };
         (self.deliver)(Record::Sum(sum));
         if activity == Activity::Launch

@@ -322,7 +322,8 @@ fn a_cut_at_any_byte_is_told_and_keeps_every_whole_event() {
     let events = vec![event.clone(); 3];
     for json in [trace(&events), format!("[{}]", events.join(","))] {
         for length in 1..=json.len() {
-            let (start, is_cut) = (&json[..length], length < json.len());
+            let start = &json[..length];
+            let is_cut = length < json.len();
             match (load(start), start.matches(&event).count() as u64) {
                 (Err(ReadError::CutShort), 0) => {}
                 (Ok((_, it)), whole) => {

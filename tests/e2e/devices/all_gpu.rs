@@ -9,8 +9,9 @@ use super::*;
 #[test]
 fn every_process_on_a_gpu_is_recorded_also_one_that_comes_later() {
     let mut scene = need!(Scene::with_gpu());
-    let (first, idle, bystander) =
-        (tenant(&scene, &[BUSY_ON_0]), tenant(&scene, &["1:0"]), tenant(&scene, &[]));
+    let first = tenant(&scene, &[BUSY_ON_0]);
+    let idle = tenant(&scene, &["1:0"]);
+    let bystander = tenant(&scene, &[]);
     scene.set("SIMULATED_NVML_DISPLAY_SERVER", bystander.pid().to_string());
     let mut recorder = Running::start(&mut scene.gpuprof(&["record", "--all-gpu"]));
     recorder.wait_for_stderr(UNDER_WAY);
@@ -53,7 +54,8 @@ fn a_list_that_fails_is_named_whether_or_not_the_others_have_processes() {
 #[test]
 fn a_process_that_used_a_gpu_and_was_on_no_list_is_named() {
     let mut scene = need!(Scene::with_gpu());
-    let (_first, brief) = (tenant(&scene, &["0:0"]), tenant(&scene, &[BUSY_ON_1]));
+    let _first = tenant(&scene, &["0:0"]);
+    let brief = tenant(&scene, &[BUSY_ON_1]);
     // As if each listing fell outside its life.
     scene.set("SIMULATED_NVML_OUTSIDER", brief.pid().to_string());
     let mut recorder = Running::start(&mut scene.gpuprof(&["record", "--all-gpu"]));

@@ -37,7 +37,8 @@ fn the_job_is_not_alone_on_a_gpu_whose_lists_are_incomplete() {
 #[test]
 fn the_load_of_an_mps_server_of_any_name_may_be_the_jobs() {
     let mut scene = need!(Scene::with_gpu());
-    let (server, client) = (tenant(&scene, &[]), tenant(&scene, &[BUSY_ON_0]));
+    let server = tenant(&scene, &[]);
+    let client = tenant(&scene, &[BUSY_ON_0]);
     scene.set("SIMULATED_NVML_MPS_SERVER", server.pid().to_string());
     let summary = succeed(scene.gpuprof(&[]).args(briefly(client.pid()))).stderr;
     assert_has(&summary, &["this job up to "]);

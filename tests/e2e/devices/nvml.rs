@@ -181,7 +181,8 @@ fn a_card_without_tensor_cores_keeps_its_sm_activity() {
 #[test]
 fn a_gpu_that_hangs_costs_no_other_and_delays_no_command() {
     let mut scene = need!(Scene::with_gpu());
-    let (job, _other) = (tenant(&scene, &[FULL_LOAD, BUSY_ON_1]), tenant(&scene, &["0:0"]));
+    let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
+    let _other = tenant(&scene, &["0:0"]);
     scene.set("SIMULATED_NVML_FAULTY_CARD", "0");
     let all_but_access = METRICS
         .iter()
@@ -203,7 +204,8 @@ fn a_gpu_that_hangs_costs_no_other_and_delays_no_command() {
         );
         assert!(scene.view("gpu").weight(&["GPU 1", "keep_busy"]) > 1.7 * SECOND);
 
-        let (doctor, started) = (Running::start(&mut scene.gpuprof(&["doctor"])), Instant::now());
+        let doctor = Running::start(&mut scene.gpuprof(&["doctor"]));
+        let started = Instant::now();
         let listing = listing(&scene, &[]);
         // A card that will not open may only be waking.
         let most = Duration::from_secs(if lost == "access" { 15 } else { 7 });
@@ -244,7 +246,8 @@ fn with_nvml_absent_broken_or_stuck_the_cpu_profile_is_whole() {
 #[test]
 fn idle_is_no_failure_and_junk_is_dropped() {
     let mut scene = need!(Scene::with_gpu());
-    let (idle, busy) = (tenant(&scene, &["0:0"]), tenant(&scene, &[FULL_LOAD, BUSY_ON_1]));
+    let idle = tenant(&scene, &["0:0"]);
+    let busy = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
     let summary = succeed(scene.gpuprof(&[]).args(briefly(idle.pid()))).stderr;
     assert_has(&summary, &["GPU 0: Simulated GPU: 0% busy"]);
     assert_lacks(&summary, &["NVML gives no", "While busy"]);

@@ -7,7 +7,8 @@ use super::*;
 #[test]
 fn each_mig_instance_has_its_own_processes_and_load() {
     let mut scene = need!(Scene::with_gpu());
-    let (job, neighbour) = (tenant(&scene, &[BUSY_ON_0]), tenant(&scene, &["0:0"]));
+    let job = tenant(&scene, &[BUSY_ON_0]);
+    let neighbour = tenant(&scene, &["0:0"]);
     scene.set("SIMULATED_NVML_MIG", job.pid().to_string());
 
     let listing = listing(&scene, &["0"]);

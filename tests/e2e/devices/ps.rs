@@ -16,7 +16,8 @@ fn each_process_is_described_with_no_secret_or_control_byte() {
 
     let listing = listing(&scene, &[]);
     assert_eq!(column(&listing, 0, "role"), json!(["graphics"]));
-    let (gpu, folder) = (&listing["gpus"][1], scene.path("").canonicalize().unwrap());
+    let gpu = &listing["gpus"][1];
+    let folder = scene.path("").canonicalize().unwrap();
     let process = &gpu["processes"][0];
     assert_eq!((&gpu["uuid"], &gpu["used_bytes"]), (&json!(UUIDS[1]), &json!(400 << 20)));
     let expected = json!({

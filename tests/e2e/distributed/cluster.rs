@@ -55,7 +55,8 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn command(&self, node: usize, program: impl AsRef<OsStr>) -> Command {
-        let (mut command, pid) = (self.scene.command("nsenter"), self.nodes[node].pid());
+        let mut command = self.scene.command("nsenter");
+        let pid = self.nodes[node].pid();
         command.args(["--net", "--uts", "--mount", "--target", &pid.to_string()]);
         command.arg(format!("--pid=/proc/{pid}/ns/pid_for_children"));
         command.arg(format!("--wd={}", self.scene.path("").display())).arg(program);

@@ -109,7 +109,8 @@ const RECORD: &[&str] = &[GPUPROF, "record", "-o", "prof/%j-%h", "--"];
 
 #[test]
 fn srun_leaves_a_recording_for_each_node_and_only_a_slow_rank_is_named() {
-    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let scene = need!(Scene::as_root());
+    let python = need!(tool("pytorch/bin/python3"));
     let slurm = need!(Slurm::start(&scene));
     let slow = slurm.srun(RECORD, &arguments(&python, STEPS, 1, "slow")).succeed();
     let healthy = slurm.srun(RECORD, &arguments(&python, 3 * STEPS, 1, "none")).succeed();
@@ -128,7 +129,8 @@ fn srun_leaves_a_recording_for_each_node_and_only_a_slow_rank_is_named() {
 
 #[test]
 fn a_job_that_hangs_is_attached_to_by_its_id_and_the_odd_rank_is_named() {
-    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let scene = need!(Scene::as_root());
+    let python = need!(tool("pytorch/bin/python3"));
     let slurm = need!(Slurm::start(&scene));
     let mut job = slurm.srun(&["--unbuffered"], &arguments(&python, STEPS, 3, "stuck"));
     (0..4).for_each(|_| job.wait_for_stdout("training"));

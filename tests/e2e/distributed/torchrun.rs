@@ -59,7 +59,8 @@ pub fn assert_straggler(report: &Value, rank: usize) {
 
 #[test]
 fn the_rank_that_loads_slowly_is_named_with_its_line() {
-    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let scene = need!(Scene::as_root());
+    let python = need!(tool("pytorch/bin/python3"));
     let cluster = Cluster::start(&scene);
     let outputs = start(&cluster, &[], &arguments(&python, STEPS, 2, "slow")).map(Running::succeed);
     let report = report(&scene, &["prof"]);
@@ -81,7 +82,8 @@ fn the_rank_that_loads_slowly_is_named_with_its_line() {
 /// The imports before the first step then fill the ring buffer, so that native frames are lost.
 #[test]
 fn a_recorder_that_falls_behind_makes_none_of_its_ranks_late() {
-    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let scene = need!(Scene::as_root());
+    let python = need!(tool("pytorch/bin/python3"));
     let cluster = Cluster::start(&scene);
     let [first, mut second] = start(&cluster, &[], &arguments(&python, STEPS, 2, "slow"));
     second.wait_for_stdout("met");
@@ -101,7 +103,8 @@ fn a_recorder_that_falls_behind_makes_none_of_its_ranks_late() {
 
 #[test]
 fn with_none_slowed_no_rank_is_named() {
-    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let scene = need!(Scene::as_root());
+    let python = need!(tool("pytorch/bin/python3"));
     let cluster = Cluster::start(&scene);
     let outputs =
         start(&cluster, &[], &arguments(&python, 3 * STEPS, 2, "none")).map(Running::succeed);
@@ -112,7 +115,8 @@ fn with_none_slowed_no_rank_is_named() {
 
 #[test]
 fn a_slow_loading_worker_is_found_even_without_ebpf() {
-    let (scene, python) = (need!(Scene::as_root()), need!(tool("pytorch/bin/python3")));
+    let scene = need!(Scene::as_root());
+    let python = need!(tool("pytorch/bin/python3"));
     let cluster = Cluster::start(&scene);
     let torchrun = arguments(&python, STEPS, 1, "slow-worker");
     let outputs = start(&cluster, &["--no-ebpf"], &torchrun).map(Running::succeed);

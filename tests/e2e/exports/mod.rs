@@ -53,7 +53,8 @@ fn every_view_has_one_total_in_folded_svg_and_pprof() {
 
 #[test]
 fn pprof_has_lines_labels_and_times() {
-    let (readers, file) = (need!(Readers::new(Scene::new())), fixture("format-1.gpuprof"));
+    let readers = need!(Readers::new(Scene::new()));
+    let file = fixture("format-1.gpuprof");
     let folded = readers.folded(&[&file]);
     let row = folded.heaviest(|row| row.has("forward") && row.id("tid").is_some());
     let line = row.frames.iter().find_map(|frame| frame.strip_prefix("forward (")).unwrap();
@@ -112,7 +113,8 @@ threading.Thread(target=work, name='rank 3').start()
 
 #[test]
 fn merged_tables_add_up_like_workers() {
-    let (scene, file) = (Scene::new(), fixture("format-1-operations.gpuprof"));
+    let scene = Scene::new();
+    let file = fixture("format-1-operations.gpuprof");
     for (format, column) in
         [("calls", "calls"), ("operations", "count"), ("operations", "microseconds")]
     {
@@ -132,7 +134,8 @@ fn merged_tables_add_up_like_workers() {
 
 #[test]
 fn binary_formats_are_kept_off_a_terminal() {
-    let (scene, file) = (Scene::new(), fixture("format-1.gpuprof"));
+    let scene = Scene::new();
+    let file = fixture("format-1.gpuprof");
     for (format, fix) in [("pprof", "add -o out.pb.gz"), ("perfetto", "add -o out.pftrace")] {
         let mut python = scene.command("python3");
         python.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])", GPUPROF, "export", &file]);

@@ -19,8 +19,8 @@ fn counter(function: &str, name: &str) -> String {
 
 #[test]
 fn a_timeline_has_the_totals_of_the_views_for_any_selection() {
-    let (readers, file) =
-        (need!(Readers::new(Scene::new())), fixture("format-1-operations.gpuprof"));
+    let readers = need!(Readers::new(Scene::new()));
+    let file = fixture("format-1-operations.gpuprof");
     let launches = readers.folded(&[&file, "--view", "launches"]);
     let pid = launches.0[0].id("pid").unwrap();
     for flags in [

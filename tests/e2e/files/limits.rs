@@ -7,9 +7,11 @@ use crate::support::*;
 
 #[test]
 fn a_recording_cut_at_any_byte_gives_all_that_is_whole() {
-    let (scene, whole) = (Scene::new(), fs::read(fixture("format-1.gpuprof")).unwrap());
+    let scene = Scene::new();
+    let whole = fs::read(fixture("format-1.gpuprof")).unwrap();
     // Every byte of the header and the first length, those around each frame's end, and a spread.
-    let (mut cuts, mut end) = (Vec::from_iter((1..18).chain((18..whole.len()).step_by(1999))), 12);
+    let mut cuts = Vec::from_iter((1..18).chain((18..whole.len()).step_by(1999)));
+    let mut end = 12;
     while let Some(length) = whole[end..].first_chunk() {
         end += 4 + u32::from_le_bytes(*length) as usize;
         cuts.extend([end - 1, end, end + 2].into_iter().filter(|&cut| cut < whole.len()));
@@ -43,7 +45,8 @@ fn a_recording_cut_at_any_byte_gives_all_that_is_whole() {
 
 #[test]
 fn a_million_stacks_give_a_small_picture_that_says_what_it_lacks() {
-    let (scene, mut text) = (Scene::new(), String::new());
+    let scene = Scene::new();
+    let mut text = String::new();
     // There are 40,000 frames that are wide enough to draw, and a million that are not.
     for index in 0..1_000_000 {
         writeln!(text, "main;a{};b;c;d;e;f;g;h;i;j{index} 1", index / 250).unwrap();

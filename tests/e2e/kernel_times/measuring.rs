@@ -104,10 +104,11 @@ fn overlapping_streams_share_the_time_and_their_sums_are_apart() {
 fn idle_time_goes_to_what_the_feeding_thread_was_doing() {
     let scene = need!(Scene::with_cupti());
     run(&scene, "starved");
-    let (idle, wall) = (scene.view("gpu-idle"), scene.view("wall"));
+    let idle = scene.view("gpu-idle");
+    let wall = scene.view("wall");
     for cause in ["load (", "decode ("] {
-        let (found, truth) =
-            (idle.weight(&["GPU 0: Simulated GPU (measured)", cause]), wall.weight(&[cause]));
+        let found = idle.weight(&["GPU 0: Simulated GPU (measured)", cause]);
+        let truth = wall.weight(&[cause]);
         assert_near(cause, found, truth, 0.15 * truth);
     }
     assert!(idle.weight(&["work ("]) < 0.1 * SECOND, "{idle}");

@@ -69,7 +69,8 @@ fn recorded_totals(scene: &Scene) -> Totals {
             panic!("{line}")
         };
         let row = Row { frames: stack.split(';').map(String::from).collect(), weight: 0.0 };
-        let (count, time) = (count.parse().unwrap(), time.replace('.', "").parse().unwrap());
+        let count = count.parse().unwrap();
+        let time = time.replace('.', "").parse().unwrap();
         add(&mut totals, [gpu, kind, kernel, &as_logged(row.python_frames())], count, time);
     }
     totals

@@ -14,15 +14,18 @@ pub fn check(guest: &Guest) {
 }
 
 pub fn assert_sleeper_is_seen(scene: &Scene) {
-    let (folded, line) = (scene.folded(), frame_at("wait_for_lock", "locked.py", "waits here"));
+    let folded = scene.folded();
+    let line = frame_at("wait_for_lock", "locked.py", "waits here");
     let waited = folded.weight(&["MainThread", &line, "[wait] lock"]);
     assert!(waited > 0.5 * SECOND && waited > 0.9 * folded.weight(&["MainThread"]), "{folded}");
 }
 
 fn every_call_is_under_its_line(guest: &Guest) {
-    let (summary, scene) = (guest.open_probed("counts"), guest.scene);
+    let summary = guest.open_probed("counts");
+    let scene = guest.scene;
     assert!(summary.contains("2,016 launches") && summary.contains("GPU 1: Simulated GPU"));
-    let (truth, calls) = (scene.truth(), scene.calls());
+    let truth = scene.truth();
+    let calls = scene.calls();
     assert_eq!(scene.view("launches").counts(), truth.counts("launch"));
     assert_eq!(scene.view("ioctls").counts(), truth.counts("ioctl"));
     calls.assert_equal(&truth, "launch", &["kernel", "grid", "block", "gpu"]);
@@ -49,8 +52,10 @@ fn thinned_ioctls_are_counted(guest: &Guest) {
 }
 
 fn a_flood_of_launches_is_counted_or_extrapolated(guest: &Guest) {
-    let (log, scene) = (guest.open_probed("flood"), guest.scene);
-    let (launches, made) = (scene.view("launches").weight(&["launch (thick.py"]), made(&log));
+    let log = guest.open_probed("flood");
+    let scene = guest.scene;
+    let launches = scene.view("launches").weight(&["launch (thick.py"]);
+    let made = made(&log);
     let has_windows = guest.version == "6.12";
     assert_eq!(log.contains("launches were not probed"), has_windows);
     if has_windows {

@@ -28,7 +28,8 @@ impl Machine {
         qemu.args(&self.qemu[1..]).arg("-kernel").arg(tool(&format!("{}/vmlinuz", self.kernel))?);
         // Uprobes rewrite code that other CPUs are running. One host thread spares QEMU that race.
         qemu.args(["-accel", "tcg,thread=single", "-smp", "2", "-m", "1G", "-nic", "none"]);
-        let (console, steps) = (self.console, steps.join(","));
+        let console = self.console;
+        let steps = steps.join(",");
         // Without this, an emulated kernel spends its time on defences that it has no need of.
         let quick = "mitigations=off cryptomgr.notests";
         let line = format!("console={console} loglevel=4 panic=-1 {quick} steps={steps}");

@@ -29,7 +29,8 @@ print(*(line.split()[-1] for line in open('/proc/self/maps')), sep='\\n')
 ";
 
 fn image(scene: &Scene) -> Option<PathBuf> {
-    let (image, python) = (Image::new(scene, "root"), Python::conda("3.12")?);
+    let image = Image::new(scene, "root");
+    let python = Python::conda("3.12")?;
     let run = |command: &mut _| Running::start(command).succeed().stdout;
     image.borrow(&run(python.run(scene).args(["-c", LIST_PYTHON])));
     image.link(&python.program, "programs/python3");

@@ -128,7 +128,9 @@ fn attach_and_kill(rounds: usize) {
     let workers =
         Process::new(job.pid() as i32).unwrap().task_main_thread().unwrap().children().unwrap();
     let code = || Vec::from_iter(workers.iter().map(|&pid| driver_code(pid)));
-    let (before, mut random, mut opened) = (code(), fastrand::Rng::with_seed(8), 0);
+    let before = code();
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut opened = 0;
 
     for round in 0..rounds {
         scene.is_exact = random.bool();

@@ -60,7 +60,8 @@ fn outcome(scene: &Scene, script: &str, way: Way, signals: &[i32]) -> (String, E
     signals.iter().for_each(|_| job.wait_for_stdout("got"));
     job.go();
     job.wait_for_stdout("tally");
-    let (fatal, pid) = (signals[signals.len() - 1], job.pid());
+    let fatal = signals[signals.len() - 1];
+    let pid = job.pid();
     way.send(pid as i32, fatal);
     wait_until("its end", || !job.is_alive());
     let finished = job.finish();

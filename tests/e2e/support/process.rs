@@ -125,7 +125,8 @@ impl Running {
     /// Closes its input, which also lets a workload go on, and waits for its end.
     pub fn finish(mut self) -> Finished {
         self.child.stdin.take();
-        let (stdout, stderr) = (self.stdout.rest(), self.stderr.rest());
+        let stdout = self.stdout.rest();
+        let stderr = self.stderr.rest();
         Finished { status: self.child.wait().unwrap(), stdout, stderr }
     }
 

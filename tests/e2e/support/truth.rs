@@ -75,7 +75,8 @@ impl Folded {
                 row.frames.iter().rev().find_map(|frame| {
                     frame.strip_prefix("[cuda] ").or(frame.strip_prefix("[ioctl] "))
                 });
-            let (pid, tid) = (row.id("pid").unwrap().into(), row.id("tid").unwrap().into());
+            let pid = row.id("pid").unwrap().into();
+            let tid = row.id("tid").unwrap().into();
             let key = [pid, tid, as_logged(row.python_frames()), name.unwrap().into()];
             *counts.entry(key).or_default() += row.weight as u64;
         }

@@ -83,7 +83,8 @@ pub struct Contents {
 impl Contents {
     pub fn parse(file: &[u8]) -> Self {
         let mut contents = Self::default();
-        let (mut texts, mut stacks) = (vec![String::new()], vec![Vec::new()]);
+        let mut texts = vec![String::new()];
+        let mut stacks = vec![Vec::new()];
         for frame in unpacked_frames(file) {
             for entry in Batch::decode(&*frame).unwrap().entries {
                 texts.extend(entry.text);
@@ -120,7 +121,8 @@ pub fn unpacked_frames(file: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 
 /// The recording as a host would have made it whose clock was so many seconds ahead.
 pub fn with_clock_ahead(file: &[u8], seconds: f64) -> Vec<u8> {
-    let (mut changed, mut rest) = (file[..12].to_vec(), &file[12..]);
+    let mut changed = file[..12].to_vec();
+    let mut rest = &file[12..];
     while let Some((length, frames)) = rest.split_first_chunk() {
         let frame;
         (frame, rest) = frames.split_at(u32::from_le_bytes(*length) as usize);

@@ -166,7 +166,8 @@ fn fits_any_size_needs_no_colour_and_ends_with_its_terminal() {
     let mut job = start_job(&scene);
     tmux.top("NO_COLOR=1", &job);
     job.go();
-    let (top, idles) = (tmux.foreground(), line("work", "idles"));
+    let top = tmux.foreground();
+    let idles = line("work", "idles");
     tmux.wait_until("figures", |screen| screen.contains(&idles) && screen.contains("GPU 0"));
     let styled = tmux.run(&["capture-pane", "-p", "-e"]);
     let codes =

@@ -45,15 +45,16 @@ fn kernel(name: &str) -> String {
 
 #[test]
 fn a_flipped_byte_costs_the_rest_of_a_recording_and_is_told() {
-    let (scene, whole) = (Scene::new(), fs::read(fixture("format-1.gpuprof")).unwrap());
+    let scene = Scene::new();
+    let whole = fs::read(fixture("format-1.gpuprof")).unwrap();
     let export = ["export", "in", "--view", "launches"];
     let mut start = 12;
     while let Some(length) = whole[start..].first_chunk() {
         let end = start + 4 + u32::from_le_bytes(*length) as usize;
         let mut damaged = whole.clone();
         damaged[start.midpoint(end)] ^= 0x10;
-        let (damaged, cut) =
-            (run(&scene, &damaged, &export), run(&scene, &whole[..start], &export));
+        let damaged = run(&scene, &damaged, &export);
+        let cut = run(&scene, &whole[..start], &export);
         assert_eq!(damaged.stdout, cut.stdout);
         assert_says(&damaged.stderr, &[&format!("damaged after byte {start}; using its first")]);
         start = end;
@@ -62,7 +63,8 @@ fn a_flipped_byte_costs_the_rest_of_a_recording_and_is_told() {
 
 #[test]
 fn a_recording_is_used_up_to_a_frame_that_is_past_a_limit() {
-    let (scene, whole) = (Scene::new(), fs::read(fixture("format-1.gpuprof")).unwrap());
+    let scene = Scene::new();
+    let whole = fs::read(fixture("format-1.gpuprof")).unwrap();
     let empty_lines = |count| entry(20, &field(3, b"").repeat(count));
     for (frames, limit) in [
         (frame(&field(2, &vec![0; 17 << 20])), "a frame unpacks to over 16 MiB"),
@@ -116,7 +118,8 @@ fn a_symbol_that_would_take_for_ever_to_demangle_costs_only_its_own_name() {
 #[test]
 #[ignore = "long"]
 fn stacks_that_would_take_endless_text_are_lumped_together() {
-    let (scene, whole) = (Scene::new(), fs::read(fixture("format-1.gpuprof")).unwrap());
+    let scene = Scene::new();
+    let whole = fs::read(fixture("format-1.gpuprof")).unwrap();
     // Each is one frame deeper than the last, so their text would come to 250 GB.
     let mut entries = [entry(1, b""), entry(2, &[b'a'; 32_000])].concat();
     for depth in 1..=4000 {

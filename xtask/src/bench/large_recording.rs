@@ -92,7 +92,8 @@ pub fn write(
             let mut sums = std::mem::take(&mut job.sums);
             sums.sort_by_key(|sum| sum.first);
             sums.into_iter().try_for_each(|sum| job.put(Record::Sum(sum)))?;
-            let (time, is_last) = (job.now, step == steps);
+            let time = job.now;
+            let is_last = step == steps;
             job.put(Record::Checkpoint(Checkpoint { time, is_last, ..Checkpoint::default() }))?;
         }
     }
@@ -112,7 +113,8 @@ impl Job<'_> {
     }
 
     fn start(&mut self, rank: u32) -> Result<()> {
-        let (main, uuid) = (key_of(rank), format!("GPU-{rank:08}"));
+        let main = key_of(rank);
+        let uuid = format!("GPU-{rank:08}");
         self.put(Record::Device(Device {
             index: rank,
             name: "Made-up GPU".into(),
@@ -144,7 +146,8 @@ impl Job<'_> {
 
     fn step(&mut self, rank: u32, [train, backward, load]: &[Program; 3]) -> Result<()> {
         use Activity::*;
-        let (main, now) = (key_of(rank), self.now);
+        let main = key_of(rank);
+        let now = self.now;
         let site = |thread, stack, activity| Site { thread, stack, activity };
         self.work(main, train, [7, 35])?;
         let arrival = if self.node.is_late { 85 } else { 70 };
@@ -175,7 +178,8 @@ impl Job<'_> {
         let detail = Detail { context: main, stream: 1, ..Detail::default() };
         let sync = site(main, train.place(0, Some("cuStreamSynchronize")), Synchronize);
         self.sum(sync, detail, now + 70 * MILLISECOND, 1, 20 * MILLISECOND);
-        let (direction, host) = (Direction::HostToDevice.into(), HostMemory::Pageable.into());
+        let direction = Direction::HostToDevice.into();
+        let host = HostMemory::Pageable.into();
         let copy = site(main, train.place(2, Some("cuMemcpyHtoDAsync")), Copy);
         self.sum(copy, Detail { bytes: Some(1 << 24), direction, host, ..detail }, now, 2, 40_000);
 
@@ -191,7 +195,9 @@ impl Job<'_> {
             // Each lives for a minute.
             let ranks = self.node.ranks;
             let key = |second: u64| second * u64::from(ranks) + u64::from(rank) + 1;
-            let (second, process, time) = (now / SECOND, main, now);
+            let second = now / SECOND;
+            let process = main;
+            let time = now;
             let stack = train.place(3 + second as usize % 20, Some("cuMemAlloc"));
             let what = Allocation {
                 key: key(second),
@@ -231,21 +237,24 @@ impl Job<'_> {
             sums.entry(site).or_insert((time, 0)).1 += 1 + self.random.below(24);
         }
         for ((stack, activity), (time, count)) in sums {
-            let (site, time) = (Site { thread, stack: stack.clone(), activity }, self.now + time);
+            let site = Site { thread, stack: stack.clone(), activity };
+            let time = self.now + time;
             if activity == Activity::Running {
                 self.truth.cpu_milliseconds += count * SAMPLE / MILLISECOND;
                 self.sum(site, Detail::default(), time, count, count * SAMPLE);
             } else {
                 self.truth.launches += count;
                 let size = |x| Some(Dimensions { x, y: 1, z: 1 });
-                let (context, grid) = (thread - thread % 100, size(stack.depth() as u32 * 64));
+                let context = thread - thread % 100;
+                let grid = size(stack.depth() as u32 * 64);
                 let detail =
                     Detail { context, stream: 1, grid, block: size(128), ..Detail::default() };
                 self.sum(site, detail, time, count, count * 5000);
             }
         }
         if launches > 0 {
-            let (start, end) = (self.now + samples * SAMPLE, self.now + SUM_PERIOD);
+            let start = self.now + samples * SAMPLE;
+            let end = self.now + SUM_PERIOD;
             self.put(Record::Pause(Pause { thread, start, end }))?;
         }
         Ok(())
@@ -266,13 +275,12 @@ impl Job<'_> {
     }
 
     fn read_gpu(&mut self, device: u32) -> Result<()> {
-        let (time, load) = (
-            self.now,
-            Some(if self.node.is_late { 30 } else { 45 } + self.random.below(30) as u32),
-        );
+        let time = self.now;
+        let load = Some(if self.node.is_late { 30 } else { 45 } + self.random.below(30) as u32);
         let used_bytes = Some(GIB + (time / SECOND + 1).min(60) * GIB / 4);
         let milliwatts = Some(300_000 + self.random.below(100_000) as u32);
-        let (megahertz, throttle_reasons) = (Some(1980), Some(0));
+        let megahertz = Some(1980);
+        let throttle_reasons = Some(0);
         self.put(Record::DeviceReading(DeviceReading {
             time,
             device,

@@ -52,7 +52,9 @@ impl Pattern {
 
     fn new(source: &[Value], are_numbered: bool) -> Result<Self> {
         let inside = |object: &Value| object.to_string().trim_matches(['{', '}']).to_owned();
-        let (mut events, mut kernels, mut end) = (Vec::new(), Kernels::default(), 0);
+        let mut events = Vec::new();
+        let mut kernels = Kernels::default();
+        let mut end = 0;
         for event in source {
             let mut event = event.clone();
             let duration = event["dur"].as_f64().unwrap_or(0.0);
@@ -83,7 +85,10 @@ impl Pattern {
     /// Repeats it until the file has `size` bytes.
     pub fn write(&self, path: &Path, size: usize) -> Result<Kernels> {
         let mut file = BufWriter::new(File::create(path)?);
-        let (mut text, mut written, mut rounds, mut number) = (Vec::new(), 0, 0, 0_u64);
+        let mut text = Vec::new();
+        let mut written = 0;
+        let mut rounds = 0;
+        let mut number = 0_u64;
         let mut before = "{\"traceEvents\":[\n";
         while written < size {
             for event in &self.events {

@@ -63,7 +63,8 @@ impl Program {
         };
         let mut stacks = Vec::new();
         while stacks.len() < samples {
-            let (line, first) = (line(random), stacks.len());
+            let line = line(random);
+            let first = stacks.len();
             let operator = chain(&line, FrameKind::Native, random);
             stacks.extend([line, chain(&operator, FrameKind::Linux, random)]);
             stacks

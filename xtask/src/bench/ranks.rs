@@ -50,7 +50,9 @@ fn rows(shell: &Shell, gpuprof: &Path, count: u32) -> Result<Cost> {
         .create_dir(crate::tools::target_folder(shell).join(format!("bench/{count}-ranks")))?;
     let mut random = Random::new();
     let programs = Programs::new([5000, 400], &mut random);
-    let (mut truth, mut records, mut bytes) = (Truth::default(), 0, 0);
+    let mut truth = Truth::default();
+    let mut records = 0;
+    let mut bytes = 0;
     for number in 0..count {
         let node = Node {
             host: format!("node{}", number / RANKS_A_HOST),

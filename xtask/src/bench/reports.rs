@@ -32,7 +32,8 @@ struct Figures {
 pub fn run(shell: &Shell, gpuprof: &Path) -> Result<()> {
     println!("| Samples | Records | File | Command | Time | CPU time | Peak memory | Page |");
     println!("|---|---|---|---|---|---|---|---|");
-    let (small, large) = (rows(shell, gpuprof, SAMPLES)?, rows(shell, gpuprof, GROWTH * SAMPLES)?);
+    let small = rows(shell, gpuprof, SAMPLES)?;
+    let large = rows(shell, gpuprof, GROWTH * SAMPLES)?;
     let ratios = [
         ("the report's time", large.text.wall_seconds / small.text.wall_seconds),
         ("the report's memory", large.text.peak_bytes / small.text.peak_bytes),
@@ -74,8 +75,10 @@ fn rows(shell: &Shell, gpuprof: &Path, samples: u64) -> Result<Figures> {
         let costs = (0..runs).map(|_| measure(shell, &command)).collect::<Result<Vec<_>>>()?;
         costs.into_iter().min_by(|a, b| a.wall_seconds.total_cmp(&b.wall_seconds)).context("no run")
     };
-    let (text, page) = (fastest(&[])?, fastest(&[&"--html", &html])?);
-    let (file_bytes, page_bytes) = (recording.metadata()?.len(), html.metadata()?.len() as f64);
+    let text = fastest(&[])?;
+    let page = fastest(&[&"--html", &html])?;
+    let file_bytes = recording.metadata()?.len();
+    let page_bytes = html.metadata()?.len() as f64;
     let size = format!("{:.1} MB", page_bytes / MB);
     for (command, cost, size) in [("report", &text, ""), ("report --html", &page, &size)] {
         println!(

@@ -36,7 +36,8 @@ pub fn run(shell: &Shell, gpuprof: &Path) -> Result<()> {
 fn row(shell: &Shell, gpuprof: &Path, name: &str, pattern: &Pattern) -> Result<String> {
     eprintln!("Measuring {name}");
     let folder = shell.create_temp_dir()?;
-    let (trace, table) = (folder.path().join("trace.json"), folder.path().join("operations.tsv"));
+    let trace = folder.path().join("trace.json");
+    let table = folder.path().join("operations.tsv");
 
     pattern.write(&trace, BASELINE_SIZE)?;
     let small = trace.metadata()?.len() as f64;

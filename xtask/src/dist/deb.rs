@@ -18,7 +18,8 @@ const DESCRIPTION: &str = "profiler for running Python programs on NVIDIA GPUs
 
 pub fn make(shell: &Shell, machine: Machine, prefix: &Path, out: &Path) -> Result<()> {
     let work = shell.create_temp_dir()?;
-    let (root, usr) = (work.path(), work.path().join("usr"));
+    let root = work.path();
+    let usr = work.path().join("usr");
     copy(shell, prefix, &usr)?;
     cmd!(shell, "gzip -9n {usr}/{MAN_PAGE}").quiet().run()?;
     // Debian's zsh looks in `site-functions` only under /usr/local.

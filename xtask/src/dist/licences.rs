@@ -77,8 +77,8 @@ pub fn check(shell: &Shell) -> Result<Vec<Crate>> {
                 allowed.join(", ")
             )
         })?;
-        let (repository, folder) =
-            (text("repository").map(String::from), manifest.with_file_name(""));
+        let repository = text("repository").map(String::from);
+        let folder = manifest.with_file_name("");
         crates.push(Crate { name, version, repository, folder, licences });
     }
     eprintln!("the licences of {} crates allow shipping them", crates.len());

@@ -114,7 +114,8 @@ impl Threads {
         let (telling, others): (Vec<_>, Vec<_>) = stints
             .flat_map(|(stints, weight)| stints.iter().map(move |stint| (stint, weight)))
             .filter_map(|(stint, weight)| {
-                let (start, end) = (stint.period.start, stint.period.end);
+                let start = stint.period.start;
+                let end = stint.period.end;
                 let overlap = end.min(period.end).checked_sub(start.max(period.start))?;
                 Some((&stint.site, (overlap as f64 * stint.density * weight as f64) as u64))
             })

@@ -35,7 +35,8 @@ impl Gauge {
     }
 
     pub(super) fn read(&mut self, batch: &[Record]) {
-        let (before, mut loads) = (self.now, Vec::new());
+        let before = self.now;
+        let mut loads = Vec::new();
         for record in batch {
             match record {
                 Record::DeviceReading(reading) if reading.device == self.device.index => {
@@ -60,7 +61,8 @@ impl Gauge {
 
     pub(super) fn share_out(&mut self, gpu: &Gpu) {
         let share = |time: u64| time as f64 / gpu.observed() as f64;
-        let (certain, doubtful) = (gpu.busy_for_job(), gpu.busy_in_doubt());
+        let certain = gpu.busy_for_job();
+        let doubtful = gpu.busy_in_doubt();
         self.job_share = (gpu.observed() > 0).then(|| (share(certain), share(certain + doubtful)));
         self.is_used = true;
     }

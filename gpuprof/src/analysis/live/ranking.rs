@@ -95,7 +95,8 @@ impl Board {
         let mut rows = FxHashMap::<Subject, Row>::default();
         let entries = self.totals(query).flat_map(|totals| &totals.entries);
         for (key, weight) in entries.filter(|(key, _)| query.is_about(key)) {
-            let (is_shown, is_launch) = (key.is_in(query.view), key.is_in(View::Launches));
+            let is_shown = key.is_in(query.view);
+            let is_launch = key.is_in(View::Launches);
             if !is_shown && !is_launch {
                 continue;
             }
@@ -110,7 +111,8 @@ impl Board {
                 });
             row.launches += if is_launch { weight.amount } else { 0 };
             if is_shown {
-                let (stack, activity) = (key.site.stack.clone(), key.site.activity);
+                let stack = key.site.stack.clone();
+                let activity = key.site.activity;
                 row.amount = row.amount.saturating_add(weight.amount);
                 let of_stack = row.stacks.entry((stack, activity)).or_default();
                 *of_stack = of_stack.saturating_add(weight.amount);

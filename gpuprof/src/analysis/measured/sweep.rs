@@ -17,7 +17,8 @@ pub fn sweep(operations: &[Period], window: Period) -> Swept {
     let mut swept = Swept { times: vec![0; operations.len()], gaps: Vec::new() };
     let clip = |time: u64| time.clamp(window.start, window.end);
     // `earned` is what an operation would have by `now`, had it run through every busy moment.
-    let (mut now, mut earned) = (window.start, 0);
+    let mut now = window.start;
+    let mut earned = 0;
     let mut running = BinaryHeap::<Reverse<(u64, usize, u64)>>::new();
     for next in (0..operations.len()).map(Some).chain([None]) {
         let start = next.map_or(window.end, |index| clip(operations[index].start));

@@ -102,7 +102,8 @@ fn a_hole_is_neither_idle_nor_busy() {
 
 #[test]
 fn a_long_recording_adds_up_even_with_an_operation_that_comes_late() {
-    let (mut job, steps) = (Job::new(), 3 * MOST_HELD as u64 / 2);
+    let mut job = Job::new();
+    let steps = 3 * MOST_HELD as u64 / 2;
     let end = 10 * steps;
     for start in (0..end).step_by(10) {
         job.runs(MAIN, "often", [start, start, start + 2]);

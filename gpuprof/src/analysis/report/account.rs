@@ -74,7 +74,8 @@ pub struct Account<'a> {
 
 impl<'a> Account<'a> {
     pub fn new(profile: &'a Profile) -> Self {
-        let (gpus, pacings) = (working_gpus(profile), pacings(profile));
+        let gpus = working_gpus(profile);
+        let pacings = pacings(profile);
         let launchers = profile.calls().filter(|calls| calls.site.activity == Activity::Launch);
         let mut feeders = FxHashSet::from_iter(launchers.map(|calls| calls.thread.key));
         let silent = pacings.iter().filter(|(_, pacing)| pacing.feeder.is_none());
@@ -257,8 +258,8 @@ impl<'a> Account<'a> {
     /// While the job paused, the GPU may have had work queued. So no more counts than it idled.
     fn within_idle_time(&self, found: Idleness) -> Idleness {
         let duration = self.profile.duration();
-        let (requests, mut left) =
-            (found.requests.min(duration), self.load.as_ref().map_or(0, |it| it.idle));
+        let requests = found.requests.min(duration);
+        let mut left = self.load.as_ref().map_or(0, |it| it.idle);
         let start_up = found.start_up.min(duration - requests);
         left = left.saturating_sub(start_up + requests);
         if self.is_estimated() && left < NVML_LAG {

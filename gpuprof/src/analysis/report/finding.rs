@@ -37,7 +37,8 @@ impl Finding {
         title: impl Into<String>,
         advice: impl Into<String>,
     ) -> Self {
-        let (title, (stake, spot, evidence, figures)) = (title.into(), Default::default());
+        let title = title.into();
+        let (stake, spot, evidence, figures) = Default::default();
         Self {
             kind,
             title,

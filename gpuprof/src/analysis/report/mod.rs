@@ -68,7 +68,8 @@ impl Digest {
     pub fn new(profile: &Profile) -> Self {
         let account = Account::new(profile);
         let ranks = ranks::rows(&account);
-        let (has_shared_ranks, ranks) = (ranks.is_none(), ranks.unwrap_or_default());
+        let has_shared_ranks = ranks.is_none();
+        let ranks = ranks.unwrap_or_default();
         let findings = rules::apply(&account, !ranks.is_empty());
         Self {
             verdicts: vec![(Verdict::new(&account, &findings), profile.duration())],

@@ -60,7 +60,8 @@ impl Spot {
         let is_own = |frame: &Frame| ownership.is_own(frame);
         let paths = stacks.into_iter().map(|(stack, weight)| Path::new(stack, weight));
         let mut paths = Vec::from_iter(paths.filter(|path| !path.frames.is_empty()));
-        let (mut depth, mut whole) = (0, 0);
+        let mut depth = 0;
+        let mut whole = 0;
         while let Some((branch, weight)) = heaviest_branch(&paths, depth, ownership) {
             let all: u128 = paths.iter().map(|path| u128::from(path.weight)).sum();
             let has_own_line = || paths[0].frames[..depth].iter().any(|frame| is_own(frame));

@@ -89,8 +89,8 @@ pub struct Standings<'a> {
 
 impl<'a> Standings<'a> {
     pub fn new(account: &'a Account<'a>) -> Self {
-        let (mut stills, mut early_launches) =
-            (FxHashMap::<_, Vec<_>>::default(), FxHashMap::default());
+        let mut stills = FxHashMap::<_, Vec<_>>::default();
+        let mut early_launches = FxHashMap::default();
         for (key, thread) in &account.profile.names.threads {
             let still = account.profile.symptoms.stillness.threads.get(key);
             still
@@ -105,9 +105,11 @@ impl<'a> Standings<'a> {
     }
 
     pub fn of(&mut self, process: &Process) -> Standing {
-        let (profile, key, none) = (self.account.profile, process.key, Pacing::default());
-        let (window, pacing) =
-            (profile.period(), profile.symptoms.pauses.processes.get(&key).unwrap_or(&none));
+        let profile = self.account.profile;
+        let key = process.key;
+        let none = Pacing::default();
+        let window = profile.period();
+        let pacing = profile.symptoms.pauses.processes.get(&key).unwrap_or(&none);
         let end = process.end.unwrap_or(u64::MAX).min(window.end);
         let last_launch = pacing.last_launch.or(self.early_launches.get(&key).copied());
         let lanes = profile

@@ -88,7 +88,8 @@ impl Verdict {
             )
         };
         let first = (0..all.len()).rev().max_by_key(|&index| rank(all[index].0.kind)).unwrap_or(0);
-        let (count, total) = (kinds[all[first].0.kind].0, all.len());
+        let count = kinds[all[first].0.kind].0;
+        let total = all.len();
         let (mut verdict, _) = all.into_iter().nth(first).expect("there is a recording");
         if total > 1 {
             verdict.text +=
@@ -128,7 +129,8 @@ impl Verdict {
 }
 
 fn judge(account: &Account<'_>, findings: &[Finding]) -> (Kind, String) {
-    let (profile, idleness) = (account.profile, &account.idleness);
+    let profile = account.profile;
+    let idleness = &account.idleness;
     let refusals = profile.symptoms.refusals.all.iter();
     if let Some(refusal) = refusals.filter(|it| ended_job(profile, it)).min_by_key(|it| it.time) {
         let pid = profile.names.processes.get(&refusal.process).map_or(0, |process| process.pid);

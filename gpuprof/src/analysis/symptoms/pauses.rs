@@ -259,7 +259,8 @@ impl Bout {
     /// The stretches between its pauses. One may be a single launch.
     fn runs(mut self, thread: u32) -> Vec<(Period, u32)> {
         self.pauses.sort_unstable();
-        let (mut runs, mut start) = (Vec::new(), self.span.start);
+        let mut runs = Vec::new();
+        let mut start = self.span.start;
         for pause in self.pauses {
             runs.extend(
                 (pause.start >= start).then_some((Period { start, end: pause.start }, thread)),

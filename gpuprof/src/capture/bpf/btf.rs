@@ -149,7 +149,8 @@ impl<'a> Btf<'a> {
         match kind(entry)? {
             STRUCT | UNION => entry[3..].chunks(3).find_map(|member| {
                 // The top byte may hold the width of a bit field.
-                let (id, offset) = (word(member, 1)?, (word(member, 2)? & 0xff_ffff) / 8);
+                let id = word(member, 1)?;
+                let offset = (word(member, 2)? & 0xff_ffff) / 8;
                 match self.name(word(member, 0)?)? {
                     b"" => self.member(id, name).map(|(id, inner)| (id, offset + inner)),
                     found => (found == name.as_bytes()).then_some((id, offset)),

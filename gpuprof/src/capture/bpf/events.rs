@@ -49,7 +49,8 @@ pub struct Events(pub(super) RingBuf<MapData>);
 impl Events {
     /// Hands over the events up to `until`, a monotonic time, and returns the time that it got to.
     pub fn drain(&mut self, until: u64, mut handle: impl FnMut(&Header, Event<'_>)) -> u64 {
-        let (started, mut handled) = (Instant::now(), 0u32);
+        let started = Instant::now();
+        let mut handled = 0u32;
         while let Some(record) = self.0.next() {
             let Some((header, event)) = decode(&record) else { continue };
             handle(header, event);

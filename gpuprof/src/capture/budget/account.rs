@@ -105,7 +105,8 @@ impl Account {
             }
             return;
         }
-        let (time, before) = (done.start, pick.ordinal - 1);
+        let time = done.start;
+        let before = pick.ordinal - 1;
         book_up_to(
             kind,
             before.saturating_sub(pick.earlier.into()),

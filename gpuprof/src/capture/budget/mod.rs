@@ -61,7 +61,8 @@ impl Job {
 
         // CUPTI's records are tied to stacks call by call.
         let spares_calls = self.kernel_times.is_some();
-        let (mut absent, mut load) = (Vec::new(), 0.0f64);
+        let mut absent = Vec::new();
+        let mut load = 0.0f64;
         for (&pid, process) in &mut self.processes {
             let has_engine = process.has_engine();
             let gil = process.runtime.as_ref().map(|runtime| &runtime.globals);

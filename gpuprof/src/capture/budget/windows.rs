@@ -36,7 +36,8 @@ impl Job {
     /// If a window is due to open or close, does so and returns the monotonic time. Once the events up
     /// to then have been handled, call [`Self::cross_edge`].
     pub fn make_edge(&mut self) -> Option<u64> {
-        let (now, is_capturing) = (self.clock.now(), self.is_capturing());
+        let now = self.clock.now();
+        let is_capturing = self.is_capturing();
         let windows = self.budget.windows?;
         let is_open = windows.opened.is_some();
         if now < windows.next_edge && (is_open || !is_capturing) {

@@ -35,8 +35,8 @@ impl DriverState {
         books: &mut Books<'_>,
     ) -> Option<()> {
         let Arguments { subject, owner, ordinal, output, bytes, .. } = *arguments;
-        let (role, stream) =
-            (call.export.function.role, Stream::new(arguments.stream, call.export, tid));
+        let role = call.export.function.role;
+        let stream = Stream::new(arguments.stream, call.export, tid);
         let site = call.place.as_ref().map(|(site, _)| site.clone());
         if let Some(ordinal) = ordinal {
             call.detail.context = self.contexts.on_device(ordinal);
@@ -44,10 +44,12 @@ impl DriverState {
 
         match role {
             Role::CreateContext | Role::RetainPrimary => {
-                let (uuid, is_primary) = (call.new_context_on.take(), role == Role::RetainPrimary);
+                let uuid = call.new_context_on.take();
+                let is_primary = role == Role::RetainPrimary;
                 let is_slow = books.time.saturating_sub(call.start) > CONTEXT_TIME;
                 let is_new = uuid.is_some() || !is_primary || is_slow || self.is_whole;
-                let (status, site) = (call.detail.status, with_status(site?, call.detail.status));
+                let status = call.detail.status;
+                let site = with_status(site?, call.detail.status);
                 let request = Request { site, ordinal, uuid, is_primary, is_new, status };
                 let key = self.contexts.requested(request, output, books);
                 call.detail.context = key;

@@ -17,8 +17,8 @@ use crate::{
 impl Job {
     pub(in crate::capture) fn ioctl_started(&mut self, task: Task, ioctl: &Ioctl, time: u64) {
         let moment = self.moment_at_work(&ioctl.point, time, false);
-        let (file, request) =
-            (text::from_c_buffer(&ioctl.file), ioctl.point.registers.arguments[1] as u32);
+        let file = text::from_c_buffer(&ioctl.file);
+        let request = ioctl.point.registers.arguments[1] as u32;
         let tolls = self.tolls();
         let (thread, ledger) = self.thread(task, time);
         let key = key_of_ioctl(ioctl.point.registers.arguments[0] as u32, request);
@@ -36,8 +36,8 @@ impl Job {
     pub(in crate::capture) fn ioctl_done(&mut self, task: Task, result: i64, time: u64) {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         let Some(thread) = process.threads.get_mut(&task.tid) else { return };
-        let (ioctl, pointees) =
-            (thread.calls.ioctl.take(), std::mem::take(&mut thread.calls.pointees));
+        let ioctl = thread.calls.ioctl.take();
+        let pointees = std::mem::take(&mut thread.calls.pointees);
         let read = |&(request, _): &_| Outcome::read(request, self.driver_branch, &pointees);
         let outcome = Outcome::refused(result).or_else(|| ioctl.as_ref().and_then(read));
         thread.timeline.ioctl_done(time, outcome.as_ref(), &mut self.ledger);

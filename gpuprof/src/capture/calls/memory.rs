@@ -39,7 +39,8 @@ impl Memory {
         record: Made<Allocation>,
         books: &mut Books<'_>,
     ) {
-        let (Allocation { key, bytes, context, .. }, kind) = (&record.what, record.what.kind());
+        let Allocation { key, bytes, context, .. } = &record.what;
+        let kind = record.what.kind();
         let context = (!is_virtual && kind != MemoryKind::Pooled).then_some(*context);
         self.blocks
             .insert(*key, Block { references: 1, is_pinned: kind == MemoryKind::Pinned, context });
@@ -95,7 +96,8 @@ impl Memory {
     /// Where these copies go, if all go alike. `is_whole` says that we saw every allocation.
     pub fn describe(&self, copies: &[(End, End)], is_whole: bool) -> (Direction, HostMemory) {
         let each = copies.iter().map(|&(from, to)| {
-            let (from, to) = (self.host_side(from, is_whole), self.host_side(to, is_whole));
+            let from = self.host_side(from, is_whole);
+            let to = self.host_side(to, is_whole);
             let direction = match from.zip(to) {
                 None => Direction::Unknown,
                 Some((Some(_), None)) => Direction::HostToDevice,

@@ -103,7 +103,9 @@ impl Job {
     }
 
     pub(super) fn called(&mut self, task: Task, call: &Call, time: u64) {
-        let (point, ip, sp) = (&call.point, call.point.registers.ip, call.point.registers.sp);
+        let point = &call.point;
+        let ip = call.point.registers.ip;
+        let sp = call.point.registers.sp;
         let pointees = std::mem::take(&mut self.thread(task, time).0.calls.pointees);
         let mapping = self.processes[&task.pid].mappings.find(ip);
         let export = mapping.and_then(|mapping| self.drivers.export_at(mapping, ip));
@@ -115,8 +117,8 @@ impl Job {
         });
         let Some(export) = export else { return self.ledger.lose(LossCause::UnknownFunction, 1) };
 
-        let (sees_returns, tolls) =
-            (self.bpf.as_ref().is_some_and(Bpf::sees_returns), self.tolls());
+        let sees_returns = self.bpf.as_ref().is_some_and(Bpf::sees_returns);
+        let tolls = self.tolls();
         let awaits_return = self.bpf.as_ref().is_some_and(|bpf| bpf.sees_return_of(export));
         let Some((driver, thread)) = self
             .processes
@@ -147,8 +149,8 @@ impl Job {
                 .for_each(|it| thread.timeline.account.never_thin(it));
         }
 
-        let (role, arguments) =
-            (export.function.role, export.read(&call.arguments, &pointees, false));
+        let role = export.function.role;
+        let arguments = export.read(&call.arguments, &pointees, false);
         let (direction, host) =
             driver.memory.describe(&arguments.copies, driver.is_whole && sees_returns);
         let detail = Detail {

@@ -32,7 +32,8 @@ pub fn check_probes() -> Vec<Check> {
         Err(problem) => return vec![Check::failed("eBPF", &problem)],
     };
     let probed = bpf.probe_own([probed_function as _]);
-    let (expects_calls, sees_returns) = (probed.is_ok(), bpf.sees_returns());
+    let expects_calls = probed.is_ok();
+    let sees_returns = bpf.sees_returns();
     let untimed = bpf.why_no_returns().map(|problem| {
         let text = format!("calls arrive, but are not timed: {}", problem.cause);
         Check::warning("uprobes", text, &problem.fix)
@@ -89,7 +90,8 @@ extern "C" fn probed_function() -> u64 {
 
 /// Calls, runs and sleeps, until enough has arrived.
 fn exercise(events: &mut Events, is_enough: impl Fn(&Arrived) -> bool) -> Arrived {
-    let (started, mut arrived) = (Instant::now(), Arrived::default());
+    let started = Instant::now();
+    let mut arrived = Arrived::default();
     while !is_enough(&arrived) && started.elapsed() < PATIENCE {
         black_box(probed_function as extern "C" fn() -> u64)();
         let end = clock::monotonic() + 3 * MILLISECOND;

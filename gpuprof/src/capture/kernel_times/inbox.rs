@@ -54,7 +54,8 @@ pub struct Inbox {
 impl Inbox {
     /// Returns whether that was all. What does not fit is left for later, or for the library to drop.
     pub fn fill(&mut self, ring: &Ring, clock: Clock) -> bool {
-        let (mut buffer, now) = ([0; LONGEST], clock.now());
+        let mut buffer = [0; LONGEST];
+        let now = clock.now();
         let mut taken = 0;
         for _ in 0..MOST.saturating_sub(self.paired.len()) {
             let Some((kind, bytes)) = ring.read(&mut buffer) else { return true };

@@ -59,7 +59,8 @@ impl Greeting {
 
 impl Listener {
     pub fn new() -> io::Result<Self> {
-        let (name, secret) = (random_text()?, random_text()?);
+        let name = random_text()?;
+        let secret = random_text()?;
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
         net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
         net::listen(&socket, BACKLOG)?;
@@ -128,8 +129,8 @@ impl SharedRing {
         if fstatfs(&file).ok()?.filesystem_type() == HUGETLBFS_MAGIC {
             return None;
         }
-        let (length, rights) =
-            (size.try_into().ok()?, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
+        let length = size.try_into().ok()?;
+        let rights = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the mapping is new.
         unsafe { mmap(None, length, rights, MapFlags::MAP_SHARED, &file, 0) }.ok().map(Self)
     }

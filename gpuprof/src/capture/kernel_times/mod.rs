@@ -124,8 +124,8 @@ impl Job {
         // Such a sample would only hide its neighbours.
         let is_unread = moment.python.damage.is_some() && moment.python.stack.depth() == 1;
         if !is_unread && let Some(trail) = self.trail(task, false) {
-            let (stack, is_in_backward) =
-                (moment.python.stack.clone(), moment.python.is_in_backward);
+            let stack = moment.python.stack.clone();
+            let is_in_backward = moment.python.is_in_backward;
             trail.sampled(Sample { time: moment.time, stack, is_asleep, is_in_backward });
         }
     }
@@ -133,7 +133,8 @@ impl Job {
     /// Writes the operations of calls up to `reached`, or with `is_last` all that there are.
     pub(super) fn read_operations(&mut self, reached: u64, is_last: bool) -> anyhow::Result<()> {
         let Some(kernel_times) = &mut self.kernel_times else { return Ok(()) };
-        let (arrived, now) = (kernel_times.listener.take(), self.clock.now());
+        let arrived = kernel_times.listener.take();
+        let now = self.clock.now();
         kernel_times.greetings.extend(arrived.into_iter().map(|greeting| (now, greeting)));
         // However far behind the events we are, those that wait must not take us for dead.
         for ring in kernel_times.greetings.iter().filter_map(|(_, it)| it.ring.as_ref()) {
@@ -151,7 +152,9 @@ impl Job {
         let Some(kernel_times) = &mut self.kernel_times else { return Ok(()) };
         let KernelTimes { greetings, subjects, gpus, sample_period, next_tidying, .. } =
             kernel_times;
-        let (ledger, clock, has_probes) = (&mut self.ledger, self.clock, self.bpf.is_some());
+        let ledger = &mut self.ledger;
+        let clock = self.clock;
+        let has_probes = self.bpf.is_some();
         let mut desk =
             Desk { ledger, gpus, clock, reached, sample_period: *sample_period, has_probes };
         let is_tidying = reached >= *next_tidying;

@@ -24,8 +24,9 @@ pub fn replay_ring(start: &[u8], process: &Process) -> Option<Vec<Record>> {
     let mut subject = Subject::new(process);
     subject.link = Link::Open(SharedRing::map(file.into())?);
 
-    let (ledger, gpus, clock) =
-        (&mut Ledger::default(), &mut Gpus::default(), Clock::starting_now());
+    let ledger = &mut Ledger::default();
+    let gpus = &mut Gpus::default();
+    let clock = Clock::starting_now();
     let mut desk =
         Desk { ledger, gpus, clock, reached: SECOND, sample_period: MILLISECOND, has_probes: true };
     subject.catch_up(None, true, &mut desk);

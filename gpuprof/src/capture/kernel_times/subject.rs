@@ -183,7 +183,8 @@ impl Subject {
 
     /// Says what is missing at the end of its measuring, and why.
     fn conclude(&mut self, is_alive: bool, desk: &mut Desk<'_>) {
-        let (newest, last_word) = (self.inbox.newest, self.last_word(desk));
+        let newest = self.inbox.newest;
+        let last_word = self.last_word(desk);
         let Link::Open(ring) = std::mem::replace(&mut self.link, Link::Closed) else { return };
         if self.inbox.lacks_names {
             let pid = self.pid;

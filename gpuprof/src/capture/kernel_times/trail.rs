@@ -57,8 +57,9 @@ impl Trail {
     pub fn new(pid: u32, thread: &Thread, pointer: Option<u64>) -> Self {
         let inner = Task { pid, tid: thread.tid }.inner_id().unwrap_or(thread.tid);
         let ids = [inner].into_iter().chain(pointer.map(|it| it as u32)).collect();
-        let (life, calls, samples) =
-            ((thread.start, thread.start), VecDeque::new(), VecDeque::new());
+        let life = (thread.start, thread.start);
+        let calls = VecDeque::new();
+        let samples = VecDeque::new();
         Self {
             thread: thread.key,
             ids,

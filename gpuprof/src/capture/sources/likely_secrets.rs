@@ -23,7 +23,8 @@ enum Expecting {
 
 pub fn mask(mut rest: &str) -> String {
     use Expecting::*;
-    let (mut masked, mut expecting) = (String::with_capacity(rest.len()), Nothing);
+    let mut masked = String::with_capacity(rest.len());
+    let mut expecting = Nothing;
     while let Some(first) = rest.chars().next() {
         let length = match first {
             '"' | '\'' => {

@@ -85,7 +85,8 @@ impl Sources {
         while self.readers < MAX_READERS
             && let Some((file, viewpoint)) = self.queue.pop_front()
         {
-            let (key, sender) = ((file.clone(), viewpoint.id), self.sender.clone());
+            let key = (file.clone(), viewpoint.id);
+            let sender = self.sender.clone();
             let masking = self.masking;
             let read = move || {
                 let text = read_masked(&viewpoint, &file, masking);

@@ -34,7 +34,8 @@ pub struct Wanted {
 impl Wanted {
     /// The lines that these records add, each with the key of a process that ran it.
     pub fn find(&mut self, records: &[Record], now: u64) -> Vec<(u32, Want)> {
-        let (mut wants, mut ended) = (Vec::new(), Vec::new());
+        let mut wants = Vec::new();
+        let mut ended = Vec::new();
         for record in records {
             let (site, weight) = match record {
                 Record::Thread(thread) => {

@@ -132,7 +132,8 @@ impl Timeline {
 
     pub(super) fn start_call(&mut self, moment: &Moment, site: Site, entry: Option<Entry>) {
         let span = Span::new(Site { activity: Activity::WaitingForGpu, ..site }, self.known_until);
-        let (python, off_cpu) = (moment.python.stack.clone(), Vec::new());
+        let python = moment.python.stack.clone();
+        let off_cpu = Vec::new();
         self.call = Some(Call { entry, span, python, excused: 0, samples: 0, away: 0, off_cpu });
     }
 

@@ -16,7 +16,8 @@ fn in_driver(microseconds: u64, cost: u64) -> Moment {
 
 /// Whether a launch of 100 µs is a wait, if a sample in it took `cost` of those.
 fn is_wait_with_sample_of(cost: u64) -> bool {
-    let (mut timeline, mut ledger) = (Timeline::new(1, 0, false), Ledger::default());
+    let mut timeline = Timeline::new(1, 0, false);
+    let mut ledger = Ledger::default();
     let entry = Entry {
         name: "cuLaunchKernel",
         activity: Activity::Launch,

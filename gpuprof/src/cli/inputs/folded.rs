@@ -23,7 +23,8 @@ pub fn read(path: &Path, start: &[u8], file: impl BufRead) -> Result<Folded, Pro
         return Err(cannot_read(path, cause, fix));
     }
     let (folded, reading) = Folded::parse(file).map_err(|error| unreadable(path, &error))?;
-    let (good, bad) = (reading.good_lines, reading.bad_lines);
+    let good = reading.good_lines;
+    let bad = reading.bad_lines;
     if good == 0 && reading.is_cut {
         return Err(unreadable(path, &std::io::ErrorKind::UnexpectedEof.into()));
     }
@@ -88,7 +89,8 @@ pub fn caption_beside(path: &Path, folded: &Folded) -> Option<Vec<String>> {
     if !beside.is_file() || !folded.lines().any(|(stack, _)| stack.starts_with("GPU ")) {
         return None;
     }
-    let (mut profile, mut twin) = (Profile::new(false), Folded::default());
+    let mut profile = Profile::new(false);
+    let mut twin = Folded::default();
     recording::read(BufReader::new(File::open(beside).ok()?), |record| profile.add(&record))
         .ok()?;
     profile.finish();

@@ -112,7 +112,8 @@ impl<'a> Inputs<'a> {
         accept: Accept,
         needs: Needs,
     ) -> Result<Self, Problem> {
-        let (mut paths, mut problems) = (Vec::new(), Vec::new());
+        let mut paths = Vec::new();
+        let mut problems = Vec::new();
         for path in named {
             match folder::files_of(path, accept) {
                 Ok(found) => paths.extend(found),
@@ -155,9 +156,12 @@ impl<'a> Inputs<'a> {
         digest: impl Fn(&Input, Contents) -> T + Sync,
         mut take: impl FnMut(usize, T) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
-        let (mut problems, mut duplicates, mut taken) = (Vec::new(), Vec::new(), 0);
-        let (mut matches, mut caveats, mut seen) =
-            (Matches::default(), FxHashSet::default(), FxHashMap::default());
+        let mut problems = Vec::new();
+        let mut duplicates = Vec::new();
+        let mut taken = 0;
+        let mut matches = Matches::default();
+        let mut caveats = FxHashSet::default();
+        let mut seen = FxHashMap::default();
         let work =
             |input: &Input| Ok(self.outcome(self.load(input, &prepare)?, |it| digest(input, it)));
         parallel::in_order(&self.files, self.has_traces, work, |index, outcome| {
@@ -247,7 +251,8 @@ impl<'a> Inputs<'a> {
     }
 
     fn load(&self, input: &Input, prepare: impl Fn(&mut Profile)) -> Result<Contents, Problem> {
-        let (path, (start, file)) = (&input.path, open(&input.path, input.copy.as_ref())?);
+        let path = &input.path;
+        let (start, file) = open(&input.path, input.copy.as_ref())?;
         let profile = self.empty_profile(input, prepare);
         let reading = if trace::is_json(&start) {
             traces::read(path, file, profile)?
@@ -260,16 +265,14 @@ impl<'a> Inputs<'a> {
     }
 
     fn outcome<T>(&self, contents: Contents, digest: impl FnOnce(Contents) -> T) -> Outcome<T> {
-        let (mut outcome, mut is_chosen) = (
-            Outcome {
-                digest: None,
-                matches: Matches::default(),
-                remarks: Vec::new(),
-                caveats: Vec::new(),
-                identity: None,
-            },
-            true,
-        );
+        let mut outcome = Outcome {
+            digest: None,
+            matches: Matches::default(),
+            remarks: Vec::new(),
+            caveats: Vec::new(),
+            identity: None,
+        };
+        let mut is_chosen = true;
         if let Contents::Profile(reading) = &contents {
             let profile = &reading.profile;
             is_chosen = self.files.len() == 1 || !profile.is_unselected();

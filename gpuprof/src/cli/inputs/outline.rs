@@ -94,7 +94,8 @@ fn offsets(outlines: &[Outline]) -> Vec<(usize, u64)> {
     let timed = outlines.iter().enumerate().filter_map(|(index, it)| Some((index, it.times?)));
     let mut timed = Vec::from_iter(timed);
     timed.sort_by_key(|(_, (origin, _))| *origin);
-    let (mut zero, mut until) = (0, None);
+    let mut zero = 0;
+    let mut until = None;
     let offset = |(index, (origin, period)): (usize, (u64, Period))| {
         if until < Some(origin) {
             zero = origin;

@@ -19,7 +19,8 @@ pub fn in_order<I: Sync, T: Send, E>(
     }
     thread::scope(|scope| {
         let start = |first| {
-            let ((sender, results), work) = (sync_channel(1), &work);
+            let (sender, results) = sync_channel(1);
+            let work = &work;
             // As much as the main thread has, since deep stacks are freed by recursion.
             let builder = thread::Builder::new().stack_size(8 << 20);
             let mut own = items.iter().skip(first).step_by(count);

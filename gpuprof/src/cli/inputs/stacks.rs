@@ -21,7 +21,8 @@ pub struct Stacks {
 
 impl Inputs<'_> {
     pub fn add_up(&mut self, view: View) -> Result<Stacks, Problem> {
-        let (mut all, merges) = (Stacks::default(), self.shared.merge);
+        let mut all = Stacks::default();
+        let merges = self.shared.merge;
         let digest = |input: &Input, contents| {
             let mut own = Stacks::of(input, contents, view);
             if merges {

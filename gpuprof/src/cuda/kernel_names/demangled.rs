@@ -23,7 +23,8 @@ pub fn shorten(full: &str) -> String {
 
 /// The name between the return type and the parameters. `None` if it is not a C++ function's.
 fn without_signature(full: &str) -> Option<&str> {
-    let (mut start, mut depth) = (0, 0);
+    let mut start = 0;
+    let mut depth = 0;
     for (at, mark) in full.char_indices() {
         match mark {
             '<' => depth += 1,

@@ -46,7 +46,8 @@ pub fn kernel_frame(symbol: &str) -> Frame {
 /// fails on the names that nvcc gives to lambdas.
 fn abridge(symbol: &str) -> Option<String> {
     let mut rest = symbol.strip_prefix("_Z")?;
-    let (is_nested, mut function) = (rest.starts_with('N'), None);
+    let is_nested = rest.starts_with('N');
+    let mut function = None;
     while let Some((word, after)) = split_word(rest.trim_start_matches(['N', 'L']))
         && (function.is_none() || is_nested)
     {
@@ -60,7 +61,8 @@ fn abridge(symbol: &str) -> Option<String> {
 }
 
 fn with_telling_words<'a>(function: &str, words: impl Iterator<Item = &'a str>) -> String {
-    let (mut name, mut shown) = (format!("{function}<"), Vec::new());
+    let mut name = format!("{function}<");
+    let mut shown = Vec::new();
     for word in words.filter(|word| !PLUMBING.iter().any(|part| word.contains(part))) {
         if name.len() + word.len() > SHORT {
             break;

@@ -54,7 +54,8 @@ impl Gpu {
 
     fn list(self, lister: Lister) -> Result<Vec<Holder>, Failure> {
         with_enough_room(|room| {
-            let (mut words, mut count) = (vec![UNWRITTEN; room as usize * RECORD_ROOM / 8], room);
+            let mut words = vec![UNWRITTEN; room as usize * RECORD_ROOM / 8];
+            let mut count = room;
             // SAFETY: it writes at most `room` records, and they fit at four times their largest size.
             unsafe { lister(self.nvml, self.handle, &mut count, words.as_mut_ptr().cast()) }?;
             decode(&words, count.min(room) as usize).ok_or(Failure::Impossible)

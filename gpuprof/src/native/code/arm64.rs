@@ -57,7 +57,8 @@ fn decode_one(word: u32, address: u64) -> Instruction {
     let bits = |lowest: u32, count: u32| u64::from(word >> lowest & ((1 << count) - 1));
     let signed = |lowest, count| (bits(lowest, count) as i64) << (64 - count) >> (64 - count);
     let target = |lowest, count| address.wrapping_add_signed(4 * signed(lowest, count));
-    let (to, from) = (bits(0, 5) as usize, bits(5, 5) as usize);
+    let to = bits(0, 5) as usize;
+    let from = bits(5, 5) as usize;
     let distance = signed(5, 19) << 2 | bits(29, 2) as i64;
     // A subtraction or a conjunction, with a number or a register, whose result goes nowhere.
     let comparisons = [0x7100_001f, 0x6b00_001f, 0x7200_001f, 0x6a00_001f];

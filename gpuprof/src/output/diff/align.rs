@@ -55,7 +55,8 @@ pub fn classes(sides: [&[Line<'_>]; 2]) -> [Vec<usize>; 2] {
     // Lines that were moved past others.
     let mut arrivals = loose(1, &pairs);
     for old in loose(0, &pairs) {
-        let (line, is_call) = (&before[old], |new: &Line<'_>| before[old].kinship(new).1 > 0.5);
+        let line = &before[old];
+        let is_call = |new: &Line<'_>| before[old].kinship(new).1 > 0.5;
         let is_same =
             |&new: &usize| line.reads_as(&after[new]) == Some(true) || is_call(&after[new]);
         if let Some(place) = arrivals.iter().position(is_same) {

@@ -22,7 +22,8 @@ pub fn renamed<'a>(
         )
     });
     let likeness = |old: &str, new: &str| {
-        let (before, after) = (&sides[0][old], &sides[1][new]);
+        let before = &sides[0][old];
+        let after = &sides[1][new];
         let shared = before.intersection(after).count() as f64 / before.union(after).count() as f64;
         let is_inside =
             |long: &str, short: &str| long.strip_suffix(short).is_some_and(|it| it.ends_with('/'));

@@ -32,7 +32,8 @@ impl Comparison {
         for (stack, weights) in &self.stacks {
             let frames = Vec::from_iter(stack.split(';'));
             let kind = (frames[0] == self.gpu).then(|| tower_part(frames.get(1).copied()));
-            let (part, (own, inner)) = (parts.entry(kind).or_default(), self.place(&frames));
+            let part = parts.entry(kind).or_default();
+            let (own, inner) = self.place(&frames);
             let (line, inside) = part.lines.entry(own).or_default();
             for total in [&mut part.total, line, inside.entry(inner).or_default()] {
                 *total = [total[0] + weights[0], total[1] + weights[1]];
@@ -69,7 +70,8 @@ impl Comparison {
 
         let mut lines = Vec::from_iter(&part.lines);
         lines.sort_by(|a, b| size(&b.1.0).total_cmp(&size(&a.1.0)));
-        let (mut text, mut room) = (Vec::new(), MOST_INNER);
+        let mut text = Vec::new();
+        let mut room = MOST_INNER;
         for (rank, (own, (weights, inside))) in lines.into_iter().enumerate() {
             let mut inside = Vec::from_iter(
                 inside.iter().filter(|it| !it.0.is_empty() && size(it.1) >= least_inner),

@@ -67,10 +67,8 @@ fn check_gpu(gpu: &OccupiedGpu) -> Check {
         reading.busy_percent.map(|percent| format!("{percent}% busy")),
         gpu.is_listed().then(|| counted(tenants.len() as u64, "process", "processes") + whose),
     ];
-    let (subject, finding) = (
-        format!("GPU {}", device.number()),
-        Vec::from_iter(parts.into_iter().flatten()).join(", "),
-    );
+    let subject = format!("GPU {}", device.number());
+    let finding = Vec::from_iter(parts.into_iter().flatten()).join(", ");
     // A gap with no fix is only something that the card does not offer.
     let is_fault = |gap: &&Gap| !gap.fix.is_empty() && !gap.is_partial;
     let mut basics = [Metric::Name, Metric::Load].into_iter().filter_map(|it| device.gap(it));

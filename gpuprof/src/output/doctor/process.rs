@@ -76,7 +76,9 @@ pub fn check_numbering(
             );
         }
     };
-    let (ordinals, mut known, mut doubt) = (occupancy.ordinals(pid, visibility), Vec::new(), None);
+    let ordinals = occupancy.ordinals(pid, visibility);
+    let mut known = Vec::new();
+    let mut doubt = None;
     for OccupiedGpu { device, .. } in &occupancy.gpus {
         match ordinals.get(&device.index) {
             Some(&Ordinal::Is(ordinal)) => known.push((ordinal, device.number())),

@@ -85,7 +85,8 @@ fn spy_thread(frame: &str) -> Option<String> {
 fn perf_task(frame: &str) -> Option<Vec<String>> {
     let (name, ids) = frame.rsplit_once('-')?;
     let (pid, tid) = ids.split_once('/')?;
-    let (pid, tid) = (pid.parse::<u32>().ok()?, tid.parse::<u32>().ok()?);
+    let pid = pid.parse::<u32>().ok()?;
+    let tid = tid.parse::<u32>().ok()?;
     Some(vec![format!("process (pid {pid})"), format!("{name} (tid {tid})")])
 }
 

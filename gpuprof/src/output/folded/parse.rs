@@ -26,7 +26,8 @@ pub struct Reading {
 
 impl Folded {
     pub fn parse(file: impl BufRead) -> io::Result<(Self, Reading)> {
-        let (mut folded, mut reading) = (Self::default(), Reading::default());
+        let mut folded = Self::default();
+        let mut reading = Reading::default();
         for (index, line) in lines(file).enumerate() {
             reading.is_cut =
                 line.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::UnexpectedEof);

@@ -22,7 +22,8 @@ const FONT: &[u8] = include_bytes!("vendor/inter-latin-wght-normal.woff2");
 
 pub fn around(packed: &[u8]) -> String {
     let style = STYLES.concat().replace("{{font}}", &STANDARD.encode(FONT));
-    let (libraries, script) = (LIBRARIES.join("\n"), bundle(MODULES));
+    let libraries = LIBRARIES.join("\n");
+    let script = bundle(MODULES);
     let policy = format!(
         "default-src 'none'; script-src {} {}; style-src {}; font-src data:; img-src data:; \
          base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'",

@@ -37,9 +37,12 @@ pub fn pack(tree: &Tree, limits: Limits, frames: &mut Used<'_>) -> Value {
     let (cells, span) = coarsen(tree.cells.iter().map(moved).collect(), limits.cells);
 
     // Differences are small and repeat, so they compress well.
-    let (mut counts, mut gaps, mut amounts) = (vec![0; branches.len()], Vec::new(), Vec::new());
+    let mut counts = vec![0; branches.len()];
+    let mut gaps = Vec::new();
+    let mut amounts = Vec::new();
     for own in cells.chunk_by(|a, b| a.branch == b.branch) {
-        let (branch, mut latest) = (own[0].branch as usize, 0);
+        let branch = own[0].branch as usize;
+        let mut latest = 0;
         for (step, amount) in in_units(own, branches[branch].weight, tree.is_level()) {
             counts[branch] += 1;
             gaps.push(step - std::mem::replace(&mut latest, step));
@@ -84,7 +87,8 @@ fn keep_heaviest(tree: &Tree, most: usize) -> (Vec<Branch>, Vec<u32>) {
     let first_lost = (ranks.len() > most).then(|| *ranks.select_nth_unstable(most).1);
     let is_kept = |index| first_lost.is_none_or(|lost| rank(index) < lost);
 
-    let (mut kept, mut places) = (vec![tree.branches[0]], vec![0]);
+    let mut kept = vec![tree.branches[0]];
+    let mut places = vec![0];
     let mut lumps = FxHashMap::<u32, u32>::default();
     for (index, branch) in tree.branches.iter().enumerate().skip(1) {
         let parent = places[branch.parent as usize];

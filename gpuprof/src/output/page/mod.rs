@@ -101,7 +101,8 @@ impl Page {
 
 /// The report, and how many rows each of its tables has lost.
 fn with_short_tables(report: &Value) -> (Value, Value) {
-    let (mut short, mut left_out) = (json!({}), json!({}));
+    let mut short = json!({});
+    let mut left_out = json!({});
     for (name, value) in report.as_object().into_iter().flatten() {
         short[name] = match (value.as_array(), MOST_ROWS.iter().find(|it| it.0 == name)) {
             (Some(rows), Some(&(_, most))) => {

@@ -27,7 +27,8 @@ fn scattered(stacks: u64) -> Profile {
     let frame = |line| Frame { line, ..Frame::named(FrameKind::Python, "f") };
     let outer = Vec::from_iter((0..1000).map(|line| Stack::default().push(frame(line))));
     for sample in 0..SAMPLES {
-        let (index, time) = (sample * 7919 % stacks, sample * SAMPLE_PERIOD);
+        let index = sample * 7919 % stacks;
+        let time = sample * SAMPLE_PERIOD;
         let stack = outer[index as usize % 1000].push(frame((index / 1000) as u32));
         let noise = FxBuildHasher.hash_one(FxBuildHasher.hash_one(sample));
         profile.add(&Record::Sum(Sum {

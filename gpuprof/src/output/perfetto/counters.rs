@@ -183,8 +183,8 @@ impl Counters {
     }
 
     fn write(&mut self, key: Key, time: u64, value: f64, groups: &mut Groups<'_, '_>) {
-        let (graph, (owner, Metric { name, unit, gpu })) =
-            (self.graphs.entry(key).or_default(), key);
+        let graph = self.graphs.entry(key).or_default();
+        let (owner, Metric { name, unit, gpu }) = key;
         let track = *graph.track.get_or_insert_with(|| {
             let gpu = gpu.and_then(|index| groups.label(Owner::Gpu(index)));
             let name = gpu.map_or(name.into(), |gpu| format!("{name} on {gpu}"));

@@ -84,7 +84,8 @@ impl<'a, 'w> Groups<'a, 'w> {
         if let Some(&known) = self.tracks.get(&owner) {
             return known;
         }
-        let (names, merges) = (&self.profile.names, self.trace.merges_workers);
+        let names = &self.profile.names;
+        let merges = self.trace.merges_workers;
         let mut track =
             Track { name: self.label(owner).unwrap_or("unknown".into()), ..Track::default() };
         match owner {
@@ -102,7 +103,8 @@ impl<'a, 'w> Groups<'a, 'w> {
             }
             Owner::Thread(key) if let Some((process, thread)) = names.owner(key) => {
                 let (parent, has_id) = self.track_and_standing(Owner::Process(process.key));
-                let (pid, tid) = (process.pid, thread.tid);
+                let pid = process.pid;
+                let tid = thread.tid;
                 track.parent = parent;
                 if has_id && tid != 0 && self.trace.taken_tids.insert(tid) {
                     track.thread = Some(wire::Thread {

@@ -34,7 +34,8 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn new(file: &'a mut dyn Write, origin: u64) -> Self {
         let (buffer, tracks, known, known_bytes, shift) = Default::default();
-        let (file, outcome) = (BufWriter::new(file), Ok(()));
+        let file = BufWriter::new(file);
+        let outcome = Ok(());
         let mut writer = Self { file, outcome, buffer, tracks, known, known_bytes, origin, shift };
         let clocks = [(wire::TRACE_CLOCK, 0), (wire::WALL_CLOCK, origin)];
         let clocks = Some(Clocks { clocks: clocks.map(|(id, time)| Clock { id, time }).into() });
@@ -78,7 +79,8 @@ impl<'a> Writer<'a> {
                 id
             })
         };
-        let (category, name) = (Some(id(0, category)), id(1, name));
+        let category = Some(id(0, category));
+        let name = id(1, name);
         let details = details.iter().map(|(name, value)| match *value {
             Value::Number(number) => {
                 wire::Detail { name: id(2, name), number: Some(number), text: None }

@@ -24,8 +24,11 @@ pub fn json(profile: &Profile) -> Value {
 
 pub fn lines(profile: &Profile) -> Vec<String> {
     let line = |(gpu, curve): (Option<String>, &Curve)| {
-        let (points, known) = (Vec::from_iter(curve.points()), curve.points().flatten());
-        let (first, last, peak) = (known.clone().next()?, known.clone().last()?, known.max()?);
+        let points = Vec::from_iter(curve.points());
+        let known = curve.points().flatten();
+        let first = known.clone().next()?;
+        let last = known.clone().last()?;
+        let peak = known.max()?;
         let bar = |step: &[Option<u64>]| match step.iter().flatten().max() {
             Some(&most) => BARS[(most as f64 / peak.max(1) as f64 * 7.0).round() as usize],
             None => ' ',

@@ -92,7 +92,8 @@ fn spot(spot: &Spot) -> Value {
 }
 
 fn line(row: &LineRow, known: &Known) -> Value {
-    let (costs, mut value) = (&row.costs, frame(row.line.as_ref()));
+    let costs = &row.costs;
+    let mut value = frame(row.line.as_ref());
     let has_both = known.cpu && known.calls;
     for (name, is_known, time) in [
         ("cpu_seconds", known.cpu, costs.cpu),

@@ -123,7 +123,8 @@ pub fn notes(report: &Report, is_whole: bool) -> Vec<String> {
         set RANK and WORLD_SIZE in each that the script starts.";
     let mut notes = Vec::from_iter(report.has_shared_ranks.then(|| SHARED.into()));
     for run in &report.runs {
-        let (whose, missing) = (title(run), run.missing());
+        let whose = title(run);
+        let missing = run.missing();
         if is_whole && !missing.is_empty() {
             let all = counted(run.ranks[0].rank.world_size.into(), "rank", "ranks");
             let missing = short_list(missing.iter().map(range));

@@ -27,7 +27,8 @@ impl Family {
     /// That of the last frame of `stack`. Under a GPU, a line stands for the GPU's time.
     pub fn of(stack: &str, folded: &Folded) -> Self {
         let mut frames = stack.split(';');
-        let (root, last) = (frames.next().unwrap_or_default(), stack.rsplit(';').next());
+        let root = frames.next().unwrap_or_default();
+        let last = stack.rsplit(';').next();
         let last = last.unwrap_or_default();
         match Self::of_frame(last, folded) {
             own if !labels::is_gpu(root) => own,

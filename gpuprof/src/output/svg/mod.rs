@@ -24,7 +24,8 @@ pub fn draw(
     Outline::sort(&mut stacks);
     let outline = Outline::new(&stacks, |&weight| weight);
 
-    let (unit, total) = (folded.measure().name(), outline.blocks[0].width);
+    let unit = folded.measure().name();
+    let total = outline.blocks[0].width;
     let mut families = BTreeSet::new();
     let look = |block: &Block<'_>| {
         let amount = match block.width {

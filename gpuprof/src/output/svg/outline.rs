@@ -74,8 +74,8 @@ impl<'a> Outline<'a> {
         let whole = block("", None, 0..stacks.len());
         let total = whole.width;
         // Positive floats are in the order of their bits.
-        let (mut waiting, mut widest) =
-            (vec![Some(whole)], BinaryHeap::from([(total.to_bits(), 0)]));
+        let mut waiting = vec![Some(whole)];
+        let mut widest = BinaryHeap::from([(total.to_bits(), 0)]);
         while let Some(next) = widest.pop().and_then(|(_, index)| waiting[index].take()) {
             if outline.blocks.len() >= MOST_BLOCKS {
                 outline.omit(&next, total);

@@ -57,7 +57,8 @@ impl Column {
 
 pub fn choose(board: &Board, query: &Query, width: usize, has_bars: bool) -> Vec<Column> {
     use Column::*;
-    let (mut columns, mut used) = (Vec::new(), NAME_WIDTH);
+    let mut columns = Vec::new();
+    let mut used = NAME_WIDTH;
     let mut add = |group: &[Column]| {
         let needed = group.iter().map(|column| column.width()).sum::<usize>();
         let fits = used + needed <= width;

@@ -102,7 +102,8 @@ impl Display {
     }
 
     fn run_screen(&self, query: Query, inbox: &Receiver<Event>) -> io::Result<Query> {
-        let (mut screen, mut terminal) = (Screen::new(query), None);
+        let mut screen = Screen::new(query);
+        let mut terminal = None;
         while self.ending.get().is_none() {
             if terminal.is_none() && !terminal::is_in_background() {
                 terminal = Some(Terminal::take()?);
@@ -139,7 +140,8 @@ impl Display {
     }
 
     fn sum_up(&self, query: Query) -> io::Result<()> {
-        let (query, width) = (Query { is_all_time: true, ..query }, terminal::width());
+        let query = Query { is_all_time: true, ..query };
+        let width = terminal::width();
         let totals = self.board().map(|it| plain::text(&it, &query, width.unwrap_or(PLAIN_WIDTH)));
         writeln!(
             stdout(),

@@ -36,7 +36,8 @@ fn meters(gauge: &Gauge) -> [Meter; 4] {
     let of = |all: Option<String>| all.map(|all| format!(" of {all}")).unwrap_or_default();
 
     let load = share(gauge.load().map(u64::from), Some(100));
-    let (used, size) = (gauge.latest(|it| it.used_bytes), gauge.device.memory_bytes);
+    let used = gauge.latest(|it| it.used_bytes);
+    let size = gauge.device.memory_bytes;
     let memory = used.map(|used| bytes(used) + &of(size.map(bytes)));
     let [clock, top] =
         [gauge.latest(|it| it.megahertz), gauge.device.top_megahertz].map(|it| it.map(u64::from));

@@ -7,7 +7,8 @@ use crate::analysis::live::{Grouping, Subject, VIEWS};
 
 impl Screen {
     pub fn press(&mut self, key: KeyCode) {
-        let (before, leap) = (self.query, self.height.max(1) as isize);
+        let before = self.query;
+        let leap = self.height.max(1) as isize;
         match key {
             Up | Char('k') => self.go_down(-1),
             Down | Char('j') => self.go_down(1),

@@ -59,7 +59,8 @@ impl Screen {
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
         let whole = frame.area();
         let free = whole.inner(Margin::new((whole.width >= 60).into(), 0));
-        let (mut space, width) = (Space { frame, free }, usize::from(free.width));
+        let mut space = Space { frame, free };
+        let width = usize::from(free.width);
         let Some(board) = self.board.clone() else {
             return space.above("Counting the first second… q quits.".dim());
         };
@@ -115,7 +116,8 @@ impl Screen {
         if space.free.height > 1 {
             space.above(table.heading());
         }
-        let (cursor, height) = (self.cursor(), usize::from(space.free.height).max(1));
+        let cursor = self.cursor();
+        let height = usize::from(space.free.height).max(1);
         let first = self.first_row.min(self.rows.len().saturating_sub(height));
         let first = first.clamp((cursor + 1).saturating_sub(height), cursor);
         for (index, row) in self.rows.iter().enumerate().skip(first).take(height) {
@@ -203,7 +205,8 @@ fn draw_verdict(space: &mut Space<'_, '_>, board: &Board) {
 }
 
 fn draw_gpus(space: &mut Space<'_, '_>, board: &Board) {
-    let (width, count) = (space.free.width, board.gauges.len());
+    let width = space.free.width;
+    let count = board.gauges.len();
     let room = usize::from(space.spare().min(space.free.height / 2));
     if let Some(why) = gauges::why_none(board) {
         let lines = wrapped(&text(why).content, width.into());

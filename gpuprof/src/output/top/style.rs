@@ -29,7 +29,9 @@ pub fn text(words: impl AsRef<str>) -> Span<'static> {
 
 /// A bar of `width` cells. Each part is a share of all that width.
 pub fn bar(parts: &[(f64, Color)], width: usize) -> Vec<Span<'static>> {
-    let (mut spans, mut sum, mut filled) = (Vec::new(), 0.0, 0);
+    let mut spans = Vec::new();
+    let mut sum = 0.0;
+    let mut filled = 0;
     for &(share, colour) in parts {
         sum += share;
         let end = ((sum * width as f64).round() as usize).clamp(filled, width);

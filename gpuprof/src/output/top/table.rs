@@ -108,7 +108,8 @@ impl<'a> Table<'a> {
     }
 
     fn cell(&self, row: &Row, column: Column) -> Option<String> {
-        let (board, view) = (self.board, self.query.view);
+        let board = self.board;
+        let view = self.query.view;
         let shown = |value: u64, view| (value > 0).then(|| amount(view, value));
         let process = match row.subject {
             Subject::Owner(Owner::Process(key)) => Some(key),

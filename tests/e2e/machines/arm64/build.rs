@@ -24,7 +24,8 @@ fn given(variable: &str) -> Option<PathBuf> {
 
 impl<'a> Parts<'a> {
     pub fn build(scene: &'a Scene) -> Option<Self> {
-        let (gpuprof, cc) = (given("GPUPROF_ARM64")?, given("GPUPROF_ARM64_CC")?);
+        let gpuprof = given("GPUPROF_ARM64")?;
+        let cc = given("GPUPROF_ARM64_CC")?;
         for options in [&["driver"][..], &["--cupti", "driver"]] {
             let mut build = scene.command("sh");
             build.arg(source("tests/simulated_gpu/build.sh")).args(options).arg(SIGNED);
@@ -61,7 +62,8 @@ impl<'a> Parts<'a> {
 
     /// `root` is a folder of Debian's packages among the tools.
     pub fn image(&self, root: &str) -> Option<PathBuf> {
-        let (image, packages) = (Image::new(self.scene, root), tool(root)?);
+        let image = Image::new(self.scene, root);
+        let packages = tool(root)?;
         image.copy(&packages, ".");
         // Newer packages leave it to the system to make these.
         for folder in ["bin", "lib"].into_iter().filter(|it| !packages.join(it).exists()) {

@@ -81,7 +81,8 @@ fn each_wait_has_its_kind(guest: &Guest) {
 /// Its samples find the kernel's address in the place of the probed function's return address.
 fn a_wait_for_the_gpu_is_timed(guest: &Guest) {
     guest.open_probed("gpu_wait");
-    let (wall, truth) = (guest.scene.view("wall"), guest.scene.truth().time("wait"));
+    let wall = guest.scene.view("wall");
+    let truth = guest.scene.truth().time("wait");
     let line = frame_at("<module>", "waits.py", "waits");
     let waited = wall.weight(&[&line, "[cuda] cuStreamSynchronize", "[wait] gpu"]);
     assert_near("the wait", waited, truth, 0.1 * truth + 0.1 * SECOND);
@@ -90,7 +91,8 @@ fn a_wait_for_the_gpu_is_timed(guest: &Guest) {
 fn kernels_are_named_by_their_stubs(guest: &Guest) {
     const ASSUMED: &str = "[native frames assumed]";
     guest.open_probed("stubs");
-    let (launches, truth) = (guest.scene.native_view("launches"), guest.scene.truth());
+    let launches = guest.scene.native_view("launches");
+    let truth = guest.scene.truth();
     let line = frame_at("<module>", "stubs.py", "launches");
     let logged = |symbol: &str| {
         let late = truth.of_kind("launch").filter(|it| it.stack == as_logged([line.as_str()]));
@@ -132,7 +134,8 @@ fn a_jetson_with_no_btf_and_no_nvml_has_stacks_and_load(guest: &Guest) {
     let log = guest.open("jetson");
     assert!(log.contains("no eBPF (the kernel offers no BTF"));
     assert!(log.contains("GPU 0: Jetson: 73% busy"));
-    let (folded, line) = (guest.scene.folded(), |mark| frame_at("<module>", "waits.py", mark));
+    let folded = guest.scene.folded();
+    let line = |mark| frame_at("<module>", "waits.py", mark);
     assert!(folded.weight(&["MainThread", &line("waits")]) > 0.0, "{folded}");
     assert!(folded.weight(&["MainThread", &line("starves"), "burn ("]) > 0.0, "{folded}");
     assert!(folded.weight(&["GPU 0: Jetson"]) > SECOND, "{folded}");

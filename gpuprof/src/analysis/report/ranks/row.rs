@@ -129,7 +129,8 @@ pub fn rows(account: &Account<'_>) -> Option<Vec<RankRow>> {
     if !profile.names.has_ranks {
         return Some(Vec::new());
     }
-    let (spending, mut standings) = (spending(account), Standings::new(account));
+    let spending = spending(account);
+    let mut standings = Standings::new(account);
     let mut members = FxHashMap::<_, Vec<&Process>>::default();
     for process in profile.names.processes.values().filter(|it| profile.is_process_selected(it.key))
     {
@@ -170,7 +171,8 @@ pub fn rows(account: &Account<'_>) -> Option<Vec<RankRow>> {
 }
 
 fn spending<'a>(account: &Account<'a>) -> Spending<'a> {
-    let (profile, mut all) = (account.profile, Spending::default());
+    let profile = account.profile;
+    let mut all = Spending::default();
     for ((site, detail), tally) in &profile.by_site {
         let Some((process, _)) = profile.names.owner(site.thread).filter(|it| it.0.rank.is_some())
         else {
@@ -232,7 +234,8 @@ fn row(
     standing: Standing,
     workers: Habits,
 ) -> RankRow {
-    let (none, key) = (BTreeMap::new(), process.key);
+    let none = BTreeMap::new();
+    let key = process.key;
     let threads = spending.get(&key).unwrap_or(&none);
     let main = profile.names.main_thread(key).and_then(|main| threads.get_key_value(&main));
     let busiest = || {
@@ -308,7 +311,8 @@ fn kernel_times(profile: &Profile, gpu: &Gpu, key: u32) -> Option<(u64, u64)> {
     let lane = profile
         .lane(gpu)
         .filter(|lane| lane.processes.contains(&key) && profile.tower(gpu).1 == Basis::Measured)?;
-    let (mut collectives, mut others) = (0u64, 0u64);
+    let mut collectives = 0u64;
+    let mut others = 0u64;
     for (work, tally) in lane.sums.iter().filter(|(work, _)| work.process == key) {
         let is_collective = work.site.stack.inner(FrameKind::Kernel).is_some_and(is_collective);
         let total = if is_collective { &mut collectives } else { &mut others };

@@ -42,7 +42,8 @@ impl Run {
     fn split_by_age(mut rows: Vec<RankRow>) -> Vec<Self> {
         rows.sort_by_key(|row| (row.rank.number, Reverse(row.life.end)));
         let mut runs = BTreeMap::<_, (Vec<RankRow>, Vec<u32>)>::new();
-        let (mut later, mut age) = (None, 0);
+        let mut later = None;
+        let mut age = 0;
         for row in rows {
             let who = row.rank.number;
             let process = (row.host.clone(), row.pid);
@@ -135,7 +136,8 @@ fn split_by_time(mut rows: Vec<RankRow>) -> Vec<Vec<RankRow>> {
 }
 
 fn heat_in(row: &RankRow, period: Period) -> Option<u8> {
-    let (own, period) = (&row.own_heat, period.since(row.own_heat.start));
+    let own = &row.own_heat;
+    let period = period.since(row.own_heat.start);
     let shares = own.shares.iter().zip(0u64..).skip((period.start / own.width) as usize);
     let parts = shares.map(|(share, index)| {
         let start = index * own.width;

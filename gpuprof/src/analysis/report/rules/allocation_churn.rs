@@ -23,7 +23,8 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         let calls = account.profile.calls().filter(is_wanted);
         Vec::from_iter(calls.map(|calls| (&calls.site.stack, calls.total)))
     };
-    let (allocations, freed) = (of(Activity::Allocate), sum(&of(Activity::Free)));
+    let allocations = of(Activity::Allocate);
+    let freed = sum(&of(Activity::Free));
     let made = sum(&allocations);
     // Loading a model and dropping it also frees all that it took, but holds it all at once.
     let held: usize = account.profile.memory.processes.values().map(|it| it.most_allocations).sum();
@@ -37,7 +38,8 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let line =
         by_own_line(allocations, account.ownership(), |calls| sum(calls).count).swap_remove(0);
     // A free waits for the work that is queued, and that would take its time anyway.
-    let (own, waited) = (sum(&line), waits_in_frees(account));
+    let own = sum(&line);
+    let waited = waits_in_frees(account);
     let spent = made.duration.saturating_add(freed.duration).saturating_sub(waited);
     let drain = format!("The frees also waited {} for the GPU, and left it no work.", time(waited));
     let size =

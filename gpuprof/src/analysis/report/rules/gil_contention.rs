@@ -13,7 +13,8 @@ const ADVICE: &str = "Move this work to another process, or into code that relea
     A shorter sys.setswitchinterval() softens it.";
 
 pub fn find(account: &Account<'_>) -> Vec<Finding> {
-    let (profile, has_gpu) = (account.profile, account.launches > 0);
+    let profile = account.profile;
+    let has_gpu = account.launches > 0;
     let waits =
         profile.by_site.iter().filter(|((site, _), _)| site.activity == Activity::WaitingForGil);
     let mut threads = FxHashMap::<u32, u64>::default();

@@ -18,14 +18,16 @@ const FOR_WORK: &str =
     "Do this in a worker process, or on the GPU, or for the next step while the GPU runs this one.";
 
 pub fn find(account: &Account<'_>) -> Vec<Finding> {
-    let (stake, sites) = (account.idleness.host, &account.host_sites);
+    let stake = account.idleness.host;
+    let sites = &account.host_sites;
     if !account.is_at_least(stake, WORTH_SAYING) || account.is_stalled_by_syncs() {
         return Vec::new();
     }
     let time_of = |wanted: &dyn Fn(&Site) -> bool| {
         sites.iter().filter(|(site, _)| wanted(site)).fold(0, |sum, it| it.1.saturating_add(sum))
     };
-    let (all, blocked) = (time_of(&|_| true), time_of(&|site| site.activity.is_blocked()));
+    let all = time_of(&|_| true);
+    let blocked = time_of(&|site| site.activity.is_blocked());
     let advice = match main_loading(sites, all) {
         Some(loading) => advice::for_loader(loading, loaders::workers(account.profile)),
         None if blocked > all / 2 => FOR_A_WAIT.into(),

@@ -48,7 +48,8 @@ pub fn find(account: &Account<'_>) -> Option<Finding> {
     let all = all.filter(|(key, _)| profile.is_process_selected(**key)).map(|(&key, pacing)| {
         (key, pacing.feeder.is_some() || profile.gpus().any(|gpu| gpu.is_used_by(key)))
     });
-    let (has_gpu, mut standings) = (all.clone().any(|it| it.1), Standings::new(account));
+    let has_gpu = all.clone().any(|it| it.1);
+    let mut standings = Standings::new(account);
     let processes =
         all.filter(|it| !has_gpu || it.1).filter_map(|it| profile.names.processes.get(&it.0));
     let standings =
@@ -79,7 +80,8 @@ pub fn find_among(run: &Run) -> Option<(Finding, Vec<usize>)> {
     if let Some(doubt) = hang.doubt() {
         return Some((hang.long_wait(doubt, who), Vec::new()));
     }
-    let (odd, missing) = (hang.odd(), run.missing());
+    let odd = hang.odd();
+    let missing = run.missing();
     let oddest = hang.oddest().map(row);
     let early = (!unknown.is_empty()).then(|| {
         let ranks = short_ranges(unknown.iter().map(|&index| run.ranks[index].rank.number));
@@ -98,7 +100,8 @@ pub fn find_among(run: &Run) -> Option<(Finding, Vec<usize>)> {
         .with("odd_ranks", numbers(&odd))
         .with("groups", Vec::from_iter(hang.groups.iter().map(|group| numbers(group))))
         .with("last_launches", Vec::from_iter(since));
-    let (rank, host) = (oddest.map(|row| row.rank.number), oddest.and_then(|row| row.known_host()));
+    let rank = oddest.map(|row| row.rank.number);
+    let host = oddest.and_then(|row| row.known_host());
     Some((Finding { rank, host, ..finding }, odd.into_iter().map(|index| known[index]).collect()))
 }
 
@@ -196,7 +199,8 @@ impl<'a> Hang<'a> {
     }
 
     fn finding(&self, who: impl Fn(&[usize]) -> String) -> Finding {
-        let (odd, first) = (self.odd(), self.standings[self.groups[0][0]]);
+        let odd = self.odd();
+        let first = self.standings[self.groups[0][0]];
         let advice = match first.activity() {
             _ if !self.is_in_collective => FOR_THE_HOST,
             Some(Activity::WaitingForGpu) => FOR_THE_GPU,

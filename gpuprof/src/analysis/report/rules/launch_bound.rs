@@ -11,8 +11,9 @@ const ADVICE: &str = "Launch fewer and larger kernels: a larger batch, fused ope
 const FEWEST_LAUNCHES: u64 = 20;
 
 pub fn find(account: &Account<'_>) -> Vec<Finding> {
-    let (profile, stake, launches) =
-        (account.profile, account.idleness.between_launches, account.launches);
+    let profile = account.profile;
+    let stake = account.idleness.between_launches;
+    let launches = account.launches;
     if launches < FEWEST_LAUNCHES
         || !account.is_at_least(stake, WORTH_SAYING)
         || account.is_stalled_by_syncs()

@@ -14,7 +14,8 @@ const SHORTEST: u64 = SECOND;
 const LEAST: u64 = 32 << 20;
 
 pub fn find(account: &Account<'_>) -> Vec<Finding> {
-    let (profile, mut findings) = (account.profile, Vec::new());
+    let profile = account.profile;
+    let mut findings = Vec::new();
     let window = profile.period();
     for (key, memory) in &profile.memory.processes {
         let Some(process) = profile.names.processes.get(key) else { continue };
@@ -70,7 +71,8 @@ pub(super) fn steady_rise(levels: &Levels, span: Period) -> Option<(u64, u64)> {
         levels.during(Period { start, end: start + span.length() / 4 })
     };
     let quarters = [quarter(0)?, quarter(1)?, quarter(2)?, quarter(3)?];
-    let (from, to) = (*quarters[0].end(), *quarters[3].end());
+    let from = *quarters[0].end();
+    let to = *quarters[3].end();
     let step = to.saturating_sub(from) / 12;
     let rises = quarters
         .windows(2)

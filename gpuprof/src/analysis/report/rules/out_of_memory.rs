@@ -106,7 +106,9 @@ fn trend(profile: &Profile, refusal: &Refusal) -> Option<(String, bool)> {
     let start = end.saturating_sub(TREND).max(traced.slices.first()?.time).min(end);
     let early = traced.during(Period { start, end: start + 1 })?;
     let late = traced.during(Period { start: end - (end - start) / 10, end: end + 1 })?;
-    let (from, to, span) = (*early.start(), *late.end(), time(end - start));
+    let from = *early.start();
+    let to = *late.end();
+    let span = time(end - start);
     let is_steady = steady_rise(traced, Period { start, end }).is_some();
     let sentence = match to > from + from / 10 {
         true => format!(

@@ -12,7 +12,8 @@ const ADVICE: &str = "Move one of them to a free GPU with CUDA_VISIBLE_DEVICES; 
 
 pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let finding = |gpu: &&Gpu| {
-        let (lent, number) = (gpu.busy_for_others(), gpu.device.number());
+        let lent = gpu.busy_for_others();
+        let number = gpu.device.number();
         if !account.is_at_least(lent, WORTH_SAYING)
             || !account.profile.is_shared(gpu)
             || account.launches == 0

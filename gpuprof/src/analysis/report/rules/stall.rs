@@ -15,7 +15,8 @@ const FOR_OTHERS: &str =
 const LISTED: usize = 3;
 
 pub fn find(account: &Account<'_>) -> Vec<Finding> {
-    let (profile, stalls) = (account.profile, &account.stalls);
+    let profile = account.profile;
+    let stalls = &account.stalls;
     let Some(longest) = stalls.first() else { return Vec::new() };
     let teams = account.teams;
     let paused = stalls.iter().fold(0, |sum, stall| stall.time.saturating_add(sum)) / teams;
@@ -34,11 +35,12 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     };
     let clock = |stall: &Stall<'_>| profile.wall_clock(stall.pause.period.start).map(wall_clock);
     let evidence = |stall: &Stall<'_>| {
-        let (length, start) = (time(stall.pause.period.length()), time(stall.pause.period.start));
+        let length = time(stall.pause.period.length());
+        let start = time(stall.pause.period.start);
         let when =
             clock(stall).map_or(format!("{start} in"), |clock| format!("{clock} ({start} in)"));
-        let (spot, why) =
-            (spot(stall), if is_garbage(stall) { ", in garbage collection" } else { "" });
+        let spot = spot(stall);
+        let why = if is_garbage(stall) { ", in garbage collection" } else { "" };
         let text =
             format!("{length} from {when}{why}{}", if spot.is_some() { ", at" } else { "." });
         Evidence { text, spot, stack: stall.sites[0].0.stack.clone() }

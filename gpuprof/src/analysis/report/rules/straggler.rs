@@ -126,7 +126,8 @@ impl<'a> Field<'a> {
         let ranks = Vec::from_iter(rows.iter().map(timed));
         let mut waits = Vec::from_iter(ranks.iter().map(|it| it.wait));
         waits.sort_unstable();
-        let (wait, count) = (waits[waits.len() / 2], waits.len());
+        let wait = waits[waits.len() / 2];
+        let count = waits.len();
         // The late ranks work longest, so here the lower of two medians is the usual one.
         let lower_median = |of: fn(&Timed<'_>) -> u64| median(ranks.iter().map(of).map(Reverse)).0;
         let loads = Option::<Vec<_>>::from_iter(
@@ -164,7 +165,8 @@ impl<'a> Field<'a> {
 
     /// Waiting less is not enough, as the slowest to start up does that too. It must do more instead.
     fn reason(&self, index: usize) -> Option<Reason> {
-        let (it, half) = (&self.ranks[index], self.lateness(index) / 2);
+        let it = &self.ranks[index];
+        let half = self.lateness(index) / 2;
         if it.compute.saturating_sub(self.compute) >= half {
             return Some(Reason::Kernels);
         } else if self.is_estimated && self.kept_its_gpu_fed(index) {

@@ -8,7 +8,8 @@ const ADVICE: &str = "Choose the device before any other CUDA call: torch.cuda.s
 
 pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let finding = |holding: Holding<'_>| {
-        let (pid, gpu) = (holding.process.pid, holding.device.number());
+        let pid = holding.process.pid;
+        let gpu = holding.device.number();
         let held = holding.highest.map(|balance| balance.bytes);
         let size = held.map_or("a context".into(), |held| format!("{} (by NVML)", bytes(held)));
         let origin = match holding.was_there_before {
