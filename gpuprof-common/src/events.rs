@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     python::{CodeFields, RawFrame, Sighting},
-    recipes::Peek,
+    recipes::ArgCapture,
     thinning::{Pick, Skipped},
 };
 
@@ -158,7 +158,7 @@ pub struct ContentsHead {
     /// The common part.
     pub header: Header,
     /// What was asked for.
-    pub peek: Peek,
+    pub peek: ArgCapture,
     /// The value of the argument that it names.
     pub argument: u64,
 }

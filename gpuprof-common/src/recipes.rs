@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::mix;
 
-/// The bits of [`Peek::flags`].
+/// The bits of [`ArgCapture::flags`].
 pub mod peek_flag {
     /// Copy when the call returns. Such a call is sent even when routine events find no room.
     pub const AT_RETURN: u16 = 1;
@@ -14,7 +14,7 @@ pub mod peek_flag {
     pub const TEXT: u16 = 4;
 }
 
-/// The bits of [`Recipe::flags`].
+/// The bits of [`ProbeSpec::flags`].
 pub mod recipe_flag {
     /// Nobody will ask which line called it.
     pub const SKIPS_STACKS: u32 = 1;
@@ -29,7 +29,7 @@ pub mod recipe_flag {
 /// Asks for a copy of what an argument points to.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Peek {
+pub struct ArgCapture {
     /// The position of the pointer, among the first six.
     pub argument: u8,
     /// The position of the argument that `length` is multiplied by, plus one. Zero for none.
@@ -42,7 +42,7 @@ pub struct Peek {
     pub length: u16,
 }
 
-impl Peek {
+impl ArgCapture {
     /// Whether it has this one of [`peek_flag`].
     #[inline(always)]
     pub const fn is(self, flag: u16) -> bool {
@@ -53,9 +53,9 @@ impl Peek {
 /// How to report one function, or one request.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Recipe {
+pub struct ProbeSpec {
     /// Those for the return come first.
-    pub peeks: [Peek; 3],
+    pub peeks: [ArgCapture; 3],
     /// Some of [`recipe_flag`].
     pub flags: u32,
     /// The position of its kernel argument, plus one. Each kernel gets a native stack of its own.

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// The size of the array of [`Meter`]s.
+/// The size of the array of [`ThreadSampling`]s.
 pub const METERS: u32 = 1 << 12;
 /// How many kinds of one thread's events can be thinned.
 pub const STRATA: usize = 8;
@@ -53,7 +53,7 @@ pub struct Stratum {
     pub last: u64,
 }
 
-/// The values of [`Meter::near_call`].
+/// The values of [`ThreadSampling::near_call`].
 pub mod near_call {
     /// A call that was sent has returned, and the thread has not left the CPU since.
     pub const AFTER: u32 = 1;
@@ -64,7 +64,7 @@ pub mod near_call {
 /// One thread's strata.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Meter {
+pub struct ThreadSampling {
     /// The thread that it belongs to, or zero.
     pub tid: u32,
     /// One of [`near_call`], or zero. What a thread does in or between calls explains their time.

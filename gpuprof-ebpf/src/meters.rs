@@ -3,18 +3,20 @@
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE, helpers::generated::bpf_get_prandom_u32, macros::map, maps::Array,
 };
-use gpuprof_common::thinning::{Gates, METERS as COUNT, Meter, Pick, STRATA, Stratum, meter_slot};
+use gpuprof_common::thinning::{
+    Gates, METERS as COUNT, Pick, STRATA, Stratum, ThreadSampling, meter_slot,
+};
 
 use crate::mirror::at_most;
 
 #[map]
-static METERS: Array<Meter> = Array::with_max_entries(COUNT, BPF_F_MMAPABLE);
+static METERS: Array<ThreadSampling> = Array::with_max_entries(COUNT, BPF_F_MMAPABLE);
 
 #[map]
 static GATES: Array<Gates> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[inline(always)]
-pub fn of(tid: u32) -> Option<&'static mut Meter> {
+pub fn of(tid: u32) -> Option<&'static mut ThreadSampling> {
     // SAFETY: the map outlives the program, and only this thread's own hooks write its counts.
     let meter = unsafe { &mut *METERS.get_ptr_mut(meter_slot(tid))? };
     (meter.tid == tid && tid != 0).then_some(meter)
@@ -41,7 +43,7 @@ pub fn admit(stratum: &mut Stratum, index: u32, now: u64) -> Option<Pick> {
 }
 
 #[inline(always)]
-pub fn stratum(meter: &mut Meter, index: u32) -> Option<&mut Stratum> {
+pub fn stratum(meter: &mut ThreadSampling, index: u32) -> Option<&mut Stratum> {
     let index = at_most(index.into(), STRATA as u64 - 1)?;
     // SAFETY: it is in range.
     Some(unsafe { meter.strata.get_unchecked_mut(index as usize) })

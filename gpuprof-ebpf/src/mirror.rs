@@ -23,7 +23,7 @@ pub struct Copies([u64; WORDS]);
 /// Which addresses the copies hold.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Mirror {
+pub struct MemorySnapshot {
     stack: Extent,
     heap: Extent,
     /// Where the native stack may lie.
@@ -48,7 +48,7 @@ impl Extent {
     }
 }
 
-impl Mirror {
+impl MemorySnapshot {
     /// Forgets what was copied.
     #[inline(always)]
     pub fn start_at(&mut self, sp: u64) {
@@ -88,7 +88,7 @@ impl Mirror {
 }
 
 impl Copies {
-    /// `place` is from [`Mirror::find`].
+    /// `place` is from [`MemorySnapshot::find`].
     #[inline(always)]
     pub fn word(&self, place: u64, field: u8) -> u64 {
         let offset = (place + u64::from(field)) & !7;

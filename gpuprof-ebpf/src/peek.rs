@@ -10,13 +10,13 @@ use gpuprof_common::{
     events::{ContentsHead, MAX_CONTENTS, kind},
     mix,
     python::Memory,
-    recipes::{Peek, Recipe, key_of_request, peek_flag},
+    recipes::{ArgCapture, ProbeSpec, key_of_request, peek_flag},
 };
 
 use crate::{
     kernel::Ids,
     mirror::at_most,
-    ring::{self, Rank},
+    ring::{self, Priority},
     scratch::{Claim, scratch},
     stack::UserMemory,
     targets::{KEY_SHIFTS, header},
@@ -24,21 +24,21 @@ use crate::{
 
 /// Only the agent writes it.
 #[map]
-static RECIPES: HashMap<u64, Recipe> = HashMap::with_max_entries(1 << 14, 0);
+static RECIPES: HashMap<u64, ProbeSpec> = HashMap::with_max_entries(1 << 14, 0);
 
 /// Peeks that wait for a return, each with its argument, which no register holds by then.
 #[map]
 static AWAITED: LruHashMap<u64, [u64; 2]> = LruHashMap::with_max_entries(1 << 14, 0);
 
 #[inline(always)]
-pub fn recipe_at(pid: u32, ip: u64) -> Option<&'static Recipe> {
+pub fn recipe_at(pid: u32, ip: u64) -> Option<&'static ProbeSpec> {
     // SAFETY: as in `targets::target`.
     unsafe { RECIPES.get(ip.wrapping_add(*KEY_SHIFTS.get(pid)?)) }
 }
 
 /// `sp` is the stack pointer at the function's entry.
 #[inline(always)]
-pub fn entered(ids: Ids, sp: u64, recipe: &Recipe, argument: impl Fn(u32) -> u64) {
+pub fn entered(ids: Ids, sp: u64, recipe: &ProbeSpec, argument: impl Fn(u32) -> u64) {
     for (index, &peek) in (0..).zip(&recipe.peeks) {
         let bits = bytemuck::cast(peek);
         let value = argument(peek.argument.into());
@@ -53,15 +53,15 @@ pub fn entered(ids: Ids, sp: u64, recipe: &Recipe, argument: impl Fn(u32) -> u64
 
 /// Returns the rank of the call that was entered with this `sp`.
 #[inline(always)]
-pub fn returned(ids: Ids, sp: u64) -> Rank {
-    let mut rank = Rank::Routine;
+pub fn returned(ids: Ids, sp: u64) -> Priority {
+    let mut rank = Priority::Routine;
     for index in 0..3 {
         let key = key(ids, sp, index);
         // SAFETY: as in `targets::target`.
         let Some(&[peek, value]) = (unsafe { AWAITED.get(key) }) else { break };
         let _ = AWAITED.remove(key);
         send_contents(ids.pid, ids.tid, peek, value, 1);
-        rank = Rank::Bookkeeping;
+        rank = Priority::Bookkeeping;
     }
     rank
 }
@@ -90,7 +90,7 @@ extern "C" fn await_return(key: u64, peek: u64, argument: u64) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn send_contents(pid: u32, tid: u32, peek: u64, argument: u64, times: u64) -> u32 {
-    let peek: Peek = bytemuck::cast(peek);
+    let peek: ArgCapture = bytemuck::cast(peek);
     let send = || {
         let mut address = argument.wrapping_add(peek.offset.into());
         if peek.length == 0 || argument == 0 {
@@ -116,7 +116,8 @@ extern "C" fn send_contents(pid: u32, tid: u32, peek: u64, argument: u64, times:
         let length = size_of::<ContentsHead>() + bounded(length as u64)?;
         // SAFETY: the event has no padding, and is at least that long.
         let bytes = unsafe { core::slice::from_raw_parts((&raw const *event).cast(), length) };
-        let rank = if peek.is(peek_flag::AT_RETURN) { Rank::Bookkeeping } else { Rank::Routine };
+        let rank =
+            if peek.is(peek_flag::AT_RETURN) { Priority::Bookkeeping } else { Priority::Routine };
         ring::send_bytes(rank, tid, bytes);
         Some(())
     };

@@ -32,7 +32,7 @@ const WAKE_BAND: u64 = 16 << 10;
 /// a flood never hides a new process.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Rank {
+pub enum Priority {
     Routine = 28,
     /// Later events cannot be understood without it.
     Bookkeeping = 31,
@@ -57,13 +57,13 @@ fn count_event<Event: Pod>(event: &Event) {
     const { assert!(size_of::<Event>() >= size_of::<Header>() && align_of::<Event>() == 8) };
     // SAFETY: it is large enough and aligned, and any bytes are a valid `Header`.
     let tid = unsafe { (*core::ptr::from_ref(event).cast::<Header>()).tid };
-    count_drop(Rank::Routine, tid);
+    count_drop(Priority::Routine, tid);
 }
 
 #[inline(always)]
-pub fn count_drop(rank: Rank, tid: u32) {
+pub fn count_drop(rank: Priority, tid: u32) {
     count(Dropped::RingFull);
-    if rank == Rank::Bookkeeping {
+    if rank == Priority::Bookkeeping {
         count(Dropped::Bookkeeping);
     }
     if let Some(counter) = THREAD_DROPS.get_ptr_mut(drop_slot(tid)) {
@@ -75,11 +75,11 @@ pub fn count_drop(rank: Rank, tid: u32) {
 /// The flags to submit a routine record with, or `None` if there is no room for one.
 #[inline(always)]
 pub fn routine_flags() -> Option<u64> {
-    flags(Rank::Routine)
+    flags(Priority::Routine)
 }
 
 #[inline(always)]
-fn flags(rank: Rank) -> Option<u64> {
+fn flags(rank: Priority) -> Option<u64> {
     let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
     let wake = waiting.wrapping_sub(WAKE_AT) < WAKE_BAND;
     let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
@@ -116,7 +116,7 @@ pub fn send(event: &impl Pod) {
 }
 
 #[inline(always)]
-pub fn send_bytes(rank: Rank, tid: u32, bytes: &[u8]) {
+pub fn send_bytes(rank: Priority, tid: u32, bytes: &[u8]) {
     if flags(rank).and_then(|flags| EVENTS.output::<[u8]>(bytes, flags).ok()).is_none() {
         count_drop(rank, tid);
     }
@@ -124,7 +124,7 @@ pub fn send_bytes(rank: Rank, tid: u32, bytes: &[u8]) {
 
 /// Sends an event that is written straight into the ring. `fill` must set all of it.
 #[inline(always)]
-pub fn send_filled<Event: Pod>(rank: Rank, tid: u32, fill: impl FnOnce(&mut Event)) {
+pub fn send_filled<Event: Pod>(rank: Priority, tid: u32, fill: impl FnOnce(&mut Event)) {
     let Some(flags) = flags(rank) else { return count_drop(rank, tid) };
     let Some(mut entry) = EVENTS.reserve::<Event>(0) else { return count_drop(rank, tid) };
     // SAFETY: ring memory is initialised, and any bytes are a valid event.

@@ -9,8 +9,8 @@ use gpuprof_common::{
 };
 
 use crate::{
-    mirror::{Copies, Mirror},
-    skim::Skim,
+    mirror::{Copies, MemorySnapshot},
+    skim::StackFingerprint,
 };
 
 const SLOTS: u32 = 8;
@@ -28,8 +28,8 @@ pub struct Scratch {
     pub event: Call,
     pub python: Interpreter,
     pub walker: Walker,
-    pub skim: Skim,
-    pub mirror: Mirror,
+    pub skim: StackFingerprint,
+    pub mirror: MemorySnapshot,
     pub space: Space,
 }
 

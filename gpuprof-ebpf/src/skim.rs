@@ -38,7 +38,7 @@ struct Known {
 static SKIMMED: Array<Known> = Array::with_max_entries(SLOTS, 0);
 
 #[repr(C)]
-pub struct Skim {
+pub struct StackFingerprint {
     frame: u64,
     /// Zero if the chain could not be followed.
     pub hash: u64,
@@ -88,7 +88,7 @@ pub extern "C" fn skim(slot: u32, state: u64) -> u32 {
     }
     // The stack pointer stands for the addresses in entry marks.
     let hash = mix(scratch.salt, scratch.event.point.registers.sp);
-    scratch.skim = Skim { frame, hash, lowest: u64::MAX };
+    scratch.skim = StackFingerprint { frame, hash, lowest: u64::MAX };
     for _ in 0..ROUNDS {
         if skim_round(slot) == 0 {
             break;
@@ -129,6 +129,6 @@ extern "C" fn skim_round(slot: u32) -> u32 {
         lowest = lowest.min(frame);
         frame = copies.word(place, layout.frame_previous);
     }
-    scratch.skim = Skim { frame, hash, lowest };
+    scratch.skim = StackFingerprint { frame, hash, lowest };
     (frame != 0).into()
 }

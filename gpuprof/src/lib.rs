@@ -11,11 +11,12 @@ mod cli;
 mod clock;
 mod cuda;
 mod demangle;
-mod device;
 mod frameworks;
 #[doc(hidden)]
 pub mod fuzzing;
+mod import;
 mod native;
+mod nvml;
 mod output;
 mod problem;
 mod python;
@@ -24,7 +25,6 @@ mod text;
 #[cfg(test)]
 #[path = "../../tests/e2e/support/tools.rs"]
 mod tools;
-mod trace;
 mod units;
 
 pub use cli::run;

@@ -12,7 +12,7 @@ use gpuprof_common::{
     events::{Call, Registers, Return, flag, kind},
     python::Memory,
     recipes::{peek_flag::AT_RETURN, recipe_flag},
-    thinning::{LARGE_COPY, Meter, Pick, near_call},
+    thinning::{LARGE_COPY, Pick, ThreadSampling, near_call},
 };
 
 use super::Draft;
@@ -20,7 +20,7 @@ use crate::{
     kernel::{Ids, now},
     machine::{ARGUMENTS, BP, CALL_BYTES, IP, LINK, Probed, RESULT, SP},
     meters, peek,
-    ring::{self, Rank},
+    ring::{self, Priority},
     stack::UserMemory,
     targets::{Watched, header},
 };
@@ -76,7 +76,7 @@ fn called(saved: Probed) -> Option<()> {
         started = now();
     }
 
-    let mut rank = Rank::Routine;
+    let mut rank = Priority::Routine;
     let mut flags = 0;
     let mut kernel = 0;
     if let Some(recipe) = peek::recipe_at(ids.pid, ip) {
@@ -87,7 +87,7 @@ fn called(saved: Probed) -> Option<()> {
             gates.capture_began = started;
         }
         if recipe.peeks[0].is(AT_RETURN) {
-            rank = Rank::Bookkeeping;
+            rank = Priority::Bookkeeping;
         }
         kernel = saved.argument(recipe.kernel.wrapping_sub(1));
         peek::entered(ids, sp, recipe, |position| saved.argument(position));
@@ -131,7 +131,12 @@ fn called(saved: Probed) -> Option<()> {
 
 /// Fails if the call is to be skipped.
 #[inline(always)]
-fn thin(meter: &mut Meter, saved: Probed, now: u64, ignores_launches: bool) -> Option<Pick> {
+fn thin(
+    meter: &mut ThreadSampling,
+    saved: Probed,
+    now: u64,
+    ignores_launches: bool,
+) -> Option<Pick> {
     let index = meters::find_stratum(meter.tid, saved.get(IP));
     let Some(stratum) = meters::stratum(meter, index) else { return Some(Pick::default()) };
     let is_launch = stratum.is_launch != 0;

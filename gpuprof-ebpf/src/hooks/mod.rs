@@ -17,7 +17,7 @@ use gpuprof_common::{
 use crate::{
     kernel::now,
     meters, native, place,
-    ring::{self, Rank},
+    ring::{self, Priority},
     scratch::{Claim, Scratch, scratch},
     sent, stack,
     targets::Watched,
@@ -39,7 +39,7 @@ impl Draft {
         let claim = Claim::any();
         let Some((scratch, claim)) = claim.and_then(|claim| Some((scratch(claim.slot)?, claim)))
         else {
-            ring::count_drop(Rank::Routine, tid);
+            ring::count_drop(Priority::Routine, tid);
             return None;
         };
         (scratch.started, scratch.salt) = (started, sent::salt(pid, thread.generation));
@@ -73,7 +73,7 @@ impl Draft {
 
     /// Sends as much as an `Event` has. It is dated now, unless it has a date.
     #[inline(always)]
-    fn send<Event>(self, rank: Rank) {
+    fn send<Event>(self, rank: Priority) {
         let Scratch { event, started, .. } = self.scratch;
         let header = &mut event.point.header;
         let time = now();

@@ -12,7 +12,7 @@ use crate::{
     kernel::{Ids, Task, now},
     machine::SYS_FUTEX,
     meters, native,
-    ring::{self, Rank},
+    ring::{self, Priority},
     targets::{Watched, header},
 };
 
@@ -53,7 +53,7 @@ fn leave(context: &RawTracePointContext) -> Option<()> {
     point.registers = native::registers()?;
     (point.flags, point.cpu_clock) = (flags_of(state), leaving.cpu_clock());
     draft.add_stacks(Some(context.as_ptr()));
-    draft.send::<Point>(Rank::Routine);
+    draft.send::<Point>(Priority::Routine);
     None
 }
 
@@ -104,7 +104,7 @@ pub extern "C" fn send_long_sleep() -> u32 {
         point.flags = flags_of(meter.off_state as u32) | flag::LATE;
         point.cpu_clock = Task::current().cpu_clock();
         draft.add_stacks(None);
-        draft.send::<Point>(Rank::Routine);
+        draft.send::<Point>(Priority::Routine);
         ring::send(&Header { time: end, ..header(kind::RESUMED, thread.ids) });
         Some(())
     };

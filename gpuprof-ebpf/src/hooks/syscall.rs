@@ -14,7 +14,7 @@ use crate::{
     kernel::{Ids, Task, now},
     machine::{self, SYS_IOCTL, SYS_MMAP, SYSCALL, system_argument},
     meters, native, peek,
-    ring::{self, Rank},
+    ring::{self, Priority},
     targets::{KEY_SHIFTS, Watched, header},
 };
 
@@ -82,7 +82,7 @@ fn ioctl_started(registers: u64) -> Option<()> {
     read_nvidia_file(registers, bytemuck::must_cast_mut(file))?;
     draft.point().registers = machine::registers_at(registers)?;
     draft.add_stacks(None);
-    draft.send::<Ioctl>(Rank::Routine);
+    draft.send::<Ioctl>(Priority::Routine);
     exits::await_exit(exits::current_thread(), Reason::Ioctl);
     Some(())
 }

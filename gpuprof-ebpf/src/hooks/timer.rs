@@ -10,7 +10,7 @@ use super::Draft;
 use crate::{
     kernel::{Task, now},
     native,
-    ring::Rank,
+    ring::Priority,
     targets::Watched,
 };
 
@@ -23,7 +23,7 @@ fn on_timer(context: PerfEventContext) -> u32 {
     {
         draft.point().registers = registers;
         draft.add_stacks(Some(context.as_ptr()));
-        draft.send::<Point>(Rank::Routine);
+        draft.send::<Point>(Priority::Routine);
     }
     0
 }

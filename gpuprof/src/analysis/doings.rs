@@ -32,7 +32,7 @@ struct States {
 
 /// What the job's threads have lately been doing.
 #[derive(Default)]
-pub struct Doings(FxHashMap<u32, States>);
+pub struct RecentThreadStates(FxHashMap<u32, States>);
 
 /// A part of some gaps, which lies in `period`. `site` is `None` if nothing accounts for it.
 pub struct Doing {
@@ -79,7 +79,7 @@ impl Gaps {
     }
 }
 
-impl Doings {
+impl RecentThreadStates {
     pub fn add_sum(&mut self, sum: &Sum) {
         let states = self.0.entry(sum.site.thread).or_default();
         let (period, density) = Period::of_sum(sum);

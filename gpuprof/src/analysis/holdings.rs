@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Profile,
     gpu::Gpu,
-    memory::{Reading, Whereabouts},
+    memory::{DeviceRef, Reading},
 };
 use crate::recording::{Context, Device, Made, MemoryKind, Process};
 
@@ -56,7 +56,7 @@ impl Balance {
 
 impl Profile {
     /// The GPU of something that a process has, if that can be told.
-    pub fn locate(&self, process: u32, whereabouts: Whereabouts) -> Option<Location<'_>> {
+    pub fn locate(&self, process: u32, whereabouts: DeviceRef) -> Option<Location<'_>> {
         if let Some(device) = self.names.device_of(process, whereabouts) {
             return Some(Location { device, is_inferred: false });
         }

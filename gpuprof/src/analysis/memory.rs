@@ -24,14 +24,14 @@ const LATEST_READING: u64 = 5 * SECOND;
 const BLUR: u64 = 5 * MILLISECOND;
 
 /// What is known of where something is: its context's key, and CUDA's number for its device.
-pub type Whereabouts = (u32, Option<u32>);
+pub type DeviceRef = (u32, Option<u32>);
 
 /// Allocations that are alike in all but size.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub stack: Stack,
     pub kind: MemoryKind,
-    pub whereabouts: Whereabouts,
+    pub whereabouts: DeviceRef,
 }
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ struct Level {
 #[derive(Clone)]
 pub struct Reading {
     pub bytes: u64,
-    pub traced: BTreeMap<Whereabouts, u64>,
+    pub traced: BTreeMap<DeviceRef, u64>,
     /// Whether nothing changed around that moment, so that the two surely belong together.
     is_sharp: bool,
 }
@@ -87,8 +87,8 @@ pub struct ProcessMemory {
     /// By key, with their sizes.
     allocations: FxHashMap<u64, (Origin, u64)>,
     /// What NVML should count now, and the latest changes to that, each with its time.
-    counted: BTreeMap<Whereabouts, u64>,
-    changes: VecDeque<(u64, Whereabouts, i64)>,
+    counted: BTreeMap<DeviceRef, u64>,
+    changes: VecDeque<(u64, DeviceRef, i64)>,
 }
 
 impl ProcessMemory {

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Ordinal, cuda_ordinals, memory::Whereabouts, roles::Loops};
+use super::{Ordinal, cuda_ordinals, memory::DeviceRef, roles::Loops};
 use crate::recording::{Context, Device, Launcher, Made, Process, Thread};
 
 /// Far more than one host runs.
@@ -55,7 +55,7 @@ impl Names {
     }
 
     /// The GPU of something that a process has, where that is certain. They are joined by UUID.
-    pub fn device_of(&self, process: u32, (context, ordinal): Whereabouts) -> Option<&Device> {
+    pub fn device_of(&self, process: u32, (context, ordinal): DeviceRef) -> Option<&Device> {
         let context = self.contexts.get(&context).map(|context| &context.what);
         let uuid = context.map(|context| &context.uuid).filter(|uuid| !uuid.is_empty());
         let by_uuid = self.devices.values().find(|device| Some(&device.uuid) == uuid);

@@ -82,7 +82,7 @@ fn check_access(pid: u32) -> Result<(), Problem> {
 impl Job {
     pub fn attach(&mut self, targets: &Targets) -> Result<()> {
         for caveat in targets.gpu_users.iter().flat_map(|users| &users.caveats) {
-            self.ledger.note(caveat.clone());
+            self.sink.note(caveat.clone());
         }
         // The kernel follows what a process forks from the moment it is followed, so listing its
         // children after that misses none.
@@ -131,7 +131,7 @@ impl Job {
         if process.record.parent == 0 {
             process.record.parent = parent;
         }
-        self.processes[&pid].publish(&mut self.ledger);
+        self.processes[&pid].publish(&mut self.sink);
 
         // First, so that its very first events have stacks. The second look finds what it has
         // loaded in between.
@@ -156,7 +156,7 @@ impl Job {
             self.take_up_if_asleep(task, time);
         }
         if let Some(process) = self.processes.get_mut(&pid) {
-            process.name_threads(|_| true, &mut self.ledger);
+            process.name_threads(|_| true, &mut self.sink);
         }
         Ok(())
     }
@@ -170,8 +170,8 @@ impl Job {
             && let Some((mut moment, Some(why))) = self.observe(task, task.turns().as_ref(), time)
         {
             self.follow_backward(task, &mut moment, Some(why));
-            let (timeline, ledger) = self.timeline(task, time);
-            timeline.left_cpu(&moment, why, ledger);
+            let (timeline, sink) = self.timeline(task, time);
+            timeline.left_cpu(&moment, why, sink);
         }
     }
 }

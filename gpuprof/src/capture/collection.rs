@@ -6,7 +6,7 @@
 
 use gpuprof_common::python::Sighting;
 
-use super::{job::Job, timeline::Moment};
+use super::{job::Job, timeline::ResolvedSample};
 use crate::{
     native::Task,
     recording::{Frame, FrameKind},
@@ -14,12 +14,12 @@ use crate::{
 
 /// What one thread has seen of the collector.
 #[derive(Default)]
-pub struct Witness {
+pub struct GcTracker {
     /// A turn with the GIL in which any collection is this thread's own.
     own_turn: Option<u64>,
 }
 
-impl Witness {
+impl GcTracker {
     fn runs_collector(&mut self, sighting: Sighting) -> bool {
         let Some(turn) = sighting.turn() else { return false };
         if !sighting.is_collecting() || sighting.is_marking() {
@@ -37,7 +37,7 @@ impl Job {
     }
 }
 
-impl Moment {
+impl ResolvedSample {
     pub(super) fn mark_as_collection(&mut self) {
         let mark = Frame::named(FrameKind::Collector, "garbage collection");
         self.full.stack = self.full.stack.push(mark);

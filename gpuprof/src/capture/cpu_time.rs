@@ -2,7 +2,7 @@
 //!
 //! Samples alone miscount a thread that runs in short bursts, or in step with the timer.
 
-use super::ledger::Ledger;
+use super::sink::RecordBuffer;
 use crate::recording::{Activity, Detail, Frame, Site, Stack};
 
 /// A debt that waits for a CPU are too short to repay must not grow for ever.
@@ -70,43 +70,43 @@ impl CpuTime {
         (self.clock, self.resumed_at) = (None, None);
     }
 
-    /// Books the time so far. If no sample shows where it went, it is kept for the next that does.
-    pub fn settle(&mut self, ledger: &mut Ledger) {
-        self.share_out_absences(ledger);
+    /// Records the time so far. If no sample shows where it went, it is kept for the next that does.
+    pub fn settle(&mut self, sink: &mut RecordBuffer) {
+        self.share_out_absences(sink);
         let mut left = self.samples.len() as u64;
         for (site, time) in self.samples.drain(..) {
             let share = self.time / left;
             let delay = share.min(self.delay / left);
             (self.time, self.delay, left) = (self.time - share, self.delay - delay, left - 1);
             if delay > 0 {
-                ledger.add(
+                sink.add(
                     Site { activity: Activity::WaitingForCpu, ..site.clone() },
                     time,
                     1,
                     delay,
                 );
             }
-            ledger.add(site, time, 1, share - delay);
+            sink.add(site, time, 1, share - delay);
         }
     }
 
     /// The thread's own clock says how long it was away in all.
-    fn share_out_absences(&mut self, ledger: &mut Ledger) {
+    fn share_out_absences(&mut self, sink: &mut RecordBuffer) {
         let mut left: u128 = self.absences.iter().map(|it| u128::from(it.weight)).sum();
         for Absence { site, time, count, weight } in self.absences.drain(..) {
             let share = (u128::from(self.delay.min(self.time)) * u128::from(weight) / left) as u64;
             (self.time, self.delay) = (self.time - share, self.delay - share);
             left -= u128::from(weight);
-            ledger.add_estimate(site, Detail::default(), time, count, share);
+            sink.add_estimate(site, Detail::default(), time, count, share);
         }
     }
 
-    pub fn close(&mut self, thread: u32, time: u64, ledger: &mut Ledger) {
-        self.settle(ledger);
+    pub fn close(&mut self, thread: u32, time: u64, sink: &mut RecordBuffer) {
+        self.settle(sink);
         if self.time > 0 {
             let stack = Stack::default().push(Frame::gap(Frame::TOO_BRIEF));
             let site = Site { thread, stack, activity: Activity::Running };
-            ledger.add(site, time.saturating_sub(self.time), 0, std::mem::take(&mut self.time));
+            sink.add(site, time.saturating_sub(self.time), 0, std::mem::take(&mut self.time));
         }
     }
 }

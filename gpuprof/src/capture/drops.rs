@@ -63,9 +63,9 @@ impl Drops {
 impl Job {
     /// Call with each event's count, before the event is handled.
     pub(super) fn check_drops(&mut self, task: Task, count: u32, time: u64) {
-        let (thread, ledger) = self.thread(task, time);
+        let (thread, sink) = self.thread(task, time);
         if thread.drops.place(count) {
-            thread.timeline.lost_events(time, ledger);
+            thread.timeline.lost_events(time, sink);
             self.doubt_calls(task, time);
         }
     }
@@ -74,9 +74,9 @@ impl Job {
     /// to `now` have been handled. The kernel's counts are the present ones, and `now` may lag.
     pub(super) fn review_drops(&mut self, now: u64) -> Result<()> {
         let Some(bpf) = &mut self.bpf else { return Ok(()) };
-        self.ledger.lose(LossCause::TooManyProcesses, bpf.take_dropped(Dropped::TooManyProcesses)?);
+        self.sink.lose(LossCause::TooManyProcesses, bpf.take_dropped(Dropped::TooManyProcesses)?);
         let dropped = bpf.take_dropped(Dropped::RingFull)?;
-        self.ledger.lose(LossCause::RingFull, dropped);
+        self.sink.lose(LossCause::RingFull, dropped);
         if dropped > 0 {
             self.last_drop = Some(self.clock.now());
         }

@@ -61,25 +61,25 @@ impl Job {
         match step {
             Step::Sample(point) => {
                 let moment = self.moment_at_work(point, time, false);
-                let (timeline, ledger) = self.timeline(task, time);
+                let (timeline, sink) = self.timeline(task, time);
                 timeline.account.sampled(point);
-                timeline.sample(&moment, ledger);
+                timeline.sample(&moment, sink);
                 self.add_to_trail(task, &moment, false);
             }
             Step::LeftCpu(point) => self.left_cpu(point, time),
             Step::Woken => {
-                let (timeline, ledger) = self.timeline(task, time);
-                timeline.woken(time, ledger);
+                let (timeline, sink) = self.timeline(task, time);
+                timeline.woken(time, sink);
             }
             Step::Resumed => {
                 self.doubt_backward(task);
-                let (timeline, ledger) = self.timeline(task, time);
-                timeline.resumed(time, ledger);
+                let (timeline, sink) = self.timeline(task, time);
+                timeline.resumed(time, sink);
             }
             Step::Signalled => {
-                let (thread, ledger) = self.thread(task, time);
+                let (thread, sink) = self.thread(task, time);
                 thread.record.signalled = Some(time);
-                ledger.push(Record::Thread(thread.record.clone()));
+                sink.push(Record::Thread(thread.record.clone()));
             }
             Step::Call(call) => self.called(task, call, time),
             Step::Return(done) => self.returned(task, done, time),
@@ -102,13 +102,13 @@ impl Job {
         if point.header.kind != kind::PREEMPTED {
             self.follow_backward(task_of(&point.header), &mut moment, Some(why));
         }
-        let tolls = self.tolls();
-        let (timeline, ledger) = self.timeline(task_of(&point.header), time);
-        timeline.account.sent(KEY_OF_SWITCHES, Class::Switch, point, tolls);
-        timeline.left_cpu(&moment, why, ledger);
+        let probe_overhead = self.probe_overhead();
+        let (timeline, sink) = self.timeline(task_of(&point.header), time);
+        timeline.account.sent(KEY_OF_SWITCHES, Class::Switch, point, probe_overhead);
+        timeline.left_cpu(&moment, why, sink);
         let others = timeline.account.switches_stood_for(point);
         timeline.stand_for(others);
-        ledger.cost.skipped_switches += others;
+        sink.cost.skipped_switches += others;
         timeline.check_cpu_clock(point.cpu_clock);
     }
 
@@ -134,7 +134,7 @@ impl Job {
             child.driver.is_whole = true;
             let key = child.record.key;
             self.sources.iter_mut().for_each(|it| it.origins.forked(inherited.key, key));
-            self.processes[&pid].publish(&mut self.ledger);
+            self.processes[&pid].publish(&mut self.sink);
         }
         self.born(fork, time);
     }
@@ -169,7 +169,7 @@ impl Job {
             self.thread(task, time).0.record.name = name;
         }
         if let Some(process) = self.processes.get_mut(&task.pid) {
-            process.end_thread(task.tid, time, &mut self.ledger);
+            process.end_thread(task.tid, time, &mut self.sink);
         }
     }
 
@@ -198,7 +198,7 @@ impl Job {
             process.driver_mapped_at.get_or_insert(time);
             process.driver.is_whole |= !process.record.has_driver;
             process.record.has_driver = true;
-            process.publish(&mut self.ledger);
+            process.publish(&mut self.sink);
         }
     }
 }

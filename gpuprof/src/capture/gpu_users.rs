@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Targets, job::Job};
 use crate::{
-    device,
     native::Task,
+    nvml,
     problem::Problem,
     recording::{Device, Gap, Metric, ProcessReading, Record},
     text::short_list,
@@ -33,7 +33,7 @@ impl GpuUsers {
     /// Those on any GPU now. Fails if there is none.
     pub fn find() -> Result<Self, Problem> {
         let is_needed = |metric: Metric| metric.hides_processes() || metric == Metric::Driver;
-        let records = device::survey(is_needed)
+        let records = nvml::survey(is_needed)
             .map_err(|problem| refusal(problem.what_and_why(), &problem.fix))?;
         let first = BTreeSet::from_iter(processes(&records).filter_map(ProcessReading::cuda_user));
         if first.is_empty() {
@@ -70,14 +70,14 @@ impl GpuUsers {
             (missed, "seen on a GPU, but too briefly or too late to be recorded"),
         ] {
             if !pids.is_empty() {
-                job.ledger.note(format!("pid {}: {what}", short_list(pids)));
+                job.sink.note(format!("pid {}: {what}", short_list(pids)));
             }
         }
     }
 
     fn hear(&mut self, readings: &[Record], job: &mut Job) {
-        job.ledger.note(BETWEEN_LISTS.into());
-        self.explain_new_gaps(readings).into_iter().for_each(|text| job.ledger.note(text));
+        job.sink.note(BETWEEN_LISTS.into());
+        self.explain_new_gaps(readings).into_iter().for_each(|text| job.sink.note(text));
         self.recorded.extend(job.processes.keys());
         self.listed.extend(processes(readings).filter_map(ProcessReading::cuda_user));
         let loads = processes(readings).filter(|seen| seen.busy_percent.is_some() && seen.pid != 0);

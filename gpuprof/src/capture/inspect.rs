@@ -42,7 +42,7 @@ impl Job {
             let awaits_name = |thread: &Thread| {
                 thread.record.python_name.is_empty() && thread.record.start + NAMING_TIME >= *born
             };
-            process.name_threads(awaits_name, &mut self.ledger);
+            process.name_threads(awaits_name, &mut self.sink);
             process.runtime.is_some()
                 && process.threads.values().any(awaits_name)
                 && now < *born + NAMING_TIME
@@ -54,9 +54,9 @@ impl Job {
     }
 
     pub(super) fn note_refusals(&mut self) {
-        self.modules.take_refusals().into_iter().for_each(|text| self.ledger.note(text));
+        self.modules.take_refusals().into_iter().for_each(|text| self.sink.note(text));
         for pid in access::take_newly_stuck() {
-            self.ledger.note(format!(
+            self.sink.note(format!(
                 "the memory of pid {pid} could not be read for a while, as when it is stuck on a \
                  file system that hangs; its frames and names may be missing for that time"
             ));
@@ -86,7 +86,7 @@ impl Job {
                     && let Ok(visibility) = read_visibility(process.handle)
                 {
                     process.record.visibility = Some(visibility);
-                    process.publish(&mut self.ledger);
+                    process.publish(&mut self.sink);
                 }
             }
             _ => {}
@@ -94,7 +94,7 @@ impl Job {
         if let Some(kernel_times) = &mut self.kernel_times {
             kernel_times.hear(&record, &self.processes);
         }
-        self.ledger.push(record);
+        self.sink.push(record);
     }
 
     /// Ends processes whose exit went unreported, which would keep the recording going for ever.
@@ -140,7 +140,7 @@ impl Job {
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let why = reason(&error);
-                self.ledger.note(format!("pid {pid} has no Python frames or CUDA calls: {why}"));
+                self.sink.note(format!("pid {pid} has no Python frames or CUDA calls: {why}"));
             }
             // It has ended, or is stuck.
             _ => {}
@@ -171,14 +171,14 @@ impl Job {
                 {
                     let path = &mapping.path;
                     let why = reason(error);
-                    self.ledger
+                    self.sink
                         .note(format!("pid {pid} has no Python frames: cannot open {path}: {why}"));
                 }
                 return;
             }
             Search::Unsupported { version, why } => {
                 process.record.python = version;
-                self.ledger.note(format!("pid {pid} has no Python frames: {why}"));
+                self.sink.note(format!("pid {pid} has no Python frames: {why}"));
             }
             Search::Found(runtime) => {
                 log::debug!("process {pid} runs Python {}", runtime.version.name);
@@ -190,7 +190,7 @@ impl Job {
                 }
             }
         }
-        process.publish(&mut self.ledger);
+        process.publish(&mut self.sink);
         self.install_interpreter(pid);
     }
 
@@ -241,20 +241,20 @@ impl Job {
             match (probed, mapped_at) {
                 (Ok(true), Some(mapped_at)) => {
                     let gap = self.clock.now().saturating_sub(mapped_at).div_ceil(MILLISECOND);
-                    self.ledger.note(format!(
+                    self.sink.note(format!(
                         "pid {pid} loaded {path}, which was probed {gap} ms later; \
                          any CUDA calls in that gap are missing"
                     ));
                 }
                 (Ok(_), _) => {}
-                (Err(error), _) => self.ledger.note(format!(
+                (Err(error), _) => self.sink.note(format!(
                     "the CUDA calls of pid {pid} are missing: cannot probe {path}: {error:#}"
                 )),
             }
         }
         if has_driver && !process.record.has_driver {
             process.record.has_driver = true;
-            process.publish(&mut self.ledger);
+            process.publish(&mut self.sink);
         }
     }
 }

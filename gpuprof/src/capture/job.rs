@@ -5,12 +5,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     bpf::Bpf,
+    bpf::Drivers,
     budget::Budget,
     command_line::{self, CommandLine, CommandMasker},
-    drivers::Drivers,
     kernel_times::KernelTimes,
-    ledger::Ledger,
     process::{Process, Thread},
+    sink::RecordBuffer,
     sources::Sources,
     stack_copies::StackCopies,
     stacks::Stacks,
@@ -31,7 +31,7 @@ pub struct Job {
     pub bpf: Option<Bpf>,
     pub budget: Budget,
     pub clock: Clock,
-    pub ledger: Ledger,
+    pub sink: RecordBuffer,
     pub(super) kernel_times: Option<KernelTimes>,
     pub(super) commands: CommandMasker,
     /// `None` unless source is captured.
@@ -71,7 +71,7 @@ impl Job {
             bpf,
             budget: Budget::default(),
             clock: Clock::starting_now(),
-            ledger: Ledger::default(),
+            sink: RecordBuffer::default(),
             kernel_times: None,
             commands: CommandMasker::default(),
             sources: None,
@@ -97,7 +97,7 @@ impl Job {
         self.processes.is_empty() && self.awaited.is_none()
     }
 
-    /// Brings the ledger up to date, for a checkpoint at `now`.
+    /// Brings the sink up to date, for a checkpoint at `now`.
     pub fn settle(&mut self, now: u64) -> anyhow::Result<()> {
         self.changed.extend(self.postponed.drain());
         self.review_ranks(now);
@@ -107,12 +107,12 @@ impl Job {
             // A thread that renames another is rare, and is caught up with at the end.
             let since = now.saturating_sub(turns * SECOND);
             if (now / SECOND + u64::from(process.record.key)).is_multiple_of(turns) {
-                process.name_threads(|it| !it.timeline.has_slept_since(since), &mut self.ledger);
+                process.name_threads(|it| !it.timeline.has_slept_since(since), &mut self.sink);
             }
             for thread in process.threads.values_mut() {
                 match thread.drops.has_unplaced() {
-                    true => thread.timeline.settle_samples(&mut self.ledger),
-                    false => thread.timeline.settle(now, &mut self.ledger),
+                    true => thread.timeline.settle_samples(&mut self.sink),
+                    false => thread.timeline.settle(now, &mut self.sink),
                 }
             }
         }
@@ -128,15 +128,15 @@ impl Job {
         self.place_last_drops(now);
         self.note_refusals();
         for (&pid, process) in &mut self.processes {
-            process.name_threads(|_| true, &mut self.ledger);
+            process.name_threads(|_| true, &mut self.sink);
             for (&tid, thread) in &mut process.threads {
-                thread.timeline.close(now, &mut self.ledger);
+                thread.timeline.close(now, &mut self.sink);
                 let mask =
                     |name| self.commands.mask_thread_name(name, tid == pid, &process.command);
                 let name = Task { pid, tid }.name().map(mask);
                 if let Some(name) = name.filter(|name| *name != thread.record.name) {
                     thread.record.name = name;
-                    self.ledger.push(Record::Thread(thread.record.clone()));
+                    self.sink.push(Record::Thread(thread.record.clone()));
                 }
             }
         }
@@ -147,18 +147,18 @@ impl Job {
     }
 
     /// A thread or process whose birth was missed is taken up here.
-    pub(super) fn thread(&mut self, task: Task, time: u64) -> (&mut Thread, &mut Ledger) {
+    pub(super) fn thread(&mut self, task: Task, time: u64) -> (&mut Thread, &mut RecordBuffer) {
         if !self.has(task) {
             self.add_thread(task, time, None);
         }
         let process = self.processes.get_mut(&task.pid);
         let thread = process.and_then(|process| process.threads.get_mut(&task.tid));
-        (thread.expect("the thread was just added"), &mut self.ledger)
+        (thread.expect("the thread was just added"), &mut self.sink)
     }
 
-    pub(super) fn timeline(&mut self, task: Task, time: u64) -> (&mut Timeline, &mut Ledger) {
-        let (thread, ledger) = self.thread(task, time);
-        (&mut thread.timeline, ledger)
+    pub(super) fn timeline(&mut self, task: Task, time: u64) -> (&mut Timeline, &mut RecordBuffer) {
+        let (thread, sink) = self.thread(task, time);
+        (&mut thread.timeline, sink)
     }
 
     /// Starts a process, in place of any that had its PID.
@@ -169,7 +169,7 @@ impl Job {
         time: u64,
     ) -> &mut Process {
         let parent = self.end_process(pid, time).unwrap_or(0);
-        let key = self.ledger.new_key();
+        let key = self.sink.new_key();
         let record = recording::Process {
             key,
             pid,
@@ -180,14 +180,14 @@ impl Job {
         };
         let process = self.processes.entry(pid).or_insert(Process::new(record, command));
         process.was_seen_to_start = parent != 0;
-        process.publish(&mut self.ledger);
+        process.publish(&mut self.sink);
         process
     }
 
     /// Starts a thread. `born_as` is its name if its birth was seen.
     pub(super) fn add_thread(&mut self, task: Task, time: u64, born_as: Option<String>) {
         let Task { pid, tid } = task;
-        let key = self.ledger.new_key();
+        let key = self.sink.new_key();
         let was_running_before = born_as.is_none();
         let name = born_as.or_else(|| task.name()).unwrap_or_default();
         if !self.processes.contains_key(&pid) {
@@ -216,12 +216,12 @@ impl Job {
         if let Some(replaced) =
             process.threads.insert(tid, Thread::new(record.clone(), was_running_before))
         {
-            replaced.end(time, &mut self.ledger);
+            replaced.end(time, &mut self.sink);
         }
         if tid != pid {
             self.christening.insert(pid, time);
         }
-        self.ledger.push(Record::Thread(record));
+        self.sink.push(Record::Thread(record));
     }
 
     /// Returns the key that the process had.
@@ -229,14 +229,14 @@ impl Job {
         let process = self.processes.remove(&pid)?;
         if let Some(bpf) = &mut self.bpf {
             if process.driver_mapped_at.is_some() && !self.drivers.cover(&process.mappings) {
-                self.ledger.note(format!("pid {pid} ended before its libcuda could be probed"));
+                self.sink.note(format!("pid {pid} ended before its libcuda could be probed"));
             }
             // Ours may have landed after the kernel's own clean-up.
             bpf.set_interpreter(pid, None);
             bpf.set_key_shift(pid, None);
         }
         let key = process.record.key;
-        process.end(time, &mut self.ledger);
+        process.end(time, &mut self.sink);
         Some(key)
     }
 

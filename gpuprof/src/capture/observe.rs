@@ -2,7 +2,7 @@
 
 use gpuprof_common::python::Memory;
 
-use super::{job::Job, stacks::FullStack, timeline::Moment, waits};
+use super::{job::Job, stacks::FullStack, timeline::ResolvedSample, waits};
 use crate::{
     native::{self, NativeStack, Paged, RemoteMemory, Task, TurnCounter},
     python::RawStack,
@@ -23,7 +23,7 @@ impl Job {
         task: Task,
         turns: Option<&TurnCounter>,
         time: u64,
-    ) -> Option<(Moment, Option<Activity>)> {
+    ) -> Option<(ResolvedSample, Option<Activity>)> {
         let process = self.processes.get_mut(&task.pid)?;
         let memory = RemoteMemory::new(task.tid);
         let pointer = process.threads.get_mut(&task.tid)?.pointer(task.pid, &memory);
@@ -76,7 +76,7 @@ impl Job {
             }
             _ => (state != b'R').then_some(Activity::Blocked),
         };
-        let mut moment = Moment::new(time, python, full);
+        let mut moment = ResolvedSample::new(time, python, full);
         if self.runs_collector(task, sighting.unwrap_or_default()) && why.is_none() {
             moment.mark_as_collection();
         }

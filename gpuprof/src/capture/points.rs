@@ -11,7 +11,7 @@ use super::{
     process::Process,
     stack_copies::StackCopy,
     stacks::PythonStack,
-    timeline::{Moment, SkippedCall},
+    timeline::{ResolvedSample, SkippedCall},
 };
 use crate::{
     cuda::LaunchStack,
@@ -20,7 +20,7 @@ use crate::{
 
 impl Job {
     /// The point's process must be known.
-    pub(super) fn moment(&mut self, point: &Point, time: u64) -> Moment {
+    pub(super) fn moment(&mut self, point: &Point, time: u64) -> ResolvedSample {
         let mut moment = self.stacks_of(point, time);
         moment.cost = point.cost;
         let skipped = point.skipped;
@@ -38,7 +38,7 @@ impl Job {
         moment
     }
 
-    fn stacks_of(&mut self, point: &Point, time: u64) -> Moment {
+    fn stacks_of(&mut self, point: &Point, time: u64) -> ResolvedSample {
         let process = &self.processes[&point.header.pid];
         let python = self.stacks.python(point.stack);
         let has_copy = point.flags & flag::HAS_NATIVE_STACK != 0;
@@ -50,7 +50,7 @@ impl Job {
             let full = known.unwrap_or_else(|| {
                 self.stacks.merge(process, &python, &NativeStack::default(), std::iter::empty())
             });
-            return Moment::new(time, python, full);
+            return ResolvedSample::new(time, python, full);
         };
 
         // Copies keep coming until the program hears of their place. Unwinding them would delay that.
@@ -58,7 +58,7 @@ impl Job {
             && has_returns(&copy, point.registers.sp, returns)
         {
             self.bpf.iter_mut().for_each(|bpf| bpf.describe_place(point.place, *returns));
-            return Moment::new(time, python, full.clone());
+            return ResolvedSample::new(time, python, full.clone());
         }
 
         // Those of the interrupt that took the CPU away say nothing of the thread.
@@ -84,7 +84,7 @@ impl Job {
             });
             bpf.describe_place(point.place, returns);
         }
-        Moment::new(time, python, full)
+        ResolvedSample::new(time, python, full)
     }
 }
 

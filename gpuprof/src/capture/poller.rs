@@ -172,13 +172,13 @@ impl Poller {
 
         let Some((mut moment, why)) = job.observe(task, polled.counter.as_ref(), now) else {
             let Some(process) = job.processes.get_mut(&task.pid) else { return };
-            process.end_thread(task.tid, now, &mut job.ledger);
+            process.end_thread(task.tid, now, &mut job.sink);
             if process.threads.is_empty() && Task::living_in(task.pid).next().is_none() {
                 job.give_up(task.pid, now);
             }
             return;
         };
-        let (timeline, ledger) = job.timeline(task, now);
+        let (timeline, sink) = job.timeline(task, now);
         if let (Some(earlier), Some(turns), false) = (earlier, turns, polled.is_asleep) {
             timeline.was_delayed(turns.delay.saturating_sub(earlier.delay));
         }
@@ -188,8 +188,8 @@ impl Poller {
             moment.time = start;
         }
         match why {
-            Some(why) => timeline.left_cpu(&moment, why, ledger),
-            None => timeline.sample(&moment, ledger),
+            Some(why) => timeline.left_cpu(&moment, why, sink),
+            None => timeline.sample(&moment, sink),
         }
         job.add_to_trail(task, &moment, why.is_some());
     }

@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 
 use super::{
     calls::{DriverState, ThreadCalls},
-    collection::Witness,
+    collection::GcTracker,
     command_line::CommandLine,
     drops::Drops,
-    ledger::Ledger,
     project::Project,
+    sink::RecordBuffer,
     timeline::Timeline,
 };
 use crate::{
@@ -40,7 +40,7 @@ pub struct Thread {
     pub record: recording::Thread,
     pub timeline: Timeline,
     pub calls: ThreadCalls,
-    pub witness: Witness,
+    pub witness: GcTracker,
     pub drops: Drops,
     pointer: Option<u64>,
 }
@@ -69,12 +69,12 @@ impl Process {
     }
 
     /// Puts the record, as it now is, into the recording.
-    pub fn publish(&self, ledger: &mut Ledger) {
-        ledger.push(Record::Process(self.record.clone()));
+    pub fn publish(&self, sink: &mut RecordBuffer) {
+        sink.push(Record::Process(self.record.clone()));
     }
 
     /// Takes the names that `threading` now has for the `wanted` threads.
-    pub fn name_threads(&mut self, wanted: impl Fn(&Thread) -> bool, ledger: &mut Ledger) {
+    pub fn name_threads(&mut self, wanted: impl Fn(&Thread) -> bool, sink: &mut RecordBuffer) {
         let memory = self.memory();
         let Some(runtime) = self.runtime.as_mut().filter(|_| self.threads.values().any(&wanted))
         else {
@@ -88,14 +88,14 @@ impl Process {
                 && name != thread.record.python_name
             {
                 thread.record.python_name = name;
-                ledger.push(Record::Thread(thread.record.clone()));
+                sink.push(Record::Thread(thread.record.clone()));
             }
         }
     }
 
-    pub fn end_thread(&mut self, tid: u32, time: u64, ledger: &mut Ledger) {
+    pub fn end_thread(&mut self, tid: u32, time: u64, sink: &mut RecordBuffer) {
         if let Some(thread) = self.threads.remove(&tid) {
-            thread.end(time, ledger);
+            thread.end(time, sink);
         }
         if tid == self.handle {
             let oldest = self.threads.values().min_by_key(|thread| thread.record.key);
@@ -103,10 +103,10 @@ impl Process {
         }
     }
 
-    pub fn end(mut self, time: u64, ledger: &mut Ledger) {
-        self.threads.drain().for_each(|(_, thread)| thread.end(time, ledger));
+    pub fn end(mut self, time: u64, sink: &mut RecordBuffer) {
+        self.threads.drain().for_each(|(_, thread)| thread.end(time, sink));
         self.record.end = Some(time);
-        self.publish(ledger);
+        self.publish(sink);
     }
 }
 
@@ -128,10 +128,10 @@ impl Thread {
         self.pointer
     }
 
-    pub fn end(mut self, time: u64, ledger: &mut Ledger) {
-        self.timeline.close(time, ledger);
+    pub fn end(mut self, time: u64, sink: &mut RecordBuffer) {
+        self.timeline.close(time, sink);
         self.record.end = Some(time);
-        ledger.push(Record::Thread(self.record));
+        sink.push(Record::Thread(self.record));
     }
 }
 

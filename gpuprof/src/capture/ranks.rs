@@ -93,7 +93,7 @@ impl Job {
             if let Ok(values) = read_start_variables(process.handle, NAMES)
                 && process.take_rank(Membership::from_values(&values), self.commands.masking)
             {
-                process.publish(&mut self.ledger);
+                process.publish(&mut self.sink);
             }
         }
     }
@@ -111,7 +111,7 @@ impl Job {
             process.next_rank_look =
                 Some(FIRST_LOOK.max(4 * now.saturating_sub(process.record.start)));
             if process.take_rank(Membership::of(process.handle), self.commands.masking) {
-                process.publish(&mut self.ledger);
+                process.publish(&mut self.sink);
             }
         }
     }

@@ -24,8 +24,8 @@ use super::{
 };
 use crate::{
     access, clock,
-    device::Monitor,
     native::KernelSymbols,
+    nvml::Monitor,
     recording::{self, Checkpoint, MILLISECOND, Record, SECOND, Segment, Topic},
 };
 
@@ -99,7 +99,7 @@ impl Recorder {
         job.budget.limit = budget;
         job.commands.masking = masking;
         job.sources = wants_source.then(|| Sources::new(masking));
-        job.ledger.push(Record::Segment(Segment {
+        job.sink.push(Record::Segment(Segment {
             start: 0,
             unix_origin: job.clock.unix_origin,
             host: host_name(),
@@ -110,18 +110,18 @@ impl Recorder {
         let mut warnings = Vec::new();
         if let Some(text) = why_not.map(|why| format!("no eBPF ({why}). {WITHOUT_EBPF}")) {
             warnings.extend(wants_ebpf.then(|| text.clone()));
-            job.ledger.note_on(Topic::NoEbpf, text);
+            job.sink.note_on(Topic::NoEbpf, text);
         }
         match wants_kernel_times.then(|| KernelTimes::prepare(sample_period)).transpose() {
             Ok(kernel_times) => job.kernel_times = kernel_times,
             Err(why) => {
                 let text = format!("no kernels are measured, so GPU time is estimated: {why}");
                 warnings.push(text.clone());
-                job.ledger.note_on(Topic::NotMeasured, text);
+                job.sink.note_on(Topic::NotMeasured, text);
             }
         }
         if let Some(problem) = job.bpf.as_ref().and_then(Bpf::why_no_returns) {
-            job.ledger.note(format!(
+            job.sink.note(format!(
                 "waits for the GPU show as CPU time, and allocations, errors and looked-up kernel \
                  names are missing: {}; try: {}",
                 problem.cause, problem.fix

@@ -13,7 +13,7 @@ use super::{
     Targets,
     bpf::{Bpf, Event, Step},
     job::Job,
-    timeline::Moment,
+    timeline::ResolvedSample,
 };
 use crate::{
     clock,
@@ -29,7 +29,7 @@ const LONGEST_SAMPLING: u64 = 300 * MILLISECOND;
 
 #[derive(Default)]
 struct Samples {
-    moments: Vec<Moment>,
+    moments: Vec<ResolvedSample>,
     has_slept: bool,
 }
 
@@ -45,12 +45,12 @@ pub fn snapshot(targets: &Targets) -> Result<(Vec<Record>, Vec<Site>)> {
         Problem::new("cannot dump the job", "it has just exited", "`gpuprof record -- COMMAND`")
     );
     for &pid in job.processes.keys().filter(|&&pid| seen.iter().all(|(task, _)| task.pid != pid)) {
-        job.ledger.note(format!("pid {pid} exited before it could be read"));
+        job.sink.note(format!("pid {pid} exited before it could be read"));
     }
 
     let running = seen.iter().filter(|(_, (_, why))| why.is_none()).map(|&(task, _)| task);
     let mut samples = job.sample(&Vec::from_iter(running)).unwrap_or_else(|problem| {
-        job.ledger.note(format!(
+        job.sink.note(format!(
             "running threads have no native frames, and one that spins for the GPU shows as \
              running: no eBPF ({}; try: {})",
             problem.cause, problem.fix
@@ -58,7 +58,7 @@ pub fn snapshot(targets: &Targets) -> Result<(Vec<Record>, Vec<Site>)> {
         FxHashMap::default()
     });
 
-    let site = |(task, (mut moment, why)): (Task, (Moment, Option<Activity>))| {
+    let site = |(task, (mut moment, why)): (Task, (ResolvedSample, Option<Activity>))| {
         let mut sampled = samples.remove(&task.tid).unwrap_or_default().moments;
         let activity = match why {
             Some(why) if !moment.sleeps_in_driver(why) => why,
@@ -69,11 +69,11 @@ pub fn snapshot(targets: &Targets) -> Result<(Vec<Record>, Vec<Site>)> {
         Site { thread: job.thread(task, 0).0.record.key, stack: moment.full.stack, activity }
     };
     let sites = seen.into_iter().map(site).collect();
-    Ok((job.ledger.take(0), sites))
+    Ok((job.sink.take(0), sites))
 }
 
-fn spins_in_driver(samples: &[Moment]) -> bool {
-    let is_there = |sample: &Moment| {
+fn spins_in_driver(samples: &[ResolvedSample]) -> bool {
+    let is_there = |sample: &ResolvedSample| {
         let python = &sample.python.stack;
         sample.full.in_driver && python.depth() > 0 && *python == samples[0].python.stack
     };

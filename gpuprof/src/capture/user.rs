@@ -12,7 +12,7 @@ use super::Shell;
 
 /// The user behind `sudo`.
 #[derive(Clone)]
-struct Invoker {
+struct InvokingUser {
     uid: raw::Uid,
     gid: raw::Gid,
     groups: Vec<raw::Gid>,
@@ -20,7 +20,7 @@ struct Invoker {
     account: Option<User>,
 }
 
-impl Invoker {
+impl InvokingUser {
     /// `None` unless we are root on another user's behalf.
     fn behind_sudo() -> Option<Self> {
         let id = |name| env::var(name).ok()?.parse().ok().filter(|&id| id != u32::MAX);
@@ -62,7 +62,7 @@ impl Invoker {
 /// Makes `command` run as the invoking user's shell would run it, with none of our rights.
 pub fn will_run(command: &mut Command) {
     Shell::get().will_run(command);
-    let invoker = Invoker::behind_sudo();
+    let invoker = InvokingUser::behind_sudo();
     if let Some(invoker) = invoker.as_ref().filter(|_| !Shell::get().is_restored) {
         invoker.mend_variables(command);
     }
@@ -71,8 +71,8 @@ pub fn will_run(command: &mut Command) {
 }
 
 /// For good, and in this thread alone. Root on no one's behalf stays root.
-fn give_up_rights(invoker: Option<&Invoker>) -> io::Result<()> {
-    invoker.map(Invoker::become_user).transpose()?;
+fn give_up_rights(invoker: Option<&InvokingUser>) -> io::Result<()> {
+    invoker.map(InvokingUser::become_user).transpose()?;
     if has_lent_capabilities() {
         let none = CapabilitySet::empty();
         let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
@@ -108,7 +108,7 @@ pub fn invoker_name() -> Option<String> {
     // Found once, while we still are root: a thread that acts for the user no longer is.
     static NAME: OnceLock<Option<String>> = OnceLock::new();
     let find = || {
-        let invoker = Invoker::behind_sudo()?;
+        let invoker = InvokingUser::behind_sudo()?;
         Some(
             invoker
                 .account
@@ -120,7 +120,7 @@ pub fn invoker_name() -> Option<String> {
 
 /// Runs `work` with the invoking user's rights, so that the kernel does all the checking.
 pub fn as_invoker<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    let invoker = invoker_name().and_then(|_| Invoker::behind_sudo());
+    let invoker = invoker_name().and_then(|_| InvokingUser::behind_sudo());
     if invoker.is_none() && !has_lent_capabilities() {
         return Ok(work());
     }

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     analysis::Profile,
+    import::trace::{self, Contents, Depth, ReadError},
     problem::Problem,
-    trace::{self, Contents, Depth, ReadError},
     units::{counted, time},
 };
 

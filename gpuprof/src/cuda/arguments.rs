@@ -1,6 +1,6 @@
 //! Reads a call's arguments by its row of the table.
 
-use gpuprof_common::recipes::{Peek, peek_flag::AT_RETURN};
+use gpuprof_common::recipes::{ArgCapture, peek_flag::AT_RETURN};
 
 use super::{
     Export, Role,
@@ -15,7 +15,7 @@ pub(super) const LOCATION_DEVICE: u64 = 1;
 
 /// A copy of what an argument points to.
 pub struct Pointee {
-    pub peek: Peek,
+    pub peek: ArgCapture,
     pub argument: u64,
     pub bytes: Box<[u8]>,
 }

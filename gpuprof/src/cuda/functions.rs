@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use gpuprof_common::recipes::{Recipe, recipe_flag};
+use gpuprof_common::recipes::{ProbeSpec, recipe_flag};
 
 use super::signature::{
     self, ADDRESSES_FROM, ADDRESSES_TO, ALLOCATION_PROPERTIES, COPY_2D, COPY_3D, COPY_OPERATION,
@@ -317,7 +317,7 @@ impl Export {
         }
     }
 
-    pub fn recipe(self) -> Recipe {
+    pub fn recipe(self) -> ProbeSpec {
         let role = self.function.role;
         let kernel = self.parameters.iter().position(|parameter| matches!(parameter, Subject));
         let flags = match role {
@@ -326,7 +326,7 @@ impl Export {
             _ if role.activity().is_none() => recipe_flag::SKIPS_STACKS,
             _ => 0,
         };
-        Recipe {
+        ProbeSpec {
             peeks: signature::peeks(self.parameters, role.is_bookkeeping()),
             flags,
             kernel: kernel.filter(|_| role == Role::LaunchKernel).map_or(0, |at| at as u32 + 1),

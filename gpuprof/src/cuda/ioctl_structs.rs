@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use gpuprof_common::recipes::{Peek, Recipe, peek_flag::INDIRECT};
+use gpuprof_common::recipes::{ArgCapture, ProbeSpec, peek_flag::INDIRECT};
 use nix::errno::Errno;
 
 use super::arguments::{Pointee, uuid, word};
@@ -216,7 +216,7 @@ impl Outcome {
 }
 
 /// Each request that has a layout, and what to copy for it.
-pub fn recipes() -> impl Iterator<Item = (u32, Recipe)> {
+pub fn recipes() -> impl Iterator<Item = (u32, ProbeSpec)> {
     LAYOUTS.iter().map(|layout| (layout.request, recipe(layout.request)))
 }
 
@@ -225,7 +225,7 @@ fn layouts_of(request: u32) -> impl Iterator<Item = &'static Layout> + Clone {
 }
 
 /// It serves every version, as the kernel may be asked before the version is known.
-fn recipe(request: u32) -> Recipe {
+fn recipe(request: u32) -> ProbeSpec {
     let layouts = layouts_of(request);
     let statuses = layouts.clone().map(|layout| layout.status);
     let length = match (request >> 16 & 0x3fff) as u16 {
@@ -234,22 +234,22 @@ fn recipe(request: u32) -> Recipe {
     };
     let mut fields = layouts.flat_map(|layout| layout.fields);
     let pointer = fields.find(|(_, field)| matches!(field, Field::Parameters));
-    let mut wanted = [Peek { length, ..Peek::default() }]
+    let mut wanted = [ArgCapture { length, ..ArgCapture::default() }]
         .into_iter()
         .chain(pointer.map(|&(at, _)| parameters(at)))
         .chain(statuses.filter(|&at| at >= HEAD).map(far_status));
-    Recipe {
+    ProbeSpec {
         peeks: std::array::from_fn(|_| wanted.next().unwrap_or_default()),
-        ..Recipe::default()
+        ..ProbeSpec::default()
     }
 }
 
-fn parameters(offset: u16) -> Peek {
-    Peek { flags: INDIRECT, offset, length: MEMORY_SIZE + 8, ..Peek::default() }
+fn parameters(offset: u16) -> ArgCapture {
+    ArgCapture { flags: INDIRECT, offset, length: MEMORY_SIZE + 8, ..ArgCapture::default() }
 }
 
-fn far_status(offset: u16) -> Peek {
-    Peek { offset, length: 4, ..Peek::default() }
+fn far_status(offset: u16) -> ArgCapture {
+    ArgCapture { offset, length: 4, ..ArgCapture::default() }
 }
 
 fn named(table: &[(&str, &[u32])], fallback: &str, number: u32) -> String {

@@ -1,7 +1,7 @@
 //! What the parameters of driver functions mean, and what must be copied to read them.
 
 use gpuprof_common::recipes::{
-    Peek,
+    ArgCapture,
     peek_flag::{AT_RETURN, INDIRECT, TEXT},
 };
 
@@ -123,7 +123,7 @@ impl Parameter {
 }
 
 /// What to copy for the parameter at `position`, if anything.
-pub fn peek(parameters: &[Parameter], position: usize) -> Option<Peek> {
+pub fn peek(parameters: &[Parameter], position: usize) -> Option<ArgCapture> {
     let count = || parameters.iter().position(|parameter| matches!(parameter, Count));
     let (flags, length, times) = match parameters[position] {
         Struct(layout) => (0, layout.size, None),
@@ -136,13 +136,13 @@ pub fn peek(parameters: &[Parameter], position: usize) -> Option<Peek> {
         _ => return None,
     };
     let times = times.map_or(0, |position| position as u8 + 1);
-    Some(Peek { argument: position as u8, times, flags, offset: 0, length })
+    Some(ArgCapture { argument: position as u8, times, flags, offset: 0, length })
 }
 
-pub fn peeks(parameters: &[Parameter], is_bookkeeping: bool) -> [Peek; 3] {
+pub fn peeks(parameters: &[Parameter], is_bookkeeping: bool) -> [ArgCapture; 3] {
     let mut wanted = Vec::from_iter((0..parameters.len()).filter_map(|at| peek(parameters, at)));
     if is_bookkeeping && !wanted.iter().any(|peek| peek.is(AT_RETURN)) {
-        wanted.push(Peek { flags: AT_RETURN, ..Peek::default() });
+        wanted.push(ArgCapture { flags: AT_RETURN, ..ArgCapture::default() });
     }
     wanted.sort_by_key(|peek| !peek.is(AT_RETURN));
     std::array::from_fn(|index| wanted.get(index).copied().unwrap_or_default())

@@ -41,7 +41,7 @@ pub fn recording(bytes: &[u8]) {
 
 pub fn trace(bytes: &[u8]) {
     let mut records = Vec::new();
-    if crate::trace::read(bytes, |record| records.push(record)).is_ok() {
+    if crate::import::trace::read(bytes, |record| records.push(record)).is_ok() {
         show(&records, bytes);
     }
 }

@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write};
 
 use bytemuck::Zeroable;
-use gpuprof_common::{events::Registers, recipes::Recipe};
+use gpuprof_common::{events::Registers, recipes::ProbeSpec};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{
@@ -97,7 +97,7 @@ pub fn arguments(bytes: &[u8]) {
     export.read(&values, &pointees(&export.recipe(), &values, rest), true);
 }
 
-fn pointees(recipe: &Recipe, arguments: &[u64], bytes: &[u8]) -> Vec<Pointee> {
+fn pointees(recipe: &ProbeSpec, arguments: &[u64], bytes: &[u8]) -> Vec<Pointee> {
     let of = |peek| {
         arguments.iter().map(move |&argument| Pointee { peek, argument, bytes: bytes.into() })
     };

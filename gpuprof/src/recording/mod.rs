@@ -29,7 +29,7 @@ pub use operations::{Hole, Operation};
 pub use rank::{Launcher, Rank};
 pub use reader::{ReadError, is_recording, read, read_ends, read_one_of_many};
 pub use stack::{Collectives, Frame, FrameKind, Interner, Stack, prefetch};
-pub use standing::Standing;
+pub use standing::SegmentPreamble;
 pub use writer::{Writer, header};
 
 const MAGIC: &[u8; 8] = b"GPUPROF\0";

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{Activity, Hole, Made, Record, Site, Stack, Standing, Thread, Wait};
+use super::{Activity, Hole, Made, Record, SegmentPreamble, Site, Stack, Thread, Wait};
 
 /// It takes the stretch's records, in a size that does not grow with its length.
 pub struct Omission {
     pub start: u64,
     has_operations: bool,
     /// What stands according to the file, and in truth.
-    written: Standing,
-    actual: Standing,
+    written: SegmentPreamble,
+    actual: SegmentPreamble,
     /// What finishes off the time before.
     kept: Vec<Record>,
     /// By thread, the end of the last wait that began before.
@@ -18,7 +18,7 @@ pub struct Omission {
 }
 
 impl Omission {
-    pub(super) fn new(start: u64, standing: &Standing, has_operations: bool) -> Self {
+    pub(super) fn new(start: u64, standing: &SegmentPreamble, has_operations: bool) -> Self {
         Self {
             start,
             has_operations,

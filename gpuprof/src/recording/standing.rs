@@ -23,9 +23,9 @@ enum Key {
 }
 
 #[derive(Clone, Default)]
-pub struct Standing(BTreeMap<Key, Record>);
+pub struct SegmentPreamble(BTreeMap<Key, Record>);
 
-impl Standing {
+impl SegmentPreamble {
     pub fn records(&self) -> impl Iterator<Item = &Record> {
         self.0.values()
     }

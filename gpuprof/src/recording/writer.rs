@@ -6,7 +6,8 @@ use std::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Detail, MAGIC, Made, Omission, Record, SECOND, Segment, Site, Source, Stack, Standing, VERSION,
+    Detail, MAGIC, Made, Omission, Record, SECOND, Segment, SegmentPreamble, Site, Source, Stack,
+    VERSION,
     wire::{self, Body},
 };
 
@@ -28,7 +29,7 @@ pub struct Writer<W> {
     compressor: zstd::bulk::Compressor<'static>,
     batch: wire::Batch,
     segment: Segment,
-    standing: Standing,
+    standing: SegmentPreamble,
     /// By file. A segment repeats those of the files that it names.
     sources: FxHashMap<String, Vec<Source>>,
     repeated_sources: FxHashSet<String>,
@@ -48,7 +49,7 @@ impl<W: Write> Writer<W> {
             compressor,
             batch: wire::Batch::default(),
             segment: Segment::default(),
-            standing: Standing::default(),
+            standing: SegmentPreamble::default(),
             sources: FxHashMap::default(),
             repeated_sources: FxHashSet::default(),
             texts: FxHashMap::default(),

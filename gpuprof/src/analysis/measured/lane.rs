@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::sweep::sweep;
 use crate::{
     analysis::{
-        doings::{Doing, Doings, Gaps},
+        doings::{Doing, Gaps, RecentThreadStates},
         names::Names,
         period::Period,
         prune,
@@ -92,7 +92,7 @@ impl Lane {
         &mut self,
         window: Period,
         mut holes: Vec<Period>,
-        doings: &Doings,
+        doings: &RecentThreadStates,
         names: &Names,
     ) {
         holes.extend(self.known_until.map(|start| Period { start, end: u64::MAX }));

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use lane::Lane;
 
-use super::{doings::Doings, names::Names, period::Period, series::Scope};
+use super::{doings::RecentThreadStates, names::Names, period::Period, series::Scope};
 use crate::recording::{Checkpoint, Hole, Record, SECOND, Topic};
 
 /// With more operations and states in hand, the older half of their time is shared out.
@@ -25,7 +25,7 @@ pub struct Meter {
     pub lanes: BTreeMap<u32, Lane>,
     /// What a GPU has been through by the time of its first operation.
     unused: Lane,
-    doings: Doings,
+    doings: RecentThreadStates,
     holes: Vec<Hole>,
     /// The towers are whole up to here. `None` for a recording that measures nothing.
     settled: Option<u64>,

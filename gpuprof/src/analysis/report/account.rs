@@ -48,7 +48,7 @@ pub struct Idleness {
     pub between_launches: u64,
 }
 
-pub struct Account<'a> {
+pub struct IdleBreakdown<'a> {
     pub profile: &'a Profile,
     pub causes: Causes<'a>,
     /// Without those that hold only a stray context.
@@ -72,7 +72,7 @@ pub struct Account<'a> {
     pub syncs: Vec<SyncLine<'a>>,
 }
 
-impl<'a> Account<'a> {
+impl<'a> IdleBreakdown<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let gpus = working_gpus(profile);
         let pacings = pacings(profile);

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 
 use serde_json::{Map, Value};
 
-use super::Spot;
+use super::Hotspot;
 use crate::{analysis::Profile, recording::Stack, units::counted};
 
 pub struct Finding {
@@ -16,7 +16,7 @@ pub struct Finding {
     /// The rank that is to blame, and the host, where there is one and files may differ in it.
     pub rank: Option<u32>,
     pub host: Option<String>,
-    pub spot: Option<Spot>,
+    pub spot: Option<Hotspot>,
     pub evidence: Vec<Evidence>,
     pub advice: String,
     /// What the evidence says, for programs.
@@ -26,7 +26,7 @@ pub struct Finding {
 /// A sentence, or with a spot the start of one.
 pub struct Evidence {
     pub text: String,
-    pub spot: Option<Spot>,
+    pub spot: Option<Hotspot>,
     /// Empty unless it tells of one moment.
     pub stack: Stack,
 }
@@ -60,7 +60,7 @@ impl Finding {
         Self { rank, host: profile.shows_host.then(|| profile.host().into()), ..self }
     }
 
-    pub(super) fn at(self, spot: Option<Spot>) -> Self {
+    pub(super) fn at(self, spot: Option<Hotspot>) -> Self {
         Self { spot, ..self }
     }
 
@@ -84,7 +84,7 @@ impl Finding {
 }
 
 impl Evidence {
-    pub(super) fn at(text: String, spot: Option<Spot>) -> Self {
+    pub(super) fn at(text: String, spot: Option<Hotspot>) -> Self {
         Self { text, spot, stack: Stack::default() }
     }
 }

@@ -18,12 +18,12 @@ mod syncs;
 mod table;
 mod verdict;
 
-use account::Account;
+use account::IdleBreakdown;
 pub use finding::{Evidence, Finding};
 use hardware::Kernels;
 pub use hardware::{DeviceRow, KernelRow};
 pub use ranks::{RankRow, Run, Throttle};
-pub use spot::Spot;
+pub use spot::Hotspot;
 use table::Lines;
 pub use table::{Costs, LineRow};
 pub use verdict::Verdict;
@@ -66,7 +66,7 @@ pub struct Digest {
 impl Digest {
     /// The profile must be finished, and have kept its symptoms.
     pub fn new(profile: &Profile) -> Self {
-        let account = Account::new(profile);
+        let account = IdleBreakdown::new(profile);
         let ranks = ranks::rows(&account);
         let has_shared_ranks = ranks.is_none();
         let ranks = ranks.unwrap_or_default();

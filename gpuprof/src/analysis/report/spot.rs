@@ -22,7 +22,7 @@ const WRAPPERS: [&str; 7] = [
 ];
 
 #[derive(Clone)]
-pub struct Spot {
+pub struct Hotspot {
     /// The user's own, if the stack has any.
     pub line: Frame,
     /// The library's function that it called.
@@ -37,7 +37,7 @@ struct Path<'a> {
     weight: u64,
 }
 
-impl Spot {
+impl Hotspot {
     pub(super) fn of(stack: &Stack, ownership: &Ownership) -> Option<Self> {
         Self::focus([(stack, 1)], ownership)
     }

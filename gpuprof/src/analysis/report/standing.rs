@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Spot, account::Account, cause::Cause};
+use super::{Hotspot, account::IdleBreakdown, cause::Cause};
 use crate::{
     analysis::{
         Period, Profile,
@@ -26,11 +26,11 @@ const FEW_SYNCS: u64 = 3;
 const IDLE_LOAD: u32 = 5;
 
 /// Its times are counted back from the end of its own recording, so hosts' clocks need not agree.
-pub struct Standing {
+pub struct FinalWait {
     pub pid: u32,
     /// `None` if it had ended, other than in a wait.
     pub site: Option<Site>,
-    pub spot: Option<Spot>,
+    pub spot: Option<Hotspot>,
     /// For how long it has been there, or has been gone.
     pub length: u64,
     pub is_stuck: bool,
@@ -49,7 +49,7 @@ pub struct Standing {
     pub gpu: Option<(u32, Option<u32>)>,
 }
 
-impl Standing {
+impl FinalWait {
     pub fn activity(&self) -> Option<Activity> {
         self.site.as_ref().map(|site| site.activity)
     }
@@ -77,8 +77,8 @@ impl Standing {
     }
 }
 
-pub struct Standings<'a> {
-    account: &'a Account<'a>,
+pub struct FinalWaits<'a> {
+    account: &'a IdleBreakdown<'a>,
     /// By process.
     stills: FxHashMap<u32, Vec<&'a Still>>,
     /// Those from before the segments that are left.
@@ -87,8 +87,8 @@ pub struct Standings<'a> {
     quiet: FxHashMap<(u64, u64), bool>,
 }
 
-impl<'a> Standings<'a> {
-    pub fn new(account: &'a Account<'a>) -> Self {
+impl<'a> FinalWaits<'a> {
+    pub fn new(account: &'a IdleBreakdown<'a>) -> Self {
         let mut stills = FxHashMap::<_, Vec<_>>::default();
         let mut early_launches = FxHashMap::default();
         for (key, thread) in &account.profile.names.threads {
@@ -104,7 +104,7 @@ impl<'a> Standings<'a> {
         Self { account, stills, early_launches, quiet: FxHashMap::default() }
     }
 
-    pub fn of(&mut self, process: &Process) -> Standing {
+    pub fn of(&mut self, process: &Process) -> FinalWait {
         let profile = self.account.profile;
         let key = process.key;
         let none = Pacing::default();
@@ -161,9 +161,9 @@ impl<'a> Standings<'a> {
         });
         let wait = Period { start: judged.end.saturating_sub(length), end: judged.end };
         let seconds = (length / SECOND, judged.end / SECOND);
-        Standing {
+        FinalWait {
             pid: process.pid,
-            spot: site.as_ref().and_then(|site| Spot::of(&site.stack, &profile.ownership)),
+            spot: site.as_ref().and_then(|site| Hotspot::of(&site.stack, &profile.ownership)),
             site,
             length,
             is_stuck,

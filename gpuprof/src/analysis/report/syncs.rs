@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Spot, advice, set_up::SetUp, spot::by_own_line};
+use super::{Hotspot, advice, set_up::SetUp, spot::by_own_line};
 use crate::{
     analysis::Profile,
     frameworks::SyncSource,
@@ -19,7 +19,7 @@ struct Waiting<'a> {
 }
 
 pub struct SyncLine<'a> {
-    pub spot: Option<Spot>,
+    pub spot: Option<Hotspot>,
     pub function: &'a str,
     pub count: u64,
     pub time: u64,
@@ -51,8 +51,10 @@ pub fn find<'a>(profile: &'a Profile, set_up: &SetUp<'_>) -> Vec<SyncLine<'a>> {
     let lines = by_own_line(calls, &profile.ownership, |calls| commonest(calls).1).into_iter().map(
         |calls| {
             let (function, count) = commonest(&calls);
-            let spot =
-                Spot::focus(calls.iter().map(|(stack, it)| (*stack, it.count)), &profile.ownership);
+            let spot = Hotspot::focus(
+                calls.iter().map(|(stack, it)| (*stack, it.count)),
+                &profile.ownership,
+            );
             let time = calls.iter().fold(0, |sum, (_, it)| it.time.saturating_add(sum));
             SyncLine { spot, function, count, time, advice: advice_for(&calls, profile) }
         },

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Finding,
-    account::{Account, Idleness, Load, NVML_LAG},
+    account::{IdleBreakdown, Idleness, Load, NVML_LAG},
     rules::{LONG_WAIT, ended_job},
 };
 use crate::{
@@ -51,7 +51,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub(super) fn new(account: &Account<'_>, findings: &[Finding]) -> Self {
+    pub(super) fn new(account: &IdleBreakdown<'_>, findings: &[Finding]) -> Self {
         let duration = account.profile.duration();
         let ((kind, title), mut text) = judge(account, findings);
         if ![NO_GPU.0, HUNG.0, OUT_OF_MEMORY.0, WAITING.0].contains(&kind) {
@@ -128,7 +128,7 @@ impl Verdict {
     }
 }
 
-fn judge(account: &Account<'_>, findings: &[Finding]) -> (Kind, String) {
+fn judge(account: &IdleBreakdown<'_>, findings: &[Finding]) -> (Kind, String) {
     let profile = account.profile;
     let idleness = &account.idleness;
     let refusals = profile.symptoms.refusals.all.iter();
@@ -203,19 +203,19 @@ fn undecided(wait: &Finding) -> String {
 }
 
 /// Whether enough is left out of the working time for a reader to notice.
-fn leaves_time_out(account: &Account<'_>) -> bool {
+fn leaves_time_out(account: &IdleBreakdown<'_>) -> bool {
     account.working() < account.profile.duration() / 50 * 49
 }
 
 /// What the verdict's shares are of.
-fn whole(account: &Account<'_>) -> String {
+fn whole(account: &IdleBreakdown<'_>) -> String {
     match leaves_time_out(account) {
         true => format!("the {} in which the job worked", time(account.working())),
         false => "the time".into(),
     }
 }
 
-fn left_out(account: &Account<'_>) -> String {
+fn left_out(account: &IdleBreakdown<'_>) -> String {
     let Idleness { start_up, requests, .. } = account.idleness;
     let is_much = |part: u64| leaves_time_out(account) && part >= (start_up + requests) / 10;
     match (is_much(start_up).then(|| time(start_up)), is_much(requests).then(|| time(requests))) {
@@ -230,12 +230,12 @@ fn left_out(account: &Account<'_>) -> String {
     }
 }
 
-fn is_mostly_busy(account: &Account<'_>, load: &Load) -> bool {
+fn is_mostly_busy(account: &IdleBreakdown<'_>, load: &Load) -> bool {
     let busy = load.busy + load.for_others;
     account.is_at_least(busy, 50) && account.is_at_least(busy + load.queued, MOSTLY)
 }
 
-fn how_busy(account: &Account<'_>, load: &Load) -> String {
+fn how_busy(account: &IdleBreakdown<'_>, load: &Load) -> String {
     let share = |time: u64| percent(time.min(account.working()), account.working());
     let subject = match account.gpus.len() {
         1 => "The GPU was".into(),
@@ -252,7 +252,7 @@ fn how_busy(account: &Account<'_>, load: &Load) -> String {
     text + "."
 }
 
-fn by_load(account: &Account<'_>, load: &Load) -> (Kind, String) {
+fn by_load(account: &IdleBreakdown<'_>, load: &Load) -> (Kind, String) {
     let Idleness { host, stalls, gil, peers, between_launches, .. } = account.idleness;
     let lost = host + stalls + gil + between_launches;
     let communication = load.collectives + peers;

@@ -9,8 +9,8 @@ mod waiting;
 
 use pauses::Pauses;
 pub use pauses::{LongPause, Pacing};
+use refusals::OomEvents;
 pub use refusals::Refusal;
-use refusals::Refusals;
 use repeats::Repeats;
 pub use stillness::Still;
 use stillness::Stillness;
@@ -24,7 +24,7 @@ use crate::recording::Record;
 pub struct Symptoms {
     pub pauses: Pauses,
     pub stillness: Stillness,
-    pub refusals: Refusals,
+    pub refusals: OomEvents,
     pub repeats: Repeats,
     pub waiting: Waiting,
     pub unseen_waits: UnseenWaits,

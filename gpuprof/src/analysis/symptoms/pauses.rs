@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     analysis::{
-        doings::{Doings, Gaps},
+        doings::{Gaps, RecentThreadStates},
         names::Names,
         period::Period,
         prune,
@@ -68,7 +68,7 @@ pub struct Pauses {
     /// By key.
     pub processes: BTreeMap<u32, Pacing>,
     living: BTreeSet<u32>,
-    doings: Doings,
+    doings: RecentThreadStates,
     /// When threads have lately woken from a wait for a client.
     requests: BTreeSet<u64>,
     settled: u64,
@@ -147,7 +147,7 @@ impl Pauses {
 
 /// What threads did in `period`.
 struct Scene<'a> {
-    doings: &'a Doings,
+    doings: &'a RecentThreadStates,
     requests: &'a BTreeSet<u64>,
     names: &'a Names,
     period: Period,

@@ -31,14 +31,14 @@ pub struct Refusal {
 }
 
 #[derive(Default)]
-pub struct Refusals {
+pub struct OomEvents {
     pub all: Vec<Refusal>,
     /// Since the last checkpoint, each with its process's key. Sums come in no useful order.
     granted: Vec<(u32, Sum)>,
     listings: Vec<ProcessReading>,
 }
 
-impl Refusals {
+impl OomEvents {
     pub(super) fn add(&mut self, record: &Record, window: Period, names: &Names) {
         match record {
             Record::Sum(sum) if sum.site.activity == Activity::Allocate => {

@@ -52,26 +52,26 @@ macro_rules! shared {
     };
 }
 
-pub struct Meters {
-    meters: Rc<Shared<thinning::Meter>>,
+pub struct SamplingTable {
+    meters: Rc<Shared<thinning::ThreadSampling>>,
     gates: Shared<Gates>,
 }
 
-impl Meters {
+impl SamplingTable {
     pub fn map(ebpf: &Ebpf) -> Result<Self> {
         let meters = Rc::new(Shared::map(ebpf, "METERS", METERS as usize)?);
         Ok(Self { meters, gates: Shared::map(ebpf, "GATES", 1)? })
     }
 
     /// `None` if another thread has its slot.
-    pub fn claim(&self, tid: u32) -> Option<Meter> {
+    pub fn claim(&self, tid: u32) -> Option<SamplingSlot> {
         let raw = self.meters.at(meter_slot(tid) as usize);
         let owner = shared!(AtomicU32, (*raw).tid);
         (owner.load(SeqCst) == 0).then(|| {
             // SAFETY: it is mapped, and the program leaves a meter alone until it has an owner.
             unsafe { raw.write_volatile(Zeroable::zeroed()) };
             owner.store(tid, SeqCst);
-            Meter { _mapping: self.meters.clone(), raw }
+            SamplingSlot { _mapping: self.meters.clone(), raw }
         })
     }
 
@@ -88,12 +88,12 @@ impl Meters {
 }
 
 /// One thread's meter, until dropped.
-pub struct Meter {
-    _mapping: Rc<Shared<thinning::Meter>>,
-    raw: *mut thinning::Meter,
+pub struct SamplingSlot {
+    _mapping: Rc<Shared<thinning::ThreadSampling>>,
+    raw: *mut thinning::ThreadSampling,
 }
 
-impl Meter {
+impl SamplingSlot {
     fn stratum(&self, index: usize) -> *mut Stratum {
         assert!(index < STRATA);
         // SAFETY: it is mapped, and in range.
@@ -135,7 +135,7 @@ impl Meter {
     }
 }
 
-impl Drop for Meter {
+impl Drop for SamplingSlot {
     fn drop(&mut self) {
         shared!(AtomicU32, (*self.raw).tid).store(0, SeqCst);
     }

@@ -3,16 +3,17 @@
 mod btf;
 mod events;
 mod hook;
+mod libraries;
 mod links;
 mod meters;
 mod multi_uprobe;
+mod probe_overhead;
 mod real_inode;
 mod refusal;
 #[cfg(target_arch = "x86_64")]
 mod seccomp;
 mod single_uprobe;
 mod syscall;
-mod tolls;
 mod uprobes;
 
 use std::{
@@ -35,14 +36,15 @@ pub use events::{Event, Events, Step};
 use gpuprof_common::{
     maps::{Dropped, Returns, Settings, Target, drop_slot},
     python::Interpreter,
-    recipes::{Recipe, key_of_request},
+    recipes::{ProbeSpec, key_of_request},
 };
-pub use meters::{Meter, Meters};
+pub use libraries::Drivers;
+pub use meters::{SamplingSlot, SamplingTable};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+pub use probe_overhead::ProbeOverhead;
+use probe_overhead::SystemCalls;
 pub use real_inode::RealInode;
 pub use refusal::{is_kernel_too_old, kernel_release};
-use tolls::SystemCalls;
-pub use tolls::Tolls;
 pub use uprobes::Site;
 use uprobes::Uprobes;
 
@@ -83,14 +85,14 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 pub struct Bpf {
     ebpf: Ebpf,
     uprobes: Uprobes,
-    pub meters: Meters,
-    pub tolls: Tolls,
+    pub meters: SamplingTable,
+    pub probe_overhead: ProbeOverhead,
     /// Whether we have probes of our own, to time traps with. `None` until a driver is probed.
     is_probed: Option<bool>,
     targets: HashMap<MapData, u32, Plain<Target>>,
     interpreters: HashMap<MapData, u32, Plain<Interpreter>>,
     key_shifts: HashMap<MapData, u32, u64>,
-    recipes: HashMap<MapData, u64, Plain<Recipe>>,
+    recipes: HashMap<MapData, u64, Plain<ProbeSpec>>,
     places: HashMap<MapData, u64, Plain<Returns>>,
     epoch: Array<MapData, u64>,
     dropped: PerCpuArray<MapData, u64>,
@@ -137,9 +139,9 @@ impl Bpf {
             hook.load().context(name)?;
             hook.attach(tracepoint).context(name)?;
         }
-        let meters = Meters::map(&ebpf)?;
+        let meters = SamplingTable::map(&ebpf)?;
         // Its ioctls also show the program where threads keep their registers.
-        let tolls = Tolls::of_hooks(unhooked, &meters);
+        let probe_overhead = ProbeOverhead::of_hooks(unhooked, &meters);
         let timer = program::<PerfEvent>(&mut ebpf, "on_timer")?;
         timer.load().context("on_timer")?;
         for cpu in cpus {
@@ -161,7 +163,7 @@ impl Bpf {
             thread_drops: take_map(&mut ebpf, "THREAD_DROPS")?,
             logger: EbpfLogger::init(&mut ebpf)?,
             meters,
-            tolls,
+            probe_overhead,
             is_probed: None,
             uprobes,
             ebpf,
@@ -196,7 +198,7 @@ impl Bpf {
         }
     }
 
-    pub fn set_recipe(&mut self, key: u64, recipe: Recipe) -> Result<(), MapError> {
+    pub fn set_recipe(&mut self, key: u64, recipe: ProbeSpec) -> Result<(), MapError> {
         self.recipes.insert(key, Plain(recipe), 0)
     }
 
@@ -245,17 +247,17 @@ impl Bpf {
     pub fn probe_driver(&mut self, library: &File, sites: &[Site]) -> Result<()> {
         self.uprobes.attach(library, sites)?;
         if self.is_probed.is_none() {
-            let probed = self.probe_own(tolls::TIMED_FUNCTIONS);
+            let probed = self.probe_own(probe_overhead::TIMED_FUNCTIONS);
             self.is_probed = Some(probed.inspect_err(|error| log::debug!("{error:#}")).is_ok());
             self.time_traps();
         }
         Ok(())
     }
 
-    /// Brings [`Self::tolls`] up to date.
+    /// Brings [`Self::probe_overhead`] up to date.
     pub fn time_traps(&mut self) {
         if self.is_probed == Some(true) {
-            self.tolls.time_traps(&self.meters, self.uprobes.declines_returns());
+            self.probe_overhead.time_traps(&self.meters, self.uprobes.declines_returns());
         }
     }
 

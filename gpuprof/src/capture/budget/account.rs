@@ -9,13 +9,13 @@ use gpuprof_common::{
 
 use super::{
     extrapolation::{Extrapolation, Reading},
-    kind::{Class, Done, KEY_OF_SWITCHES, Kind, SEND, Ticket},
+    kind::{Class, Done, KEY_OF_SWITCHES, Kind, SEND, SampleToken},
     plan,
 };
 use crate::{
     capture::{
-        bpf::{Meter, Meters, Tolls},
-        ledger::Ledger,
+        bpf::{ProbeOverhead, SamplingSlot, SamplingTable},
+        sink::RecordBuffer,
     },
     clock::Clock,
     cuda::Export,
@@ -35,7 +35,7 @@ const LEAST_RATE: f64 = 200.0 / SECOND as f64;
 const MOST_KINDS: usize = 64;
 
 #[derive(Default)]
-pub struct Account {
+pub struct ThreadOverhead {
     /// In nanoseconds.
     pub spent: u64,
     /// What `spent` was at the last review, and when that was.
@@ -47,11 +47,11 @@ pub struct Account {
     sampling_share: f64,
     /// The most frequent first.
     kinds: Vec<Kind>,
-    meter: Option<(Meter, Clock)>,
+    meter: Option<(SamplingSlot, Clock)>,
     extrapolation: Extrapolation,
 }
 
-impl Account {
+impl ThreadOverhead {
     pub fn new(start: u64) -> Self {
         Self { reviewed: (0, start), ..Self::default() }
     }
@@ -62,7 +62,13 @@ impl Account {
     }
 
     /// Pays for an event that was sent.
-    pub fn sent(&mut self, key: u64, class: Class, point: &Point, tolls: Tolls) -> Ticket {
+    pub fn sent(
+        &mut self,
+        key: u64,
+        class: Class,
+        point: &Point,
+        probe_overhead: ProbeOverhead,
+    ) -> SampleToken {
         let known = self.kinds.iter().position(|kind| kind.key == key);
         let index = known.unwrap_or_else(|| {
             // Functions are few, but a driver's requests on all its files are not.
@@ -73,11 +79,11 @@ impl Account {
             {
                 self.kinds.remove(slowest);
             }
-            self.kinds.push(Kind::new(key, class, tolls));
+            self.kinds.push(Kind::new(key, class, probe_overhead));
             self.kinds.len() - 1
         });
         let kind = &mut self.kinds[index];
-        kind.price = class.price(tolls);
+        kind.price = class.price(probe_overhead);
         // Members are counted by the meter.
         let alone = u64::from(point.pick.ordinal == 0);
         // A program that lost its CPU midway cost no more for that.
@@ -85,7 +91,7 @@ impl Account {
         (kind.seen, kind.sent, kind.has_open_pick) = (kind.seen + alone, kind.sent + 1, alone == 0);
         kind.sending += sending;
         self.spent += sending + alone * kind.price.base;
-        Ticket { key, pick: point.pick }
+        SampleToken { key, pick: point.pick }
     }
 
     /// For a function that calls another, or is called by one: a skipped call hides that.
@@ -93,9 +99,14 @@ impl Account {
         self.kinds.iter_mut().filter(|kind| kind.key == key).for_each(|kind| kind.may_thin = false);
     }
 
-    /// Books a call, and with it those that were skipped around it.
-    pub fn book(&mut self, Ticket { key, pick }: Ticket, done: Done, ledger: &mut Ledger) {
-        ledger.add_call(done.site.clone(), done.detail, done.start, done.duration);
+    /// Records a call, and with it those that were skipped around it.
+    pub fn book(
+        &mut self,
+        SampleToken { key, pick }: SampleToken,
+        done: Done,
+        sink: &mut RecordBuffer,
+    ) {
+        sink.add_call(done.site.clone(), done.detail, done.start, done.duration);
         let Some(kind) = self.kinds.iter_mut().find(|kind| kind.key == key) else { return };
         kind.has_open_pick = false;
         self.extrapolation.saw(kind.class, &done, 1);
@@ -112,10 +123,10 @@ impl Account {
             before.saturating_sub(pick.earlier.into()),
             None,
             &mut self.extrapolation,
-            ledger,
+            sink,
         );
         kind.stand_in = Some(done);
-        book_up_to(kind, before, Some(time), &mut self.extrapolation, ledger);
+        book_up_to(kind, before, Some(time), &mut self.extrapolation, sink);
         kind.booked = kind.booked.max(pick.ordinal);
     }
 
@@ -144,7 +155,7 @@ impl Account {
     }
 
     /// Pays for the events that were skipped, and books those of kinds that have ceased by `now`.
-    pub fn read_meter(&mut self, now: u64, ledger: &mut Ledger) {
+    pub fn read_meter(&mut self, now: u64, sink: &mut RecordBuffer) {
         let Some((meter, clock)) = &self.meter else { return };
         for kind in &mut self.kinds {
             let Some((members, last)) = kind.stratum.map(|it| meter.members(it)) else { continue };
@@ -153,28 +164,28 @@ impl Account {
             self.spent += new * kind.price.base;
             let last = clock.at_monotonic(last);
             if last.saturating_add(ENDED) < now && !kind.has_open_pick {
-                book_up_to(kind, members, Some(last), &mut self.extrapolation, ledger);
+                book_up_to(kind, members, Some(last), &mut self.extrapolation, sink);
             }
         }
     }
 
-    /// Books all that has been skipped.
-    pub fn flush(&mut self, ledger: &mut Ledger) {
+    /// Records all that has been skipped.
+    pub fn flush(&mut self, sink: &mut RecordBuffer) {
         self.kinds.iter_mut().for_each(|kind| kind.has_open_pick = false);
-        self.read_meter(u64::MAX, ledger);
+        self.read_meter(u64::MAX, sink);
     }
 
     pub fn is_between_windows(&self) -> bool {
         self.extrapolation.is_between_windows()
     }
 
-    pub fn extrapolate(&mut self, time: u64, on_cpu: u64, ledger: &mut Ledger) {
-        self.extrapolation.advance(time, on_cpu, ledger);
+    pub fn extrapolate(&mut self, time: u64, on_cpu: u64, sink: &mut RecordBuffer) {
+        self.extrapolation.advance(time, on_cpu, sink);
     }
 
     /// `on_cpu` is the thread's CPU time, or `None` if no gap is to follow.
-    pub fn open_window(&mut self, on_cpu: Option<u64>, ledger: &mut Ledger) {
-        self.read_meter(0, ledger);
+    pub fn open_window(&mut self, on_cpu: Option<u64>, sink: &mut RecordBuffer) {
+        self.read_meter(0, sink);
         match on_cpu {
             Some(on_cpu) => self.extrapolation.open(Reading { on_cpu, spent: self.spent }),
             None => self.extrapolation = Extrapolation::default(),
@@ -182,11 +193,11 @@ impl Account {
     }
 
     /// Returns what the traps of launches cost in the window.
-    pub fn close_window(&mut self, on_cpu: u64, ledger: &mut Ledger) -> u64 {
-        self.read_meter(0, ledger);
+    pub fn close_window(&mut self, on_cpu: u64, sink: &mut RecordBuffer) -> u64 {
+        self.read_meter(0, sink);
         let mut trap = 0;
         for kind in self.kinds.iter_mut().filter(|kind| kind.class.is_windowed()) {
-            book_up_to(kind, kind.charged, None, &mut self.extrapolation, ledger);
+            book_up_to(kind, kind.charged, None, &mut self.extrapolation, sink);
             trap = trap.max(kind.price.base);
         }
         trap * self.extrapolation.close(Reading { on_cpu, spent: self.spent })
@@ -199,8 +210,8 @@ impl Account {
     }
 
     /// Brings its rates up to `now`, and thins its events as far as `budget` needs.
-    pub fn review(&mut self, now: u64, budget: f64, claim: Claim<'_>, ledger: &mut Ledger) {
-        self.read_meter(now, ledger);
+    pub fn review(&mut self, now: u64, budget: f64, claim: Claim<'_>, sink: &mut RecordBuffer) {
+        self.read_meter(now, sink);
         let (spent, since) = std::mem::replace(&mut self.reviewed, (self.spent, now));
         if spent == self.spent && self.debt == 0.0 && self.meter.is_none() {
             return self.kinds.iter_mut().for_each(|kind| kind.rate = 0.0);
@@ -271,7 +282,7 @@ impl Account {
 /// What it takes to give a thread a meter.
 #[derive(Clone, Copy)]
 pub struct Claim<'a> {
-    pub meters: &'a Meters,
+    pub meters: &'a SamplingTable,
     pub tid: u32,
     pub clock: Clock,
     /// Whether every driver call must be sent, whatever that costs.
@@ -282,7 +293,7 @@ pub struct Claim<'a> {
     pub has_engine: bool,
 }
 
-fn assign(meter: &Meter, kind: &Kind, free: &mut usize) -> usize {
+fn assign(meter: &SamplingSlot, kind: &Kind, free: &mut usize) -> usize {
     meter.assign(
         *free,
         kind.key,
@@ -299,13 +310,13 @@ fn book_up_to(
     member: u64,
     time: Option<u64>,
     extrapolation: &mut Extrapolation,
-    ledger: &mut Ledger,
+    sink: &mut RecordBuffer,
 ) {
     let count = member.saturating_sub(kind.booked);
     kind.booked += count;
     let Some(done) = kind.stand_in.as_ref().filter(|_| count > 0) else { return };
     let time = time.unwrap_or(done.start);
-    ledger.add_estimate(done.site.clone(), done.detail, time, count, count * done.duration);
-    ledger.cost.skipped_calls += count;
+    sink.add_estimate(done.site.clone(), done.detail, time, count, count * done.duration);
+    sink.cost.skipped_calls += count;
     extrapolation.saw(kind.class, done, count);
 }

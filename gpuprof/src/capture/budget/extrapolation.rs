@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::kind::{Class, Done};
 use crate::{
-    capture::ledger::Ledger,
+    capture::sink::RecordBuffer,
     recording::{Detail, MILLISECOND, Site},
 };
 
@@ -74,8 +74,8 @@ impl Extrapolation {
         self.in_window
     }
 
-    /// Books the launches up to `time`, by when the thread has had `on_cpu`.
-    pub fn advance(&mut self, time: u64, on_cpu: u64, ledger: &mut Ledger) {
+    /// Records the launches up to `time`, by when the thread has had `on_cpu`.
+    pub fn advance(&mut self, time: u64, on_cpu: u64, sink: &mut RecordBuffer) {
         let Some(covered) = self.covered.as_mut().filter(|it| **it < on_cpu) else { return };
         let scale = (on_cpu - std::mem::replace(covered, on_cpu)) as f64 / self.pace_cpu as f64;
         for ((site, detail), launches) in &self.pace {
@@ -84,8 +84,8 @@ impl Extrapolation {
             self.carry -= count as f64;
             if count > 0 {
                 let duration = count * (launches.duration / launches.count);
-                ledger.add_estimate(site.clone(), *detail, time, count, duration);
-                ledger.cost.unprobed_launches += count;
+                sink.add_estimate(site.clone(), *detail, time, count, duration);
+                sink.cost.unprobed_launches += count;
             }
         }
     }

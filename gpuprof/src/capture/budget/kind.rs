@@ -3,7 +3,7 @@
 use gpuprof_common::thinning::{LARGE_COPY, Pick};
 
 use crate::{
-    capture::bpf::Tolls,
+    capture::bpf::ProbeOverhead,
     cuda::{Export, Role},
     recording::{Activity, Detail, Site},
 };
@@ -31,12 +31,14 @@ pub struct Price {
 }
 
 impl Class {
-    pub fn price(self, tolls: Tolls) -> Price {
+    pub fn price(self, probe_overhead: ProbeOverhead) -> Price {
         let (base, sending) = match self {
-            Self::Call(export) if export.is_stepped => (tolls.stepped, tolls.of_return + 2 * SEND),
-            Self::Call(_) => (tolls.emulated, tolls.of_return + 2 * SEND),
-            Self::Ioctl => (tolls.ioctl, 3 * SEND),
-            Self::Switch => (tolls.switch, 3 * SEND),
+            Self::Call(export) if export.is_stepped => {
+                (probe_overhead.stepped, probe_overhead.of_return + 2 * SEND)
+            }
+            Self::Call(_) => (probe_overhead.emulated, probe_overhead.of_return + 2 * SEND),
+            Self::Ioctl => (probe_overhead.ioctl, 3 * SEND),
+            Self::Switch => (probe_overhead.switch, 3 * SEND),
         };
         Price { base, sending }
     }
@@ -59,7 +61,7 @@ impl Class {
 
 /// Says which kind a call or an ioctl is of, and which others it stands for.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct SampleToken {
     pub key: u64,
     pub pick: Pick,
 }
@@ -107,11 +109,11 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub fn new(key: u64, class: Class, tolls: Tolls) -> Self {
+    pub fn new(key: u64, class: Class, probe_overhead: ProbeOverhead) -> Self {
         Self {
             key,
             class,
-            price: class.price(tolls),
+            price: class.price(probe_overhead),
             may_thin: class.size_argument().is_some(),
             stratum: None,
             block: 1,

@@ -6,13 +6,13 @@ mod kind;
 mod plan;
 mod windows;
 
-pub use account::Account;
 use account::Claim;
-pub use kind::{Class, Done, KEY_OF_SWITCHES, Ticket};
+pub use account::ThreadOverhead;
+pub use kind::{Class, Done, KEY_OF_SWITCHES, SampleToken};
 use windows::Windows;
 
 use super::{
-    bpf::{Bpf, Tolls},
+    bpf::{Bpf, ProbeOverhead},
     job::Job,
 };
 use crate::{
@@ -69,7 +69,7 @@ impl Job {
             for (&tid, thread) in &mut process.threads {
                 let known_until = thread.known_until(now);
                 let timeline = &mut thread.timeline;
-                timeline.extrapolate(known_until, &mut self.ledger);
+                timeline.extrapolate(known_until, &mut self.sink);
                 let claim = Claim {
                     meters: &bpf.meters,
                     tid,
@@ -78,7 +78,7 @@ impl Job {
                     gil,
                     has_engine,
                 };
-                timeline.account.review(now, limit, claim, &mut self.ledger);
+                timeline.account.review(now, limit, claim, &mut self.sink);
                 load = load.max(timeline.account.launch_traps());
                 let since = timeline.unannounced_absence().filter(|it| it + LONG_ABSENCE < now);
                 let since = since.filter(|_| !thread.drops.has_unplaced());
@@ -102,8 +102,8 @@ impl Job {
         }
     }
 
-    pub(super) fn tolls(&self) -> Tolls {
-        self.bpf.as_ref().map(|bpf| bpf.tolls).unwrap_or_default()
+    pub(super) fn probe_overhead(&self) -> ProbeOverhead {
+        self.bpf.as_ref().map(|bpf| bpf.probe_overhead).unwrap_or_default()
     }
 
     /// What the probes have cost up to `now`. `None` if there are none.
@@ -113,8 +113,8 @@ impl Job {
         let shares = threads.map(|thread| thread.timeline.cost_share(now));
         Some(Cost {
             budget: self.budget.limit.map(|limit| limit as f32),
-            thread_share: shares.fold(self.ledger.cost.thread_share, f32::max),
-            ..self.ledger.cost
+            thread_share: shares.fold(self.sink.cost.thread_share, f32::max),
+            ..self.sink.cost
         })
     }
 }

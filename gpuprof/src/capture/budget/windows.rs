@@ -53,7 +53,7 @@ impl Job {
         let opened = if is_safe { bpf.probe_launches() } else { Err(anyhow!(NO_ANSWER)) };
         opened.unwrap_or_else(|error| {
             windows.next_edge = now + SECOND;
-            self.ledger.note(format!("launches went unprobed for longer than planned: {error:#}"));
+            self.sink.note(format!("launches went unprobed for longer than planned: {error:#}"));
             None
         })
     }
@@ -68,7 +68,7 @@ impl Job {
             // Whatever this window shows, a gap follows it. Otherwise only busy ones would have gaps.
             let goes_on = windows.load > limit;
             for (known_until, timeline) in timelines {
-                timeline.open_window(known_until, goes_on, &mut self.ledger);
+                timeline.open_window(known_until, goes_on, &mut self.sink);
             }
             let length = (MEAN_GAP / gap_to_window).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
             (windows.opened, windows.next_edge) = (Some(time), time + length as u64);
@@ -76,8 +76,7 @@ impl Job {
             return;
         };
 
-        let costs =
-            timelines.map(|(until, timeline)| timeline.close_window(until, &mut self.ledger));
+        let costs = timelines.map(|(until, timeline)| timeline.close_window(until, &mut self.sink));
         let most = costs.max().unwrap_or(0);
         let gap = (SHORTEST_WINDOW * gap_to_window).clamp(MEAN_GAP, SECOND as f64);
         windows.next_edge = time + (gap * (0.5 + fastrand::f64())) as u64;

@@ -8,7 +8,7 @@ use gpuprof_common::events::Point;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    capture::{job::Job, process::Process, timeline::Moment},
+    capture::{job::Job, process::Process, timeline::ResolvedSample},
     frameworks::AUTOGRAD_THREAD,
     native::Task,
     recording::{Activity, Frame, FrameKind, Stack},
@@ -17,7 +17,7 @@ use crate::{
 
 /// What a thread does for a living, as seen at its first work in the driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Trade {
+pub enum ThreadRole {
     Engine,
     /// Native code started it, and it has no name to go by.
     MaybeEngine,
@@ -45,7 +45,7 @@ impl Job {
         point: &Point,
         time: u64,
         is_driver_work: bool,
-    ) -> Moment {
+    ) -> ResolvedSample {
         let mut moment = self.moment(point, time);
         let task = Task { pid: point.header.pid, tid: point.header.tid };
         if is_driver_work && moment.python.damage.is_none() {
@@ -59,7 +59,7 @@ impl Job {
     pub(in crate::capture) fn follow_backward(
         &mut self,
         task: Task,
-        moment: &mut Moment,
+        moment: &mut ResolvedSample,
         asleep: Option<Activity>,
     ) {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
@@ -67,12 +67,12 @@ impl Job {
         // A hook may run before its first call. The name alone is inherited by threads that it starts.
         let is_in_hook =
             moment.python.stack.depth() > 0 && thread.record.name.starts_with(AUTOGRAD_THREAD);
-        let trade = if is_in_hook { Some(Trade::Engine) } else { thread.calls.trade };
+        let trade = if is_in_hook { Some(ThreadRole::Engine) } else { thread.calls.trade };
         let callers = &mut process.driver.backward.callers;
         if !callers.is_empty() {
             callers.remove(&task.tid);
         }
-        if let Some(trade @ (Trade::Engine | Trade::MaybeEngine)) = trade {
+        if let Some(trade @ (ThreadRole::Engine | ThreadRole::MaybeEngine)) = trade {
             // Its other sleeps may be for want of work, and outlast the pass.
             let is_at_work = asleep.is_none_or(|why| why == Activity::WaitingForGil)
                 || moment.full.in_driver
@@ -94,18 +94,18 @@ impl Job {
         let Some(thread) = process.threads.get(&task.tid) else { return };
         if let Some(caller) = callers.get_mut(&task.tid) {
             caller.may_have_left = thread.timeline.account.is_thinned();
-        } else if thread.calls.trade.is_some_and(|trade| trade != Trade::Other) {
+        } else if thread.calls.trade.is_some_and(|trade| trade != ThreadRole::Other) {
             // This may be a new pass, from another line.
             callers.retain(|_, caller| !caller.may_have_left);
         }
     }
 
-    fn learn_trade(&mut self, task: Task, moment: &Moment) {
+    fn learn_trade(&mut self, task: Task, moment: &ResolvedSample) {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         let Some(thread) = process.threads.get_mut(&task.tid) else { return };
         if thread.calls.trade.is_none() {
             let trade = *thread.calls.trade.insert(trade_of(task, moment));
-            process.driver.backward.has_named_engine |= trade == Trade::Engine;
+            process.driver.backward.has_named_engine |= trade == ThreadRole::Engine;
         }
     }
 }
@@ -114,16 +114,16 @@ impl Process {
     /// Whether one of its threads runs backward passes, or may.
     pub(in crate::capture) fn has_engine(&self) -> bool {
         let mut trades = self.threads.values().filter_map(|thread| thread.calls.trade);
-        trades.any(|trade| trade != Trade::Other)
+        trades.any(|trade| trade != ThreadRole::Other)
     }
 }
 
 /// With callers at different lines, there is no telling whose work this is.
-fn only_caller(process: &Process, trade: Trade) -> Option<&Stack> {
+fn only_caller(process: &Process, trade: ThreadRole) -> Option<&Stack> {
     let passes = &process.driver.backward;
     let callers = passes.callers.iter().filter(|(tid, _)| {
         process.threads.get(tid).is_some_and(|thread| {
-            trade == Trade::Engine || !passes.has_named_engine && thread.timeline.is_idle()
+            trade == ThreadRole::Engine || !passes.has_named_engine && thread.timeline.is_idle()
         })
     });
     let mut stacks = callers.map(|(_, caller)| &caller.stack);
@@ -131,7 +131,7 @@ fn only_caller(process: &Process, trade: Trade) -> Option<&Stack> {
     stacks.all(|other| other == first).then_some(first)
 }
 
-fn trade_of(task: Task, moment: &Moment) -> Trade {
+fn trade_of(task: Task, moment: &ResolvedSample) -> ThreadRole {
     let name = task.name().unwrap_or_default();
     let is_foreign = |frame: &Frame| {
         let library = text::file_name(&frame.file);
@@ -145,10 +145,10 @@ fn trade_of(task: Task, moment: &Moment) -> Trade {
     let is_native = moment.python.stack.depth() == 0 || outermost.any(is_foreign);
 
     if name.starts_with(AUTOGRAD_THREAD) {
-        Trade::Engine
+        ThreadRole::Engine
     } else if is_native && task.tid != task.pid && !name.to_lowercase().contains("nccl") {
-        Trade::MaybeEngine
+        ThreadRole::MaybeEngine
     } else {
-        Trade::Other
+        ThreadRole::Other
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::effects::Books;
+use super::effects::RecordContext;
 use crate::recording::{Activity, Context, Made, Record, Site, Stack};
 
 /// A call that makes a context, or retains a primary one.
@@ -68,7 +68,7 @@ impl Contexts {
         &mut self,
         request: Request,
         handle: Option<u64>,
-        books: &mut Books<'_>,
+        books: &mut RecordContext<'_>,
     ) -> u32 {
         let Request { site, ordinal, uuid, is_primary, is_new, status } = request;
         if let (Some(ordinal), Some(uuid)) = (ordinal, &uuid) {
@@ -98,7 +98,7 @@ impl Contexts {
             context.uuid = uuid;
         }
         if *context != before {
-            books.ledger.push(Record::Context(live.record.clone()));
+            books.sink.push(Record::Context(live.record.clone()));
         }
         match handle.filter(|_| status == 0) {
             Some(handle) => drop(self.handles.insert(handle, key)),
@@ -109,16 +109,16 @@ impl Contexts {
     }
 
     /// The kernel driver was told of a new one, outside any call that makes one.
-    pub fn appeared(&mut self, site: Site, uuid: String, books: &mut Books<'_>) {
+    pub fn appeared(&mut self, site: Site, uuid: String, books: &mut RecordContext<'_>) {
         let key = self.add(site, None, books);
         if let Some(live) = self.live.get_mut(&key) {
             (live.record.what.uuid, live.is_loose) = (uuid, true);
-            books.ledger.push(Record::Context(live.record.clone()));
+            books.sink.push(Record::Context(live.record.clone()));
         }
     }
 
     /// `is_whole` says that every context was seen being made.
-    pub fn key_of(&mut self, handle: u64, is_whole: bool, books: &mut Books<'_>) -> u32 {
+    pub fn key_of(&mut self, handle: u64, is_whole: bool, books: &mut RecordContext<'_>) -> u32 {
         if let Some(&key) = self.handles.get(&handle) {
             return key;
         }
@@ -126,7 +126,7 @@ impl Contexts {
         let key = key.unwrap_or_else(|| self.add(unseen(), None, books));
         if let Some(live) = self.live.get_mut(&key) {
             live.is_loose = false;
-            books.ledger.push(Record::Context(live.record.clone()));
+            books.sink.push(Record::Context(live.record.clone()));
         }
         self.handles.insert(handle, key);
         key
@@ -137,18 +137,18 @@ impl Contexts {
         self.handles.extend(key.map(|key| (new, key)));
     }
 
-    pub fn identify(&mut self, ordinal: u32, uuid: String, books: &mut Books<'_>) {
+    pub fn identify(&mut self, ordinal: u32, uuid: String, books: &mut RecordContext<'_>) {
         for Live { record, .. } in self.live.values_mut() {
             if record.what.ordinal == Some(ordinal) && record.what.uuid.is_empty() {
                 record.what.uuid = uuid.clone();
-                books.ledger.push(Record::Context(record.clone()));
+                books.sink.push(Record::Context(record.clone()));
             }
         }
         self.uuids.entry(ordinal).or_insert(uuid);
     }
 
     /// Returns the key of the context that this has ended, which is zero for one that we never knew.
-    pub fn end(&mut self, ending: Ending, books: &mut Books<'_>) -> Option<u32> {
+    pub fn end(&mut self, ending: Ending, books: &mut RecordContext<'_>) -> Option<u32> {
         let key = match ending {
             Ending::Handle(handle) => self.handles.get(&handle).copied(),
             Ending::Primary(ordinal) => self.primary(ordinal),
@@ -164,12 +164,12 @@ impl Contexts {
         };
         self.handles.retain(|_, other| Some(*other) != key);
         record.what.end = Some(books.time);
-        books.ledger.push(Record::Context(record));
+        books.sink.push(Record::Context(record));
         key
     }
 
-    fn add(&mut self, site: Site, references: Option<u32>, books: &mut Books<'_>) -> u32 {
-        let key = books.ledger.new_key();
+    fn add(&mut self, site: Site, references: Option<u32>, books: &mut RecordContext<'_>) -> u32 {
+        let key = books.sink.new_key();
         let what = Context { key, process: books.process, start: books.time, ..Context::default() };
         let record = Made { site, what };
         self.live.insert(key, Live { record, is_primary: false, references, is_loose: false });

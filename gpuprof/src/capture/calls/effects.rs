@@ -8,7 +8,7 @@ use super::{
     contexts::{Ending, Request},
 };
 use crate::{
-    capture::{ledger::Ledger, timeline::with_status},
+    capture::{sink::RecordBuffer, timeline::with_status},
     cuda::{self, Arguments, Role},
     recording::{Activity, Allocation, MILLISECOND, Made, MemoryKind},
     text,
@@ -18,11 +18,11 @@ use crate::{
 const CONTEXT_TIME: u64 = 50 * MILLISECOND;
 
 /// Where to write what happens to a process at one moment.
-pub struct Books<'a> {
+pub struct RecordContext<'a> {
     /// Its key.
     pub process: u32,
     pub time: u64,
-    pub ledger: &'a mut Ledger,
+    pub sink: &'a mut RecordBuffer,
 }
 
 impl DriverState {
@@ -32,7 +32,7 @@ impl DriverState {
         arguments: &Arguments,
         thread: &mut ThreadCalls,
         tid: u32,
-        books: &mut Books<'_>,
+        books: &mut RecordContext<'_>,
     ) -> Option<()> {
         let Arguments { subject, owner, ordinal, output, bytes, .. } = *arguments;
         let role = call.export.function.role;
@@ -65,7 +65,7 @@ impl DriverState {
             Role::Allocate(kind) => {
                 let is_virtual = kind == MemoryKind::Virtual;
                 let what = Allocation {
-                    key: books.ledger.new_allocation_key(),
+                    key: books.sink.new_allocation_key(),
                     process: books.process,
                     context: call.detail.context,
                     ordinal,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::effects::Books;
+use super::effects::RecordContext;
 use crate::{
     cuda::End,
     recording::{Allocation, Direction, Free, HostMemory, Made, MemoryKind, Record},
@@ -37,7 +37,7 @@ impl Memory {
         place: u64,
         is_virtual: bool,
         record: Made<Allocation>,
-        books: &mut Books<'_>,
+        books: &mut RecordContext<'_>,
     ) {
         let Allocation { key, bytes, context, .. } = &record.what;
         let kind = record.what.kind();
@@ -49,16 +49,16 @@ impl Memory {
         } else {
             self.add_range(place, *bytes, *key, books);
         }
-        books.ledger.push(Record::Allocation(record));
+        books.sink.push(Record::Allocation(record));
     }
 
-    pub fn freed(&mut self, address: u64, books: &mut Books<'_>) {
+    pub fn freed(&mut self, address: u64, books: &mut RecordContext<'_>) {
         if let Some((_, key)) = self.ranges.remove(&address) {
             self.let_go(key, books);
         }
     }
 
-    pub fn mapped(&mut self, address: u64, bytes: u64, handle: u64, books: &mut Books<'_>) {
+    pub fn mapped(&mut self, address: u64, bytes: u64, handle: u64, books: &mut RecordContext<'_>) {
         match self.handles.get(&handle).and_then(|key| Some((*key, self.blocks.get_mut(key)?))) {
             Some((key, block)) => {
                 block.references += 1;
@@ -68,7 +68,7 @@ impl Memory {
         }
     }
 
-    pub fn unmapped(&mut self, address: u64, bytes: u64, books: &mut Books<'_>) {
+    pub fn unmapped(&mut self, address: u64, bytes: u64, books: &mut RecordContext<'_>) {
         let starts =
             self.ranges.range(address..address.saturating_add(bytes)).map(|range| *range.0);
         Vec::from_iter(starts).into_iter().for_each(|start| self.freed(start, books));
@@ -80,13 +80,17 @@ impl Memory {
         self.handles.insert(handle, key);
     }
 
-    pub fn released(&mut self, handle: u64, books: &mut Books<'_>) {
+    pub fn released(&mut self, handle: u64, books: &mut RecordContext<'_>) {
         let Some(&key) = self.handles.get(&handle) else { return };
         self.let_go(key, books);
     }
 
     /// `has_ended` is given the keys of contexts.
-    pub fn contexts_ended(&mut self, has_ended: impl Fn(u32) -> bool, books: &mut Books<'_>) {
+    pub fn contexts_ended(
+        &mut self,
+        has_ended: impl Fn(u32) -> bool,
+        books: &mut RecordContext<'_>,
+    ) {
         let is_gone = |key| self.blocks.get(key).and_then(|it| it.context).is_some_and(&has_ended);
         let starts = self.ranges.iter().filter(|(_, (_, key))| is_gone(key));
         let starts = Vec::from_iter(starts.map(|(&start, _)| start));
@@ -137,7 +141,7 @@ impl Memory {
         (address < end).then_some(key)
     }
 
-    fn add_range(&mut self, start: u64, bytes: u64, key: u64, books: &mut Books<'_>) {
+    fn add_range(&mut self, start: u64, bytes: u64, key: u64, books: &mut RecordContext<'_>) {
         // Whatever was there has gone in a way that we did not see.
         let end = start.saturating_add(bytes);
         while let Some((&other, _)) =
@@ -148,14 +152,14 @@ impl Memory {
         self.ranges.insert(start, (end, key));
     }
 
-    fn let_go(&mut self, key: u64, books: &mut Books<'_>) {
+    fn let_go(&mut self, key: u64, books: &mut RecordContext<'_>) {
         let Some(block) = self.blocks.get_mut(&key) else { return };
         block.references -= 1;
         if block.references == 0 {
             if self.blocks.remove(&key).is_some_and(|block| block.context.is_none()) {
                 self.forget_dead_handles();
             }
-            books.ledger.push(Record::Free(Free { key, process: books.process, time: books.time }));
+            books.sink.push(Record::Free(Free { key, process: books.process, time: books.time }));
         }
     }
 

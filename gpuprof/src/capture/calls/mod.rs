@@ -18,7 +18,7 @@ use gpuprof_common::{
 
 use super::{
     bpf::Bpf,
-    budget::{Class, Ticket},
+    budget::{Class, SampleToken},
     gpu_queue::GpuQueue,
     job::Job,
     timeline::Entry,
@@ -68,7 +68,7 @@ pub struct ThreadCalls {
     ioctl: Option<(u32, Site)>,
     /// The keys of its stack of contexts, as far down as we know it. Zero is none.
     contexts: Vec<u32>,
-    trade: Option<backward::Trade>,
+    trade: Option<backward::ThreadRole>,
 }
 
 impl ThreadCalls {
@@ -115,10 +115,10 @@ impl Job {
             let is_work = activity.is_some_and(|activity| activity != Activity::Query);
             self.moment_at_work(point, time, is_work)
         });
-        let Some(export) = export else { return self.ledger.lose(LossCause::UnknownFunction, 1) };
+        let Some(export) = export else { return self.sink.lose(LossCause::UnknownFunction, 1) };
 
         let sees_returns = self.bpf.as_ref().is_some_and(Bpf::sees_returns);
-        let tolls = self.tolls();
+        let probe_overhead = self.probe_overhead();
         let awaits_return = self.bpf.as_ref().is_some_and(|bpf| bpf.sees_return_of(export));
         let Some((driver, thread)) = self
             .processes
@@ -129,8 +129,8 @@ impl Job {
         };
         let timeline = &mut thread.timeline;
         let ticket = match activity == Some(Activity::Query) && timeline.is_polling() {
-            true => Ticket { key: ip, pick: point.pick },
-            false => timeline.account.sent(ip, Class::Call(export), point, tolls),
+            true => SampleToken { key: ip, pick: point.pick },
+            false => timeline.account.sent(ip, Class::Call(export), point, probe_overhead),
         };
         let last_skipped = self.clock.at_monotonic(point.skipped.last_launch);
         timeline.skipped_launch(last_skipped);
@@ -186,7 +186,7 @@ impl Job {
                 handle,
                 ticket,
             };
-            (thread.timeline.called(&moment, entry, &mut self.ledger), moment.python.stack)
+            (thread.timeline.called(&moment, entry, &mut self.sink), moment.python.stack)
         });
         let site = place
             .as_ref()
@@ -236,16 +236,16 @@ impl Job {
         let Some(mut call) = thread.calls.open.take() else { return };
         let arguments = call.export.read(&call.values, &call.pointees, status == Some(0));
         if arguments.is_incomplete && status == Some(0) {
-            self.ledger.lose(LossCause::ArgumentsUnread, 1);
+            self.sink.lose(LossCause::ArgumentsUnread, 1);
         }
         (call.detail.status, call.detail.bytes) = (status.unwrap_or(0), arguments.bytes);
 
         let mut books =
-            effects::Books { process: process.record.key, time, ledger: &mut self.ledger };
+            effects::RecordContext { process: process.record.key, time, sink: &mut self.sink };
         process.driver.apply(&mut call, &arguments, &mut thread.calls, task.tid, &mut books);
         process.driver.follow_queue(&call, &arguments, task.tid, time);
         if call.place.is_some() {
-            thread.timeline.returned(time, call.detail, &mut self.ledger);
+            thread.timeline.returned(time, call.detail, &mut self.sink);
         }
     }
 
@@ -278,7 +278,7 @@ impl Job {
 
         let bpf = self.bpf.as_mut().filter(|_| process.record.has_driver);
         let lost = bpf.and_then(|bpf| bpf.take_dropped(Dropped::Bookkeeping).ok()).unwrap_or(0);
-        self.ledger.lose(LossCause::Bookkeeping, lost);
+        self.sink.lose(LossCause::Bookkeeping, lost);
         // Any handle may have been given a new meaning meanwhile.
         for process in self.processes.values_mut().filter(|_| lost > 0) {
             process.driver.is_whole = false;

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::capture::sources::{Viewpoint, existing_paths};
+use crate::capture::sources::{MountNamespace, existing_paths};
 
 /// After a quiet time, a slow file system is waited for this long. Waits then take a twentieth of
 /// the time at most, but for the few milliseconds that a healthy one needs.
@@ -30,7 +30,7 @@ impl PathChecker {
         if names.is_empty() || Arc::strong_count(&self.threads) > MAX_THREADS {
             return Vec::new();
         }
-        let Some(viewpoint) = Viewpoint::of(handle, 0) else { return Vec::new() };
+        let Some(viewpoint) = MountNamespace::of(handle, 0) else { return Vec::new() };
         let (sender, answer) = mpsc::channel();
         let count = self.threads.clone();
         // If it cannot start, the channel closes.

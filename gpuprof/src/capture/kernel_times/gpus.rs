@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::{
-    capture::ledger::Ledger,
+    capture::sink::RecordBuffer,
     recording::{Device, Record},
 };
 
@@ -43,7 +43,7 @@ impl Gpus {
     }
 
     /// Returns a [`Device::index`]. A GPU that NVML does not know gets a record of its own.
-    pub fn key(&mut self, ordinal: u32, identity: &Identity, ledger: &mut Ledger) -> u32 {
+    pub fn key(&mut self, ordinal: u32, identity: &Identity, sink: &mut RecordBuffer) -> u32 {
         let with_uuid =
             |uuid: &String| self.known.iter().find(|it| it.uuid.get(4..) == uuid.get(4..));
         let found = match &identity.uuid {
@@ -68,14 +68,14 @@ impl Gpus {
         let number = (ordinal..u32::MAX).find(is_free).unwrap_or(ordinal);
         let uuid = identity.uuid.clone().unwrap_or_default();
         if number != ordinal || self.known.iter().any(|it| it.cuda_number.is_none()) {
-            ledger.note(format!(
+            sink.note(format!(
                 "GPU {number} is gpuprof's own number for cuda:{ordinal}, which NVML does not list"
             ));
         }
         let index = FIRST_OWN_KEY + self.known.len() as u32;
         let name = identity.name.clone().unwrap_or(Device::UNNAMED.into());
         let device = Device { index, name, uuid, cuda_number: Some(number), ..Device::default() };
-        ledger.push(Record::Device(device.clone()));
+        sink.push(Record::Device(device.clone()));
         self.add(device);
         index
     }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::trail::{Sample, Trail};
+use super::trail::{RecentCalls, Sample};
 use crate::{
     frameworks::library_path,
     recording::{Frame, FrameKind, MILLISECOND, Stack},
@@ -64,7 +64,7 @@ impl Rhythm {
     }
 
     /// For a call from `start` to `end` of the thread that CUPTI calls `thread`.
-    pub fn guess(&self, trail: &Trail, thread: u32, (start, end): (u64, u64)) -> Stack {
+    pub fn guess(&self, trail: &RecentCalls, thread: u32, (start, end): (u64, u64)) -> Stack {
         let [before, after] = trail.around(start);
         let is_telling = |it: &Sample| !it.is_asleep && self.is_launching(thread, it.time);
         match (before, after) {
@@ -100,7 +100,10 @@ fn in_common(stacks: [&Stack; 2], are_telling: bool) -> Stack {
 }
 
 /// The stack of the one other thread that was in `backward()` at `time`.
-pub fn backward_caller<'a>(others: impl Iterator<Item = &'a Trail>, time: u64) -> Option<Stack> {
+pub fn backward_caller<'a>(
+    others: impl Iterator<Item = &'a RecentCalls>,
+    time: u64,
+) -> Option<Stack> {
     let mut callers = others.filter(|trail| trail.horizon <= time).filter_map(|trail| {
         let next = trail.samples.partition_point(|sample| sample.time < time);
         let near = trail.samples.range(next.saturating_sub(1)..).take(2);

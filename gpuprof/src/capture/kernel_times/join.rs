@@ -5,14 +5,14 @@ use gpuprof_cupti::{
     messages::{self, Call},
 };
 
-use super::{inbox::Inbox, inference, trail::Trails};
+use super::{inbox::Inbox, inference, trail::RecentCallsByThread};
 use crate::recording::{
     Activity, Detail, Dimensions, Direction, Frame, FrameKind, HostMemory, Made, Operation, Site,
     Stack,
 };
 
 /// The thread's key and the stack of a call.
-pub fn origin(call: &Call, trails: &mut Trails, inbox: &Inbox) -> (u32, Stack) {
+pub fn origin(call: &Call, trails: &mut RecentCallsByThread, inbox: &Inbox) -> (u32, Stack) {
     let mut trail = trails.with_id(call.thread, call.start, call.end);
     let thread = trail.as_ref().map_or(0, |trail| trail.thread);
     if let Some(stack) = trail.as_mut().and_then(|trail| trail.claim(call.start, call.end)) {

@@ -22,10 +22,10 @@ use gpus::Gpus;
 use listener::{Greeting, Listener};
 pub use replay::replay_ring;
 use rustc_hash::FxHashMap;
-use subject::{Desk, Link, Subject};
-use trail::{Sample, Trail};
+use subject::{CuptiProcess, CuptiState, Link};
+use trail::{RecentCalls, Sample};
 
-use super::{Additions, Shell, as_invoker, job::Job, process::Process, timeline::Moment};
+use super::{Additions, Shell, as_invoker, job::Job, process::Process, timeline::ResolvedSample};
 use crate::{
     native::Task,
     problem::reason,
@@ -45,7 +45,7 @@ pub struct KernelTimes {
     greetings: Vec<(u64, Greeting)>,
     sample_period: u64,
     /// By process key.
-    subjects: FxHashMap<u32, Subject>,
+    subjects: FxHashMap<u32, CuptiProcess>,
     gpus: Gpus,
     next_tidying: u64,
 }
@@ -86,11 +86,11 @@ impl KernelTimes {
                 ring.should_stop.store(1, Relaxed);
             }
         }
-        !self.subjects.values().any(Subject::is_measuring)
+        !self.subjects.values().any(CuptiProcess::is_measuring)
     }
 
-    fn subject(&mut self, process: &recording::Process) -> &mut Subject {
-        self.subjects.entry(process.key).or_insert_with(|| Subject::new(process))
+    fn subject(&mut self, process: &recording::Process) -> &mut CuptiProcess {
+        self.subjects.entry(process.key).or_insert_with(|| CuptiProcess::new(process))
     }
 
     /// Takes a record from NVML.
@@ -107,7 +107,7 @@ impl KernelTimes {
 
 impl Job {
     /// The trail of a known thread, if kernels are being measured.
-    pub(super) fn trail(&mut self, task: Task, is_launch: bool) -> Option<&mut Trail> {
+    pub(super) fn trail(&mut self, task: Task, is_launch: bool) -> Option<&mut RecentCalls> {
         let kernel_times = self.kernel_times.as_mut()?;
         let process = self.processes.get_mut(&task.pid)?;
         let memory = process.memory();
@@ -116,11 +116,11 @@ impl Job {
         subject.has_launched |= is_launch;
         Some(subject.trails.of_thread(thread.record.key, || {
             let pointer = thread.pointer(task.pid, &memory);
-            Trail::new(task.pid, &thread.record, pointer)
+            RecentCalls::new(task.pid, &thread.record, pointer)
         }))
     }
 
-    pub(super) fn add_to_trail(&mut self, task: Task, moment: &Moment, is_asleep: bool) {
+    pub(super) fn add_to_trail(&mut self, task: Task, moment: &ResolvedSample, is_asleep: bool) {
         // Such a sample would only hide its neighbours.
         let is_unread = moment.python.damage.is_some() && moment.python.stack.depth() == 1;
         if !is_unread && let Some(trail) = self.trail(task, false) {
@@ -152,11 +152,11 @@ impl Job {
         let Some(kernel_times) = &mut self.kernel_times else { return Ok(()) };
         let KernelTimes { greetings, subjects, gpus, sample_period, next_tidying, .. } =
             kernel_times;
-        let ledger = &mut self.ledger;
+        let sink = &mut self.sink;
         let clock = self.clock;
         let has_probes = self.bpf.is_some();
         let mut desk =
-            Desk { ledger, gpus, clock, reached, sample_period: *sample_period, has_probes };
+            CuptiState { sink, gpus, clock, reached, sample_period: *sample_period, has_probes };
         let is_tidying = reached >= *next_tidying;
         if is_tidying {
             *next_tidying = reached + SECOND;
@@ -169,7 +169,7 @@ impl Job {
             let is_over = is_last || process.is_none();
             subject.catch_up(process, is_over, &mut desk);
             if is_over && subject.uses_gpu() && matches!(subject.link, Link::Silent) {
-                subject.write_off(NEVER_LOADED, desk.ledger);
+                subject.write_off(NEVER_LOADED, desk.sink);
             } else if let Some(process) = process.filter(|_| is_tidying) {
                 subject.tidy(process, &mut desk);
             }
@@ -196,17 +196,17 @@ impl Job {
         let key = candidates.max_by_key(|it| (it.uses_gpu(), it.key)).map(|it| it.key);
         let start = self.clock.now();
         let key = key.unwrap_or_else(|| {
-            let key = self.ledger.new_key();
+            let key = self.sink.new_key();
             let unseen =
                 recording::Process { key, pid, start, end: Some(start), ..Default::default() };
-            self.ledger.push(Record::Process(unseen));
+            self.sink.push(Record::Process(unseen));
             key
         });
         let subject =
             kernel_times.subject(&recording::Process { key, pid, start, ..Default::default() });
         subject.link = ring.map_or(Link::Closed, Link::Open);
         if matches!(subject.link, Link::Closed) {
-            subject.write_off(NO_RING, &mut self.ledger);
+            subject.write_off(NO_RING, &mut self.sink);
         }
     }
 }

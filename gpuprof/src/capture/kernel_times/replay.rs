@@ -8,10 +8,10 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use super::{
     gpus::Gpus,
     listener::SharedRing,
-    subject::{Desk, Link, Subject},
+    subject::{CuptiProcess, CuptiState, Link},
 };
 use crate::{
-    capture::ledger::Ledger,
+    capture::sink::RecordBuffer,
     clock::Clock,
     recording::{MILLISECOND, Process, Record, SECOND},
 };
@@ -21,14 +21,20 @@ pub fn replay_ring(start: &[u8], process: &Process) -> Option<Vec<Record>> {
     let mut file = File::from(memfd_create("ring", MemfdFlags::ALLOW_SEALING).ok()?);
     file.write_all(start).and_then(|()| file.set_len(size_of::<Ring>() as u64)).ok()?;
     fcntl_add_seals(&file, SealFlags::SHRINK).ok()?;
-    let mut subject = Subject::new(process);
+    let mut subject = CuptiProcess::new(process);
     subject.link = Link::Open(SharedRing::map(file.into())?);
 
-    let ledger = &mut Ledger::default();
+    let sink = &mut RecordBuffer::default();
     let gpus = &mut Gpus::default();
     let clock = Clock::starting_now();
-    let mut desk =
-        Desk { ledger, gpus, clock, reached: SECOND, sample_period: MILLISECOND, has_probes: true };
+    let mut desk = CuptiState {
+        sink,
+        gpus,
+        clock,
+        reached: SECOND,
+        sample_period: MILLISECOND,
+        has_probes: true,
+    };
     subject.catch_up(None, true, &mut desk);
-    Some(ledger.take(SECOND))
+    Some(sink.take(SECOND))
 }

@@ -10,10 +10,10 @@ use super::{
     inbox::{Inbox, MOST_DEVICES},
     join,
     listener::SharedRing,
-    trail::{Trail, Trails},
+    trail::{RecentCalls, RecentCallsByThread},
 };
 use crate::{
-    capture::{ledger::Ledger, process::Process},
+    capture::{process::Process, sink::RecordBuffer},
     clock::Clock,
     recording::{self, Hole, LossCause, Record, SECOND, Stack, Topic},
 };
@@ -26,7 +26,7 @@ const NVML_LAG: u64 = 2 * SECOND;
 const TICKS: u64 = SECOND / 5;
 
 #[derive(Default)]
-pub struct Subject {
+pub struct CuptiProcess {
     pub key: u32,
     pub pid: u32,
     start: u64,
@@ -34,7 +34,7 @@ pub struct Subject {
     pub has_launched: bool,
     pub busy_at: Option<u64>,
     pub link: Link,
-    pub trails: Trails,
+    pub trails: RecentCallsByThread,
     inbox: Inbox,
     /// [`Device::index`](crate::recording::Device::index) by CUDA's number.
     devices: FxHashMap<u32, u32>,
@@ -52,9 +52,9 @@ pub enum Link {
     Closed,
 }
 
-/// What a [`Subject`] needs of the recorder.
-pub struct Desk<'a> {
-    pub ledger: &'a mut Ledger,
+/// What a [`CuptiProcess`] needs of the recorder.
+pub struct CuptiState<'a> {
+    pub sink: &'a mut RecordBuffer,
     pub gpus: &'a mut Gpus,
     pub clock: Clock,
     /// All probes and samples up to here have been taken in.
@@ -63,7 +63,7 @@ pub struct Desk<'a> {
     pub has_probes: bool,
 }
 
-impl Subject {
+impl CuptiProcess {
     pub fn new(process: &recording::Process) -> Self {
         Self { key: process.key, pid: process.pid, start: process.start, ..Self::default() }
     }
@@ -80,13 +80,18 @@ impl Subject {
 
     /// Up to when all that it launched is known to have ended, since CUPTI has told of it.
     pub fn done_until(&self, reached: u64) -> Option<u64> {
-        let oldest = self.trails.iter().filter_map(Trail::oldest_unreported).min();
+        let oldest = self.trails.iter().filter_map(RecentCalls::oldest_unreported).min();
         let time = oldest.map_or(reached, |launched| launched.saturating_sub(1));
         self.is_measuring().then_some(time.min(self.inbox.newest))
     }
 
     /// `process` is `None` once it has ended. With `is_last`, nothing is left for later.
-    pub fn catch_up(&mut self, process: Option<&Process>, is_last: bool, desk: &mut Desk<'_>) {
+    pub fn catch_up(
+        &mut self,
+        process: Option<&Process>,
+        is_last: bool,
+        desk: &mut CuptiState<'_>,
+    ) {
         let has_ended = !self.is_measuring();
         let Link::Open(ring) = &self.link else { return };
         ring.pulse.fetch_add(1, Relaxed);
@@ -112,7 +117,12 @@ impl Subject {
     }
 
     /// For those whose calls had returned by `time`.
-    fn write_operations(&mut self, process: Option<&Process>, time: u64, desk: &mut Desk<'_>) {
+    fn write_operations(
+        &mut self,
+        process: Option<&Process>,
+        time: u64,
+        desk: &mut CuptiState<'_>,
+    ) {
         while let Some((operation, call)) =
             self.inbox.paired.pop_front_if(|(_, call)| call.is_none_or(|call| call.end <= time))
         {
@@ -133,27 +143,27 @@ impl Subject {
             let device = *self.devices.entry(ordinal).or_insert_with(|| {
                 let mut identity = self.inbox.gpus.get(&ordinal).cloned().unwrap_or_default();
                 identity.uuid = identity.uuid.or_else(|| process?.driver.uuid_of(ordinal));
-                desk.gpus.key(ordinal, &identity, desk.ledger)
+                desk.gpus.key(ordinal, &identity, desk.sink)
             });
             let mut record = join::record(&operation, call.as_ref(), origin, &mut self.inbox);
             (record.what.process, record.what.device) = (self.key, device);
-            desk.ledger.push(Record::Operation(record));
+            desk.sink.push(Record::Operation(record));
         }
     }
 
-    fn count_dropped(&self, desk: &mut Desk<'_>) {
+    fn count_dropped(&self, desk: &mut CuptiState<'_>) {
         let Link::Open(ring) = &self.link else { return };
         let Some((count, start, end)) = ring.take_dropped() else { return };
-        desk.ledger.lose(LossCause::OperationsDropped, count.min(u32::MAX.into()));
+        desk.sink.lose(LossCause::OperationsDropped, count.min(u32::MAX.into()));
         let [start, end] =
             [start, end].map(|time| desk.clock.at_monotonic(time).min(desk.clock.now()));
         if start < end {
-            desk.ledger.push(Record::Hole(Hole { process: self.key, start, end: Some(end) }));
+            desk.sink.push(Record::Hole(Hole { process: self.key, start, end: Some(end) }));
         }
     }
 
     /// Bounds its memory. Call about once a second.
-    pub fn tidy(&mut self, process: &Process, desk: &mut Desk<'_>) {
+    pub fn tidy(&mut self, process: &Process, desk: &mut CuptiState<'_>) {
         self.inbox.expire(desk.reached);
         let is_measuring = self.is_measuring();
         let told = if is_measuring { self.last_word(desk) } else { desk.reached };
@@ -168,12 +178,12 @@ impl Subject {
 
         // With more coming, those were not the last operations, cut off by the end.
         if is_measuring {
-            desk.ledger.lose(LossCause::OperationsUntimed, std::mem::take(&mut self.untimed).0);
+            desk.sink.lose(LossCause::OperationsUntimed, std::mem::take(&mut self.untimed).0);
         }
     }
 
     /// The latest time that CUPTI has told of, or was found with nothing to tell.
-    fn last_word(&self, desk: &Desk<'_>) -> u64 {
+    fn last_word(&self, desk: &CuptiState<'_>) -> u64 {
         let Link::Open(ring) = &self.link else { return self.inbox.newest };
         self.inbox
             .newest
@@ -182,20 +192,18 @@ impl Subject {
     }
 
     /// Says what is missing at the end of its measuring, and why.
-    fn conclude(&mut self, is_alive: bool, desk: &mut Desk<'_>) {
+    fn conclude(&mut self, is_alive: bool, desk: &mut CuptiState<'_>) {
         let newest = self.inbox.newest;
         let last_word = self.last_word(desk);
         let Link::Open(ring) = std::mem::replace(&mut self.link, Link::Closed) else { return };
         if self.inbox.lacks_names {
             let pid = self.pid;
-            desk.ledger
-                .note(format!("kernels in pid {pid} lack names: those come to over 256 MiB"));
+            desk.sink.note(format!("kernels in pid {pid} lack names: those come to over 256 MiB"));
         }
         if ring.is_overwritten() {
             let start = newest.max(self.start);
-            desk.ledger.push(Record::Hole(Hole { process: self.key, start, end: None }));
-            return self
-                .explain("it overwrote the memory that it shares with gpuprof", desk.ledger);
+            desk.sink.push(Record::Hole(Hole { process: self.key, start, end: None }));
+            return self.explain("it overwrote the memory that it shares with gpuprof", desk.sink);
         }
         let ending = ring.state.load(Acquire);
         let is_cut_by_us = ending == state::STOPPED || is_alive && ending == state::MEASURING;
@@ -204,7 +212,7 @@ impl Subject {
 
         // What probes and NVML have seen of it, and CUPTI has not.
         let (untimed, untimed_since) = self.untimed;
-        let owed = self.trails.iter().filter_map(Trail::owed_since).chain(untimed_since);
+        let owed = self.trails.iter().filter_map(RecentCalls::owed_since).chain(untimed_since);
         let unexplained = self.busy_at.filter(|&time| time > newest + NVML_LAG).map(|_| newest);
         let otherwise = match ending {
             state::EXITED => None,
@@ -215,13 +223,15 @@ impl Subject {
         let missing_from =
             owed.chain(unexplained).chain(otherwise).min().map(|it| it.max(self.start));
         if ending == state::EXITED || has_died {
-            desk.ledger
-                .lose(LossCause::LaunchesUnmeasured, self.trails.iter().map(Trail::owed).sum());
-            desk.ledger.lose(LossCause::OperationsUntimed, untimed);
+            desk.sink.lose(
+                LossCause::LaunchesUnmeasured,
+                self.trails.iter().map(RecentCalls::owed).sum(),
+            );
+            desk.sink.lose(LossCause::OperationsUntimed, untimed);
         }
 
         let Some(start) = missing_from else { return };
-        desk.ledger.push(Record::Hole(Hole { process: self.key, start, end: None }));
+        desk.sink.push(Record::Hole(Hole { process: self.key, start, end: None }));
         let length = desk.reached.saturating_sub(start);
         // CUPTI holds back the record of a kernel that is running, and had none to hold.
         let fell_silent = untimed == 0 && last_word > start + SECOND;
@@ -256,18 +266,18 @@ impl Subject {
             state::EXITED if length > SECOND => "CUPTI told nothing of its last launches",
             _ => return,
         };
-        self.explain(why, desk.ledger);
+        self.explain(why, desk.sink);
     }
 
     /// For a process whose library never got to work.
-    pub fn write_off(&self, why: &str, ledger: &mut Ledger) {
-        ledger.push(Record::Hole(Hole { process: self.key, start: self.start, end: None }));
-        self.explain(why, ledger);
+    pub fn write_off(&self, why: &str, sink: &mut RecordBuffer) {
+        sink.push(Record::Hole(Hole { process: self.key, start: self.start, end: None }));
+        self.explain(why, sink);
     }
 
-    fn explain(&self, why: &str, ledger: &mut Ledger) {
+    fn explain(&self, why: &str, sink: &mut RecordBuffer) {
         let which = if self.devices.is_empty() { "no" } else { "not all" };
         let text = format!("{which} kernels were measured in pid {}: {why}", self.pid);
-        ledger.note_on(Topic::NotMeasured, text);
+        sink.note_on(Topic::NotMeasured, text);
     }
 }

@@ -34,7 +34,7 @@ pub struct Sample {
     pub is_in_backward: bool,
 }
 
-pub struct Trail {
+pub struct RecentCalls {
     /// A [`Thread::key`].
     pub thread: u32,
     /// CUPTI may know it by any of these.
@@ -53,7 +53,7 @@ pub struct Trail {
     pub horizon: u64,
 }
 
-impl Trail {
+impl RecentCalls {
     pub fn new(pid: u32, thread: &Thread, pointer: Option<u64>) -> Self {
         let inner = Task { pid, tid: thread.tid }.inner_id().unwrap_or(thread.tid);
         let ids = [inner].into_iter().chain(pointer.map(|it| it as u32)).collect();
@@ -186,15 +186,15 @@ impl Trail {
 
 /// The trails of one process.
 #[derive(Default)]
-pub struct Trails {
+pub struct RecentCallsByThread {
     /// By thread key.
-    all: FxHashMap<u32, Trail>,
+    all: FxHashMap<u32, RecentCalls>,
     /// The keys of the threads that have had each id.
     by_id: FxHashMap<u32, Vec<u32>>,
 }
 
-impl Trails {
-    pub fn of_thread(&mut self, key: u32, new: impl FnOnce() -> Trail) -> &mut Trail {
+impl RecentCallsByThread {
+    pub fn of_thread(&mut self, key: u32, new: impl FnOnce() -> RecentCalls) -> &mut RecentCalls {
         self.all.entry(key).or_insert_with(|| {
             let trail = new();
             trail.ids.iter().for_each(|&id| self.by_id.entry(id).or_default().push(key));
@@ -203,17 +203,18 @@ impl Trails {
     }
 
     /// Of the thread that had CUPTI's `id` at about this time. Several may have it in turn.
-    pub fn with_id(&mut self, id: u32, start: u64, end: u64) -> Option<&mut Trail> {
-        let distance = |it: &Trail| it.life.0.saturating_sub(end) + start.saturating_sub(it.life.1);
+    pub fn with_id(&mut self, id: u32, start: u64, end: u64) -> Option<&mut RecentCalls> {
+        let distance =
+            |it: &RecentCalls| it.life.0.saturating_sub(end) + start.saturating_sub(it.life.1);
         let key = self.by_id.get(&id)?.iter().min_by_key(|key| distance(&self.all[key]))?;
         self.all.get_mut(key)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Trail> {
+    pub fn iter(&self) -> impl Iterator<Item = &RecentCalls> {
         self.all.values()
     }
 
-    pub fn retain(&mut self, mut is_wanted: impl FnMut(&mut Trail) -> bool) {
+    pub fn retain(&mut self, mut is_wanted: impl FnMut(&mut RecentCalls) -> bool) {
         self.all.retain(|_, trail| is_wanted(trail));
         self.by_id.retain(|_, keys| {
             keys.retain(|key| self.all.contains_key(key));

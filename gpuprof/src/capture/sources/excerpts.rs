@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::wanted::Want;
 use crate::{
-    capture::ledger::Ledger,
+    capture::sink::RecordBuffer,
     recording::{Record, Source},
     text,
 };
@@ -84,14 +84,14 @@ impl Excerpts {
         }
     }
 
-    pub fn write(&mut self, ledger: &mut Ledger) {
+    pub fn write(&mut self, sink: &mut RecordBuffer) {
         for (name, numbers) in std::mem::take(&mut self.due) {
             let Some(file) = self.files.get_mut(&name) else { continue };
             let before = file.written_bytes;
             let room = (MAX_FILE_BYTES - before).min(MAX_BYTES - self.written_bytes);
             let (sources, is_whole) = file.cut(&name, &numbers, before + room);
             self.written_bytes += file.written_bytes - before;
-            sources.into_iter().for_each(|source| ledger.push(Record::Source(source)));
+            sources.into_iter().for_each(|source| sink.push(Record::Source(source)));
             if !is_whole {
                 self.refuse(&name, TOO_MUCH);
             }
@@ -101,7 +101,7 @@ impl Excerpts {
             let names = text::short_list(names);
             let end =
                 if self.notes < MAX_NOTES { "" } else { "; further such files are not named" };
-            ledger.note(format!("source is missing for {names}: {why}{end}"));
+            sink.note(format!("source is missing for {names}: {why}{end}"));
         }
     }
 }

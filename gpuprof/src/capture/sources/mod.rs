@@ -22,10 +22,10 @@ use excerpts::Excerpts;
 use origins::Origins;
 pub use reading::existing_paths;
 use rustc_hash::FxHashMap;
-pub use viewpoint::Viewpoint;
+pub use viewpoint::MountNamespace;
 use wanted::{Want, Wanted};
 
-use super::{job::Job, ledger::Ledger, secrets::Masking};
+use super::{job::Job, secrets::Masking, sink::RecordBuffer};
 use crate::recording::Record;
 
 /// A checkpoint waits this long for new files, so that they are written with their first stacks.
@@ -35,7 +35,7 @@ const LAST_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_READERS: usize = 32;
 const MAX_ASKED: usize = 20_000;
 
-/// A file's name, and the [`Viewpoint::id`] of those who mean one file by it.
+/// A file's name, and the [`MountNamespace::id`] of those who mean one file by it.
 type Key = (Arc<str>, u64);
 type Answer = (Key, Result<String, String>);
 
@@ -52,7 +52,7 @@ pub struct Sources {
     wanted: Wanted,
     excerpts: Excerpts,
     asked: FxHashMap<Key, State>,
-    queue: VecDeque<(Arc<str>, Arc<Viewpoint>)>,
+    queue: VecDeque<(Arc<str>, Arc<MountNamespace>)>,
     readers: usize,
     sender: mpsc::Sender<Answer>,
     answers: mpsc::Receiver<Answer>,
@@ -127,8 +127,8 @@ impl Sources {
         }
     }
 
-    /// Puts into the ledger the source for these records, and any for earlier ones that came late.
-    fn add(&mut self, records: &[Record], now: u64, is_last: bool, ledger: &mut Ledger) {
+    /// Puts into the sink the source for these records, and any for earlier ones that came late.
+    fn add(&mut self, records: &[Record], now: u64, is_last: bool, sink: &mut RecordBuffer) {
         for (process, want) in self.wanted.find(records, now) {
             if self.queue.len() < MAX_ASKED {
                 self.ask(process, want);
@@ -143,11 +143,11 @@ impl Sources {
         if self.asked.len() > MAX_ASKED {
             self.asked.retain(|_, state| is_awaited(state));
         }
-        self.excerpts.write(ledger);
+        self.excerpts.write(sink);
     }
 }
 
-fn read_masked(viewpoint: &Viewpoint, file: &str, masking: Masking) -> Result<String, String> {
+fn read_masked(viewpoint: &MountNamespace, file: &str, masking: Masking) -> Result<String, String> {
     let text = text::decode(&reading::read(viewpoint, file)?)?;
     match masking {
         // Jinja names its templates in frames, and YAML may well parse as Python.
@@ -168,10 +168,10 @@ fn is_python(file: &str, text: &str) -> bool {
 impl Job {
     /// The records since the last call, followed by their source if that is captured.
     pub(super) fn take_records(&mut self, now: u64, is_last: bool) -> Vec<Record> {
-        let mut records = self.ledger.take(now);
+        let mut records = self.sink.take(now);
         if let Some(sources) = &mut self.sources {
-            sources.add(&records, now, is_last, &mut self.ledger);
-            records.extend(self.ledger.take(now));
+            sources.add(&records, now, is_last, &mut self.sink);
+            records.extend(self.sink.take(now));
         }
         records
     }

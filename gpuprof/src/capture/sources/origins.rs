@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Viewpoint, viewpoint, wanted::names_file};
+use super::{MountNamespace, viewpoint, wanted::names_file};
 use crate::{access::Owner, capture::process::Process, clock::Clock, recording::Record};
 
 const MAX_FILES: usize = 4096;
 
 struct Origin {
-    latest: Arc<Viewpoint>,
-    files: FxHashMap<Arc<str>, Arc<Viewpoint>>,
+    latest: Arc<MountNamespace>,
+    files: FxHashMap<Arc<str>, Arc<MountNamespace>>,
 }
 
 /// By process key.
@@ -25,7 +25,7 @@ impl Origins {
             true => Some(clock.unix_origin + process.record.start),
             false => viewpoint::program_start(process.record.pid),
         };
-        if let Some(viewpoint) = started.and_then(|time| Viewpoint::of(process.handle, time)) {
+        if let Some(viewpoint) = started.and_then(|time| MountNamespace::of(process.handle, time)) {
             self.start(process.record.key, Arc::new(viewpoint));
         }
     }
@@ -36,7 +36,7 @@ impl Origins {
         }
     }
 
-    fn start(&mut self, process: u32, latest: Arc<Viewpoint>) {
+    fn start(&mut self, process: u32, latest: Arc<MountNamespace>) {
         self.0.insert(process, Origin { latest, files: FxHashMap::default() });
     }
 
@@ -46,13 +46,13 @@ impl Origins {
         if !names_file(file) || files.contains_key(file) || files.len() == MAX_FILES {
             return;
         }
-        if let Some(now) = Viewpoint::refresh(latest, process.handle, owner) {
+        if let Some(now) = MountNamespace::refresh(latest, process.handle, owner) {
             *latest = now;
             files.insert(file.clone(), latest.clone());
         }
     }
 
-    pub fn viewpoint(&self, process: u32, file: &str) -> Option<&Arc<Viewpoint>> {
+    pub fn viewpoint(&self, process: u32, file: &str) -> Option<&Arc<MountNamespace>> {
         self.0.get(&process)?.files.get(file)
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use rustix::{fs::ResolveFlags, io::Errno};
 
-use super::{Viewpoint, text};
+use super::{MountNamespace, text};
 use crate::{
     access::{Facts, JobFile, Opener, Rights},
     capture::{as_invoker, invoker_name},
@@ -19,7 +19,7 @@ const MAX_BYTES: u64 = 2 << 20;
 const INSIDE: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_MAGICLINKS);
 
 /// Its bytes, or why not. It may wait for ever.
-pub fn read(viewpoint: &Viewpoint, name: &str) -> Result<Vec<u8>, String> {
+pub fn read(viewpoint: &MountNamespace, name: &str) -> Result<Vec<u8>, String> {
     let path = viewpoint.folder.join(text::to_path(name));
     // The recording is theirs. The job's own failure says more, so it comes first.
     let invokers = invokers_rights(viewpoint).and_then(|rights| {
@@ -47,7 +47,7 @@ pub fn read(viewpoint: &Viewpoint, name: &str) -> Result<Vec<u8>, String> {
 }
 
 /// The names that both the process and the invoking user can find. It may wait for ever.
-pub fn existing_paths(viewpoint: &Viewpoint, mut names: Vec<String>) -> Vec<String> {
+pub fn existing_paths(viewpoint: &MountNamespace, mut names: Vec<String>) -> Vec<String> {
     let Ok(invokers) = invokers_rights(viewpoint) else { return Vec::new() };
     for rights in invokers.iter().chain([&viewpoint.rights]) {
         let Ok(opener) = Opener::for_source(rights) else { return Vec::new() };
@@ -58,7 +58,7 @@ pub fn existing_paths(viewpoint: &Viewpoint, mut names: Vec<String>) -> Vec<Stri
 }
 
 /// `None` for root, who may have whatever the job may.
-fn invokers_rights(viewpoint: &Viewpoint) -> io::Result<Option<Rights>> {
+fn invokers_rights(viewpoint: &MountNamespace) -> io::Result<Option<Rights>> {
     let rights = as_invoker(Rights::own)??;
     Ok((!rights.is_root()).then(|| rights.visiting(&viewpoint.rights)))
 }
@@ -67,7 +67,7 @@ fn identity(facts: &Facts) -> (u64, u64) {
     (facts.device, facts.inode)
 }
 
-fn open(viewpoint: &Viewpoint, rights: &Rights, path: &Path) -> io::Result<JobFile> {
+fn open(viewpoint: &MountNamespace, rights: &Rights, path: &Path) -> io::Result<JobFile> {
     let opener = Opener::for_source(rights)?;
     opener.open(&opener.find(&viewpoint.root.folder, path, INSIDE)?)
 }

@@ -17,7 +17,7 @@ use crate::{
     capture::process::read_stat,
 };
 
-pub struct Viewpoint {
+pub struct MountNamespace {
     /// Unique in this run.
     pub id: u64,
     pub root: Arc<Root>,
@@ -38,7 +38,7 @@ pub struct Root {
 /// A mount namespace, and a folder in it.
 type Place = [PathBuf; 2];
 
-impl Viewpoint {
+impl MountNamespace {
     /// `handle` is a living thread of the process.
     pub fn of(handle: u32, started: u64) -> Option<Self> {
         let (root, folder) = locate(handle, None)?;

@@ -4,12 +4,12 @@
 //! driver call is therefore measured, not sampled, and booked once it is clear whether the call was
 //! a wait. Samples would also be biased there: the interrupt itself makes a call look slow.
 
-use super::{Moment, Span, Timeline};
+use super::{ResolvedSample, Span, Timeline};
 use crate::{
     capture::{
-        budget::{Done, Ticket},
-        ledger::Ledger,
+        budget::{Done, SampleToken},
         merge::outside_driver,
+        sink::RecordBuffer,
     },
     cuda::{self, Waits},
     recording::{Activity, Detail, Frame, FrameKind, LONG_PAUSE, Pause, Record, Site, Stack},
@@ -28,7 +28,7 @@ pub struct Entry {
     pub detail: Detail,
     /// What a query asks about.
     pub handle: u64,
-    pub ticket: Ticket,
+    pub ticket: SampleToken,
 }
 
 pub struct Call {
@@ -53,23 +53,25 @@ impl Call {
 
 impl Timeline {
     /// Returns the call's site.
-    pub fn called(&mut self, moment: &Moment, entry: Entry, ledger: &mut Ledger) -> Site {
-        self.seen_running(moment, ledger);
+    pub fn called(
+        &mut self,
+        moment: &ResolvedSample,
+        entry: Entry,
+        sink: &mut RecordBuffer,
+    ) -> Site {
+        self.seen_running(moment, sink);
         self.unmoved = None;
-        self.ioctl_done(moment.time, None, ledger);
-        self.end_call(moment.time, ledger);
+        self.ioctl_done(moment.time, None, sink);
+        self.end_call(moment.time, sink);
 
-        let site = self.call_site(moment, Some(&entry), ledger);
-        self.continue_or_end_poll(
-            (entry.activity == Activity::Query).then_some(&site.stack),
-            ledger,
-        );
+        let site = self.call_site(moment, Some(&entry), sink);
+        self.continue_or_end_poll((entry.activity == Activity::Query).then_some(&site.stack), sink);
         if entry.activity == Activity::Launch
             && let Some(start) = self.last_launch.replace(moment.time)
             && moment.time.saturating_sub(start) > LONG_PAUSE
             && !self.account.is_between_windows()
         {
-            ledger.push(Record::Pause(Pause { thread: self.thread, start, end: moment.time }));
+            sink.push(Record::Pause(Pause { thread: self.thread, start, end: moment.time }));
         }
         match entry.activity {
             Activity::Query => self.query = Some((Span::new(site.clone(), moment.time), entry)),
@@ -79,17 +81,17 @@ impl Timeline {
     }
 
     /// `detail` replaces what was known at the start.
-    pub fn returned(&mut self, time: u64, mut detail: Detail, ledger: &mut Ledger) {
+    pub fn returned(&mut self, time: u64, mut detail: Detail, sink: &mut RecordBuffer) {
         if let Some((span, entry)) = self.query.take() {
-            self.end_off_cpu(time, ledger);
+            self.end_off_cpu(time, sink);
             let is_miss = detail.status == cuda::NOT_READY;
             detail.status = if is_miss { 0 } else { detail.status };
             let site = with_status(span.site.clone(), detail.status);
-            ledger.add_call(site, detail, span.start, time.saturating_sub(span.start));
-            self.answered(span.site, entry.handle, is_miss, ledger);
+            sink.add_call(site, detail, span.start, time.saturating_sub(span.start));
+            self.answered(span.site, entry.handle, is_miss, sink);
         } else if let Some(Call { entry: Some(entry), .. }) = &mut self.call {
             entry.detail = detail;
-            self.end_call(time, ledger);
+            self.end_call(time, sink);
         }
     }
 
@@ -102,9 +104,9 @@ impl Timeline {
 
     pub(super) fn look_for_early_call(
         &mut self,
-        moment: &Moment,
+        moment: &ResolvedSample,
         evidence: u32,
-        ledger: &mut Ledger,
+        sink: &mut RecordBuffer,
     ) {
         let Some((stack, samples)) = &mut self.unmoved else { return };
         let python = &moment.python.stack;
@@ -116,28 +118,33 @@ impl Timeline {
             self.unmoved = None;
         } else if *samples >= EARLY_CALL_SAMPLES {
             self.unmoved = None;
-            let site = self.call_site(moment, None, ledger);
+            let site = self.call_site(moment, None, sink);
             self.start_call(moment, site, None);
         }
     }
 
-    fn call_site(&self, moment: &Moment, entry: Option<&Entry>, ledger: &mut Ledger) -> Site {
+    fn call_site(
+        &self,
+        moment: &ResolvedSample,
+        entry: Option<&Entry>,
+        sink: &mut RecordBuffer,
+    ) -> Site {
         let activity = entry.map_or(Activity::WaitingForGpu, |entry| entry.activity);
         let name = entry.map_or(EARLY_CALL_NAME, |entry| entry.name);
-        let site = self.site(moment, activity, ledger);
+        let site = self.site(moment, activity, sink);
         let stack = outside_driver(&site.stack).push(Frame::named(FrameKind::Cuda, name));
         let kernel = entry.and_then(|entry| entry.kernel.clone());
         Site { stack: kernel.into_iter().fold(stack, |stack, kernel| stack.push(kernel)), ..site }
     }
 
-    pub(super) fn start_call(&mut self, moment: &Moment, site: Site, entry: Option<Entry>) {
+    pub(super) fn start_call(&mut self, moment: &ResolvedSample, site: Site, entry: Option<Entry>) {
         let span = Span::new(Site { activity: Activity::WaitingForGpu, ..site }, self.known_until);
         let python = moment.python.stack.clone();
         let off_cpu = Vec::new();
         self.call = Some(Call { entry, span, python, excused: 0, samples: 0, away: 0, off_cpu });
     }
 
-    pub(super) fn end_call(&mut self, time: u64, ledger: &mut Ledger) {
+    pub(super) fn end_call(&mut self, time: u64, sink: &mut RecordBuffer) {
         self.advance(time);
         let time = self.known_until;
         let waited = self.waits_for_gpu(time);
@@ -151,14 +158,14 @@ impl Timeline {
             }
             let site = with_status(Site { activity, ..span.site.clone() }, detail.status);
             let done = Done { site, detail, start: span.start, duration, was_wait: waited };
-            self.account.book(ticket, done, ledger);
+            self.account.book(ticket, done, sink);
         }
         if waited {
-            return span.end(time, ledger);
+            return span.end(time, sink);
         }
-        off_cpu.into_iter().for_each(|(span, end)| span.end(end, ledger));
+        off_cpu.into_iter().for_each(|(span, end)| span.end(end, sink));
         let site = Site { activity: Activity::Running, ..span.site };
-        ledger.add(site, span.start, samples, duration.saturating_sub(away));
+        sink.add(site, span.start, samples, duration.saturating_sub(away));
     }
 
     /// Whether the thread is in a call that by `now` has proved to be a wait.

@@ -13,9 +13,9 @@ use skipped::RecentLaunches;
 pub use skipped::SkippedCall;
 
 use super::{
-    budget::{Account, Done, Ticket},
+    budget::{Done, SampleToken, ThreadOverhead},
     cpu_time::CpuTime,
-    ledger::Ledger,
+    sink::RecordBuffer,
     stacks::{FullStack, PythonStack},
 };
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// When something happened, and the thread's stack then.
-pub struct Moment {
+pub struct ResolvedSample {
     pub time: u64,
     pub python: PythonStack,
     pub full: FullStack,
@@ -36,7 +36,7 @@ pub struct Moment {
     pub cost: u64,
 }
 
-impl Moment {
+impl ResolvedSample {
     pub fn new(time: u64, python: PythonStack, full: FullStack) -> Self {
         Self { time, python, full, skipped_call: None, cost: 0 }
     }
@@ -61,7 +61,7 @@ struct Span {
 }
 
 pub struct Timeline {
-    pub account: Account,
+    pub account: ThreadOverhead,
     thread: u32,
     start: u64,
     /// All its time so far that is not known to have been off the CPU.
@@ -76,7 +76,7 @@ pub struct Timeline {
     poll: Option<Poll>,
     /// How many skipped switches the present time off the CPU stands for.
     stands_for: u64,
-    ioctl: Option<(Span, Ticket)>,
+    ioctl: Option<(Span, SampleToken)>,
     last_launch: Option<u64>,
     /// Launches before this may not have been probed.
     launches_known_from: u64,
@@ -89,7 +89,7 @@ impl Timeline {
     /// Takes the thread to be running from `start`.
     pub fn new(thread: u32, start: u64, was_running_before: bool) -> Self {
         Self {
-            account: Account::new(start),
+            account: ThreadOverhead::new(start),
             thread,
             start,
             on_cpu: 0,
@@ -108,14 +108,14 @@ impl Timeline {
         }
     }
 
-    pub fn sample(&mut self, moment: &Moment, ledger: &mut Ledger) {
-        self.seen_running(moment, ledger);
-        self.look_for_early_call(moment, 1, ledger);
-        let skipped = self.in_skipped_call(moment, ledger);
+    pub fn sample(&mut self, moment: &ResolvedSample, sink: &mut RecordBuffer) {
+        self.seen_running(moment, sink);
+        self.look_for_early_call(moment, 1, sink);
+        let skipped = self.in_skipped_call(moment, sink);
         match &mut self.call {
             Some(call) => call.samples += 1,
             None => {
-                let site = skipped.unwrap_or_else(|| self.site(moment, Activity::Running, ledger));
+                let site = skipped.unwrap_or_else(|| self.site(moment, Activity::Running, sink));
                 match &mut self.poll {
                     Some(poll) => poll.samples.push((site, moment.time)),
                     None => self.cpu.sample(site, moment.time),
@@ -129,20 +129,20 @@ impl Timeline {
         self.cpu.delay += delay;
     }
 
-    pub fn left_cpu(&mut self, moment: &Moment, why: Activity, ledger: &mut Ledger) {
-        self.seen_running(moment, ledger);
+    pub fn left_cpu(&mut self, moment: &ResolvedSample, why: Activity, sink: &mut RecordBuffer) {
+        self.seen_running(moment, sink);
         if moment.sleeps_in_driver(why) {
-            self.look_for_early_call(moment, EARLY_CALL_SAMPLES, ledger);
+            self.look_for_early_call(moment, EARLY_CALL_SAMPLES, sink);
         }
         if !Poll::allows(why) && self.query.is_none() {
-            self.end_poll(ledger);
+            self.end_poll(sink);
         }
-        let skipped = self.in_skipped_call(moment, ledger).filter(|site| {
+        let skipped = self.in_skipped_call(moment, sink).filter(|site| {
             site.activity == Activity::WaitingForGpu || moment.sleeps_in_driver(why)
         });
         let site = match skipped {
             Some(site) => Site { activity: Activity::WaitingForGpu, ..site },
-            None => self.site(moment, why, ledger),
+            None => self.site(moment, why, sink),
         };
         (self.off_cpu, self.stands_for) = (Some(Span::new(site, self.known_until)), 0);
     }
@@ -157,39 +157,39 @@ impl Timeline {
         self.cpu.check_clock(self.known_until, clock);
     }
 
-    pub fn woken(&mut self, time: u64, ledger: &mut Ledger) {
+    pub fn woken(&mut self, time: u64, sink: &mut RecordBuffer) {
         let Some(asleep) = &self.off_cpu else { return };
         let site = Site { activity: Activity::WaitingForCpu, ..asleep.site.clone() };
-        self.end_off_cpu(time, ledger);
+        self.end_off_cpu(time, sink);
         self.off_cpu = Some(Span::new(site, self.known_until));
     }
 
-    pub fn resumed(&mut self, time: u64, ledger: &mut Ledger) {
+    pub fn resumed(&mut self, time: u64, sink: &mut RecordBuffer) {
         // A thread that is new, or was ready to run at the attach, has been waiting for this.
         if self.off_cpu.is_none() && self.call.is_none() {
             self.off_cpu = Some(self.span_with_no_stack(Activity::WaitingForCpu));
         }
         let time = self.cpu.resumed(time, self.known_until);
-        self.end_off_cpu(time, ledger);
+        self.end_off_cpu(time, sink);
         self.stands_for = 0;
     }
 
     /// Returns the ioctl's site.
     pub fn ioctl_started(
         &mut self,
-        moment: &Moment,
+        moment: &ResolvedSample,
         name: String,
-        ticket: Ticket,
-        ledger: &mut Ledger,
+        ticket: SampleToken,
+        sink: &mut RecordBuffer,
     ) -> Site {
-        self.seen_running(moment, ledger);
-        self.ioctl_done(moment.time, None, ledger);
-        let mut site = self.site(moment, Activity::Ioctl, ledger);
+        self.seen_running(moment, sink);
+        self.ioctl_done(moment.time, None, sink);
+        let mut site = self.site(moment, Activity::Ioctl, sink);
         site.stack = site.stack.push(Frame::named(FrameKind::Ioctl, name));
         self.ioctl.insert((Span::new(site, moment.time), ticket)).0.site.clone()
     }
 
-    pub fn ioctl_done(&mut self, time: u64, outcome: Option<&Outcome>, ledger: &mut Ledger) {
+    pub fn ioctl_done(&mut self, time: u64, outcome: Option<&Outcome>, sink: &mut RecordBuffer) {
         let Some((Span { mut site, start, .. }, ticket)) = self.ioctl.take() else { return };
         let mut detail = Detail::default();
         if let Some(outcome) = outcome {
@@ -200,27 +200,27 @@ impl Timeline {
             (detail.bytes, detail.status) = (outcome.bytes, outcome.status);
         }
         let duration = time.saturating_sub(start);
-        self.account.book(ticket, Done { site, detail, start, duration, was_wait: false }, ledger);
+        self.account.book(ticket, Done { site, detail, start, duration, was_wait: false }, sink);
         if let Some(call) = &mut self.call {
             call.excused += duration;
         }
     }
 
     /// Some of its events before `time` were dropped, so nothing that is open can be trusted.
-    pub fn lost_events(&mut self, time: u64, ledger: &mut Ledger) {
-        self.end_all(self.known_until, ledger);
+    pub fn lost_events(&mut self, time: u64, sink: &mut RecordBuffer) {
+        self.end_all(self.known_until, sink);
         self.last_launch = None;
         self.cpu.forget_clock();
         self.off_cpu = Some(self.span_with_no_stack(Activity::Unknown));
-        self.end_off_cpu(time, ledger);
+        self.end_off_cpu(time, sink);
     }
 
     /// Puts all up to `now` into the recording, which may end at any moment.
-    pub fn settle(&mut self, now: u64, ledger: &mut Ledger) {
+    pub fn settle(&mut self, now: u64, sink: &mut RecordBuffer) {
         self.advance(self.unannounced_absence().map_or(now, |since| since.min(now)));
-        self.extrapolate(now, ledger);
-        self.end_poll_if_stale(ledger);
-        self.cpu.settle(ledger);
+        self.extrapolate(now, sink);
+        self.end_poll_if_stale(sink);
+        self.cpu.settle(sink);
         let waits_for_gpu = self.waits_for_gpu(now);
         let open = match (&mut self.call, &mut self.poll) {
             (Some(call), _) if call.waits() != Waits::Never => {
@@ -231,26 +231,22 @@ impl Timeline {
         };
         if let Some(span) = open.filter(|span| !span.is_announced) {
             span.is_announced = true;
-            ledger.push(Record::Wait(Wait {
-                site: span.site.clone(),
-                start: span.start,
-                end: None,
-            }));
+            sink.push(Record::Wait(Wait { site: span.site.clone(), start: span.start, end: None }));
         }
     }
 
     /// As [`Self::settle`], where nothing is known of the time since its last event.
-    pub fn settle_samples(&mut self, ledger: &mut Ledger) {
-        self.cpu.settle(ledger);
+    pub fn settle_samples(&mut self, sink: &mut RecordBuffer) {
+        self.cpu.settle(sink);
     }
 
     /// Ends all that is open, as the thread or the recording ends.
-    pub fn close(&mut self, time: u64, ledger: &mut Ledger) {
-        self.end_all(time, ledger);
-        self.account.flush(ledger);
-        self.extrapolate(time, ledger);
-        ledger.cost.thread_share = ledger.cost.thread_share.max(self.cost_share(time));
-        self.cpu.close(self.thread, time, ledger);
+    pub fn close(&mut self, time: u64, sink: &mut RecordBuffer) {
+        self.end_all(time, sink);
+        self.account.flush(sink);
+        self.extrapolate(time, sink);
+        sink.cost.thread_share = sink.cost.thread_share.max(self.cost_share(time));
+        self.cpu.close(self.thread, time, sink);
     }
 
     pub fn known_until(&self) -> u64 {
@@ -281,14 +277,14 @@ impl Timeline {
         self.known_until = self.known_until.max(time);
     }
 
-    fn site(&self, moment: &Moment, activity: Activity, ledger: &mut Ledger) -> Site {
+    fn site(&self, moment: &ResolvedSample, activity: Activity, sink: &mut RecordBuffer) -> Site {
         let inner = self.ioctl_span().or(self.call.as_ref().map(|call| &call.span));
         let stack = inner.map_or(&moment.full.stack, |span| &span.site.stack).clone();
         if inner.is_none() {
             [moment.python.damage, moment.full.damage]
                 .into_iter()
                 .flatten()
-                .for_each(|cause| ledger.lose(cause, 1));
+                .for_each(|cause| sink.lose(cause, 1));
         }
         Site { thread: self.thread, stack, activity }
     }
@@ -303,8 +299,8 @@ impl Timeline {
 
     /// Ends what the thread can no longer be in. No event marks the end of a call that began before
     /// the attach, or was left by an exception.
-    fn seen_running(&mut self, moment: &Moment, ledger: &mut Ledger) {
-        self.end_off_cpu(moment.time, ledger);
+    fn seen_running(&mut self, moment: &ResolvedSample, sink: &mut RecordBuffer) {
+        self.end_off_cpu(moment.time, sink);
         self.excuse(moment.cost);
         let Some(call) = &self.call else { return };
         // A damaged stack proves nothing by differing from another.
@@ -312,21 +308,21 @@ impl Timeline {
         let has_left_driver =
             call.entry.is_none() && moment.full.damage.is_none() && !moment.full.in_driver;
         if has_left_driver || is_whole && call.python != moment.python.stack {
-            self.end_call(moment.time, ledger);
+            self.end_call(moment.time, sink);
         }
     }
 
-    fn end_all(&mut self, time: u64, ledger: &mut Ledger) {
-        self.end_off_cpu(time, ledger);
-        self.ioctl_done(time, None, ledger);
-        self.end_call(time, ledger);
+    fn end_all(&mut self, time: u64, sink: &mut RecordBuffer) {
+        self.end_off_cpu(time, sink);
+        self.ioctl_done(time, None, sink);
+        self.end_call(time, sink);
         self.query = None;
-        self.end_poll(ledger);
+        self.end_poll(sink);
     }
 
-    fn end_off_cpu(&mut self, time: u64, ledger: &mut Ledger) {
+    fn end_off_cpu(&mut self, time: u64, sink: &mut RecordBuffer) {
         self.advance(time);
-        self.end_poll_if_stale(ledger);
+        self.end_poll_if_stale(sink);
         let time = self.known_until;
         let Some(span) = self.off_cpu.take() else { return };
         if let Some(call) = &mut self.call {
@@ -342,7 +338,7 @@ impl Timeline {
             (_, Some(poll)) => poll.was_away(span, time),
             _ => {
                 self.stand_in_for_skipped(&span, time);
-                span.end(time, ledger);
+                span.end(time, sink);
             }
         }
     }
@@ -354,12 +350,12 @@ impl Span {
     }
 
     /// Records it as a wait. One that was announced must be closed by a timed event, however short.
-    fn end(self, end: u64, ledger: &mut Ledger) {
+    fn end(self, end: u64, sink: &mut RecordBuffer) {
         let Self { site, start, is_announced } = self;
         if is_announced || end - start > LONG_WAIT {
-            ledger.push(Record::Wait(Wait { site, start, end: Some(end) }));
+            sink.push(Record::Wait(Wait { site, start, end: Some(end) }));
         } else if end > start {
-            ledger.add(site, start, 1, end - start);
+            sink.add(site, start, 1, end - start);
         }
     }
 }

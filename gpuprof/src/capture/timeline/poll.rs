@@ -4,7 +4,7 @@
 
 use super::{Span, Timeline};
 use crate::{
-    capture::ledger::Ledger,
+    capture::sink::RecordBuffer,
     recording::{Activity, Frame, FrameKind, MILLISECOND, Site, Stack},
 };
 
@@ -76,7 +76,13 @@ impl Poll {
 
 impl Timeline {
     /// A query from `site`, about `handle`, has just returned.
-    pub(super) fn answered(&mut self, site: Site, handle: u64, is_miss: bool, ledger: &mut Ledger) {
+    pub(super) fn answered(
+        &mut self,
+        site: Site,
+        handle: u64,
+        is_miss: bool,
+        sink: &mut RecordBuffer,
+    ) {
         let now = self.known_until;
         if is_miss && self.poll.is_none() {
             self.poll = Some(Poll {
@@ -105,37 +111,37 @@ impl Timeline {
         (poll.last_answer, poll.was_miss, poll.away, poll.has_slept) = (now, is_miss, 0, false);
         let was_chance = !poll.is_loop() && !is_miss && handle == poll.handle;
         if was_chance || poll.held_answers > MAX_HELD_ANSWERS {
-            self.end_poll(ledger);
+            self.end_poll(sink);
         }
     }
 
-    pub(super) fn end_poll_if_stale(&mut self, ledger: &mut Ledger) {
+    pub(super) fn end_poll_if_stale(&mut self, sink: &mut RecordBuffer) {
         let Some(poll) = self.poll.as_ref().filter(|_| self.query.is_none()) else { return };
         let pause = self.known_until - poll.last_answer;
         let most_needed = poll.away + self.time_off_cpu() + poll.saved + TIME_TO_SLEEP;
         if pause > LONGEST_PAUSE || pause > most_needed {
-            self.end_poll(ledger);
+            self.end_poll(sink);
         }
     }
 
     /// A call starts, which is a query if `query` has its stack.
-    pub(super) fn continue_or_end_poll(&mut self, query: Option<&Stack>, ledger: &mut Ledger) {
+    pub(super) fn continue_or_end_poll(&mut self, query: Option<&Stack>, sink: &mut RecordBuffer) {
         let Some(poll) = &mut self.poll else { return };
         let asks_again = query.is_some_and(|stack| poll.is_asked_from(stack));
         match poll.time_left(self.known_until).filter(|_| asks_again) {
             Some(left) => poll.saved = left.min(MOST_SAVED),
-            None => self.end_poll(ledger),
+            None => self.end_poll(sink),
         }
     }
 
-    /// Books the loop, and gives what was held back its ordinary meaning.
-    pub(super) fn end_poll(&mut self, ledger: &mut Ledger) {
+    /// Records the loop, and gives what was held back its ordinary meaning.
+    pub(super) fn end_poll(&mut self, sink: &mut RecordBuffer) {
         let Some(poll) = self.poll.take() else { return };
         let mut running = (self.known_until - poll.held_from).saturating_sub(self.time_off_cpu());
-        poll.span.end(poll.held_from, ledger);
+        poll.span.end(poll.held_from, sink);
         for (away, end) in poll.off_cpu {
             running = running.saturating_sub(end - away.start);
-            away.end(end, ledger);
+            away.end(end, sink);
         }
         self.cpu.time += running;
         poll.samples.into_iter().for_each(|(site, time)| self.cpu.sample(site, time));

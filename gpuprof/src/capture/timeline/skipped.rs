@@ -2,9 +2,9 @@
 
 use gpuprof_common::thinning::QUIET;
 
-use super::{Moment, Span, Timeline};
+use super::{ResolvedSample, Span, Timeline};
 use crate::{
-    capture::{ledger::Ledger, merge::outside_driver},
+    capture::{merge::outside_driver, sink::RecordBuffer},
     cuda::{Role, Waits},
     recording::{Activity, Frame, FrameKind, MILLISECOND, SECOND, Site},
 };
@@ -51,7 +51,11 @@ impl RecentLaunches {
 
 impl Timeline {
     /// What the thread is doing, if `moment` finds it inside a call that was skipped or not probed.
-    pub(super) fn in_skipped_call(&mut self, moment: &Moment, ledger: &mut Ledger) -> Option<Site> {
+    pub(super) fn in_skipped_call(
+        &mut self,
+        moment: &ResolvedSample,
+        sink: &mut RecordBuffer,
+    ) -> Option<Site> {
         if self.call.is_some() || self.query.is_some() || !moment.full.in_driver {
             return None;
         }
@@ -77,7 +81,7 @@ impl Timeline {
             _ => return None,
         };
         let activity = if is_wait { Activity::WaitingForGpu } else { Activity::Running };
-        let site = self.site(moment, activity, ledger);
+        let site = self.site(moment, activity, sink);
         let name = Frame::named(FrameKind::Cuda, name);
         let site = Site { stack: outside_driver(&site.stack).push(name), ..site };
         if is_wait && age > LONG_CALL {
@@ -130,23 +134,23 @@ impl Timeline {
         self.on_cpu + if self.off_cpu.is_none() { time.saturating_sub(self.known_until) } else { 0 }
     }
 
-    pub fn extrapolate(&mut self, time: u64, ledger: &mut Ledger) {
-        self.account.extrapolate(time, self.on_cpu_at(time), ledger);
+    pub fn extrapolate(&mut self, time: u64, sink: &mut RecordBuffer) {
+        self.account.extrapolate(time, self.on_cpu_at(time), sink);
     }
 
     /// Launches are probed from `time`. Unless `goes_on`, that is for good.
-    pub fn open_window(&mut self, time: u64, goes_on: bool, ledger: &mut Ledger) {
-        self.extrapolate(time, ledger);
+    pub fn open_window(&mut self, time: u64, goes_on: bool, sink: &mut RecordBuffer) {
+        self.extrapolate(time, sink);
         // No one knows when the last was.
         self.last_launch = None;
         self.launches_known_from = time;
         // It may be stuck in a launch that it began unprobed.
         self.unmoved = (!goes_on).then_some((None, 0));
-        self.account.open_window(goes_on.then(|| self.on_cpu_at(time)), ledger);
+        self.account.open_window(goes_on.then(|| self.on_cpu_at(time)), sink);
     }
 
     /// Returns what the traps of its launches cost in the window.
-    pub fn close_window(&mut self, time: u64, ledger: &mut Ledger) -> u64 {
-        self.account.close_window(self.on_cpu_at(time), ledger)
+    pub fn close_window(&mut self, time: u64, sink: &mut RecordBuffer) -> u64 {
+        self.account.close_window(self.on_cpu_at(time), sink)
     }
 }

@@ -7,17 +7,17 @@ use crate::cuda::Role;
 
 const MICROSECOND: u64 = 1000;
 
-fn in_driver(microseconds: u64, cost: u64) -> Moment {
+fn in_driver(microseconds: u64, cost: u64) -> ResolvedSample {
     let stack = Stack::default();
     let full = FullStack { stack, damage: None, in_driver: true, driver_entry: None, kernel: None };
-    let moment = Moment::new(microseconds * MICROSECOND, PythonStack::default(), full);
-    Moment { cost: cost * MICROSECOND, ..moment }
+    let moment = ResolvedSample::new(microseconds * MICROSECOND, PythonStack::default(), full);
+    ResolvedSample { cost: cost * MICROSECOND, ..moment }
 }
 
 /// Whether a launch of 100 µs is a wait, if a sample in it took `cost` of those.
 fn is_wait_with_sample_of(cost: u64) -> bool {
     let mut timeline = Timeline::new(1, 0, false);
-    let mut ledger = Ledger::default();
+    let mut sink = RecordBuffer::default();
     let entry = Entry {
         name: "cuLaunchKernel",
         activity: Activity::Launch,
@@ -25,12 +25,12 @@ fn is_wait_with_sample_of(cost: u64) -> bool {
         kernel: None,
         detail: Detail::default(),
         handle: 0,
-        ticket: Ticket { key: 0, pick: Pick::default() },
+        ticket: SampleToken { key: 0, pick: Pick::default() },
     };
-    timeline.called(&in_driver(0, 0), entry, &mut ledger);
-    timeline.sample(&in_driver(95, cost), &mut ledger);
-    timeline.returned(100 * MICROSECOND, Detail::default(), &mut ledger);
-    ledger.take(0).iter().any(
+    timeline.called(&in_driver(0, 0), entry, &mut sink);
+    timeline.sample(&in_driver(95, cost), &mut sink);
+    timeline.returned(100 * MICROSECOND, Detail::default(), &mut sink);
+    sink.take(0).iter().any(
         |record| matches!(record, Record::Sum(sum) if sum.site.activity == Activity::WaitingForGpu),
     )
 }

@@ -26,10 +26,11 @@ use super::{
 };
 use crate::{
     analysis::Profile,
+    import::trace,
     output::{folded::Folded, operations, summary},
     problem::Problem,
     recording::{self, Rank, ReadError, Record},
-    trace, units,
+    units,
 };
 
 /// Different caveats that are said, however many files have their own.

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     analysis::Period,
+    import::trace,
     recording::{self, Record},
-    trace,
 };
 
 /// Enough of a trace to find its host in.

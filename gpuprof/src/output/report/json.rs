@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Files, measure_command, notes, ranks, tables::line_label};
 use crate::{
-    analysis::{Basis, DeviceRow, Finding, KernelRow, LineRow, Report, Spot},
+    analysis::{Basis, DeviceRow, Finding, Hotspot, KernelRow, LineRow, Report},
     frameworks::Role,
     output::labels,
     recording::{Frame, FrameKind},
@@ -83,7 +83,7 @@ fn frame(frame: Option<&Frame>) -> Value {
     })
 }
 
-fn spot(spot: &Spot) -> Value {
+fn spot(spot: &Hotspot) -> Value {
     let mut value = frame(Some(&spot.line));
     value["label"] = labels::place(Some(spot.place())).into();
     value["inferred"] = spot.is_inferred.into();

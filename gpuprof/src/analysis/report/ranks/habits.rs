@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{Place, report::Spot},
+    analysis::{Place, report::Hotspot},
     frameworks::{Ownership, is_loading},
     recording::{Frame, Site, Stack},
     text::file_name,
@@ -28,7 +28,7 @@ struct Habit {
 }
 
 #[derive(Default)]
-pub struct Habits {
+pub struct RankTimeBreakdown {
     ownership: Ownership,
     /// By the user's own line, and by that with the library's innermost function.
     lines: FxHashMap<Line, Habit>,
@@ -37,7 +37,7 @@ pub struct Habits {
 
 /// The line at which a rank spent most beyond what the others did.
 pub struct Excess {
-    pub spot: Option<Spot>,
+    pub spot: Option<Hotspot>,
     pub time: u64,
     /// The median of the others.
     pub usual: u64,
@@ -45,7 +45,7 @@ pub struct Excess {
     pub is_loading: bool,
 }
 
-impl Habits {
+impl RankTimeBreakdown {
     pub fn new(sites: &[(&Site, u64)], ownership: &Ownership) -> Self {
         let mut by_place = FxHashMap::<Place<'_>, (Habit, Option<&Site>)>::default();
         for &(site, time) in sites {
@@ -106,7 +106,7 @@ impl Habits {
             inner.time.saturating_sub(*usual) > habit.time.saturating_sub(usually) / 2
         });
         let (habit, usual) = inner.unwrap_or((habit, usually));
-        let spot = Place::of(&habit.example.0, &self.ownership).map(|place| Spot {
+        let spot = Place::of(&habit.example.0, &self.ownership).map(|place| Hotspot {
             line: place.own().clone(),
             inside: place.caller.filter(|_| inner.is_some()).map(|_| place.frame.clone()),
             is_inferred: place.is_inferred,

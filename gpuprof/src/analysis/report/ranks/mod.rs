@@ -4,6 +4,6 @@ mod habits;
 mod row;
 mod run;
 
-pub use habits::{Excess, Habits};
+pub use habits::{Excess, RankTimeBreakdown};
 pub use row::{RankRow, Throttle, rows};
 pub use run::Run;

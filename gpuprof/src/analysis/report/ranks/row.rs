@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Habits;
+use super::RankTimeBreakdown;
 use crate::{
     analysis::{
         Basis, Gpu, Grid, Period, Profile, Share,
         collectives::is_in_first_meeting,
         report::{
-            account::Account,
+            account::IdleBreakdown,
             cause::Cause,
             rules::Slowdown,
-            standing::{Standing, Standings},
+            standing::{FinalWait, FinalWaits},
         },
     },
     frameworks::collective_kernels::is_collective,
@@ -54,10 +54,10 @@ pub struct RankRow {
     pub heat: Vec<Option<u8>>,
     /// The same in slices of its own.
     pub(super) own_heat: OwnHeat,
-    pub(in crate::analysis::report) standing: Standing,
-    pub(in crate::analysis::report) habits: Habits,
+    pub(in crate::analysis::report) standing: FinalWait,
+    pub(in crate::analysis::report) habits: RankTimeBreakdown,
     /// Those of the processes that it started, such as a data loader's.
-    pub(in crate::analysis::report) workers: Habits,
+    pub(in crate::analysis::report) workers: RankTimeBreakdown,
 }
 
 #[derive(Default)]
@@ -124,13 +124,13 @@ impl Spent<'_> {
 type Spending<'a> = FxHashMap<u32, BTreeMap<u32, Spent<'a>>>;
 
 /// `None` if several processes are at work with one number, which is then not their rank.
-pub fn rows(account: &Account<'_>) -> Option<Vec<RankRow>> {
+pub fn rows(account: &IdleBreakdown<'_>) -> Option<Vec<RankRow>> {
     let profile = account.profile;
     if !profile.names.has_ranks {
         return Some(Vec::new());
     }
     let spending = spending(account);
-    let mut standings = Standings::new(account);
+    let mut standings = FinalWaits::new(account);
     let mut members = FxHashMap::<_, Vec<&Process>>::default();
     for process in profile.names.processes.values().filter(|it| profile.is_process_selected(it.key))
     {
@@ -154,8 +154,10 @@ pub fn rows(account: &Account<'_>) -> Option<Vec<RankRow>> {
             }
         }
         for (key, process) in leaders {
-            let workers =
-                Habits::new(&workers.remove(&key).unwrap_or_default(), &profile.ownership);
+            let workers = RankTimeBreakdown::new(
+                &workers.remove(&key).unwrap_or_default(),
+                &profile.ownership,
+            );
             rows.push(row(profile, process, &spending, standings.of(process), workers));
         }
     }
@@ -170,7 +172,7 @@ pub fn rows(account: &Account<'_>) -> Option<Vec<RankRow>> {
     Some(rows)
 }
 
-fn spending<'a>(account: &Account<'a>) -> Spending<'a> {
+fn spending<'a>(account: &IdleBreakdown<'a>) -> Spending<'a> {
     let profile = account.profile;
     let mut all = Spending::default();
     for ((site, detail), tally) in &profile.by_site {
@@ -231,8 +233,8 @@ fn row(
     profile: &Profile,
     process: &Process,
     spending: &Spending<'_>,
-    standing: Standing,
-    workers: Habits,
+    standing: FinalWait,
+    workers: RankTimeBreakdown,
 ) -> RankRow {
     let none = BTreeMap::new();
     let key = process.key;
@@ -302,7 +304,7 @@ fn row(
         heat: Vec::new(),
         own_heat: OwnHeat { start: window_start, width: grid.width, shares },
         standing,
-        habits: Habits::new(own, &profile.ownership),
+        habits: RankTimeBreakdown::new(own, &profile.ownership),
         workers,
     }
 }

@@ -1,6 +1,6 @@
 //! Memory is taken from the driver and given back all the time.
 
-use super::{Account, Finding, Spot, sum};
+use super::{Finding, Hotspot, IdleBreakdown, sum};
 use crate::{
     analysis::{Calls, report::spot::by_own_line},
     recording::{Activity, FrameKind},
@@ -12,7 +12,7 @@ const ADVICE: &str = "Allocate once and reuse the buffer, or use a pool. Under P
 const FEWEST: u64 = 50;
 const FEWEST_A_SECOND: u64 = 10;
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     // A pool is made for this.
     let of = |activity| {
         let is_wanted = move |calls: &Calls<'_>| {
@@ -47,7 +47,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let finding =
         Finding::new("allocation-churn", "Memory is allocated and freed all the time", ADVICE)
             .costing(spent / account.teams, false)
-            .at(Spot::focus(
+            .at(Hotspot::focus(
                 line.iter().map(|(stack, total)| (*stack, total.count)),
                 account.ownership(),
             ))
@@ -63,7 +63,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     vec![finding]
 }
 
-fn waits_in_frees(account: &Account<'_>) -> u64 {
+fn waits_in_frees(account: &IdleBreakdown<'_>) -> u64 {
     let waits = account.profile.by_site.iter().filter(|((site, _), _)| {
         site.activity == Activity::WaitingForGpu
             && site.stack.inner(FrameKind::Cuda).is_some_and(|call| call.name.contains("MemFree"))

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::{Account, Finding, WORTH_SAYING};
+use super::{Finding, IdleBreakdown, WORTH_SAYING};
 use crate::{
     analysis::report::{Evidence, syncs::SyncLine},
     text::short_list,
@@ -12,7 +12,7 @@ use crate::{
 /// The lines that are named, and advised on.
 const LISTED: usize = 3;
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let stake = account.lost_to_syncs();
     let lines = account.syncs.iter().filter(|line| account.is_frequent(line));
     let lines = Vec::from_iter(lines.take(LISTED));

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Account, Finding, Spot, WORTH_SAYING};
+use super::{Finding, Hotspot, IdleBreakdown, WORTH_SAYING};
 use crate::{
     analysis::report::Evidence,
     recording::Activity,
@@ -12,7 +12,7 @@ use crate::{
 const ADVICE: &str = "Move this work to another process, or into code that releases the GIL. \
     A shorter sys.setswitchinterval() softens it.";
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let profile = account.profile;
     let has_gpu = account.launches > 0;
     let waits =
@@ -48,11 +48,11 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     let holders = rivals
         .map(|((site, _), tally)| (&site.stack, tally.cpu.python.max(tally.total.duration / 8)));
     let own_waits = waits.filter(|((site, _), _)| site.thread == victim);
-    let waiter = Spot::focus(
+    let waiter = Hotspot::focus(
         own_waits.map(|((site, _), tally)| (&site.stack, tally.total.duration)),
         account.ownership(),
     );
-    let holder = Spot::focus(holders, account.ownership());
+    let holder = Hotspot::focus(holders, account.ownership());
 
     let who = format!("{} (tid {})", thread.shown_name(process), thread.tid);
     let at = if waiter.is_some() { " at" } else { "." };

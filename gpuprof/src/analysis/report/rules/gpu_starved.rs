@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::{Account, Finding, Spot, WORTH_SAYING};
+use super::{Finding, Hotspot, IdleBreakdown, WORTH_SAYING};
 use crate::{
     analysis::report::{Evidence, advice, loaders, spot::by_own_line},
     frameworks::Loading,
@@ -17,7 +17,7 @@ const FOR_A_WAIT: &str =
 const FOR_WORK: &str =
     "Do this in a worker process, or on the GPU, or for the next step while the GPU runs this one.";
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let stake = account.idleness.host;
     let sites = &account.host_sites;
     if !account.is_at_least(stake, WORTH_SAYING) || account.is_stalled_by_syncs() {
@@ -40,7 +40,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         launches.flat_map(|it| it.site.stack.frames()).map(|it| (&it.file, &it.name)),
     );
     let focus = |stacks| {
-        Spot::focus_past(stacks, account.ownership(), |it| {
+        Hotspot::focus_past(stacks, account.ownership(), |it| {
             launching.contains(&(&it.file, &it.name))
         })
     };
@@ -53,10 +53,10 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         .take(3)
         .filter(|line| weight(line) > all / 10);
     let lines = Vec::from_iter(lines.map(|line| (weight(&line), focus(line))));
-    let is_news = |other: &Option<Spot>| {
+    let is_news = |other: &Option<Hotspot>| {
         other.as_ref().map(|it| &it.line) != spot.as_ref().map(|it| &it.line)
     };
-    let is_telling = |(part, other): &(u64, Option<Spot>)| {
+    let is_telling = |(part, other): &(u64, Option<Hotspot>)| {
         other.is_some() && (is_news(other) || *part < all / 2)
     };
     let others = lines.into_iter().filter(is_telling);
@@ -103,7 +103,7 @@ fn main_loading(sites: &[(&Site, u64)], all: u64) -> Option<Loading> {
     (loading > all / 2).then_some(kind)
 }
 
-fn before_first_launch(account: &Account<'_>, all: u64) -> Option<String> {
+fn before_first_launch(account: &IdleBreakdown<'_>, all: u64) -> Option<String> {
     let first = account.pacings.iter().filter_map(|(_, pacing)| pacing.first_launch).min()?;
     let early = |&(site, time): &(&Site, u64)| {
         let span = account.profile.span_of(site, Detail::default())?;

@@ -6,11 +6,11 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 use serde_json::json;
 
-use super::{Account, Finding, Run};
+use super::{Finding, IdleBreakdown, Run};
 use crate::{
     analysis::report::{
         Evidence, RankRow,
-        standing::{Standing, Standings},
+        standing::{FinalWait, FinalWaits},
     },
     recording::Activity,
     text::{short_list, short_ranges},
@@ -33,7 +33,7 @@ const LISTED: usize = 4;
 type Group = Vec<usize>;
 
 struct Hang<'a> {
-    standings: Vec<&'a Standing>,
+    standings: Vec<&'a FinalWait>,
     length: u64,
     is_in_collective: bool,
     /// The largest group that waits comes first. Those from `first_odd` on are what it waits for.
@@ -42,14 +42,14 @@ struct Hang<'a> {
 }
 
 /// Among the processes of a recording that has no ranks.
-pub fn find(account: &Account<'_>) -> Option<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Option<Finding> {
     let profile = account.profile;
     let all = profile.symptoms.pauses.processes.iter();
     let all = all.filter(|(key, _)| profile.is_process_selected(**key)).map(|(&key, pacing)| {
         (key, pacing.feeder.is_some() || profile.gpus().any(|gpu| gpu.is_used_by(key)))
     });
     let has_gpu = all.clone().any(|it| it.1);
-    let mut standings = Standings::new(account);
+    let mut standings = FinalWaits::new(account);
     let processes =
         all.filter(|it| !has_gpu || it.1).filter_map(|it| profile.names.processes.get(&it.0));
     let standings =
@@ -118,7 +118,7 @@ fn by_whether_seen(run: &Run) -> (Vec<usize>, Vec<usize>) {
 }
 
 impl<'a> Hang<'a> {
-    fn among(standings: Vec<&'a Standing>) -> Option<Self> {
+    fn among(standings: Vec<&'a FinalWait>) -> Option<Self> {
         let stuck = || standings.iter().filter(|it| it.is_stuck);
         let in_collective = stuck().filter(|it| it.is_in_collective()).map(|it| it.length).max();
         let on_host = || stuck().filter(|it| it.can_last()).max_by_key(|it| it.length);

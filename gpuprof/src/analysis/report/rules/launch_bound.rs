@@ -1,6 +1,6 @@
 //! The GPU finishes each kernel before the host has launched the next.
 
-use super::{Account, Finding, Spot, WORTH_SAYING};
+use super::{Finding, Hotspot, IdleBreakdown, WORTH_SAYING};
 use crate::{
     recording::Activity,
     units::{grouped, time},
@@ -10,7 +10,7 @@ const ADVICE: &str = "Launch fewer and larger kernels: a larger batch, fused ope
     (torch.compile), or a CUDA graph.";
 const FEWEST_LAUNCHES: u64 = 20;
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let profile = account.profile;
     let stake = account.idleness.between_launches;
     let launches = account.launches;
@@ -37,8 +37,9 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
     }
     let calls = profile.calls().filter(|calls| calls.site.activity == Activity::Launch);
     let measured = || profile.operations().map(|(_, work, total)| (&work.site.stack, total.count));
-    let spot = Spot::focus(calls.map(|it| (&it.site.stack, it.total.count)), account.ownership())
-        .or_else(|| Spot::focus(measured(), account.ownership()));
+    let spot =
+        Hotspot::focus(calls.map(|it| (&it.site.stack, it.total.count)), account.ownership())
+            .or_else(|| Hotspot::focus(measured(), account.ownership()));
     let finding = Finding::new("launch-bound", "Kernels are shorter than their launches", ADVICE)
         .costing(stake, account.is_estimated())
         .at(spot)

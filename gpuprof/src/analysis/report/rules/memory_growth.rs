@@ -1,6 +1,6 @@
 //! A process's GPU memory keeps rising while it works.
 
-use super::{Account, Finding, Spot};
+use super::{Finding, Hotspot, IdleBreakdown};
 use crate::{
     analysis::{Levels, Period},
     recording::SECOND,
@@ -13,7 +13,7 @@ const ADVICE: &str = "Look for results that are kept: a list or a running sum of
 const SHORTEST: u64 = SECOND;
 const LEAST: u64 = 32 << 20;
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let profile = account.profile;
     let mut findings = Vec::new();
     let window = profile.period();
@@ -47,7 +47,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         });
         let hoarders = memory.hoarders(span.start.midpoint(span.end));
         let finding = Finding::new("memory-growth", "GPU memory keeps growing", ADVICE)
-            .at(Spot::focus(hoarders.map(|(origin, bytes)| (&origin.stack, bytes)), account.ownership()))
+            .at(Hotspot::focus(hoarders.map(|(origin, bytes)| (&origin.stack, bytes)), account.ownership()))
             .saying([format!(
                 "{what} of pid {} rose from {} to {} in {}, about {} a second, and had not levelled off.",
                 process.pid,

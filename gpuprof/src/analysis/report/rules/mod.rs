@@ -20,7 +20,7 @@ pub use hang::LONG_WAIT;
 pub use out_of_memory::ended_job;
 pub use throttled::Slowdown;
 
-use super::{Finding, Run, Spot, account::Account};
+use super::{Finding, Hotspot, Run, account::IdleBreakdown};
 use crate::{
     analysis::Total,
     recording::{Activity, Stack},
@@ -29,7 +29,7 @@ use crate::{
 /// In percent of the working time, the idleness that is worth a finding.
 const WORTH_SAYING: u64 = 10;
 
-const RULES: [fn(&Account<'_>) -> Vec<Finding>; 13] = [
+const RULES: [fn(&IdleBreakdown<'_>) -> Vec<Finding>; 13] = [
     allocation_churn::find,
     frequent_sync::find,
     gil_contention::find,
@@ -46,7 +46,7 @@ const RULES: [fn(&Account<'_>) -> Vec<Finding>; 13] = [
 ];
 
 /// Ranks are held against each other later, with those of other files.
-pub fn apply(account: &Account<'_>, has_ranks: bool) -> Vec<Finding> {
+pub fn apply(account: &IdleBreakdown<'_>, has_ranks: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(RULES.iter().flat_map(|rule| rule(account)));
     findings.extend((!has_ranks).then(|| hang::find(account)).flatten());
     findings
@@ -75,13 +75,13 @@ fn sum(calls: &[(&Stack, Total)]) -> Total {
 }
 
 /// Where the job feels a slow GPU.
-fn longest_gpu_wait(account: &Account<'_>) -> Option<Spot> {
+fn longest_gpu_wait(account: &IdleBreakdown<'_>) -> Option<Hotspot> {
     let waits = account
         .profile
         .by_site
         .iter()
         .filter(|((site, _), _)| site.activity == Activity::WaitingForGpu);
-    Spot::focus(
+    Hotspot::focus(
         waits.map(|((site, _), tally)| (&site.stack, tally.total.duration)),
         account.ownership(),
     )

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Account, Finding, Spot, memory_growth::steady_rise};
+use super::{Finding, Hotspot, IdleBreakdown, memory_growth::steady_rise};
 use crate::{
     analysis::{Period, Profile, symptoms::Refusal},
     recording::SECOND,
@@ -19,7 +19,7 @@ const TREND: u64 = 30 * SECOND;
 const UNWINDING: u64 = SECOND / 20;
 const EXITING: u64 = 30 * SECOND;
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let profile = account.profile;
     let refusals = profile.symptoms.refusals.all.iter();
     refusals
@@ -82,7 +82,7 @@ fn finding(profile: &Profile, refusal: &Refusal) -> Finding {
         if refusal.retry.is_some() { ", until a retry" } else { "" }
     );
     let finding = Finding::new("out-of-memory", title, if has_risen { FOR_GROWTH } else { ADVICE })
-        .at(Spot::of(&refusal.site.stack, &profile.ownership))
+        .at(Hotspot::of(&refusal.site.stack, &profile.ownership))
         .saying([
             format!("{times} of pid {pid} failed{place}, the last for {size} at {when}. {retry}"),
             held,

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Account, Finding, Spot, sum};
+use super::{Finding, Hotspot, IdleBreakdown, sum};
 use crate::{
     analysis::{
         Calls, Place, Total,
@@ -31,7 +31,7 @@ struct Staging<'a> {
 }
 
 impl<'a> Staging<'a> {
-    fn new(account: &Account<'a>) -> Self {
+    fn new(account: &IdleBreakdown<'a>) -> Self {
         let mut waits = FxHashMap::<_, u64>::default();
         let mut in_launches = 0u64;
         let all = account.profile.by_site.iter();
@@ -63,7 +63,7 @@ impl<'a> Staging<'a> {
     }
 }
 
-pub fn find<'a>(account: &Account<'a>) -> Vec<Finding> {
+pub fn find<'a>(account: &IdleBreakdown<'a>) -> Vec<Finding> {
     let profile = account.profile;
     let is_pageable = |activity, host, total: Total| {
         activity == Activity::Copy
@@ -113,7 +113,7 @@ pub fn find<'a>(account: &Account<'a>) -> Vec<Finding> {
         (total.count >= FEWEST && account.is_at_least(stake, PERCENT)).then(|| {
             Finding::new("pageable-copy", "Large copies use pageable memory", advice(copies[0].0))
                 .costing(stake, on_gpu.is_none())
-                .at(Spot::focus(
+                .at(Hotspot::focus(
                     copies.iter().map(|(stack, total)| (*stack, total.bytes)),
                     account.ownership(),
                 ))

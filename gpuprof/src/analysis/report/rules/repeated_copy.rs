@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Account, Finding, Spot, sum};
+use super::{Finding, Hotspot, IdleBreakdown, sum};
 use crate::{
     analysis::{Place, Total},
     recording::{Activity, Direction, Stack},
@@ -25,7 +25,7 @@ const EACH: u64 = 10_000;
 const BYTES_A_NANOSECOND: u64 = 20;
 const PERCENT: u64 = 2;
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let profile = account.profile;
     let mut alike = FxHashMap::<_, Vec<(&Stack, Total)>>::default();
     for ((site, detail), &total) in &profile.symptoms.repeats.0 {
@@ -55,7 +55,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
         (is_constant && account.is_at_least(stake, PERCENT)).then(|| {
             Finding::new("repeated-copy", "One size is copied again and again", ADVICE)
                 .costing(stake, true)
-                .at(Spot::focus(
+                .at(Hotspot::focus(
                     copies.iter().map(|(stack, total)| (*stack, total.count)),
                     account.ownership(),
                 ))

@@ -1,6 +1,6 @@
 //! Processes outside the job keep its GPU busy too.
 
-use super::{Account, Finding, WORTH_SAYING, longest_gpu_wait};
+use super::{Finding, IdleBreakdown, WORTH_SAYING, longest_gpu_wait};
 use crate::{
     analysis::Gpu,
     text::short_list,
@@ -10,7 +10,7 @@ use crate::{
 const ADVICE: &str = "Move one of them to a free GPU with CUDA_VISIBLE_DEVICES; `gpuprof ps` says who \
     is where. The line shown is only where the job waits for it.";
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let finding = |gpu: &&Gpu| {
         let lent = gpu.busy_for_others();
         let number = gpu.device.number();

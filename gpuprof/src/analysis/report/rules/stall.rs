@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Account, Finding, Spot};
+use super::{Finding, Hotspot, IdleBreakdown};
 use crate::{
     analysis::report::{Evidence, stalls::Stall},
     units::{counted, seconds, time, wall_clock},
@@ -14,7 +14,7 @@ const FOR_OTHERS: &str =
     "Do this less often, or in the background, as with an asynchronous checkpoint.";
 const LISTED: usize = 3;
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let profile = account.profile;
     let stalls = &account.stalls;
     let Some(longest) = stalls.first() else { return Vec::new() };
@@ -28,7 +28,7 @@ pub fn find(account: &Account<'_>) -> Vec<Finding> {
 
     let is_garbage = |stall: &Stall<'_>| stall.collecting() > stall.time / 2;
     let spot = |stall: &Stall<'_>| {
-        Spot::focus(
+        Hotspot::focus(
             stall.sites.iter().map(|&(site, time)| (&site.stack, time)),
             account.ownership(),
         )

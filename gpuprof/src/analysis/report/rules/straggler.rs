@@ -8,7 +8,7 @@ use super::{Finding, Run};
 use crate::{
     analysis::report::{
         Evidence, RankRow, Throttle,
-        ranks::{Excess, Habits},
+        ranks::{Excess, RankTimeBreakdown},
     },
     recording::MILLISECOND,
     text::short_ranges,
@@ -194,7 +194,7 @@ impl<'a> Field<'a> {
         self.ranks.iter().filter(is_there).count() == 1 && idle < self.lateness(index) as f64 / 3.0
     }
 
-    fn excess(&self, index: usize, habits: fn(&RankRow) -> &Habits) -> Option<Excess> {
+    fn excess(&self, index: usize, habits: fn(&RankRow) -> &RankTimeBreakdown) -> Option<Excess> {
         let own = &self.ranks[index];
         let others = self.ranks.iter().enumerate().filter(|it| it.0 != index);
         let others = Vec::from_iter(others.map(|(_, it)| (habits(it.row), it.scale / own.scale)));

@@ -1,6 +1,6 @@
 //! A GPU runs below its clock while it has work, and not just because it uses all its power.
 
-use super::{Account, Finding, longest_gpu_wait};
+use super::{Finding, IdleBreakdown, longest_gpu_wait};
 use crate::{
     analysis::{Gpu, Share},
     recording::{PowerLimit, THROTTLE_REASONS},
@@ -56,7 +56,7 @@ impl Slowdown {
     }
 }
 
-pub fn find(account: &Account<'_>) -> Vec<Finding> {
+pub fn find(account: &IdleBreakdown<'_>) -> Vec<Finding> {
     let finding = |gpu: &&Gpu| {
         let Slowdown { reason, share, speeds, lost, lowered } = Slowdown::of(gpu)?;
         let busy = account.profile.tower(gpu).0.time_of(Share::is_jobs);

@@ -1,6 +1,6 @@
 //! Why a GPU does not tell something, and what to do about it.
 
-use super::nvml::abi;
+use super::library::abi;
 use crate::{
     problem::{Problem, through_sudo},
     recording::{Gap, Metric},

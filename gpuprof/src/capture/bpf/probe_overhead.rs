@@ -6,7 +6,7 @@ use std::{arch::naked_asm, hint::black_box, time::Instant};
 
 use gpuprof_common::thinning::{SWITCHES, key_of_ioctl};
 
-use super::{Meter, Meters};
+use super::{SamplingSlot, SamplingTable};
 use crate::demangle::{self, Detail};
 
 const BATCHES: usize = 15;
@@ -17,7 +17,7 @@ const REQUEST: u32 = 0;
 
 /// In nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tolls {
+pub struct ProbeOverhead {
     /// What every driver call pays, if the kernel emulates the probed instruction and if not.
     pub emulated: u64,
     pub stepped: u64,
@@ -64,9 +64,9 @@ extern "C" fn stepped() {
 /// These need the usual probes for traps to be timed.
 pub const TIMED_FUNCTIONS: [*const (); 2] = [emulated as _, stepped as _];
 
-impl Tolls {
+impl ProbeOverhead {
     /// `unhooked` is from before the hooks went on. Until they are timed, traps are a virtual machine's.
-    pub fn of_hooks(unhooked: SystemCalls, meters: &Meters) -> Self {
+    pub fn of_hooks(unhooked: SystemCalls, meters: &SamplingTable) -> Self {
         let _meter = skipping(meters, key_of_ioctl(NO_FILE as u32, REQUEST));
         let hooked = SystemCalls::time();
         let [plain, ioctl] = [0, 1].map(|it| hooked.0[it].saturating_sub(unhooked.0[it]));
@@ -76,7 +76,7 @@ impl Tolls {
     }
 
     /// Takes a few milliseconds. `declines_returns` is whether skipped calls have no return probe.
-    pub fn time_traps(&mut self, meters: &Meters, declines_returns: bool) {
+    pub fn time_traps(&mut self, meters: &SamplingTable, declines_returns: bool) {
         self.timings += 1;
         let known = self.timings.min(MEMORY) - 1;
         for (toll, function, calls) in
@@ -98,7 +98,7 @@ impl Tolls {
 }
 
 /// While it lives, this thread's events with this key take the way of a job's that are skipped.
-fn skipping(meters: &Meters, key: u64) -> Option<Meter> {
+fn skipping(meters: &SamplingTable, key: u64) -> Option<SamplingSlot> {
     const STRATUM: usize = SWITCHES + 1;
     let meter = meters.claim(nix::unistd::gettid().as_raw() as u32)?;
     meter.assign(STRATUM, key, 0, false);

@@ -25,7 +25,7 @@ use std::{
 use events::Events;
 use header::Header;
 pub use header::host_in;
-use roster::Roster;
+use roster::ThreadTable;
 pub use scan::is_json;
 
 use crate::recording::{Activity, Hole, Record, Segment, Topic};
@@ -86,7 +86,7 @@ pub fn read(file: impl Read, mut deliver: impl FnMut(Record)) -> Result<Contents
     }
     let (origin, end) = events.put_in_order();
     let header = Header::new(&remains);
-    let roster = Roster::new(&events, &header);
+    let roster = ThreadTable::new(&events, &header);
 
     let unix_origin = header.base_time.saturating_add_signed(origin);
     deliver(Record::Segment(Segment {

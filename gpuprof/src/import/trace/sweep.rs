@@ -8,7 +8,7 @@ use super::{
     join::NO_CALL,
     names::{CallStack, Kind, Name},
     queue::{Origin, Queue},
-    roster::{Member, Roster, Trade},
+    roster::{Member, ThreadRole, ThreadTable},
     stacks::Stacks,
     timeline::Timeline,
 };
@@ -41,12 +41,12 @@ struct Sweep<'a, F> {
 }
 
 /// Delivers the threads' states and calls, and the GPUs' operations. `events` must be in order.
-pub fn sweep(events: &Events, roster: &Roster, end: i64, deliver: impl FnMut(Record)) {
+pub fn sweep(events: &Events, roster: &ThreadTable, end: i64, deliver: impl FnMut(Record)) {
     let (mut joined, orphans) =
         events.work.split_at(events.work.partition_point(|work| work.link != NO_CALL));
     let timeline = |member: &Member| match member.trade {
         _ if member.is_main => Timeline::new(member.thread.key, Some(0), end),
-        Trade::Engine => Timeline::new(member.thread.key, None, 0),
+        ThreadRole::Engine => Timeline::new(member.thread.key, None, 0),
         _ => Timeline::new(member.thread.key, None, member.last),
     };
     let mut sweep = Sweep {
@@ -125,7 +125,7 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         let member = &self.members[index];
         let timeline = &mut self.timelines[index];
         timeline.advance(span.start, call_stack, &mut self.stacks, &mut self.deliver);
-        if member.trade == Trade::Engine && timeline.is_between_spans() {
+        if member.trade == ThreadRole::Engine && timeline.is_between_spans() {
             self.find_caller(index, span.start);
         }
         if span.kind != Kind::Call {
@@ -197,7 +197,7 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         let process = self.members[engine].thread.process;
         let mut others = Vec::new();
         for (member, timeline) in self.members.iter().zip(&mut self.timelines) {
-            if member.trade == Trade::Model && member.thread.process == process {
+            if member.trade == ThreadRole::Model && member.thread.process == process {
                 timeline.close_spans(time, &mut self.stacks, &mut self.deliver);
                 others.push(timeline);
             }

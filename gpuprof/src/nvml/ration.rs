@@ -9,11 +9,11 @@ const CREDIT: Duration = Duration::from_secs(1);
 /// A longer call was waiting for the lock, not holding it.
 const LONGEST_HOLD: Duration = Duration::from_millis(100);
 
-pub struct Ration {
+pub struct RateLimiter {
     paid_off_at: Instant,
 }
 
-impl Ration {
+impl RateLimiter {
     pub fn new() -> Self {
         Self { paid_off_at: Instant::now() }
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{
     failure::Failure,
-    nvml::{Gpm, Gpu, Holder, abi},
+    library::{Gpm, Gpu, Holder, abi},
     platform,
 };
 use crate::{

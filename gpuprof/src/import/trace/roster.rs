@@ -13,7 +13,7 @@ use crate::recording::{Process, Thread};
 const NO_IDS: Task = Task { pid: 0, tid: 0 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Trade {
+pub enum ThreadRole {
     /// It runs the backward pass for others.
     Engine,
     /// It runs Python or operators.
@@ -24,20 +24,20 @@ pub enum Trade {
 
 pub struct Member {
     pub thread: Thread,
-    pub trade: Trade,
+    pub trade: ThreadRole,
     pub is_main: bool,
     /// The end of its last span.
     pub last: i64,
 }
 
-pub struct Roster {
+pub struct ThreadTable {
     /// Each key is one more than the index.
     pub processes: Vec<Process>,
     /// As [`Events::threads`].
     pub members: Vec<Member>,
 }
 
-impl Roster {
+impl ThreadTable {
     /// The spans must be in order.
     pub fn new(events: &Events, header: &Header) -> Self {
         let mut roster = Self { processes: Vec::new(), members: Vec::new() };
@@ -46,8 +46,11 @@ impl Roster {
             let pid = if task == NO_IDS { first_pid.unwrap_or(0) } else { task.pid };
             let process = roster.process(pid, events, header);
             let name = thread_name(task, events);
-            let trade =
-                if name.starts_with(AUTOGRAD_THREAD) { Trade::Engine } else { Trade::Other };
+            let trade = if name.starts_with(AUTOGRAD_THREAD) {
+                ThreadRole::Engine
+            } else {
+                ThreadRole::Other
+            };
             let thread = Thread { key, process, tid: task.tid, name, ..Thread::default() };
             roster.members.push(Member { thread, trade, is_main: pid == task.tid, last: 0 });
         }
@@ -56,10 +59,10 @@ impl Roster {
             member.last = member.last.max(span.end);
             if span.kind == Kind::Call {
                 roster.processes[member.thread.process as usize - 1].has_driver = true;
-            } else if member.trade == Trade::Other && member.thread.tid != 0 {
+            } else if member.trade == ThreadRole::Other && member.thread.tid != 0 {
                 // A thread that runs its own backward pass has run a forward one first.
                 let is_engine = !member.is_main && backward::is_step(&events.names[span.name].name);
-                member.trade = if is_engine { Trade::Engine } else { Trade::Model };
+                member.trade = if is_engine { ThreadRole::Engine } else { ThreadRole::Model };
                 if is_engine {
                     member.thread.name = AUTOGRAD_THREAD.into();
                 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs};
 
 use super::{
     failure::Failure,
-    nvml::{Holder, abi::Share},
+    library::{Holder, abi::Share},
     pids::{self, Pids},
 };
 use crate::{

@@ -7,7 +7,7 @@ use std::ffi::c_char;
 use bytemuck::Zeroable;
 use libloading::Library;
 
-use crate::device::failure::Failure;
+use crate::nvml::failure::Failure;
 
 macro_rules! constants {
     ($($name:ident: $type:ty = $value:expr, $in_c:literal;)*) => {

@@ -2,8 +2,8 @@
 
 mod caller;
 mod failure;
+mod library;
 mod monitor;
-mod nvml;
 mod pids;
 mod platform;
 mod poller;

@@ -4,10 +4,10 @@
 //! `touch`. Two probes there would report each call twice.
 
 use anyhow::{Context, Error, Result, ensure};
-use gpuprof_common::recipes::{Recipe, key_of_probe, key_shift, recipe_flag};
+use gpuprof_common::recipes::{ProbeSpec, key_of_probe, key_shift, recipe_flag};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::bpf::{Bpf, RealInode, Site};
+use super::{Bpf, RealInode, Site};
 use crate::{
     access::{self, JobFile},
     cuda::{self, Export, Frequency},
@@ -174,7 +174,7 @@ fn agreed_export<'a>(libraries: impl Iterator<Item = &'a Library>, offset: u64) 
     exports.next().filter(|&first| exports.all(|other| other == first)).copied()
 }
 
-fn recipe(export: Export, bpf: &Bpf) -> Recipe {
+fn recipe(export: Export, bpf: &Bpf) -> ProbeSpec {
     let mut recipe = export.recipe();
     if !bpf.sees_return_of(export) {
         recipe.flags |= recipe_flag::SKIPS_RETURN;

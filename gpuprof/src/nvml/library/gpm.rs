@@ -7,7 +7,7 @@ use super::{
     abi::{self, GpmSample},
     filled,
 };
-use crate::device::failure::Failure;
+use crate::nvml::failure::Failure;
 
 /// The counters are refreshed no more often than this.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(101);

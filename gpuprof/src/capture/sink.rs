@@ -19,7 +19,7 @@ struct Tally {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct RecordBuffer {
     records: Vec<Record>,
     sums: FxHashMap<(u64, Site, Detail), Tally>,
     /// What has been skipped so far, and the cost to the threads that have ended.
@@ -30,7 +30,7 @@ pub struct Ledger {
     last_allocation_key: u64,
 }
 
-impl Ledger {
+impl RecordBuffer {
     pub fn push(&mut self, record: Record) {
         self.records.push(record);
     }

@@ -10,10 +10,10 @@ use std::{
 use super::{
     caller::Caller,
     failure::{CHECK_DRIVER, Failure},
-    nvml::{Gpu, Nvml},
+    library::{Gpu, Nvml},
     pids, platform,
     questions::{self, Answer, LISTING, Memo, QUESTIONS, Rhythm},
-    ration::Ration,
+    ration::RateLimiter,
     task::{Ask, Task},
     watched::Watched,
 };
@@ -33,7 +33,7 @@ pub struct Poller {
     gpus: BTreeMap<u32, Watched>,
     tasks: Vec<Task>,
     caller: Caller,
-    ration: Ration,
+    ration: RateLimiter,
     is_in_container: bool,
     clock: Clock,
     look_back: u64,
@@ -43,7 +43,7 @@ impl Poller {
     /// Load by process counts from `look_back` nanoseconds before the clock's start.
     pub fn start(clock: Clock, look_back: u64) -> Result<Self, Problem> {
         let (gpus, tasks, caller) = Default::default();
-        let ration = Ration::new();
+        let ration = RateLimiter::new();
         let is_in_container = pids::is_in_container();
         let mut poller = Self { gpus, tasks, caller, ration, is_in_container, clock, look_back };
         if let Some(file) = platform::jetson_load_file() {

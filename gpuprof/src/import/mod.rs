@@ -1,0 +1,3 @@
+//! Reads files into records: recordings, `torch.profiler` traces and folded stacks.
+
+pub mod trace;
