@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use crate::{
     analysis::{Period, Profile},
     frameworks::Ownership,
-    recording::{FinalWait, Record, SECOND, Segment},
+    recording::{Record, SECOND, Segment, SegmentPreamble},
 };
 
 /// NVML's word on processes is taken from up to this far outside a period,
@@ -22,7 +22,7 @@ pub struct Backlog {
     pub ownership: Ownership,
     segment: Segment,
     /// What is left of the batches that were dropped.
-    standing: FinalWait,
+    standing: SegmentPreamble,
     /// Each with the time of its end.
     batches: VecDeque<(u64, Vec<Record>)>,
     /// A thread's waits still matter when it has been stuck for longer than the batches reach.
