@@ -1,18 +1,31 @@
-//! What is known of PyTorch, JAX, Python's own libraries, servers and launchers, as tables.
+//! All that gpuprof knows of PyTorch, JAX, Jupyter, Python's own libraries, servers and launchers.
+//!
+//! Each file holds tables, and pure functions that look frames, names or variables up in them. To
+//! teach gpuprof a library's habit, add a row.
 
+pub mod backward;
 pub mod collective_kernels;
+pub mod collectives;
 mod functions;
 pub mod jax;
+pub mod launchers;
+mod native;
 mod operators;
 mod ownership;
 mod packages;
+mod python;
 mod pytorch;
 mod roles;
 pub mod servers;
 
+pub use backward::AUTOGRAD_THREAD;
 pub use functions::python_frames;
+pub use native::{KERNEL_BOILERPLATE, always_throws};
 pub use operators::operator_of_function;
 pub use ownership::{Author, Ownership, innermost_own};
 pub use packages::library_path;
-pub use pytorch::{Loading, SyncSource, is_dispatching, is_loading, is_pinning, is_setting_up};
-pub use roles::{AUTOGRAD_THREAD, Rest, Role, is_fork, is_worker_entry, multiprocessing_helper};
+pub use python::{file_being_imported, has_source_suffix, is_wrapper, multiprocessing_helper};
+pub use pytorch::{
+    Loading, SyncSource, is_dispatching, is_loading, is_pinning, is_setting_up, tensor_read,
+};
+pub use roles::{Rest, Role, is_fork, is_worker_entry};

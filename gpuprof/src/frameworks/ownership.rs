@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::packages::{import_path, installed_path, is_bundle_loader, library_path, top_module};
+use super::{
+    packages::{import_path, installed_path, is_bundle_loader, library_path, top_module},
+    python::{is_importlib, is_typed_at_prompt},
+};
 use crate::{
     recording::{Frame, FrameKind, Stack},
     text::file_name,
@@ -64,13 +67,11 @@ impl Ownership {
     }
 
     pub fn author_of(&self, file: &str) -> Author {
-        let is_typed = ["<stdin", "<ipython-input", "<python-input"];
-        let is_typed = is_typed.iter().any(|start| file.starts_with(start));
         match library_path(file) {
             _ if self.chosen.iter().any(|choice| Self::covers(choice, file)) => Author::User,
             Some(path) if self.started.contains(top_module(path)) => Author::User,
             Some(_) => Author::Library,
-            None if file.starts_with('<') && !is_typed => Author::Generated,
+            None if file.starts_with('<') && !is_typed_at_prompt(file) => Author::Generated,
             None if file.contains("/torchinductor_") => Author::Generated,
             None => Author::User,
         }
@@ -129,7 +130,7 @@ fn started_file<'a>(frames: impl Iterator<Item = (&'a str, &'a str)>) -> Option<
     let Some(environment) = environment.filter(|_| !script.ends_with(".py")) else {
         return Some(script);
     };
-    let (_, entry) = frames.find(|(_, file)| !file.starts_with("<frozen importlib"))?;
+    let (_, entry) = frames.find(|(_, file)| !is_importlib(file))?;
     (entry.starts_with(environment) && installed_path(entry).is_some()).then_some(entry)
 }
 

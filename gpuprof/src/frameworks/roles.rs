@@ -1,13 +1,10 @@
 //! What a thread or a process is for, and whether it has anything to do.
 
-use super::functions::{ANY, Function, is_function, is_one_of, python_frames};
-use crate::{
-    recording::{Activity, Frame, FrameKind, Site, Stack},
-    text::file_name,
+use super::{
+    functions::{ANY, Function, is_function, is_one_of, python_frames},
+    native::is_spinning,
 };
-
-/// How PyTorch's name for the threads of the backward pass begins. Older versions give them none.
-pub const AUTOGRAD_THREAD: &str = "pt_autograd";
+use crate::recording::{Activity, Frame, Site, Stack};
 
 /// The part that a helper plays. A thread that runs the job's own loop has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +44,7 @@ pub enum Rest {
 }
 
 /// A wait that one of these asks for is of that kind.
-const RESTS: [(Function, Rest); 32] = [
+const WAITS: [(Function, Rest); 32] = [
     (("torch/utils/data/_utils/worker.py", "_worker_loop"), Rest::Idle),
     (("torchdata/stateful_dataloader/worker.py", "_worker_loop"), Rest::Idle),
     (("torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"), Rest::Idle),
@@ -83,7 +80,7 @@ const RESTS: [(Function, Rest); 32] = [
 ];
 
 /// These only wait on another function's behalf.
-pub(super) const PLUMBING: [Function; 14] = [
+pub(super) const WAIT_PRIMITIVES: [Function; 14] = [
     ("<built-in>", ANY),
     ("selectors.py", ANY),
     ("socket.py", ANY),
@@ -99,10 +96,6 @@ pub(super) const PLUMBING: [Function; 14] = [
     ("multiprocess/queues.py", ANY),
     ("multiprocess/synchronize.py", ANY),
 ];
-
-/// The threads of these libraries spin for a while before they sleep.
-const SPINNING_POOLS: [&str; 3] = ["libgomp", "libiomp", "libomp"];
-const SPINNING_FUNCTIONS: [&str; 1] = ["blas_thread_server"];
 
 /// A worker process's own stack starts here. What lies outside is its parent's, or starts it.
 const WORKER_ENTRIES: [Function; 4] = [
@@ -156,25 +149,13 @@ impl Rest {
 
     fn asked_for(stack: &Stack) -> Option<Self> {
         for frame in python_frames(stack) {
-            match look_up(&RESTS, frame) {
-                None if is_one_of(frame, &PLUMBING) => {}
+            match look_up(&WAITS, frame) {
+                None if is_one_of(frame, &WAIT_PRIMITIVES) => {}
                 rest => return rest,
             }
         }
         None
     }
-}
-
-/// Whether a pool's thread is in the pool's own code, where it looks for work.
-fn is_spinning(stack: &Stack) -> bool {
-    let is_from = |frame: &Frame, libraries: &[&str]| {
-        libraries.iter().any(|library| file_name(&frame.file).starts_with(library))
-    };
-    let mut native = stack.frames().filter(|frame| frame.kind == FrameKind::Native);
-    let innermost = native.find(|frame| !is_from(frame, &["libc.", "libc-", "libpthread"]));
-    innermost.is_some_and(|frame| {
-        is_from(frame, &SPINNING_POOLS) || SPINNING_FUNCTIONS.contains(&&*frame.name)
-    })
 }
 
 fn look_up<T: Copy>(table: &[(Function, T)], frame: &Frame) -> Option<T> {
@@ -187,11 +168,4 @@ pub fn is_worker_entry(frame: &Frame) -> bool {
 
 pub fn is_fork(frame: &Frame) -> bool {
     is_one_of(frame, &FORKS)
-}
-
-/// The module that `code` runs, if multiprocessing starts a helper by giving that to `python -c`.
-pub fn multiprocessing_helper(code: &str) -> Option<&str> {
-    const HELPERS: [&str; 4] = ["spawn", "forkserver", "resource_tracker", "semaphore_tracker"];
-    let module = code.split_whitespace().skip_while(|&word| word != "from").nth(1)?;
-    HELPERS.contains(&module.strip_prefix("multiprocessing.")?).then_some(module)
 }

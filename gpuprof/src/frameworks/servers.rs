@@ -2,7 +2,7 @@
 
 use super::{
     functions::{ANY, Function, is_one_of, passes_through, python_frames},
-    roles::PLUMBING,
+    roles::WAIT_PRIMITIVES,
 };
 use crate::recording::{Activity, SECOND, Site, Stack};
 
@@ -75,7 +75,7 @@ pub fn is_in_client(stack: &Stack) -> bool {
 /// Whether it waits on a queue, an event or a socket's wrapper, and not on a bare lock.
 pub fn waits_for_message(site: &Site) -> bool {
     site.activity == Activity::WaitingForStream
-        || python_frames(&site.stack).next().is_some_and(|frame| is_one_of(frame, &PLUMBING))
+        || python_frames(&site.stack).next().is_some_and(|frame| is_one_of(frame, &WAIT_PRIMITIVES))
 }
 
 pub fn waits_in_server(site: &Site) -> bool {
@@ -101,6 +101,6 @@ pub fn is_side_channel(stack: &Stack) -> bool {
 
 /// Whether this is a wait that one of these libraries asked for.
 fn is_asked_by(site: &Site, libraries: &[Function]) -> bool {
-    let asker = || python_frames(&site.stack).find(|frame| !is_one_of(frame, &PLUMBING));
+    let asker = || python_frames(&site.stack).find(|frame| !is_one_of(frame, &WAIT_PRIMITIVES));
     site.activity.is_blocked() && asker().is_some_and(|frame| is_one_of(frame, libraries))
 }

@@ -1,12 +1,11 @@
 //! A trace's processes and threads.
 
 use super::{
-    backward,
     events::{Events, Task},
     header::Header,
     names::Kind,
 };
-use crate::frameworks::AUTOGRAD_THREAD;
+use crate::frameworks::backward::{self, AUTOGRAD_THREAD};
 use crate::recording::{Process, Thread};
 
 /// PyTorch's ids for the Python threads that ran no operator.
@@ -46,7 +45,7 @@ impl ThreadTable {
             let pid = if task == NO_IDS { first_pid.unwrap_or(0) } else { task.pid };
             let process = roster.process(pid, events, header);
             let name = thread_name(task, events);
-            let trade = if name.starts_with(AUTOGRAD_THREAD) {
+            let trade = if backward::is_autograd_thread(&name) {
                 ThreadRole::Engine
             } else {
                 ThreadRole::Other
@@ -61,7 +60,8 @@ impl ThreadTable {
                 roster.processes[member.thread.process as usize - 1].has_driver = true;
             } else if member.trade == ThreadRole::Other && member.thread.tid != 0 {
                 // A thread that runs its own backward pass has run a forward one first.
-                let is_engine = !member.is_main && backward::is_step(&events.names[span.name].name);
+                let is_engine = !member.is_main
+                    && backward::is_autograd_operator(&events.names[span.name].name);
                 member.trade = if is_engine { ThreadRole::Engine } else { ThreadRole::Model };
                 if is_engine {
                     member.thread.name = AUTOGRAD_THREAD.into();
