@@ -20,8 +20,9 @@ use super::{
 };
 use crate::{
     cli::{file_error, quoted},
+    import::trace,
     problem::Problem,
-    recording, trace,
+    recording,
 };
 
 /// Enough of a file's start to tell its kind.
