@@ -11,15 +11,15 @@ use crate::{
 const MOST_REMEMBERED: usize = 200_000;
 
 #[derive(Default)]
-pub struct Trimmer {
+pub struct InheritedFrames {
     /// By thread.
-    origins: FxHashMap<u32, Origin>,
-    trimmed: FxHashMap<(Stack, Origin), Stack>,
+    lineages: FxHashMap<u32, Lineage>,
+    trimmed: FxHashMap<(Stack, Lineage), Stack>,
 }
 
 /// How a thread came by its stack.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Origin {
+enum Lineage {
     /// It has no inherited frames, which spares most threads any work.
     Fresh,
     /// Its process is a copy of its parent.
@@ -28,14 +28,14 @@ enum Origin {
     Child,
 }
 
-impl Trimmer {
+impl InheritedFrames {
     /// `None` if the stack stays as it is.
     pub fn trim(&mut self, site: &Site, names: &Names) -> Option<Stack> {
         if site.stack.to_python_line().depth() == 0 {
             return None;
         }
-        let origin = *self.origins.entry(site.thread).or_insert_with(|| origin_of(site, names));
-        if origin == Origin::Fresh {
+        let lineage = *self.lineages.entry(site.thread).or_insert_with(|| lineage_of(site, names));
+        if lineage == Lineage::Fresh {
             return None;
         }
         if self.trimmed.len() > MOST_REMEMBERED {
@@ -44,7 +44,7 @@ impl Trimmer {
         let mut unknown = Vec::new();
         let mut outer = &site.stack;
         let mut trimmed = loop {
-            if let Some(known) = self.trimmed.get(&(outer.clone(), origin)) {
+            if let Some(known) = self.trimmed.get(&(outer.clone(), lineage)) {
                 break known.clone();
             }
             let Some((frame, caller)) = outer.split() else { break Stack::default() };
@@ -54,7 +54,9 @@ impl Trimmer {
         for (whole, frame, caller) in unknown.into_iter().rev() {
             // A worker is in the forking function before and after its own work, and may fork too.
             let is_own_fork = || {
-                origin == Origin::Forked && is_fork(frame) && !trimmed.frames().any(is_worker_entry)
+                lineage == Lineage::Forked
+                    && is_fork(frame)
+                    && !trimmed.frames().any(is_worker_entry)
             };
             trimmed = if is_worker_entry(frame) || is_own_fork() {
                 Stack::default().push(frame.clone())
@@ -63,22 +65,22 @@ impl Trimmer {
             } else {
                 trimmed.push(frame.clone())
             };
-            self.trimmed.insert((whole.clone(), origin), trimmed.clone());
+            self.trimmed.insert((whole.clone(), lineage), trimmed.clone());
         }
         (trimmed.depth() != site.stack.depth()).then_some(trimmed)
     }
 }
 
-fn origin_of(site: &Site, names: &Names) -> Origin {
-    let Some((process, _)) = names.owner(site.thread) else { return Origin::Fresh };
+fn lineage_of(site: &Site, names: &Names) -> Lineage {
+    let Some((process, _)) = names.owner(site.thread) else { return Lineage::Fresh };
     match names.processes.get(&process.parent) {
-        _ if !names.is_main_thread(site.thread) => Origin::Fresh,
+        _ if !names.is_main_thread(site.thread) => Lineage::Fresh,
         Some(parent) if parent.pid != process.pid && parent.command == process.command => {
-            Origin::Forked
+            Lineage::Forked
         }
-        Some(parent) if parent.pid != process.pid || parent.parent != 0 => Origin::Child,
+        Some(parent) if parent.pid != process.pid || parent.parent != 0 => Lineage::Child,
         // A worker can be recorded without its parent.
-        _ if site.stack.frames().any(is_worker_entry) => Origin::Child,
-        _ => Origin::Fresh,
+        _ if site.stack.frames().any(is_worker_entry) => Lineage::Child,
+        _ => Lineage::Fresh,
     }
 }

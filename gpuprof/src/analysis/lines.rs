@@ -1,64 +1,19 @@
+//! Questions about the source lines in a profile.
+
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::Profile;
-use crate::{
-    frameworks::{Ownership, innermost_own, python_frames},
-    recording::{Frame, FrameKind, Stack},
-};
+use super::{attribution::Place, profile::Profile};
+use crate::frameworks::{Ownership, python_frames};
 
-/// The line that something is put down to.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Place<'a> {
-    /// The innermost Python frame.
-    pub frame: &'a Frame,
-    /// Where that is a library's, the user's own line that led there.
-    pub caller: Option<&'a Frame>,
-    /// Whether either is another thread's.
-    pub is_inferred: bool,
-}
-
-impl<'a> Place<'a> {
-    /// `None` for a stack with neither Python frames nor operators.
-    pub fn of(stack: &'a Stack, ownership: &Ownership) -> Option<Self> {
-        let frames = |kind| {
-            let marked = stack.frames().scan(false, |is_inferred, frame| {
-                *is_inferred |= frame.kind == FrameKind::Inferred;
-                Some((frame, *is_inferred))
-            });
-            marked.filter(move |(frame, _)| frame.kind == kind)
-        };
-        let python = || frames(FrameKind::Python);
-        let (inner, own) = match python().next() {
-            Some(inner) => {
-                let authors = python().map(|marked| (marked, ownership.author_of(&marked.0.file)));
-                (inner, innermost_own(authors))
-            }
-            None => (frames(FrameKind::Operator).next()?, frames(FrameKind::Operator).last()),
-        };
-        let (own, is_inferred) = own.unwrap_or(inner);
-        Some(Self { frame: inner.0, caller: (own != inner.0).then_some(own), is_inferred })
-    }
-
-    pub fn own_line(stack: &'a Stack, ownership: &Ownership) -> Option<&'a Frame> {
-        Self::of(stack, ownership).map(Self::own)
-    }
-
-    pub fn own(self) -> &'a Frame {
-        self.caller.unwrap_or(self.frame)
-    }
-}
-
-impl Profile {
-    /// The choices of `--own` that mean a file in some stack.
-    pub fn choices_in_use(&self) -> impl Iterator<Item = String> {
-        let is_in_use = |choice: &&String| {
-            let mut frames = self.by_site.keys().flat_map(|(site, _)| python_frames(&site.stack));
-            frames.any(|frame| Ownership::covers(choice, &frame.file))
-        };
-        self.ownership.chosen().iter().filter(is_in_use).cloned()
-    }
+/// The choices of `--own` that match a file in some stack.
+pub fn own_choices_in_use(profile: &Profile) -> impl Iterator<Item = String> {
+    let is_in_use = |choice: &&String| {
+        let mut frames = profile.by_site.keys().flat_map(|(site, _)| python_frames(&site.stack));
+        frames.any(|frame| Ownership::covers(choice, &frame.file))
+    };
+    profile.ownership.chosen().iter().filter(is_in_use).cloned()
 }
 
 /// The GPU memory that one line has allocated, in bytes, in the process where that is most.

@@ -8,11 +8,9 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    History,
-    gpu::job_process,
-    names::Names,
+    names::{DeviceRef, Names},
     period::Period,
-    series::{Levels, Scope, Series},
+    series::{History, Levels, Scope, Series},
 };
 use crate::recording::{
     Allocation, MILLISECOND, Made, MemoryKind, ProcessReading, Record, SECOND, Stack,
@@ -23,15 +21,12 @@ const LATEST_READING: u64 = 5 * SECOND;
 /// NVML counts a change before its call returns, and takes a while to answer.
 const BLUR: u64 = 5 * MILLISECOND;
 
-/// What is known of where something is: its context's key, and CUDA's number for its device.
-pub type DeviceRef = (u32, Option<u32>);
-
 /// Allocations that are alike in all but size.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Origin {
+pub struct AllocationSite {
     pub stack: Stack,
     pub kind: MemoryKind,
-    pub whereabouts: DeviceRef,
+    pub device_ref: DeviceRef,
 }
 
 #[derive(Default)]
@@ -83,9 +78,9 @@ pub struct ProcessMemory {
     live: u64,
     pinned: u64,
     peaks: u64,
-    levels: FxHashMap<Origin, Level>,
+    levels: FxHashMap<AllocationSite, Level>,
     /// By key, with their sizes.
-    allocations: FxHashMap<u64, (Origin, u64)>,
+    allocations: FxHashMap<u64, (AllocationSite, u64)>,
     /// What NVML should count now, and the latest changes to that, each with its time.
     counted: BTreeMap<DeviceRef, u64>,
     changes: VecDeque<(u64, DeviceRef, i64)>,
@@ -93,7 +88,7 @@ pub struct ProcessMemory {
 
 impl ProcessMemory {
     /// Each origin's bytes at the process's peak, and at the end.
-    pub fn origins(&self) -> impl Iterator<Item = (&Origin, u64, u64)> {
+    pub fn origins(&self) -> impl Iterator<Item = (&AllocationSite, u64, u64)> {
         self.levels.iter().map(|(origin, &Level { live, at_peak: (peak, bytes), .. })| {
             (origin, if peak == self.peaks { bytes } else { live }, live)
         })
@@ -101,17 +96,17 @@ impl ProcessMemory {
 
     /// The origins that have had several allocations at once and made one after `time`, each with its
     /// bytes at the process's peak.
-    pub(super) fn hoarders(&self, time: u64) -> impl Iterator<Item = (&Origin, u64)> {
+    pub(super) fn hoarders(&self, time: u64) -> impl Iterator<Item = (&AllocationSite, u64)> {
         let hoards = move |level: &Level| level.most >= 3 && level.last_raised > time;
         self.origins().filter(move |it| hoards(&self.levels[it.0])).map(|it| (it.0, it.1))
     }
 
-    pub(super) fn history(&self, origin: &Origin) -> History<'_> {
+    pub(super) fn history(&self, origin: &AllocationSite) -> History<'_> {
         let Level { raised, lowered, .. } = &self.levels[origin];
         History::Held { raised, lowered }
     }
 
-    fn change(&mut self, origin: &Origin, bytes: i64, time: u64, scope: Scope) {
+    fn change(&mut self, origin: &AllocationSite, bytes: i64, time: u64, scope: Scope) {
         // Before the window there are no peaks, only what is live as it opens.
         let is_early = time < scope.window.start;
         if origin.kind == MemoryKind::Pinned {
@@ -139,9 +134,9 @@ impl ProcessMemory {
         }
         // NVML leaves managed memory out of a process's figure.
         if origin.kind != MemoryKind::Managed {
-            let counted = self.counted.entry(origin.whereabouts).or_default();
+            let counted = self.counted.entry(origin.device_ref).or_default();
             *counted = counted.saturating_add_signed(bytes);
-            self.changes.push_back((time, origin.whereabouts, bytes));
+            self.changes.push_back((time, origin.device_ref, bytes));
         }
     }
 
@@ -152,11 +147,8 @@ impl ProcessMemory {
         let fit = |it: &Reading| (it.total() <= bytes, Reverse(it.total().abs_diff(bytes)));
         let mut new = moment.clone();
         let since = self.changes.iter().rev().filter(|change| change.0 > time.saturating_sub(BLUR));
-        for &(changed, whereabouts, change) in since {
-            moment
-                .traced
-                .entry(whereabouts)
-                .and_modify(|it| *it = it.saturating_sub_signed(change));
+        for &(changed, device_ref, change) in since {
+            moment.traced.entry(device_ref).and_modify(|it| *it = it.saturating_sub_signed(change));
             if changed > time.saturating_add(BLUR) || fit(&moment) > fit(&new) {
                 new = moment.clone();
             }
@@ -193,7 +185,7 @@ impl Memory {
                 let Allocation { key, context, ordinal, bytes, time, .. } = *what;
                 let stack = site.stack.clone();
                 let kind = what.kind();
-                let origin = Origin { stack, kind, whereabouts: (context, ordinal) };
+                let origin = AllocationSite { stack, kind, device_ref: (context, ordinal) };
                 let memory = self.processes.entry(what.process).or_default();
                 // Each segment repeats those that are live.
                 if memory.allocations.insert(key, (origin.clone(), bytes)).is_none() {
@@ -210,7 +202,8 @@ impl Memory {
             Record::ProcessReading(reading)
                 if reading.used_bytes.is_some() && window.contains(reading.time) =>
             {
-                self.pending.extend(job_process(names, reading).map(|key| (key, reading.clone())));
+                self.pending
+                    .extend(names.process_of_reading(reading).map(|key| (key, reading.clone())));
             }
             Record::Checkpoint(checkpoint) => self.settle(checkpoint.time.saturating_sub(BLUR)),
             _ => {}

@@ -1,47 +1,52 @@
 //! Answers drawn from records. Nothing here knows where they came from.
 
+mod attribution;
 mod calls;
 mod collectives;
-mod doings;
-mod gpu;
-mod holdings;
+mod estimate;
+mod gpu_time;
+mod gpu_usage;
 mod inherited;
 mod lines;
 pub mod live;
+mod loop_threads;
 mod measured;
 mod memory;
 mod names;
 mod numbering;
 mod occupancy;
-mod operations;
+mod old; // OLD
+mod options;
 mod period;
 mod profile;
 mod prune;
 mod report;
-mod roles;
 mod selection;
 mod series;
+mod site_totals;
 mod snapshot;
 mod symptoms;
 mod table;
 mod tally;
-mod tower;
+mod thread_states;
 mod views;
 
-pub use calls::{Calls, Transfer};
+pub use attribution::{Code, Place, attribute};
+pub use calls::{Calls, Transfer, driver_calls, launches_by_kernel, time_by_kernel, transfers};
 pub use collectives::true_activity;
-pub use gpu::Gpu;
-pub use holdings::{Balance, Holding, Location};
-pub use lines::{Place, memory_by_line};
+pub use estimate::Gpu;
+pub use gpu_time::{Basis, Share, Work};
+pub use gpu_usage::{Balance, Holding, Location, gpu_usage, locate};
+pub use lines::{memory_by_line, own_choices_in_use};
 pub use numbering::{Ordinal, cuda_ordinals};
 pub use occupancy::{Occupancy, OccupiedGpu, Tenant};
-pub use operations::Basis;
+pub use options::{ProfileOptions, Purpose};
 pub use period::{Period, split};
 pub use profile::Profile;
 pub use report::*;
 pub use selection::Selection;
-pub use series::{Grid, Levels, Series, When};
+pub use series::{Grid, History, Levels, Series, When};
 pub use snapshot::{Group, group_alike};
 pub use tally::{CpuSplit, Tally, Total};
-pub use tower::{Share, Work};
-pub use views::{History, Node, Unit, View};
+use thread_states as doings; // OLD
+pub use views::{Node, Unit, View};

@@ -1,12 +1,27 @@
+//! The job's processes, threads, contexts and GPUs, and how they are related.
+
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Ordinal, cuda_ordinals, memory::DeviceRef, roles::Loops};
-use crate::recording::{Context, Device, Launcher, Made, Process, Thread};
+use super::{
+    loop_threads::LoopThreads,
+    numbering::{Ordinal, cuda_ordinals},
+};
+use crate::{
+    frameworks::Rest,
+    recording::{
+        Context, Device, Launcher, Made, Process, ProcessReading, SECOND, Site, Sum, Thread,
+    },
+};
 
 /// Far more than one host runs.
 const MOST_JOBS: usize = 256;
+/// NVML can still name a process for this long after it has ended.
+const LISTED_AFTER_EXIT: u64 = 2 * SECOND;
+
+/// What is known of where something is: its context's key, and CUDA's number for its device.
+pub type DeviceRef = (u32, Option<u32>);
 
 /// The job's processes, threads and contexts, by key.
 #[derive(Default)]
@@ -17,7 +32,7 @@ pub struct Names {
     /// By NVML's index.
     pub devices: BTreeMap<u32, Device>,
     pub has_ranks: bool,
-    pub(super) loops: Loops,
+    loops: LoopThreads,
     /// The keys of each process's contexts.
     contexts_by_process: FxHashMap<u32, Vec<u32>>,
     /// By process key.
@@ -135,5 +150,60 @@ impl Names {
     pub fn leading_thread(&self) -> Option<u32> {
         let rank = |it: &&Process| (!it.has_driver, it.python.is_empty(), it.end.is_some());
         self.main_thread(self.processes.values().min_by_key(rank)?.key)
+    }
+
+    /// The key of the job's process that NVML means, if it means one.
+    pub(super) fn process_of_reading(&self, reading: &ProcessReading) -> Option<u32> {
+        let process = self.with_pid(reading.pid)?;
+        let is_current = |end: u64| reading.time <= end.saturating_add(LISTED_AFTER_EXIT);
+        process.end.is_none_or(is_current).then_some(process.key)
+    }
+
+    pub(super) fn add_launches(&mut self, sum: &Sum) {
+        self.loops.add_launches(sum, &self.threads);
+    }
+
+    /// The threads of a process that feed a GPU, the busiest first. Autograd's only work for them.
+    pub fn loop_threads(&self, process: u32) -> impl Iterator<Item = u32> {
+        self.loops.of_process(process)
+    }
+
+    /// Whether it is one of its process's [`Self::loop_threads`].
+    pub fn is_loop_thread(&self, thread: u32) -> bool {
+        let process = self.threads.get(&thread).map_or(0, |thread| thread.process);
+        self.loop_threads(process).any(|other| other == thread)
+    }
+
+    /// Whether a thread other than this one, in its process or a descendant, runs a loop.
+    pub fn has_loop_below(&self, thread: u32) -> bool {
+        let Some((own, _)) = self.owner(thread) else { return false };
+        let processes = self.loops.processes().filter_map(|key| self.processes.get(key));
+        let mut below = processes.filter(|process| {
+            process.key == own.key || self.ancestors(process).any(|above| above.key == own.key)
+        });
+        below.any(|process| self.loop_threads(process.key).any(|other| other != thread))
+    }
+
+    /// Why the thread of `site` is not working on the job there. When a loop thread waits for a
+    /// result, that is part of its work.
+    pub fn rest_at(&self, site: &Site) -> Option<Rest> {
+        Rest::of(site, self.is_main_thread(site.thread))
+            .filter(|&rest| rest != Rest::AwaitingResult || !self.is_loop_thread(site.thread))
+    }
+
+    /// Whether `site` can explain why a GPU is idle. Until there is a loop, a thread that waits for
+    /// a result may be the one that will run it.
+    pub(super) fn can_explain_idle_gpu(&self, site: &Site) -> bool {
+        self.rest_at(site)
+            .is_none_or(|rest| rest == Rest::AwaitingResult && !self.has_loop_below(site.thread))
+    }
+
+    /// Whether the thread of `site` has nothing to do there, or only waits for a loop thread.
+    pub(super) fn is_idle_or_delegating(&self, site: &Site) -> bool {
+        match self.rest_at(site) {
+            Some(Rest::Idle) => true,
+            Some(Rest::Joining | Rest::AwaitingResult) => self.has_loop_below(site.thread),
+            None => false,
+        }
     }
 }

@@ -86,3 +86,8 @@ pub fn split<T>(amount: u64, weighted: Vec<(T, u64)>) -> impl Iterator<Item = (T
         (part > 0).then_some((item, part))
     })
 }
+
+/// `weighted`, unless it has no weight to [`split`] by. `fallback` then takes it all.
+pub fn weights_or<T>(weighted: Vec<(T, u64)>, fallback: T) -> Vec<(T, u64)> {
+    if weighted.iter().any(|&(_, weight)| weight > 0) { weighted } else { vec![(fallback, 1)] }
+}

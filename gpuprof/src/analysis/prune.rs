@@ -6,9 +6,11 @@ use crate::recording::{Frame, Stack};
 const MAX_FRAMES: usize = 1_200_000;
 
 /// What stands for the stacks that were removed.
-pub fn lump() -> Stack {
+pub fn placeholder() -> Stack {
     Stack::default().push(Frame::gap("lightest stacks"))
 }
+
+pub use placeholder as lump; // OLD
 
 /// If the table holds too many frames, removes and returns its lightest entries.
 pub fn take_lightest<K, V, T>(

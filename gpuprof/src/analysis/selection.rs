@@ -2,7 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Profile, period::Period, tower::Share};
+use rustc_hash::FxHashSet;
+
+use super::{
+    gpu_time::{Share, Work},
+    names::Names,
+    period::Period,
+};
 use crate::recording::{Process, Rank, Thread};
 
 #[derive(Clone, Default)]
@@ -43,65 +49,47 @@ impl Selection {
     pub fn has_everyone(&self) -> bool {
         self.pids.is_empty() && self.threads.is_empty() && self.ranks.is_empty()
     }
+
+    pub(super) fn resolve(&self, names: &Names) -> Selected {
+        let mut selected = Selected::default();
+        for &key in names.threads.keys() {
+            if let Some((process, thread)) = names.owner(key)
+                && self.has_thread(process, thread)
+            {
+                selected.threads.insert(key);
+                selected.processes.insert(process.key);
+            }
+        }
+        selected
+    }
 }
 
-impl Profile {
-    /// Whether nothing in it is asked about, as when another file has the chosen rank.
-    pub fn is_unselected(&self) -> bool {
-        let is_timed = self.selection.from.or(self.selection.to).is_some();
-        !self.selection.has_everyone() && self.selected_processes.is_empty()
-            || is_timed && self.duration() == 0
+/// The keys of the processes and threads that a [`Selection`] matches.
+#[derive(Default)]
+pub struct Selected {
+    pub processes: FxHashSet<u32>,
+    pub threads: FxHashSet<u32>,
+}
+
+impl Selected {
+    /// An operation whose launch was not seen has no thread, and goes with its process.
+    pub fn has_work(&self, work: &Work) -> bool {
+        let thread = work.site.thread;
+        self.processes.contains(&work.process) && (thread == 0 || self.threads.contains(&thread))
     }
 
-    pub fn is_process_selected(&self, key: u32) -> bool {
-        self.selection.has_everyone() || self.selected_processes.contains(&key)
-    }
-
-    pub fn is_thread_selected(&self, key: u32) -> bool {
-        self.selection.has_everyone() || self.selected_threads.contains(&key)
-    }
-
-    /// Drops the totals of other processes and threads. That has to wait for the end, since a thread
-    /// gets its name late, and since a GPU that works for the others is not idle.
-    pub(super) fn keep_selected(&mut self) {
-        if self.selection.has_everyone() {
-            return;
-        }
-        for &key in self.names.threads.keys() {
-            if let Some((process, thread)) = self.names.owner(key)
-                && self.selection.has_thread(process, thread)
-            {
-                self.selected_threads.insert(key);
-                self.selected_processes.insert(process.key);
-            }
-        }
-        let threads = &self.selected_threads;
-        let processes = &self.selected_processes;
-        // An estimate, or an operation whose launch was not seen, stops at the process.
-        let is_kept = |process, thread| {
-            processes.contains(&process) && (thread == 0 || threads.contains(&thread))
-        };
-        let replacement = |share: &Share| match share {
-            Share::Job { process, .. } if !is_kept(*process, 0) => Some(Share::Unselected),
-            Share::Work(work) if !is_kept(work.process, work.site.thread) => {
+    /// What a share of GPU time becomes, if it lies outside the selection.
+    pub fn replacement(&self, share: &Share) -> Option<Share> {
+        match share {
+            Share::Job { process, .. } if !self.processes.contains(process) => {
                 Some(Share::Unselected)
             }
-            Share::Queued(work) if !is_kept(work.process, work.site.thread) => {
+            Share::Work(work) if !self.has_work(work) => Some(Share::Unselected),
+            Share::Queued(work) if !self.has_work(work) => Some(Share::Idle(None)),
+            Share::Idle(Some(site)) if !self.threads.contains(&site.thread) => {
                 Some(Share::Idle(None))
             }
-            Share::Idle(Some(site)) if !threads.contains(&site.thread) => Some(Share::Idle(None)),
             _ => None,
-        };
-        for gpu in self.estimator.gpus.values_mut() {
-            gpu.estimate.replace(replacement);
-            gpu.keep_users(|key| processes.contains(key));
         }
-        for lane in self.meter.lanes.values_mut() {
-            lane.tower.replace(replacement);
-            lane.unfed.replace(replacement);
-            lane.sums.retain(|work, _| is_kept(work.process, work.site.thread));
-        }
-        self.by_site.retain(|(site, _), _| threads.contains(&site.thread));
-        self.memory.processes.retain(|key, _| processes.contains(key));
     }
 }

@@ -153,6 +153,18 @@ fn summed<K: Ord + Copy>(mut parts: Vec<(K, u64)>) -> Vec<(K, u64)> {
     parts
 }
 
+/// How a weight came about, for a profile that keeps slices.
+#[derive(Clone, Copy)]
+pub enum History<'a> {
+    Accrued(&'a Series),
+    /// It is a level, which these raised and lowered. What was there at the start rose at once.
+    Held {
+        raised: &'a Series,
+        lowered: &'a Series,
+    },
+    Unknown,
+}
+
 /// The lowest and highest values that something had in each slice, such as memory in use.
 #[derive(Clone, Default)]
 pub struct Levels {

@@ -1,10 +1,14 @@
 //! The views: each is a set of weighted paths, root first.
 
 use super::{
-    Basis, Location, Profile, Series,
-    tower::{Certainty, Share, Work},
+    gpu_time::{Basis, Certainty, Share, Work},
+    gpu_usage::{Location, gpu_usage, locate, untraced_at_peak},
+    profile::Profile,
+    series::History,
 };
-use crate::recording::{Activity, Detail, Device, Frame, MemoryKind, Process, Site, Stack, Thread};
+use crate::recording::{
+    Activity, DataKind, Detail, Device, Frame, MemoryKind, Origin, Process, Site, Stack, Thread,
+};
 
 /// Ends the path of estimated GPU time that stays on the common caller of several launches.
 pub(super) const NOT_TOLD_APART: &str = "lines not told apart without --kernel-times";
@@ -61,18 +65,6 @@ pub enum Node<'a> {
     Mark(&'static str),
 }
 
-/// How a weight came about, for a profile that keeps slices.
-#[derive(Clone, Copy)]
-pub enum History<'a> {
-    Accrued(&'a Series),
-    /// It is a level, which these raised and lowered. What was there at the start rose at once.
-    Held {
-        raised: &'a Series,
-        lowered: &'a Series,
-    },
-    Unknown,
-}
-
 impl View {
     pub fn unit(self) -> Unit {
         match self {
@@ -124,7 +116,9 @@ impl View {
         }
 
         for gpu in profile.gpus().filter(|_| self == Self::Kernels) {
-            for (work, tally) in profile.lane(gpu).into_iter().flat_map(|lane| &lane.sums) {
+            for (work, tally) in
+                profile.measured(gpu).into_iter().flat_map(|measured| &measured.sums)
+            {
                 let path = work_path(profile, vec![Node::Gpu(&gpu.device, Basis::Sums)], work);
                 visit(&path, tally.series.total, History::Accrued(&tally.series));
             }
@@ -136,9 +130,9 @@ impl View {
             _ => return,
         };
         for gpu in profile.gpus() {
-            let (tower, basis) = profile.tower(gpu);
+            let (time, basis) = profile.gpu_time(gpu);
             let is_shared = basis == Basis::Measured && profile.is_shared(gpu);
-            for (share, series) in tower.series().filter(|(share, _)| wanted(share)) {
+            for (share, series) in time.series().filter(|(share, _)| wanted(share)) {
                 let path = gpu_path(profile, Node::Gpu(&gpu.device, basis), share, is_shared);
                 visit(&path, series.total, History::Accrued(series));
             }
@@ -148,19 +142,18 @@ impl View {
     /// Why this view of the profile would have nothing in it.
     pub fn why_empty(self, profile: &Profile) -> &str {
         let has_driver = profile.names.processes.values().any(|process| process.has_driver);
+        let is_trace = profile.origin() == Origin::Trace;
         match self {
             _ if profile.names.processes.is_empty() => "no process was recorded",
             Self::Cpu | Self::Gil | Self::Ioctls | Self::GpuMemory
-                if let Some(note) = profile.trace_note() =>
+                if is_trace && let Some(limits) = profile.provenance.origin_limits() =>
             {
-                note
+                limits
             }
-            Self::Launches | Self::Copies if profile.trace_note().is_some() => {
+            Self::Launches | Self::Copies if is_trace => {
                 profile.why_no_gpu().unwrap_or("the trace has no such calls")
             }
-            Self::Time | Self::Wall if profile.trace_note().is_some() => {
-                "nothing in the trace takes any time"
-            }
+            Self::Time | Self::Wall if is_trace => "nothing in the trace takes any time",
             Self::Gpu | Self::Kernels if profile.operations().next().is_some() => {
                 "its GPU operations took no time"
             }
@@ -170,8 +163,10 @@ impl View {
             Self::Gil => "no thread waited for the GIL",
             Self::Gpu => profile.why_no_gpu().unwrap_or("NVML never showed the job's GPUs busy"),
             Self::GpuIdle => profile.why_no_gpu().unwrap_or("the job's GPUs were never seen idle"),
-            Self::Kernels => profile.why_not_measured(),
-            _ if profile.lacks_ebpf() => "it was recorded without eBPF, which alone sees calls",
+            Self::Kernels => why_not_measured(profile),
+            _ if !profile.can_hold(DataKind::DriverCalls) => {
+                "it was recorded without eBPF, which alone sees calls"
+            }
             _ if !has_driver => "the job has not loaded libcuda.so, so it has not used CUDA",
             Self::Launches => "the job launched nothing while it was recorded",
             Self::Copies => "the job copied nothing while it was recorded",
@@ -185,26 +180,36 @@ impl View {
     }
 }
 
+fn why_not_measured(profile: &Profile) -> &str {
+    match profile.provenance.why_not_measured() {
+        Some(why) => why,
+        None if profile.can_hold(DataKind::MeasuredOperations) => {
+            profile.why_no_gpu().unwrap_or("the job ran nothing on a GPU")
+        }
+        None => "kernels are measured only by `gpuprof record --kernel-times -- COMMAND`",
+    }
+}
+
 fn visit_memory<'a>(profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u64, History<'a>)) {
     for (key, memory) in &profile.memory.processes {
         let Some(process) = profile.names.processes.get(key) else { continue };
         for (origin, at_peak, _) in memory.origins() {
-            let location = profile.locate(*key, origin.whereabouts);
+            let location = locate(profile, *key, origin.device_ref);
             let mut path = vec![Node::Process(process), Node::Holder(location)];
             push_stack(&mut path, &origin.stack);
             path.push(Node::Memory(Some(origin.kind)));
             visit(&path, at_peak, memory.history(origin));
         }
     }
-    for holding in profile.holdings() {
-        let holder = Node::Holder(Some(Location { device: holding.device, is_inferred: false }));
-        let Some(balance) = holding.near_peak else { continue };
-        let mut path = vec![Node::Process(holding.process), holder];
+    for usage in gpu_usage(profile) {
+        let holder = Node::Holder(Some(Location { device: usage.device, is_inferred: false }));
+        let Some(balance) = usage.near_peak else { continue };
+        let mut path = vec![Node::Process(usage.process), holder];
         path.extend(
             (balance.unplaced > 0).then_some(Node::Mark("may include that of the unknown GPU")),
         );
         path.push(Node::Memory(None));
-        visit(&path, profile.rest_at_peak(&holding, balance), History::Unknown);
+        visit(&path, untraced_at_peak(profile, &usage, balance), History::Unknown);
     }
 }
 
@@ -248,7 +253,9 @@ fn gpu_path<'a>(
                 path.push(Node::Mark("launches to any of its GPUs"));
             }
             match line {
-                None if profile.lacks_ebpf() => path.push(Node::Mark("lines unknown without eBPF")),
+                None if !profile.can_hold(DataKind::DriverCalls) => {
+                    path.push(Node::Mark("lines unknown without eBPF"))
+                }
                 None => path.push(Node::Mark("no launch seen")),
                 Some(line) if line.depth() == 0 && !is_common => {
                     path.push(Node::Mark("no Python stack"));

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    analysis::{Period, Profile},
+    analysis::{Period, Profile, ProfileOptions, Purpose, Selection},
     frameworks::Ownership,
     recording::{Record, SECOND, Segment, SegmentPreamble},
 };
@@ -65,11 +65,18 @@ impl Backlog {
         }
     }
 
-    pub fn profile(&self, period: Period, keeps_symptoms: bool) -> Profile {
-        let mut profile = Profile::new(self.shows_native);
-        (profile.selection.from, profile.selection.to) = (Some(period.start), Some(period.end));
-        profile.keeps_symptoms = keeps_symptoms;
-        profile.ownership = self.ownership.clone();
+    pub fn profile(&self, period: Period, purpose: Purpose) -> Profile {
+        let mut profile = Profile::new(ProfileOptions {
+            purpose,
+            shows_native: self.shows_native,
+            shows_host: false,
+            selection: Selection {
+                from: Some(period.start),
+                to: Some(period.end),
+                ..Selection::default()
+            },
+            ownership: self.ownership.clone(),
+        });
         profile.cuda_threads = self.cuda_threads.clone();
         profile.add(&Record::Segment(self.segment.clone()));
         let is_near = |record: &&Record| match record {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Board, totals::Key};
+use super::totals::{Key, Totals};
 use crate::{
     analysis::{Place, View},
     frameworks::Ownership,
@@ -89,49 +89,49 @@ impl Row {
     }
 }
 
-impl Board {
-    /// Heaviest first.
-    pub fn rank(&self, query: &Query) -> Vec<Row> {
-        let mut rows = FxHashMap::<Subject, Row>::default();
-        let entries = self.totals(query).flat_map(|totals| &totals.entries);
-        for (key, weight) in entries.filter(|(key, _)| query.is_about(key)) {
-            let is_shown = key.is_in(query.view);
-            let is_launch = key.is_in(View::Launches);
-            if !is_shown && !is_launch {
-                continue;
-            }
-            let row = rows
-                .entry(query.subject_of(key, &self.profile.ownership))
-                .or_insert_with_key(|subject| Row {
-                    subject: subject.clone(),
-                    amount: 0,
-                    launches: 0,
-                    by_state: Default::default(),
-                    stacks: FxHashMap::default(),
-                });
-            row.launches += if is_launch { weight.amount } else { 0 };
-            if is_shown {
-                let stack = key.site.stack.clone();
-                let activity = key.site.activity;
-                row.amount = row.amount.saturating_add(weight.amount);
-                let of_stack = row.stacks.entry((stack, activity)).or_default();
-                *of_stack = of_stack.saturating_add(weight.amount);
-                if let Some(state) = State::of(activity) {
-                    row.by_state[state as usize] += weight.amount;
-                }
+/// Heaviest first.
+pub fn rank<'a>(
+    totals: impl Iterator<Item = &'a Totals>,
+    query: &Query,
+    ownership: &Ownership,
+) -> Vec<Row> {
+    let mut rows = FxHashMap::<Subject, Row>::default();
+    let entries = totals.flat_map(|totals| &totals.entries);
+    for (key, weight) in entries.filter(|(key, _)| query.is_about(key)) {
+        let is_shown = key.is_in(query.view);
+        let is_launch = key.is_in(View::Launches);
+        if !is_shown && !is_launch {
+            continue;
+        }
+        let row = rows.entry(query.subject_of(key, ownership)).or_insert_with_key(|subject| Row {
+            subject: subject.clone(),
+            amount: 0,
+            launches: 0,
+            by_state: Default::default(),
+            stacks: FxHashMap::default(),
+        });
+        row.launches += if is_launch { weight.amount } else { 0 };
+        if is_shown {
+            let stack = key.site.stack.clone();
+            let activity = key.site.activity;
+            row.amount = row.amount.saturating_add(weight.amount);
+            let of_stack = row.stacks.entry((stack, activity)).or_default();
+            *of_stack = of_stack.saturating_add(weight.amount);
+            if let Some(state) = State::of(activity) {
+                row.by_state[state as usize] += weight.amount;
             }
         }
-        let mut rows = Vec::from_iter(rows.into_values().filter(|row| row.amount > 0));
-        // Sleepers weigh exactly the same, and must not trade places every second.
-        rows.sort_by_cached_key(|row| {
-            let order = match &row.subject {
-                Subject::Line(frame) => frame.as_ref().map(|it| (Some(it.file.clone()), it.line)),
-                Subject::Owner(Owner::Process(key) | Owner::Thread(key)) => Some((None, *key)),
-            };
-            (Reverse(row.amount), order)
-        });
-        rows
     }
+    let mut rows = Vec::from_iter(rows.into_values().filter(|row| row.amount > 0));
+    // Sleepers weigh exactly the same, and must not trade places every second.
+    rows.sort_by_cached_key(|row| {
+        let order = match &row.subject {
+            Subject::Line(frame) => frame.as_ref().map(|it| (Some(it.file.clone()), it.line)),
+            Subject::Owner(Owner::Process(key) | Owner::Thread(key)) => Some((None, *key)),
+        };
+        (Reverse(row.amount), order)
+    });
+    rows
 }
 
 impl Query {

@@ -3,7 +3,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    analysis::{Profile, Share, View, prune},
+    analysis::{
+        Profile, Share, View,
+        gpu_usage::{gpu_usage, untraced_at_peak},
+        prune,
+    },
     recording::{Activity, Frame, Process, Site, Stack, Thread},
 };
 
@@ -90,9 +94,9 @@ impl Totals {
                 add(process, origin.stack.clone(), at_peak);
             }
         }
-        for holding in profile.holdings() {
-            let rest = holding.near_peak.map_or(0, |it| profile.rest_at_peak(&holding, it));
-            add(holding.process.key, Stack::default().push(Frame::gap(UNTRACED)), rest);
+        for usage in gpu_usage(profile) {
+            let rest = usage.near_peak.map_or(0, |it| untraced_at_peak(profile, &usage, it));
+            add(usage.process.key, Stack::default().push(Frame::gap(UNTRACED)), rest);
         }
     }
 
@@ -116,7 +120,7 @@ impl Totals {
 
     fn lump_lightest(&mut self) {
         let cost = |key: &Key| key.site.stack.depth() + ENTRY_COST;
-        let lump = prune::lump();
+        let lump = prune::placeholder();
         for (mut key, weight) in prune::take_lightest(&mut self.entries, cost, |it| it.duration) {
             // Or else a job with ever new workers would leave a lump for each.
             if self.threads.get(&key.site.thread).is_none_or(|thread| thread.end.is_some()) {

@@ -111,7 +111,7 @@ fn a_long_recording_adds_up_even_with_an_operation_that_comes_late() {
             job.reaches(start + 1);
         }
     }
-    assert!(job.0.meter.held() <= MOST_HELD + 100);
+    assert!(job.0.measured.held() <= MOST_HELD + 100);
     job.runs(WORKER, "late", [3, 3, 9]);
     let time = job.ends(end);
     assert_eq!(time(View::Gpu, "often"), 2.0 * steps as f64);

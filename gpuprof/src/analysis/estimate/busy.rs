@@ -13,11 +13,10 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::{
-    LAG,
     caller::Caller,
+    lag::{LAG, with_lag},
     phases::{self, Phase},
     queue::{Batch, Work},
-    with_lag,
 };
 use crate::{
     analysis::period::{Period, split},

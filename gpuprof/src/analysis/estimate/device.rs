@@ -1,11 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::{LAG, condition::Condition};
+use super::{condition::Condition, lag::LAG};
 use crate::{
     analysis::{
+        gpu_time::{Certainty, GpuTime, Share},
         period::Period,
         series::{Levels, Scope},
-        tower::{Certainty, Share, Tower},
     },
     recording::{Device, DeviceReading, MILLISECOND, ProcessReading, SECOND},
 };
@@ -35,7 +35,7 @@ impl IdleReading {
 #[derive(Default)]
 pub struct Gpu {
     pub device: Device,
-    pub estimate: Tower,
+    pub estimate: GpuTime,
     pub latest_percent: Option<u32>,
     pub latest_milliwatts: Option<u32>,
     pub peak_used_bytes: Option<u64>,
@@ -67,10 +67,10 @@ pub struct Gpu {
 
 impl Gpu {
     pub(super) fn new(scope: Scope) -> Self {
-        Self { estimate: Tower::new(scope), ..Self::default() }
+        Self { estimate: GpuTime::new(scope), ..Self::default() }
     }
 
-    pub(in crate::analysis) fn keep_users(&mut self, is_kept: impl Fn(&u32) -> bool) {
+    pub(super) fn keep_users(&mut self, is_kept: impl Fn(&u32) -> bool) {
         self.users.retain(&is_kept);
         self.is_presumed &= self.busy_for.iter().any(is_kept);
     }

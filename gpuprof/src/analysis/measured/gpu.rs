@@ -7,13 +7,14 @@ use rustc_hash::FxHashMap;
 use super::sweep::sweep;
 use crate::{
     analysis::{
-        doings::{Doing, Gaps, RecentThreadStates},
+        gpu_time::{GpuTime, Share, Work},
         names::Names,
         period::Period,
         prune,
+        selection::Selected,
         series::{Scope, When},
         tally::{Tally, Total},
-        tower::{Share, Tower, Work},
+        thread_states::{Doing, Gaps, RecentThreadStates},
     },
     recording::{Detail, LONG_PAUSE, Made, Operation, SUM_PERIOD},
 };
@@ -29,11 +30,11 @@ struct Run {
 }
 
 #[derive(Clone, Default)]
-pub struct Lane {
+pub struct MeasuredGpu {
     /// It adds up to the length of the recording.
-    pub tower: Tower,
+    pub tower: GpuTime,
     /// That part of its idle time in which it had no work for longer than [`LONG_PAUSE`].
-    pub unfed: Tower,
+    pub unfed: GpuTime,
     /// Each operation at its full length, whatever ran beside it.
     pub sums: FxHashMap<Work, Tally>,
     /// The time of operations that were reported too late to be put in their places.
@@ -44,16 +45,32 @@ pub struct Lane {
     /// Operations after this may be missing.
     pub(super) known_until: Option<u64>,
     scope: Scope,
-    overdue: Tower,
+    overdue: GpuTime,
     pending: Vec<Run>,
     /// The thread that launched the latest operation.
     feeder: Option<u32>,
 }
 
-impl Lane {
+impl MeasuredGpu {
     pub(super) fn new(scope: Scope) -> Self {
-        let [tower, unfed, overdue] = [scope; 3].map(Tower::new);
+        let [tower, unfed, overdue] = [scope; 3].map(GpuTime::new);
         Self { tower, unfed, overdue, scope, ..Self::default() }
+    }
+
+    /// All its time, which adds up to the length of the recording.
+    pub fn gpu_time(&self) -> &GpuTime {
+        &self.tower
+    }
+
+    /// The part of its idle time in which it had no work for longer than [`LONG_PAUSE`].
+    pub fn starved_time(&self) -> &GpuTime {
+        &self.unfed
+    }
+
+    pub(super) fn retain(&mut self, selected: &Selected) {
+        self.tower.replace(|share| selected.replacement(share));
+        self.unfed.replace(|share| selected.replacement(share));
+        self.sums.retain(|work, _| selected.has_work(work));
     }
 
     /// The tower is whole up to `settled`.
@@ -169,7 +186,7 @@ impl Lane {
         );
         let has_lumped = !lightest.is_empty();
         for (mut work, tally) in lightest {
-            work.site.stack = prune::lump();
+            work.site.stack = prune::placeholder();
             self.sums.entry(work).or_default().absorb(tally);
         }
         self.unfed.prune();

@@ -6,11 +6,10 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::{
-    Gpu, LAG,
     caller::Caller,
-    device::IdleReading,
-    drains::{Drain, Target, Unjoined},
-    with_lag,
+    device::{Gpu, IdleReading},
+    lag::{LAG, with_lag},
+    syncs::{Drain, Target, Unjoined},
 };
 use crate::{
     analysis::period::Period,

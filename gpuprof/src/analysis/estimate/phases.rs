@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{caller::Caller, drains::Drain, queue::Batch};
+use super::{caller::Caller, queue::Batch, syncs::Drain};
 use crate::{analysis::period::Period, recording::Stack};
 
 /// What comes before a wait is learnt from at least this many phases' worth of launches.

@@ -157,7 +157,7 @@ impl RecentThreadStates {
                 gaps = Cow::Owned(gaps.without(&whole.outside(&periods)));
                 continue;
             }
-            let own = timed().filter(|(_, site)| names.rest_beside_loop(site).is_none());
+            let own = timed().filter(|(_, site)| names.can_explain_idle_gpu(site));
             gaps = Cow::Owned(gaps.without(&Vec::from_iter(own.map(|&(period, _)| period))));
         }
         // Whom it joined was not seen, so the wait itself is all that is known.
@@ -238,7 +238,7 @@ impl States {
             gaps.total.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
         let somewhere = Site { thread, stack: Stack::default(), activity: Activity::Running };
         let unseen = (names.is_main_thread(thread) && rest < gaps.total).then_some(somewhere);
-        let own = |site: &Site| names.rest_beside_loop(site).is_none().then(|| site.clone());
+        let own = |site: &Site| names.can_explain_idle_gpu(site).then(|| site.clone());
         let doings = doings.into_iter().map(|((site, period), time)| ((own(site), period), time));
         doings.chain([((unseen, span), rest)]).collect()
     }

@@ -10,6 +10,17 @@ use super::{
 };
 use crate::recording::{Detail, Site, Stack};
 
+/// Where a figure of GPU time comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Basis {
+    /// From NVML's utilisation and the job's launches.
+    Estimated,
+    /// From timed operations. Those that overlap share that time.
+    Measured,
+    /// From timed operations, each at its full length.
+    Sums,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Certainty {
     /// NVML named the process.
@@ -80,12 +91,12 @@ impl Share {
 
 /// Times are nanoseconds.
 #[derive(Clone, Default)]
-pub struct Tower {
+pub struct GpuTime {
     scope: Scope,
     shares: Table<Share, Series>,
 }
 
-impl Tower {
+impl GpuTime {
     pub(super) fn new(scope: Scope) -> Self {
         Self { scope, ..Self::default() }
     }
@@ -165,7 +176,7 @@ impl Tower {
         let has_lumped = !lightest.is_empty();
         for (mut share, series) in lightest {
             if let Some(stack) = share.stack_mut() {
-                *stack = prune::lump();
+                *stack = prune::placeholder();
             }
             self.shares.entry(share).or_default().absorb(series);
         }

@@ -2,59 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Evidence, Gpu, or_else, with_lag};
 use crate::{
-    analysis::{
-        names::Names,
-        period::{Period, split},
-        tower::Share,
-    },
+    analysis::{names::Names, period::Period},
     recording::{Activity, Site, Sum, Wait},
 };
-
-impl Evidence {
-    pub(super) fn share_idle(&self, gpu: &mut Gpu, interval: Period, idle: u64, names: &Names) {
-        let period = with_lag(interval);
-        let feeds = |process: &u32| !self.job_was_named || gpu.users.contains(process);
-        let queues = self.queues.iter().filter(|(process, _)| feeds(process));
-        let mut feeders = BTreeMap::<u32, u64>::new();
-        for (thread, count) in queues.flat_map(|(_, queue)| queue.feeders(gpu.device.index)) {
-            let total = feeders.entry(thread).or_default();
-            *total = total.saturating_add(count);
-        }
-        // Until its first launch, a job is on its way there in a main thread.
-        let main_threads = |wanted: &dyn Fn(&crate::recording::Process) -> bool| {
-            let owned = |&thread: &u32| names.owner(thread).is_some_and(|owner| wanted(owner.0));
-            let doings = |is_main| {
-                let threads = self.threads.keys().filter(owned);
-                let threads = threads.filter(|&thread| names.is_main_thread(thread) == is_main);
-                self.threads.doings(&threads.map(|thread| (thread, 1)).collect(), period, names)
-            };
-            let mut found = doings(true);
-            // The main threads only wait for others, which are those that run, if any does.
-            if found.is_empty() {
-                found = doings(false);
-                let is_running = |(site, _): &(&Site, u64)| site.activity == Activity::Running;
-                let running = found.iter().filter(|doing| is_running(doing)).map(|&(_, time)| time);
-                if running.fold(0, u64::saturating_add) > period.length() / 10 {
-                    found.retain(is_running);
-                }
-            }
-            found
-        };
-        let mut doings = self.threads.doings(&feeders, period, names);
-        if doings.is_empty() {
-            doings = main_threads(&|process| gpu.users.contains(&process.key));
-        }
-        if doings.is_empty() {
-            doings = main_threads(&|process| !process.python.is_empty());
-        }
-        let doings = doings.into_iter().map(|(site, time)| (Some(site), time)).collect();
-        let parts = split(idle, or_else(doings, None));
-        gpu.estimate
-            .charge_all(interval, parts.map(|(site, time)| (Share::Idle(site.cloned()), time)));
-    }
-}
 
 /// Time that a thread spent at one site, somewhere within `period`.
 struct Stint {
@@ -119,7 +70,7 @@ impl Threads {
                 let overlap = end.min(period.end).checked_sub(start.max(period.start))?;
                 Some((&stint.site, (overlap as f64 * stint.density * weight as f64) as u64))
             })
-            .filter(|&(site, time)| time > 0 && names.rest_beside_loop(site).is_none())
+            .filter(|&(site, time)| time > 0 && names.can_explain_idle_gpu(site))
             .partition(|(site, _)| site.activity != Activity::WaitingForGpu);
         if telling.is_empty() { others } else { telling }
     }
