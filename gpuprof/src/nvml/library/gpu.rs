@@ -9,7 +9,7 @@ use super::{
     abi::{self, Handle},
     filled, or_older,
 };
-use crate::{device::failure::Failure, recording::PowerLimit, text};
+use crate::{nvml::failure::Failure, recording::PowerLimit, text};
 
 /// Far beyond any real card.
 const MOST_MILLIWATTS: u32 = 10_000_000;

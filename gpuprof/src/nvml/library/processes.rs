@@ -10,7 +10,7 @@ use super::{
     abi::{self, Handle, NewerShare, ProcessV1, ProcessV2, Share, SharesRequest},
     or_older,
 };
-use crate::{device::failure::Failure, recording::Role};
+use crate::{nvml::failure::Failure, recording::Role};
 
 /// Drivers have written records of each of these sizes through a function of one name.
 const RECORD_SIZES: [usize; 3] = [size_of::<ProcessV1>(), size_of::<ProcessV2>(), 32];
