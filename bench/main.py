@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--brief", action="store_true", help="one short round of each measure")
     parser.add_argument("--rounds", type=int, help="this many rounds of each measure")
-    parser.add_argument("--few-peers", action="store_true", help="only peers that a reach names")
+    parser.add_argument("--few-peers", action="store_true", help="only peers that a target names")
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import statistics
 from typing import Iterable, NamedTuple, Sequence
 
-HEADING = "| Measure | Figure | Ratio | Reach | Result |\n|---|---|---|---|---|"
+HEADING = "| Measure | Figure | Ratio | Target | Result |\n|---|---|---|---|---|"
 
 
 class Row(NamedTuple):
     measure: str
     figure: str
     ratio: str = ""
-    reach: str = ""
+    target: str = ""
     result: str = ""
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
 
 def time_ratio(our_slowdowns: Sequence[float], theirs: Sequence[float]) -> str:
     """That of running times. One of slowdowns would be all noise where they are small."""
-    return spread(ratios([1 + it for it in our_slowdowns], [1 + it for it in theirs]), "×")
+    return spread(ratios([1 + slowdown for slowdown in our_slowdowns], [1 + slowdown for slowdown in theirs]), "×")
 
 
 def result(is_met: bool) -> str:

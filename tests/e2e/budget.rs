@@ -95,7 +95,8 @@ fn launches_between_windows_are_extrapolated_and_allocations_stay_exact() {
 fn a_large_copy_among_thinned_ones_is_never_skipped() {
     let scene = need!(scene());
     let (outcome, cost) = record(&scene, "copies", &["--budget", "0.5%"]);
-    let (copies, line) = (scene.view("copies"), frame_at("copies", "thick.py", "large"));
+    let copies = scene.view("copies");
+    let line = frame_at("copies", "thick.py", "large");
     let small = truth(&outcome, "often") + truth(&outcome, "seldom");
     assert!(count(&cost, "skipped_calls") > small / 2.0, "{}", outcome.summary);
     assert_eq!(copies.weight(&[&line]), f64::from(10 << 20));

@@ -61,7 +61,9 @@ fn training_one_linear_layer_gives_gpu_time_and_memory_with_default_flags() {
         let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
         let picture = roxmltree::Document::parse_with_options(&svg, options).unwrap();
         let has = |start: &str| {
-            picture.descendants().any(|it| it.text().is_some_and(|it| it.starts_with(start)))
+            picture
+                .descendants()
+                .any(|node| node.text().is_some_and(|text| text.starts_with(start)))
         };
         assert!(has("GPU 0: Simulated GPU (estimated)") && has(memory), "{svg}");
     }

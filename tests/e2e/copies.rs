@@ -22,7 +22,9 @@ fn copies_have_the_drivers_own_bytes_directions_and_kinds_of_host_memory() {
     assert_eq!(uploads, [20_090.0, 10_045.0]);
     let row = format!("19 KiB  {}: host to device, pinned", line("uploads"));
     assert!(
-        summary.lines().any(|it| it.trim_start().starts_with("20 ") && it.ends_with(&row)),
+        summary
+            .lines()
+            .any(|printed| printed.trim_start().starts_with("20 ") && printed.ends_with(&row)),
         "{summary}"
     );
     assert!(summary.contains("Failed: cuMemcpyHtoD on GPU 0"), "{summary}");
@@ -44,7 +46,8 @@ fn what_was_allocated_before_the_attach_is_not_guessed_at() {
     calls.0.retain(|call| call.get("error").is_empty());
     calls.assert_equal(&scene.truth(), "copy", &["bytes"]);
 
-    let (copies, line) = (scene.view("copies"), |mark| frame_at("<module>", "copies.py", mark));
+    let copies = scene.view("copies");
+    let line = |mark| frame_at("<module>", "copies.py", mark);
     assert_eq!(
         copies.weight(&[&line("uploads"), "[copy] host to device, pinning unknown"]),
         30_135.0

@@ -2,10 +2,7 @@
 
 use std::fs;
 
-use crate::{
-    files::{fixture, frames_of},
-    support::*,
-};
+use crate::{files::frames_of, support::*};
 
 const BEFORE: &str = "\
 python a.py (pid 7);MainThread (tid 7);<module> (a.py:30);step (a.py:10) 6000
@@ -37,11 +34,6 @@ fn diff_texts(scene: &Scene, texts: [&str; 2], flags: &[&str]) -> (String, Vec<S
     diff(scene, &[&["before", "after"], flags].concat())
 }
 
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
-}
-
 #[test]
 fn other_ids_folders_names_and_line_numbers_are_no_change() {
     let scene = Scene::new();
@@ -50,7 +42,7 @@ fn other_ids_folders_names_and_line_numbers_are_no_change() {
         Vec::from_iter(EDITED.lines().map(|line| line.splitn(3, ';').last().unwrap())).join("\n");
     for after in [EDITED, &longer, &bare, &EDITED.replace("a.py", "fixed.py")] {
         let (table, tooltips) = diff_texts(&scene, [BEFORE, after], &[]);
-        assert_has(&table, &["no line changed", "shares of each file's total"]);
+        assert_says(&table, &["no line changed", "shares of each file's total"]);
         assert!(tooltips.iter().all(|tooltip| tooltip.ends_with(", same)")), "{tooltips:#?}");
     }
 }
@@ -62,8 +54,8 @@ fn two_lines_of_one_function_are_told_apart_and_what_vanished_is_drawn() {
     let after = after.replace("load (a.py:4)", "<b>&\x1b (a.py:50)");
     let (table, tooltips) = diff_texts(&scene, [BEFORE, &after], &["--per", "run"]);
     let rows = "1 ms 7 ms +6 ms +600% step (a.py:12)\n6 ms 1 ms -5 ms -83% step (a.py:11)\n";
-    assert_has(&table, &[rows, "2 ms 0 -2 ms gone load (a.py:3)", "new <b>&\\x1b (a.py:50)"]);
-    assert_has(
+    assert_says(&table, &[rows, "2 ms 0 -2 ms gone load (a.py:3)", "new <b>&\\x1b (a.py:50)"]);
+    assert_says(
         &tooltips.join("\n"),
         &["load (a.py:3) (2 ms to 0, gone)", "all (10 ms to 11 ms, +10%)"],
     );
@@ -75,7 +67,7 @@ fn two_lines_of_one_function_are_told_apart_and_what_vanished_is_drawn() {
     );
 
     let (table, _) = diff_texts(&scene, [BEFORE, &after], &["--steps", "10,20", "--functions"]);
-    assert_has(&table, &["750 µs 425 µs -325 µs -43% step (a.py)"]);
+    assert_says(&table, &["750 µs 425 µs -325 µs -43% step (a.py)"]);
 }
 
 #[test]
@@ -95,20 +87,20 @@ fn time_on_a_whole_function_is_not_paired_with_one_of_its_lines() {
 #[test]
 fn estimated_gpu_time_is_marked_and_never_ranked_by_line() {
     let scene = Scene::new();
-    let tower = |gpu, basis, [first, second]: [u32; 2]| {
+    let gpu_stacks = |gpu, basis, [first, second]: [u32; 2]| {
         let root = format!("GPU {gpu}: H100 ({basis});python a.py (pid 7)");
         format!(
             "{root};step (a.py:1);f (a.py:7) {first}\n{root};step (a.py:2);g (a.py:9) {second}\n"
         )
     };
     let compare = |before, after| {
-        let texts = [tower(0, before, [1000, 3000]), tower(5, after, [4000, 1000])];
+        let texts = [gpu_stacks(0, before, [1000, 3000]), gpu_stacks(5, after, [4000, 1000])];
         diff_texts(&scene, [&texts[0], &texts[1]], &["--per", "run"])
     };
-    assert_has(&compare("measured", "measured").0, &["1 ms 4 ms +3 ms +300% f (a.py:7)"]);
+    assert_says(&compare("measured", "measured").0, &["1 ms 4 ms +3 ms +300% f (a.py:7)"]);
 
     let (table, tooltips) = compare("estimated", "estimated");
-    assert_has(&table, &["4 ms 5 ms +1 ms +25% GPU time (estimated): busy", "--kernel-times"]);
+    assert_says(&table, &["4 ms 5 ms +1 ms +25% GPU time (estimated): busy", "--kernel-times"]);
     assert!(!table.contains("a.py"), "{table}");
     assert!(
         tooltips.contains(&"f (a.py:7) (1 ms to 4 ms, +300%, estimated)".into()),
@@ -129,13 +121,13 @@ fn flows_are_compared_per_second_and_memory_as_it_is() {
         diff(&scene, &[&file, &file, "--view", "launches", "--from", "1", "--to", "3"]);
     let window = scene.run(&["export", &file, "--view", "launches", "--from", "1", "--to", "3"]);
     let rate = (Folded::parse(&window.stdout).weight(&[]) / 2.0).round();
-    assert_has(&table.replace(',', ""), &[&format!("{rate}/s {rate}/s 0 same"), "per second"]);
+    assert_says(&table.replace(',', ""), &[&format!("{rate}/s {rate}/s 0 same"), "per second"]);
 
     let (table, _) = diff(&scene, &[&file, &calls, "--view", "gpu-memory"]);
     assert!(table.contains("Amounts are totals") && !table.contains("/s"), "{table}");
     let (table, _) =
         diff(&scene, &[&file, &fixture("format-1-operations.gpuprof"), "--view", "kernels"]);
-    assert_has(&table, &["has nothing in this view: kernels are measured only by"]);
+    assert_says(&table, &["has nothing in this view: kernels are measured only by"]);
 
     let spy = fixture("foreign/py-spy.txt");
     scene
@@ -155,8 +147,8 @@ fn adding_workers_to_a_real_job_shrinks_the_idle_time_in_its_loader() {
     let files = [&before, &after].map(|path| path.to_str().unwrap());
     let (table, _) = diff(&scene, &[files[0], files[1], "--view", "gpu-idle", "--per", "run"]);
     let rows = Vec::from_iter(table.lines());
-    assert_has(rows[1], &[" -", "GPU time (measured): idle"]);
-    assert_has(
+    assert_says(rows[1], &[" -", "GPU time (measured): idle"]);
+    assert_says(
         &rows[2..4].join("\n"),
         &[" -", "<module> (resnet50_profiler_api.py:", "dataloader.py"],
     );

@@ -81,7 +81,7 @@ impl Report {
 
 /// Records the example and its twin, and returns the finding.
 #[track_caller]
-fn lesson(scene: &Scene, kind: &str, verdict: Option<&str>) -> Value {
+fn check_example(scene: &Scene, kind: &str, verdict: Option<&str>) -> Value {
     let faulty = record(scene, &[], kind, &[]);
     let finding = faulty.finding(kind).clone();
     verdict.inspect(|verdict| faulty.assert_verdict(verdict));
@@ -99,14 +99,14 @@ fn assert_figure(finding: &Value, name: &str, truth: f64, part: f64) {
 
 #[test]
 fn gpu_starved() {
-    let finding = lesson(&need!(Scene::with_gpu()), "gpu-starved", Some("starved"));
+    let finding = check_example(&need!(Scene::with_gpu()), "gpu-starved", Some("starved"));
     assert_figure(&finding, "host_seconds", 60.0 * 0.035, 0.15);
     assert_eq!(finding["line"]["inside"]["function"], "fetch");
 }
 
 #[test]
 fn frequent_sync() {
-    let finding = lesson(&need!(Scene::with_gpu()), "frequent-sync", Some("sync-stalled"));
+    let finding = check_example(&need!(Scene::with_gpu()), "frequent-sync", Some("sync-stalled"));
     assert_eq!(finding["figures"]["calls"], 2000);
     assert_figure(&finding, "wait_seconds", 2000.0 * 0.0006, 0.25);
 }
@@ -114,8 +114,8 @@ fn frequent_sync() {
 #[test]
 fn launch_bound() {
     let scene = need!(Scene::with_gpu());
-    let finding = lesson(&scene, "launch-bound", Some("launch-bound"));
-    // Where traps are dear, the budget probes these launches in windows.
+    let finding = check_example(&scene, "launch-bound", Some("launch-bound"));
+    // Where uprobe traps are slow, the budget probes these launches in windows.
     assert_figure(&finding, "launches", 50_000.0, 0.3);
     reset_gpus(&scene);
     let exact = record(&scene, &["--budget", "off"], "launch-bound", &[]);
@@ -139,19 +139,19 @@ fn those_three_are_told_apart_by_measured_times_too() {
 
 #[test]
 fn pageable_copy() {
-    let finding = lesson(&need!(Scene::with_gpu()), "pageable-copy", None);
+    let finding = check_example(&need!(Scene::with_gpu()), "pageable-copy", None);
     assert_eq!(finding["figures"], json!({"copies": 80, "bytes": 80 * 32 * MIB}));
 }
 
 #[test]
 fn repeated_copy() {
-    let finding = lesson(&need!(Scene::with_gpu()), "repeated-copy", None);
+    let finding = check_example(&need!(Scene::with_gpu()), "repeated-copy", None);
     assert_eq!(finding["figures"], json!({"copies": 1200, "bytes_each": 4 * MIB}));
 }
 
 #[test]
 fn allocation_churn() {
-    let finding = lesson(&need!(Scene::with_gpu()), "allocation-churn", None);
+    let finding = check_example(&need!(Scene::with_gpu()), "allocation-churn", None);
     assert_eq!(finding["figures"]["allocations"], 200);
     // Nearly all the time in those calls is the kernels' own.
     assert!(finding["seconds_at_stake"].as_f64().unwrap() < 0.4, "{finding:#}");
@@ -159,20 +159,20 @@ fn allocation_churn() {
 
 #[test]
 fn memory_growth() {
-    let finding = lesson(&need!(Scene::with_gpu()), "memory-growth", None);
+    let finding = check_example(&need!(Scene::with_gpu()), "memory-growth", None);
     assert_figure(&finding, "bytes_per_second", (16 * MIB) as f64 / 0.04, 0.2);
 }
 
 #[test]
 fn stray_context() {
-    let finding = lesson(&need!(Scene::with_gpu()), "stray-context", None);
+    let finding = check_example(&need!(Scene::with_gpu()), "stray-context", None);
     assert_eq!(finding["figures"]["gpu"], "0");
     assert_figure(&finding, "bytes", (300 * MIB) as f64, 0.02);
 }
 
 #[test]
 fn gil_contention() {
-    let finding = lesson(&need!(Scene::with_gpu()), "gil-contention", Some("gil-bound"));
+    let finding = check_example(&need!(Scene::with_gpu()), "gil-contention", Some("gil-bound"));
     // Each step loses the GIL once or twice, for a switch interval of 5 ms.
     assert_figure(&finding, "wait_seconds", 250.0 * 0.009, 0.5);
 }
@@ -202,7 +202,7 @@ fn shared_gpu() {
 #[test]
 fn a_hang_of_four_ranks_groups_the_three_that_spin_and_names_the_odd_one() {
     let scene = need!(Scene::with_gpu());
-    let finding = lesson(&scene, "hang", Some("hung"));
+    let finding = check_example(&scene, "hang", Some("hung"));
     let pids = |name: &str| {
         Vec::from_iter(finding["figures"][name].as_array().unwrap().iter().map(Value::as_u64))
     };
@@ -289,8 +289,9 @@ fn two_ranks_that_mostly_exchange_gradients_are_communication_bound() {
         report.assert_verdict("communication-bound");
         assert_eq!(report.json["verdict"]["estimated"], flags.is_empty(), "{}", report.job.stderr);
         let kernels = report.json["kernels"].as_array().unwrap().iter();
-        let kernels =
-            Vec::from_iter(kernels.map(|it| json!([it["name"], it["collective"], it["launches"]])));
+        let kernels = Vec::from_iter(
+            kernels.map(|kernel| json!([kernel["name"], kernel["collective"], kernel["launches"]])),
+        );
         assert_eq!(kernels, [json!(["all_reduce", true, 240]), json!(["spin", false, 80])]);
         reset_gpus(&scene);
     }

@@ -9,13 +9,6 @@ const GPU_1: &str = "GPU 1: Simulated GPU (estimated)";
 /// NVML lags by up to two periods of 1/6 s, so that much of a recording's end is never reported.
 const NVML_ERROR: f64 = 0.4 * SECOND;
 
-/// The number that stands before `after` in a summary.
-fn number_before(summary: &str, after: &str) -> f64 {
-    let (before, _) =
-        summary.split_once(after).unwrap_or_else(|| panic!("no {after:?} in {summary}"));
-    before.rsplit([' ', '\n']).next().unwrap().replace(',', "").parse().unwrap()
-}
-
 #[test]
 fn launches_and_ioctls_equal_the_drivers_log() {
     // The workload's driver bindings need 3.7.

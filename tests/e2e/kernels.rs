@@ -62,7 +62,7 @@ fn after_a_late_attach_a_kernel_is_named_by_its_call_or_else_by_its_library() {
         let launches = launches_through_stubs(&scene, flags);
         let kernels = ["[kernel] scale<float>", "[kernel] relu", "[kernel] saxpy", by_library];
         assert_eq!(
-            kernels.map(|it| launches.weight(&[it])),
+            kernels.map(|kernel| launches.weight(&[kernel])),
             [200.0, 200.0, 300.0, 100.0],
             "{launches}"
         );

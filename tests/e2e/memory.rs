@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use crate::support::*;
 
 const MIB: f64 = (1 << 20) as f64;
-const UUIDS: [&str; 2] =
-    ["GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf", "GPU-b0b1b2b3-b4b5-b6b7-b8b9-babbbcbdbebf"];
 
 /// Drops what the driver logged before the first entry that has `frame` in its stack.
 fn since(mut truth: Truth, frame: &str) -> Truth {
@@ -20,8 +18,10 @@ fn since(mut truth: Truth, frame: &str) -> Truth {
 fn logged_peak(truth: &Truth) -> f64 {
     let mut live = BTreeMap::new();
     let mut peak = 0.0f64;
-    for entry in
-        truth.0.iter().filter(|it| it.get("status").is_empty() && it.get("memory") != "pinned")
+    for entry in truth
+        .0
+        .iter()
+        .filter(|entry| entry.get("status").is_empty() && entry.get("memory") != "pinned")
     {
         match entry.kind.as_str() {
             "allocate" => live.insert(entry.get("id"), entry.get("bytes").parse::<f64>().unwrap()),
@@ -157,11 +157,9 @@ fn a_context_that_cannot_be_made_has_its_line_and_its_error() {
 /// The summary's line on the job's memory on `gpu`, and the one after it.
 fn holding(summary: &str, gpu: &str) -> String {
     let mut lines =
-        summary.lines().skip_while(|it| !it.starts_with("Memory of") || !it.contains(gpu));
-    let (Some(first), Some(second)) = (lines.next(), lines.next()) else {
-        panic!("no {gpu} in {summary}")
-    };
-    format!("{first}\n{second}")
+        summary.lines().skip_while(|line| !line.starts_with("Memory of") || !line.contains(gpu));
+    let mut next = || lines.next().unwrap_or_else(|| panic!("no {gpu} in {summary}"));
+    format!("{}\n{}", next(), next())
 }
 
 #[test]
@@ -224,9 +222,9 @@ fn each_gpus_time_goes_to_the_lines_that_launched_on_it() {
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["two_gpus.py"], &[]);
     let gpu = scene.view("gpu");
-    for (tower, mark) in [("GPU 0", "on the first"), ("GPU 1", "on the second")] {
-        let own = gpu.weight(&[tower, &frame_at("<module>", "two_gpus.py", mark)]);
-        assert!(own > 0.5 * SECOND && own == gpu.weight(&[tower]), "{gpu}");
+    for (root, mark) in [("GPU 0", "on the first"), ("GPU 1", "on the second")] {
+        let own = gpu.weight(&[root, &frame_at("<module>", "two_gpus.py", mark)]);
+        assert!(own > 0.5 * SECOND && own == gpu.weight(&[root]), "{gpu}");
     }
     assert_eq!(gpu.weight(&["[launches to any"]), 0.0);
 }

@@ -76,7 +76,8 @@ fn native_frames_stand_in_their_true_order_among_pythons() {
     for python in all_pythons(&scene) {
         std::fs::copy(scene.path("built.so"), scene.path("liblayers.so")).unwrap();
         scene.record(&python, &["layers.py"], &["-r", "499"]);
-        let (wall, plain) = (scene.native_view("wall"), scene.view("wall"));
+        let wall = scene.native_view("wall");
+        let plain = scene.view("wall");
         let in_main = |function: &str| {
             wall.heaviest(|row| row.has("MainThread") && row.has(&format!("[native] {function} ")))
         };

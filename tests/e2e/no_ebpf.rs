@@ -76,8 +76,7 @@ fn without_the_right_to_ebpf_polling_is_chosen_and_the_fix_is_named() {
 #[test]
 fn an_ordinary_user_can_record_their_own_command_but_not_anothers_job() {
     let scene = need!(Scene::as_root());
-    // The build folder may be closed to other users.
-    fs::copy(GPUPROF, scene.path("gpuprof")).unwrap();
+    scene.copy_gpuprof();
     chown(scene.path(""), Some(NOBODY), None).unwrap();
     let as_user = |arguments: &[&str]| {
         let mut command = scene.command(scene.path("gpuprof"));

@@ -1,7 +1,5 @@
 //! Each libcuda gets one set of probes, however many files it seems to be, and whatever it looks like.
 
-use std::process::Command;
-
 use crate::support::*;
 
 const TWO_OVERLAYS: &str = "
@@ -10,17 +8,10 @@ const TWO_OVERLAYS: &str = "
     mount -t overlay -o lowerdir=driver:empty overlay two
     [ $(stat -c %d one/libcuda.so.1) != $(stat -c %d two/libcuda.so.1) ]";
 
-/// What is added to this runs after `script`, in a mount namespace of its own.
-fn after_mounting(scene: &Scene, script: &str) -> Command {
-    let mut command = scene.command("unshare");
-    command.args(["--mount", "sh", "-ec", &format!("{script}\nexec \"$@\""), "sh"]);
-    command
-}
-
 /// Records a process on the libcuda in each of `folders`. Returns how many libraries were probed.
 fn record_exactly(scene: &Scene, script: &str, folders: &[&str]) -> usize {
-    let mut command = after_mounting(scene, script);
-    command.arg(Python::system().program).args(workload_arguments(&["mounted.py"]));
+    let mut command = scene.after_mounts(script, Python::system().program);
+    command.args(workload_arguments(&["mounted.py"]));
     command.args(folders.iter().map(|folder| scene.path(folder).join("libcuda.so.1")));
     let mut job = Running::start(&mut command);
     job.wait_for_stdout("ready");
@@ -65,9 +56,9 @@ fn libcudas_with_the_same_inode_number_are_each_probed_and_read_rightly() {
 fn the_budget_holds_for_a_libcuda_that_is_met_again_as_another_file() {
     let mut scene = need!(Scene::with_gpu());
     scene.stop_logging();
-    let mut command = after_mounting(&scene, TWO_OVERLAYS);
+    let mut command = scene.after_mounts(TWO_OVERLAYS, GPUPROF);
     command.env("LD_LIBRARY_PATH", scene.path("one"));
-    command.args([GPUPROF, "record", "--budget", "0.5%", "--", "sh", "-c"]);
+    command.args(["record", "--budget", "0.5%", "--", "sh", "-c"]);
     command.args(["touch driver/libcuda.so.1; LD_LIBRARY_PATH=$PWD/two exec \"$@\"", "sh"]);
     command.arg(Python::system().program).args(workload_arguments(&["thick.py", "copies"]));
     let job = Running::start(&mut command).succeed();

@@ -139,7 +139,7 @@ fn the_wheels_pass_auditwheel_and_twine() {
         };
         run("twine", &["check", "--strict"]);
         let verdict = run("auditwheel", &["show"]);
-        let minor = verdict.split_once("\"manylinux_2_").and_then(|it| it.1.split_once('_'));
+        let minor = verdict.split_once("\"manylinux_2_").and_then(|parts| parts.1.split_once('_'));
         let (minor, rest) = minor.unwrap_or_else(|| panic!("{verdict}"));
         assert!(minor.parse::<u32>().unwrap() <= 28 && rest.starts_with(machine), "{verdict}");
     }

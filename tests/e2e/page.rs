@@ -9,8 +9,8 @@ use crate::support::*;
 const PAGE: &str = "report.html";
 const ROW_HEIGHT: u32 = 21;
 
-fn fixture(name: &str) -> String {
-    source("tests/fixtures").join(name).with_extension("gpuprof").to_str().unwrap().to_owned()
+fn recording_fixture(name: &str) -> String {
+    fixture(&format!("{name}.gpuprof"))
 }
 
 /// Makes a page and opens it. Returns what the command said.
@@ -57,11 +57,12 @@ fn write_trace(scene: &Scene, calls: impl IntoIterator<Item = (u32, String, u32,
 fn every_view_has_the_total_that_export_has() {
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
-    let files = ["format-1", "format-1-calls", "format-1-operations"].map(fixture);
+    let files = ["format-1", "format-1-calls", "format-1-operations"].map(recording_fixture);
     let files = files.each_ref().map(String::as_str);
     for arguments in [&files[..], &[files[0], "--from", "1", "--to", "3", "--native"]] {
         open(&scene, &mut browser, arguments);
-        let views = browser.evaluate("[...document.getElementsByName('view')].map(it => it.value)");
+        let views =
+            browser.evaluate("[...document.getElementsByName('view')].map(input => input.value)");
         assert_eq!(views.as_array().unwrap().len(), 11);
         for view in views.as_array().unwrap().iter().filter_map(Value::as_str) {
             let exported = export(&scene, arguments, view).weight(&[]);
@@ -80,7 +81,7 @@ fn every_view_has_the_total_that_export_has() {
 fn the_flame_graph_follows_a_dragged_range_and_a_chosen_process() {
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
-    let file = fixture("format-1");
+    let file = recording_fixture("format-1");
     open(&scene, &mut browser, &[&file]);
     let whole = total(&mut browser, "wall");
     browser.drag("#brush", [0.55, 0.25], 40);
@@ -120,7 +121,7 @@ fn the_flame_graph_follows_a_dragged_range_and_a_chosen_process() {
 fn memory_in_a_range_is_what_was_held_then() {
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
-    let file = fixture("format-1-calls");
+    let file = recording_fixture("format-1-calls");
     open(&scene, &mut browser, &[&file]);
     let [late, early] = [[0.45, 0.55], [0.1, 0.2]].map(|range| {
         browser.drag("#brush", range, 40);
@@ -185,7 +186,7 @@ fn it_zooms_searches_and_inverts_by_mouse_and_by_keys() {
 fn it_is_light_or_dark_and_fits_a_narrow_window() {
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
-    open(&scene, &mut browser, &[&fixture("format-1")]);
+    open(&scene, &mut browser, &[&recording_fixture("format-1")]);
     let looks = "[getComputedStyle(document.body).backgroundColor,
         document.querySelector('#flame canvas').toDataURL()]";
     let light = browser.evaluate(looks);
@@ -209,7 +210,8 @@ fn findings_rows_and_frames_lead_to_the_source_unless_it_is_left_out() {
 
     const MARKED: &str = "#source [aria-current]";
     const STARVED: &str = ".finding:has-text('gpu-starved')";
-    browser.evaluate("document.querySelectorAll('.finding').forEach(it => it.open = true)");
+    browser
+        .evaluate("document.querySelectorAll('.finding').forEach(finding => finding.open = true)");
     browser.click(&format!("{STARVED} .where a"));
     browser.assert_shows(MARKED, "return pipe.recv_bytes()");
     browser.assert_shows(MARKED, "gpu-starved");
@@ -229,11 +231,13 @@ fn findings_rows_and_frames_lead_to_the_source_unless_it_is_left_out() {
     assert!(!said.contains("train.py"), "{said}");
     browser.assert_shows("#source", "--no-source");
     let unpacked =
-        "new Response(new Blob([Uint8Array.from(atob(data.textContent), it => it.charCodeAt())])
+        "new Response(new Blob([Uint8Array.from(atob(data.textContent), letter => letter.charCodeAt())])
         .stream().pipeThrough(new DecompressionStream('gzip'))).text()";
     let data = browser.evaluate(unpacked).to_string();
     assert!(data.contains("load_batch") && !data.contains("pipe.recv_bytes()"));
-    assert!(open(&scene, &mut browser, &[&fixture("format-1")]).contains("none was recorded"));
+    assert!(
+        open(&scene, &mut browser, &[&recording_fixture("format-1")]).contains("none was recorded")
+    );
 }
 
 #[test]
@@ -258,7 +262,8 @@ fn too_many_stacks_are_pruned_openly_and_keep_their_total() {
     let mut browser = need!(Browser::start());
     let calls = (0..SIDE).flat_map(|outer| {
         let start = outer * SIDE * 3;
-        let inner = move |it| (1, format!("b.py({it}): inner"), start + (it - 1) * 3, 1 + it % 3);
+        let inner =
+            move |line| (1, format!("b.py({line}): inner"), start + (line - 1) * 3, 1 + line % 3);
         [(1, format!("a.py({outer}): outer"), start, SIDE * 3)]
             .into_iter()
             .chain((1..=SIDE).map(inner))
@@ -279,7 +284,9 @@ fn it_does_not_write_over_a_trace() {
     let scene = Scene::new();
     write_trace(&scene, [(1, "a.py(1): main".into(), 0, 1000)]);
     let before = scene.read("trace.json");
-    scene.run(&["report", "--html", "trace.json", &fixture("format-1")]).assert_error(&[".html"]);
+    scene
+        .run(&["report", "--html", "trace.json", &recording_fixture("format-1")])
+        .assert_error(&[".html"]);
     scene.run(&["report", "trace.json", "--html", "no/a.html"]).assert_error(&["--html PATH"]);
     assert_eq!(scene.read("trace.json"), before);
 }

@@ -58,7 +58,7 @@ fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
         let function = |report: &Vec<&str>| report[0].split('_').next().unwrap().to_owned();
         let functions = BTreeSet::from_iter(probed.iter().map(function));
         assert_eq!(
-            Vec::from_iter(table.iter().filter(|it| !functions.contains(**it)).copied()),
+            Vec::from_iter(table.iter().filter(|name| !functions.contains(**name)).copied()),
             lacks
         );
 
@@ -68,8 +68,9 @@ fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
                 ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuMemAlloc", "cuMemFree"];
             let parts = ["Synchronize", "Query", "MemHost", "MemCreate", "MemRelease", "MemUnmap"];
             let contexts = ["CtxCreate", "CtxDestroy", "PrimaryCtx"];
-            starts.iter().any(|it| name.starts_with(it)) && !name.starts_with("cuLaunchHostFunc")
-                || parts.iter().chain(&contexts).any(|it| name.contains(it))
+            starts.iter().any(|start| name.starts_with(start))
+                && !name.starts_with("cuLaunchHostFunc")
+                || parts.iter().chain(&contexts).any(|part| name.contains(part))
         };
         let mut expected = Vec::new();
         for report in probed.iter().filter(|report| has_rows(report[0])) {
@@ -79,8 +80,8 @@ fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
         let mut found = Vec::new();
         for call in &calls.0 {
             assert!(call.get("error").starts_with("CUDA_ERROR_"), "{call:?}");
-            let cells =
-                ["function", "bytes_each", "direction", "grid", "block"].map(|it| call.get(it));
+            let cells = ["function", "bytes_each", "direction", "grid", "block"]
+                .map(|column| call.get(column));
             // An address tells nothing here, since none is a device's.
             let row = cells.join(" ").replace("host to host", "").replace("unknown", "");
             found.extend(std::iter::repeat_n(row, call.count() as usize));

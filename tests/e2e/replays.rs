@@ -62,7 +62,10 @@ impl Replay {
         let truth = scene.truth();
         let gpu = scene.view("gpu");
         let rounds: usize = job.reports("rounds")[0][0].parse().unwrap();
-        let kernels = truth.of_kind("operation").filter(|it| it.get("what") == "kernel").count();
+        let kernels = truth
+            .of_kind("operation")
+            .filter(|operation| operation.get("what") == "kernel")
+            .count();
         assert_eq!(kernels, rounds * launched_kernels(trace));
         let is_labelled = |row: &Row| row.frames[0].contains(label);
         assert!(!gpu.0.is_empty() && gpu.0.iter().all(is_labelled), "{}{gpu}", job.stderr);
@@ -101,7 +104,8 @@ fn check_replay(name: &str, launching_threads: usize, least_depth: f64) {
     assert!(misplaced(&measured.gpu, &measured.truth.busy_times()) < 0.01);
     let in_sums = misplaced(&scene.view("kernels"), &full_times(&measured.truth));
     assert!(in_sums < 0.01, "{in_sums} of the kernel sums is misplaced");
-    let threads = BTreeSet::from_iter(measured.truth.of_kind("operation").map(|it| &it.tid));
+    let threads =
+        BTreeSet::from_iter(measured.truth.of_kind("operation").map(|operation| &operation.tid));
     assert_eq!(threads.len(), launching_threads);
 
     // Samples may find the wrong stack, but the time is still measured.

@@ -10,10 +10,6 @@ fn real(name: &str) -> Option<String> {
     Some(trace(&format!("{name}.json.gz"))?.to_str().unwrap().into())
 }
 
-fn fixture(name: &str) -> String {
-    source("tests/fixtures").join(name).to_str().unwrap().into()
-}
-
 fn sum(rows: &Value, field: &str) -> f64 {
     rows.as_array().unwrap().iter().map(|row| row[field].as_f64().unwrap()).sum()
 }
@@ -36,7 +32,11 @@ fn real_jobs_get_their_verdicts_on_their_own_lines() {
     assert!(starved["line"]["inside"]["file"].as_str().unwrap().ends_with("dataloader.py"));
     let with_workers = report(&scene, &[&need!(real("v100-resnet50-4-workers"))]);
     assert!(
-        with_workers["findings"].as_array().unwrap().iter().all(|it| it["kind"] != "gpu-starved")
+        with_workers["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|finding| finding["kind"] != "gpu-starved")
     );
 
     let bert = report(&scene, &[&need!(real("h100-bert-small"))]);
@@ -169,7 +169,7 @@ fn one_process_or_thread_can_be_chosen_and_a_wrong_choice_is_refused() {
     let child = report(&scene, &[&path, "--pid", "27954"]);
     assert_eq!(sum(&child["lines"], "launches"), 2000.0);
     assert_eq!(
-        Vec::from_iter(child["devices"].as_array().unwrap().iter().map(|it| &it["number"])),
+        Vec::from_iter(child["devices"].as_array().unwrap().iter().map(|device| &device["number"])),
         ["1"]
     );
 
@@ -223,8 +223,12 @@ fn cpu_time_is_split_by_its_kind_and_the_summary_is_the_reports_head() {
         [("in_python", "python"), ("in_library", "native"), ("in_kernel", "system")]
     {
         let label = frame_at(function, "kinds_of_cpu.py", kind);
-        let line =
-            report["lines"].as_array().unwrap().iter().find(|it| it["label"] == *label).unwrap();
+        let line = report["lines"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|line| line["label"] == *label)
+            .unwrap();
         let truth: f64 = outcome.job.reports(function)[0][0].parse().unwrap();
         assert_near(kind, line[format!("{kind}_seconds")].as_f64().unwrap(), truth, 0.3 * truth);
     }

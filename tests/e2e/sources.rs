@@ -72,7 +72,8 @@ fn each_own_line_of_a_stack_comes_with_context_and_libraries_only_where_heavy() 
             let truth = Vec::from_iter(text.lines());
             lines.iter().for_each(|(number, line)| assert_eq!(line, truth[number - 1], "{file}"));
         }
-        let lines_of = |name: &str| sources.iter().find(|it| it.0.ends_with(name)).map(|it| it.1);
+        let lines_of =
+            |name: &str| sources.iter().find(|file| file.0.ends_with(name)).map(|file| file.1);
         let wall = scene.view("wall");
         let own = lines_of("/workers.py").unwrap();
         for frame in wall.0.iter().flat_map(Row::python_frames) {
@@ -148,7 +149,7 @@ fn the_user_behind_sudo_gets_only_what_they_could_read() {
 #[test]
 fn a_user_without_root_gets_their_own_source() {
     let scene = need!(Scene::as_root());
-    fs::copy(GPUPROF, scene.path("gpuprof")).unwrap();
+    scene.copy_gpuprof();
     fs::write(scene.path("job.py"), "import time\ntime.sleep(0.4)\n").unwrap();
     chown(scene.path(""), Some(NOBODY), None).unwrap();
     let mut command = scene.command(scene.path("gpuprof"));
@@ -209,7 +210,11 @@ fn what_is_no_source_file_is_refused_by_name_and_holds_nothing_up() {
         ("/proc/self/maps", "changed after"),
         ("other.py=absent", "the code that ran is not in it"),
     ];
-    let steps = [&["@hang=hung", "<string>", "fine.py"][..], &refusals.map(|it| it.0), &["@wait"]];
+    let steps = [
+        &["@hang=hung", "<string>", "fine.py"][..],
+        &refusals.map(|refusal| refusal.0),
+        &["@wait"],
+    ];
     let mut job =
         scene.start(&Python::system(), &[&["names_files.py", "@wait"], &*steps.concat()].concat());
     let recorder = scene.attach(&job, &[]);

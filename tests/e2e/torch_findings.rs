@@ -81,7 +81,7 @@ impl Cases {
 
     /// Checks a case's finding and its advice, and that following the advice repairs the job.
     #[track_caller]
-    fn lesson(&mut self, case: &str, kind: &str, advice: &str) -> Report {
+    fn check_fault(&mut self, case: &str, kind: &str, advice: &str) -> Report {
         let faulty = self.attach_late(&format!("{case} faulty"));
         let given = faulty.finding(kind, FAULTS, case)["advice"].as_str().unwrap();
         assert!(given.contains(advice), "{case}:\n{}", faulty.text);
@@ -107,11 +107,12 @@ fn launch(scene: &Scene, python: &Python, arguments: &[&str]) -> (Report, Finish
 #[test]
 fn each_fault_of_a_data_loader_is_named_in_pytorchs_terms() {
     let mut cases = need!(Cases::start(FAULTS));
-    cases.lesson("no_workers", "gpu-starved", "has num_workers=0");
-    cases.lesson("no_pinning", "pageable-copy", "The DataLoader does not pin its batches");
-    cases.lesson("restarted_workers", "gpu-starved", "persistent_workers=True");
+    cases.check_fault("no_workers", "gpu-starved", "has num_workers=0");
+    cases.check_fault("no_pinning", "pageable-copy", "The DataLoader does not pin its batches");
+    cases.check_fault("restarted_workers", "gpu-starved", "persistent_workers=True");
 
-    let report = cases.lesson("few_workers", "gpu-starved", "the job had 2. Raise num_workers");
+    let report =
+        cases.check_fault("few_workers", "gpu-starved", "the job had 2. Raise num_workers");
     let [waiting, loading, ..] = report.lines() else { panic!("{}", report.text) };
     assert!(is_marked(waiting, FAULTS, "few_workers"), "{}", report.text);
     assert!(is_marked(loading, FAULTS, "no_workers"), "{}", report.text);
@@ -123,11 +124,11 @@ fn each_fault_of_a_data_loader_is_named_in_pytorchs_terms() {
 #[test]
 fn each_kind_of_synchronisation_gets_the_advice_that_repairs_it() {
     let mut cases = need!(Cases::start(FAULTS));
-    cases.lesson("item", "frequent-sync", ".item()");
-    cases.lesson("blocking_upload", "frequent-sync", "non_blocking=True");
-    cases.lesson("synchronize", "frequent-sync", "Remove this synchronize()");
+    cases.check_fault("item", "frequent-sync", ".item()");
+    cases.check_fault("blocking_upload", "frequent-sync", "non_blocking=True");
+    cases.check_fault("synchronize", "frequent-sync", "Remove this synchronize()");
 
-    let report = cases.lesson("grad_scaler", "frequent-sync", "fused=True");
+    let report = cases.check_fault("grad_scaler", "frequent-sync", "fused=True");
     let advice = report.finding("frequent-sync", FAULTS, "grad_scaler")["advice"].to_string();
     assert!(advice.contains("GradScaler") && !advice.contains(".item()"), "{advice}");
 }
@@ -135,11 +136,11 @@ fn each_kind_of_synchronisation_gets_the_advice_that_repairs_it() {
 #[test]
 fn faults_of_launching_and_of_the_host_are_found_on_their_lines() {
     let mut cases = need!(Cases::start(FAULTS));
-    cases.lesson("small_kernels", "launch-bound", "a CUDA graph");
-    cases.lesson("gil", "gil-contention", "another process");
-    cases.lesson("checkpoint", "stall", "in the background");
+    cases.check_fault("small_kernels", "launch-bound", "a CUDA graph");
+    cases.check_fault("gil", "gil-contention", "another process");
+    cases.check_fault("checkpoint", "stall", "in the background");
 
-    let report = cases.lesson("work_in_thread", "gpu-starved", "before it is needed");
+    let report = cases.check_fault("work_in_thread", "gpu-starved", "before it is needed");
     assert!(!report.text.contains("join"), "{}", report.text);
 }
 
@@ -163,9 +164,9 @@ fn many_launches_a_metrics_server_or_long_steps_do_not_mislead_the_verdict() {
 #[test]
 fn faults_of_memory_are_found_on_their_lines() {
     let mut cases = need!(Cases::start(FAULTS));
-    cases.lesson("repeated_copy", "repeated-copy", "once");
-    cases.lesson("empty_cache", "allocation-churn", "empty_cache()");
-    cases.lesson("kept_tensors", "memory-growth", "a cache with no limit");
+    cases.check_fault("repeated_copy", "repeated-copy", "once");
+    cases.check_fault("empty_cache", "allocation-churn", "empty_cache()");
+    cases.check_fault("kept_tensors", "memory-growth", "a cache with no limit");
 }
 
 #[test]

@@ -37,9 +37,9 @@ fn each_real_trace_gives_its_known_counts_and_times() {
         assert_eq!(exported.stderr.lines().count(), 1, "{}", exported.stderr);
         let operations = Calls::parse(&exported.stdout);
         let sum = |column, kind: &str, stack: &str| -> f64 {
-            let rows = operations.0.iter().filter(|it| it.get("kind").starts_with(kind));
-            let rows = rows.filter(|it| it.get("stack").starts_with(stack));
-            rows.map(|it| it.get(column).parse::<f64>().unwrap()).sum()
+            let rows = operations.0.iter().filter(|row| row.get("kind").starts_with(kind));
+            let rows = rows.filter(|row| row.get("stack").starts_with(stack));
+            rows.map(|row| row.get(column).parse::<f64>().unwrap()).sum()
         };
         assert_eq!(sum("count", "kernel", ""), truth("kernels"), "{name}");
         assert_eq!(sum("count", "", ""), truth("device_ops"), "{name}");
@@ -103,7 +103,7 @@ fn calls_are_counted_and_what_a_trace_lacks_is_said() {
     assert_eq!(bytes, f64::from(6 * 32 * (3 * 224 * 224 * 4 + 8)));
     let calls = Calls::parse(&export(&scene, &path, &["--format", "calls"]).stdout);
     let mut counts = BTreeMap::<_, u64>::new();
-    calls.0.iter().for_each(|it| *counts.entry(it.get("kind")).or_default() += it.count());
+    calls.0.iter().for_each(|call| *counts.entry(call.get("kind")).or_default() += call.count());
     let truth = [("copy", 12), ("launch", 8772), ("memset", 312), ("query", 12), ("wait", 13)];
     assert_eq!(counts, truth.into());
 

@@ -176,7 +176,7 @@ fn waiting_for_a_client_or_for_stdin_is_told_from_other_streams() {
         for (work, activity) in requests.into_iter().chain(streams) {
             let own = waits.iter().filter(|wait| wait.1.iter().any(|name| name == work));
             let mut found = Vec::from_iter(own.map(|wait| wait.0));
-            found.retain(|it| [STREAM, REQUEST].contains(it));
+            found.retain(|activity| [STREAM, REQUEST].contains(activity));
             found.dedup();
             assert_eq!(found, [activity], "{work}, {how}");
         }

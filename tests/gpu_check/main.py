@@ -1,4 +1,4 @@
-"""Checks gpuprof against this machine's GPU, with torch.profiler and nvidia-smi as witnesses."""
+"""Checks gpuprof against this machine's GPU, with torch.profiler and nvidia-smi as references."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ def launches(count: int, name: str = "", operator: str = "") -> Work:
     return Work("kernel", name, "cuLaunchKernel", count, 0, 0, [], operator)
 
 
-WITNESSED = [
+REFERENCE = [
     launches(900, FILL),
     launches(80, ADD),
     launches(20, SOFTMAX, "aten::_softmax"),
@@ -32,7 +32,7 @@ WITNESSED = [
 def status_of_names(fills: int, adds: int, softmaxes: int) -> str:
     named = [launches(fills, FILL_SYMBOL), launches(adds, ADD), launches(softmaxes, SOFTMAX_SYMBOL)]
     unnamed = launches(1500 - fills - adds - softmaxes)
-    return comparisons.launch_names([*named, unnamed], WITNESSED).status
+    return comparisons.launch_names([*named, unnamed], REFERENCE).status
 
 
 def status_of_operators(*probed: Work) -> str:

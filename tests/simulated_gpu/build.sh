@@ -8,6 +8,26 @@
 # apart so that the loader does not find it unless told to.
 #
 # `build.sh --torch FOLDER` builds only the libraries that PyTorch's CUDA wheel needs beside the driver.
+#
+# What it copies from real drivers:
+# - The symbols, arguments and structs of contexts, modules, graphs, copies and each kind of memory.
+#   An unloaded kernel's handle is reused at once. cuInit takes 300 ms, and a context 300 MiB.
+# - A launch returns at once unless 1,000 are queued. An Async copy to pageable memory blocks until
+#   the queue drains, and a pageable upload of over 64 KiB keeps its caller busy. Waits spin unless
+#   the context asks to sleep. CUDA_LAUNCH_BLOCKING and CUDA_VISIBLE_DEVICES work.
+# - NVML lags by up to two periods of 1/6 s, and credits one PID in each.
+# It has no CUDA arrays and no private tables, so NVIDIA's own runtime cannot run on it.
+#
+# Variables, besides those in cuda/launches.c, nvml_faults.c and cupti/session.h:
+# - SIMULATED_GPU_LOG: keeps truth.log (see cuda/truth.h).
+# - SIMULATED_GPU_OVERLAP: streams run side by side, the default one too. Otherwise a device runs
+#   its work in the order of launch.
+# - SIMULATED_GPU_MIXED: card 0 is a small one for a display, which CUDA counts last.
+# - SIMULATED_GPU_COMPUTE_MODE: NVML's number for the compute mode.
+# - SIMULATED_DRIVER_VERSION: the version, which also picks the ioctls' layouts.
+#
+# Workloads can also call simulatedNextDuration, simulatedRuntimeCall and simulatedPrivateCall,
+# which the real driver lacks.
 set -eu
 source=$(dirname "$0")
 if [ "$1" = --torch ]; then

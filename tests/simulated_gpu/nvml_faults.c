@@ -1,4 +1,18 @@
-/* The ways in which a call to NVML can go wrong. docs/simulated-gpu.md lists the variables. */
+/* The ways in which a call to NVML can go wrong.
+ *
+ * The variables of the stand-in for NVML, each after SIMULATED_NVML_:
+ * - UNSUPPORTED, FAILING, HANGING: the functions that are to do so, or `all`.
+ * - CRASHING: functions that segfault once the working folder has a file `crash`.
+ * - SLOW, DELAY: functions that answer late, and by how many milliseconds (150).
+ * - ERROR, FAULTY_CARD: the status of failing functions, and the one card that has these faults.
+ * - QUIRKS: any of over-100, bad-times, blackwell (only the newer call gives load by process),
+ *   clears-buffer, lists-nothing, lists-own-pids, no-tensor-cores, spinning (96% at idle power).
+ * - RECORD_BYTES: the size of a process record.
+ * - THROTTLE, MEGAHERTZ: the throttle bits while busy, and the clock then (1,410 of 1,980).
+ * - DEFAULT_WATTS: the default power limit (400). At the power cap, the limit is 300 W at most.
+ * - PID_SHIFT, OUTSIDER: a number added to all PIDs, or only to one that the lists also leave out.
+ * - MIG, MPS_SERVER, DISPLAY_SERVER: the PID that has a MIG instance to itself, or is that server.
+ * - LOG: logs calls to nvml.log. */
 
 #include <fcntl.h>
 #include <stdio.h>

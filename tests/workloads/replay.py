@@ -1,6 +1,11 @@
 """Drives the simulated GPU as a real job drove a real one: `replay.py TRACE [SECONDS]`.
 
 TRACE is from torch.profiler. It is played whole, again and again until SECONDS have passed.
+
+It makes the trace's launches, copies and waits on as many threads, with the real names, streams and
+durations. Operations whose launch is not in the trace are left out, and all run on one device. No
+stream waits for another, since a trace does not say which event is meant. It prints the number of
+rounds, and its pace as a fraction of the trace's.
 """
 
 import gc

@@ -73,7 +73,8 @@ fn fetch_kernel(shell: &Shell, (name, suite, flavour): Kernel, architecture: &st
         let suite = Suite::open(shell, suite, architecture)?;
         let work = shell.create_temp_dir()?;
         let dependencies = suite.dependencies(&format!("linux-image-{flavour}"))?;
-        let found = dependencies.iter().find_map(|it| Some((it, it.strip_prefix("linux-image-")?)));
+        let found =
+            dependencies.iter().find_map(|name| Some((name, name.strip_prefix("linux-image-")?)));
         let (package, release) = found.context("the suite has no such kernel")?;
         suite.unpack(&[package], work.path())?;
         let image = work.path().join(format!("boot/vmlinuz-{release}"));

@@ -15,7 +15,7 @@ const REPEATED_LINES: usize = 6;
 
 pub fn run(shell: &Shell, is_long: bool, arguments: &[String]) -> Result<()> {
     let is_named = arguments.iter().any(|word| !word.starts_with('-'));
-    if is_long && (!is_named || arguments.iter().any(|it| it.contains("packages"))) {
+    if is_long && (!is_named || arguments.iter().any(|word| word.contains("packages"))) {
         dist::prepare_tests(shell)?;
     }
     let mut cargo = cmd!(shell, "cargo test --locked --no-fail-fast");

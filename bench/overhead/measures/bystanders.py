@@ -39,5 +39,5 @@ def measure(setting: Setting) -> Iterator[Row]:
     yield Row(
         "Time added to a launch of a process that is not a target, but has the same libcuda",
         spread(launches, " µs", scale=1e6),
-        reach="stated",
+        target="stated",
     )

@@ -36,8 +36,8 @@ def run(setting: Setting, processes: int, threads: int) -> Round:
 
 def measure(setting: Setting) -> Iterator[Row]:
     many, few = zip(*((run(setting, 64, 16), run(setting, 1, 4)) for _ in setting.rounds(3)))
-    made, seen = sum(it.made for it in many), sum(it.seen for it in many)
-    lost = sum(it.lost for it in many)
+    made, seen = sum(result.made for result in many), sum(result.seen for result in many)
+    lost = sum(result.lost for result in many)
     yield Row(
         "64 processes of 16 threads, `--budget off`",
         f"{lost:,} events lost; {seen:,} of {made:,} launches seen",
@@ -45,10 +45,10 @@ def measure(setting: Setting) -> Iterator[Row]:
         "none lost",
         result(lost == 0 and seen >= made),
     )
-    growth = ratios([it.cpu_per_launch for it in many], [it.cpu_per_launch for it in few])
+    growth = ratios([result.cpu_per_launch for result in many], [result.cpu_per_launch for result in few])
     yield Row(
         "… agent CPU, against the same activity in 4 threads",
-        " and ".join(percent(it.agent_cpu for it in rounds) for rounds in (many, few)),
+        " and ".join(percent(result.agent_cpu for result in rounds) for rounds in (many, few)),
         spread(growth, "×"),
         f"follows activity: at most {MOST_GROWTH}",
         at_most(growth, MOST_GROWTH),

@@ -1,4 +1,8 @@
-"""Slowdown and accuracy when launches, context switches or ioctls come thick and fast."""
+"""Slowdown and accuracy when launches, context switches or ioctls come thick and fast.
+
+Each line's count is held against the job's own, over all rounds. For switches it is each line's
+wall time; CPU samples are too few to split that finely, so they are shared out by the truth.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from ..setting import Setting
 from ..table import Row, at_most, percent, result, time_ratio
 from ..window import Window, watch
 
-# Up to this rate, that of the busiest real jobs, the reach is stricter.
+# Up to this rate, that of the busiest real jobs, the target is stricter.
 REAL_RATE = 20_000
 # A line's error falls with the root of the events that are sent, and launches get the fewest.
 SECONDS = {"launches": 20, "ioctls": 6, "switches": 3}

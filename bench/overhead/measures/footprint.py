@@ -1,4 +1,7 @@
-"""The agent's memory, in a short run and one ten times as long, and the recording's size."""
+"""The agent's memory, in a short run and one ten times as long, and the recording's size.
+
+Peak resident memory counts the 16 MiB ring buffer twice, and leaves out the other eBPF maps.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""The time added to one launch on NVIDIA's libcuda."""
+"""The time added to one launch on NVIDIA's libcuda.
+
+With no device, the launches fail at once. bpftrace probes the entry, which the kernel single-steps,
+and that is most of its time. The empty probes are our own, since Debian's bpftrace cannot probe
+inside a function. gpuprof needs a return probe too, to see errors and waits for a full queue. The
+rest of its time is mostly reads of the job's memory: 5 for plain frames, about 10 under torch.nn.
+"""
 
 from __future__ import annotations
 
@@ -67,8 +73,8 @@ def microseconds(rounds: Iterable[float]) -> str:
 
 
 def against(
-    peer: str, ours: list[float], theirs: list[float], reach: str = "", limit: float | None = None
+    peer: str, ours: list[float], theirs: list[float], target: str = "", limit: float | None = None
 ) -> Row:
     ratio = ratios(ours, theirs)
     result = "" if limit is None else at_most(ratio, limit)
-    return Row(f"… against {peer}", microseconds(theirs), spread(ratio, "×", 3), reach, result)
+    return Row(f"… against {peer}", microseconds(theirs), spread(ratio, "×", 3), target, result)

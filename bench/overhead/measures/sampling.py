@@ -1,4 +1,9 @@
-"""Slowdown, and the profiler's own CPU time, on jobs that only compute."""
+"""Slowdown, and the profiler's own CPU time, on jobs that only compute.
+
+The CPU time of eBPF programs is spent in the job, and shows as slowdown. `training` takes turns of
+15 ms with an unprofiled twin, so what a profiler costs every process is left out. Jobs run on
+Python 3.12, but on 3.15 for its sampler. Scalene cannot attach, so it starts a job of its own.
+"""
 
 from __future__ import annotations
 
@@ -81,7 +86,7 @@ class Comparison:
             row = Row(f"… against {name}", percent(theirs, digits=2), spread(ratio, "×", 3))
             if name == AUSTIN:
                 result = at_most(ratio, 1 / part_of_austins)
-                row = row._replace(reach=f"at most 1/{part_of_austins}", result=result)
+                row = row._replace(target=f"at most 1/{part_of_austins}", result=result)
             if name != GPUPROF:
                 yield row
 

@@ -20,7 +20,7 @@ fn every_process_on_a_gpu_is_recorded_also_one_that_comes_later() {
     recorder.signal(Signal::SIGINT);
     let summary = recorder.succeed().stderr;
     let is_late = format!("pid {}: found on a GPU after the start", late.pid());
-    assert_has(&summary, &["Attached to 2 processes", "s of 3 processes", &is_late]);
+    assert_says(&summary, &["Attached to 2 processes", "s of 3 processes", &is_late]);
     assert_lacks(&summary, &["may miss processes", "too briefly"]);
 
     let weight = |view, job: &Running| {
@@ -44,7 +44,7 @@ fn a_list_that_fails_is_named_whether_or_not_the_others_have_processes() {
         scene.run(&["dump", "--all-gpu"]).assert_error(&[list]);
         let job = tenant(&scene, &["0:0"]);
         let note = format!("--all-gpu may miss processes on GPU 1: NVML gives no {list}");
-        assert_has(&scene.run(&["dump", "--all-gpu", "--json"]).stdout, &[&note]);
+        assert_says(&scene.run(&["dump", "--all-gpu", "--json"]).stdout, &[&note]);
         let summary = scene.run(&["record", "--all-gpu", "-d", "0.5"]).stderr;
         assert_eq!(summary.matches(&note).count(), 1, "{summary}");
         job.succeed();
@@ -64,7 +64,7 @@ fn a_process_that_used_a_gpu_and_was_on_no_list_is_named() {
     let note = format!("pid {}: seen on a GPU, but too briefly", brief.pid());
     brief.succeed();
     recorder.signal(Signal::SIGINT);
-    assert_has(&recorder.succeed().stderr, &[&note, "lasts under a second may go unseen"]);
+    assert_says(&recorder.succeed().stderr, &[&note, "lasts under a second may go unseen"]);
 }
 
 #[test]

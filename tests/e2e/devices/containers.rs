@@ -82,13 +82,13 @@ fn a_host_pid_is_never_taken_for_the_inner_process_of_that_number() {
             assert_eq!(column(&listing, 0, field), json!([null]), "{driver}");
         }
         let summary = container.summary(&scene, bystander);
-        assert_has(&summary, &["No GPU data: "]);
+        assert_says(&summary, &["No GPU data: "]);
         assert_eq!(scene.view("gpu").weight(&[]), 0.0);
     }
 
     confuse(&mut scene, "535.104.05", worker, bystander);
     let why = ["this driver gives the host's PIDs inside a container", "--pid=host"];
-    assert_has(&container.summary(&scene, worker), &why);
+    assert_says(&container.summary(&scene, worker), &why);
     let gpu = scene.view("gpu");
     assert!(
         gpu.weight(&["GPU 0", "[may include other processes]", "keep_busy"]) > 0.6 * SECOND,
@@ -99,8 +99,8 @@ fn a_host_pid_is_never_taken_for_the_inner_process_of_that_number() {
     let run = |arguments: &[&str]| {
         Running::start(container.command(&scene, GPUPROF).args(arguments)).finish()
     };
-    assert_has(&run(&["ps"]).stdout, &["cannot tell which process", why[0]]);
-    assert_has(
+    assert_says(&run(&["ps"]).stdout, &["cannot tell which process", why[0]]);
+    assert_says(
         &run(&["doctor", "-p", &worker.to_string()]).stdout,
         &["cannot tell whose they are", why[1]],
     );
@@ -120,7 +120,7 @@ fn a_driver_that_translates_only_its_lists_gives_memory_but_no_wrong_load() {
     assert_eq!(column(&listing, 0, "pid"), json!([worker, idler]));
     assert_eq!(column(&listing, 0, "used_bytes"), json!([400 << 20, 300 << 20]));
     assert_eq!(column(&listing, 0, "estimated_busy_percent"), json!([null, null]));
-    assert_has(
+    assert_says(
         &container.summary(&scene, idler),
         &["this job up to ", "owner unknown", "(this job 300 MiB)", "--pid=host"],
     );
@@ -140,14 +140,14 @@ fn a_hidden_outsider_is_neither_credited_to_the_job_nor_passed_over_in_silence()
     all_gpu(&["record"]).assert_error(&why);
 
     let (_worker, worker) = container.tenant(&scene, &[BUSY_ON_0]);
-    assert_has(&container.summary(&scene, worker), &["this job up to ", why[0]]);
+    assert_says(&container.summary(&scene, worker), &["this job up to ", why[0]]);
     let gpu = scene.view("gpu");
     assert!(gpu.weight(&["keep_busy"]) > 0.0, "{gpu}");
     assert_eq!(
         gpu.weight(&["[may include other processes]", "keep_busy"]),
         gpu.weight(&["keep_busy"])
     );
-    assert_has(&all_gpu(&["dump"]).stderr, &["--all-gpu may miss processes on GPU 0, 1", why[0]]);
+    assert_says(&all_gpu(&["dump"]).stderr, &["--all-gpu may miss processes on GPU 0, 1", why[0]]);
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn the_drivers_version_is_waited_for_and_not_guessed() {
 
     scene.set("SIMULATED_NVML_FAILING", "nvmlSystemGetDriverVersion");
     let notes = container.listing(&scene)["notes"].to_string();
-    assert_has(&notes, &["the driver's version is unknown"]);
+    assert_says(&notes, &["the driver's version is unknown"]);
     assert_lacks(&notes, &["this driver gives"]);
 }
 
@@ -179,7 +179,7 @@ fn a_new_driver_names_our_processes_and_an_outsider_stays_one() {
         (column(&listing, 0, "pid"), column(&listing, 1, "pid")),
         (json!([]), json!([worker]))
     );
-    assert_has(
+    assert_says(
         &succeed(container.command(&scene, GPUPROF).arg("ps")).stdout,
         &["no processes of this container"],
     );

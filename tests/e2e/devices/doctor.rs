@@ -30,7 +30,7 @@ fn a_healthy_machine_and_job_pass_on_one_screen() {
     let job = tenant(&scene, &["CUDA_VISIBLE_DEVICES=1,0", "0:100"]);
     let found = examine(&scene, &job);
     assert_lacks(&found, &["warn ", "fail "]);
-    assert_has(
+    assert_says(
         &found,
         &[
             "ok eBPF: loaded; CPU samples and context switches arrive",
@@ -55,11 +55,11 @@ fn what_keeps_ebpf_from_working_fails_with_its_fix() {
     let scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["0:0"]);
     let unprivileged = as_nobody(&scene, &["doctor", "--json", "-p", &job.pid().to_string()]);
-    assert_has(
+    assert_says(
         &checks(&unprivileged),
         &["fail rights: uid 65534", "fail eBPF: ", "fail pid ", "ok GPU 0", "ok its contexts"],
     );
-    assert_has(&unprivileged.stdout, &[&format!("sudo {}", scene.path("gpuprof").display())]);
+    assert_says(&unprivileged.stdout, &[&format!("sudo {}", scene.path("gpuprof").display())]);
 
     let mut confined = scene.command("setpriv");
     let confined = Running::start(confined.args([
@@ -68,17 +68,17 @@ fn what_keeps_ebpf_from_working_fails_with_its_fix() {
         "doctor",
     ]))
     .finish();
-    assert_has(
+    assert_says(
         &confined.stdout,
         &["FAIL  rights", "root lacks CAP_BPF, CAP_PERFMON", "--privileged", "cannot work"],
     );
 
-    let mut without_btf = after_mounts(&scene, "mount -t tmpfs none /sys/kernel/btf", GPUPROF);
+    let mut without_btf = scene.after_mounts("mount -t tmpfs none /sys/kernel/btf", GPUPROF);
     let without_btf = Running::start(without_btf.args(["doctor", "--json"])).finish();
-    assert_has(&checks(&without_btf), &["ok rights", "fail BTF: ", "fail eBPF: "]);
+    assert_says(&checks(&without_btf), &["ok rights", "fail BTF: ", "fail eBPF: "]);
 
     let gone = scene.run(&["doctor", "--json", "-p", "4194304"]);
-    assert_has(&checks(&gone), &["fail pid 4194304: there is no such process"]);
+    assert_says(&checks(&gone), &["fail pid 4194304: there is no such process"]);
     for finished in [unprivileged, confined, without_btf, gone] {
         assert_eq!(finished.status.code(), Some(1));
     }
@@ -90,7 +90,7 @@ fn each_reason_for_missing_gpu_data_is_a_warning() {
     let shell = Running::start(
         scene.command("sh").args(["-c", "read line"]).env("CUDA_VISIBLE_DEVICES", ""),
     );
-    assert_has(
+    assert_says(
         &examine(&scene, &shell),
         &[
             "warn its Python",
@@ -107,7 +107,7 @@ fn each_reason_for_missing_gpu_data_is_a_warning() {
         .args(workload_arguments(&["tenant.py", "0:0"]));
     let mut launcher = Running::start(&mut launcher);
     launcher.wait_for_stdout("ready");
-    assert_has(
+    assert_says(
         &examine(&scene, &launcher),
         &["ok its contexts: none, but its descendants have some"],
     );
@@ -133,7 +133,7 @@ fn each_reason_for_missing_gpu_data_is_a_warning() {
     ] {
         scene.set(variable, value);
         let found = examine(&scene, &launcher);
-        assert_has(&found, &[finding]);
+        assert_says(&found, &[finding]);
         assert_lacks(&found, &["fail "]);
     }
 }
@@ -153,7 +153,7 @@ fn nothing_is_concluded_beyond_what_was_found() {
         "SIMULATED_NVML_FAILING",
         "nvmlDeviceGetName nvmlDeviceGetMPSComputeRunningProcesses_v3",
     );
-    assert_has(
+    assert_says(
         &examine(&scene, &display),
         &["ok GPU 0: ", "warn GPU 1: unnamed", "warn its contexts: unknown"],
     );

@@ -15,7 +15,7 @@ fn a_load_that_is_not_known_is_not_idleness() {
         let listing = listing(&scene, &[]);
         assert_eq!(column(&listing, 0, "estimated_busy_percent"), json!([null]));
         assert_eq!(column(&listing, 0, "likely_stray"), json!([false]));
-        assert_has(&listing["notes"].to_string(), &[note]);
+        assert_says(&listing["notes"].to_string(), &[note]);
     }
     assert_eq!(column(&listing(&scene, &[]), 1, "estimated_busy_percent"), json!([0]));
 }
@@ -30,7 +30,7 @@ fn the_job_is_not_alone_on_a_gpu_whose_lists_are_incomplete() {
             format!("nvmlDeviceGetProcessUtilization nvmlDeviceGet{list}RunningProcesses_v3"),
         );
         let summary = succeed(scene.gpuprof(&[]).args(briefly(job.pid()))).stderr;
-        assert_has(&summary, &["this job up to "]);
+        assert_says(&summary, &["this job up to "]);
     }
 }
 
@@ -41,7 +41,7 @@ fn the_load_of_an_mps_server_of_any_name_may_be_the_jobs() {
     let client = tenant(&scene, &[BUSY_ON_0]);
     scene.set("SIMULATED_NVML_MPS_SERVER", server.pid().to_string());
     let summary = succeed(scene.gpuprof(&[]).args(briefly(client.pid()))).stderr;
-    assert_has(&summary, &["this job up to "]);
+    assert_says(&summary, &["this job up to "]);
     assert_lacks(&summary, &["other processes"]);
 }
 
@@ -51,7 +51,7 @@ fn the_clock_is_not_that_of_a_busy_gpu_if_the_load_is_unknown() {
     let job = tenant(&scene, &["0:0"]);
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlDeviceGetUtilizationRates");
     let summary = succeed(scene.gpuprof(&[]).args(briefly(job.pid()))).stderr;
-    assert_has(&summary, &["At unknown load: clock 210 of 1,980 MHz"]);
+    assert_says(&summary, &["At unknown load: clock 210 of 1,980 MHz"]);
     assert_lacks(&summary, &["While busy"]);
 }
 
@@ -62,5 +62,5 @@ fn the_jobs_peak_is_of_what_its_processes_held_at_one_time() {
     let script = r#"hold() { sleep 3 | "$@"; }; hold "$@" & hold "$@"; wait; hold "$@""#;
     let mut command = scene.gpuprof(&["record", "--", "sh", "-c", script, "sh"]);
     command.arg(Python::system().program).args(workload_arguments(&["tenant.py", "0:100"]));
-    assert_has(&succeed(&mut command).stderr, &["(this job 800 MiB)"]);
+    assert_says(&succeed(&mut command).stderr, &["(this job 800 MiB)"]);
 }

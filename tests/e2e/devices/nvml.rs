@@ -69,7 +69,7 @@ fn assert_each_metric_is_lost_alone(cause: &str, spoil: impl Fn(&Scene, &mut Com
         };
         for (lost, recorder) in Vec::from_iter(batch.iter().map(start)) {
             let summary = recorder.succeed().stderr;
-            assert_has(&summary, &[&format!("NVML gives no {lost} ({cause})")]);
+            assert_says(&summary, &[&format!("NVML gives no {lost} ({cause})")]);
             assert_eq!(summary.matches("NVML gives no").count(), 1, "{summary}");
             for (metric, _, shown) in METRICS.into_iter().filter(|metric| !metric.2.is_empty()) {
                 assert_eq!(summary.contains(shown), metric != lost, "{shown:?} in {summary}");
@@ -110,7 +110,7 @@ fn an_older_driver_is_read_through_its_older_functions() {
     let library = nvml_without(&scene, &Vec::from_iter(newest));
     let summary =
         succeed(scene.gpuprof(&[]).args(briefly(job.pid())).env("LD_LIBRARY_PATH", library)).stderr;
-    assert_has(&summary, &METRICS.map(|metric| metric.2));
+    assert_says(&summary, &METRICS.map(|metric| metric.2));
     assert_lacks(&summary, &["NVML gives no"]);
 }
 
@@ -122,7 +122,7 @@ fn clocks_throttling_activity_and_pcie_are_summarised_and_costly_calls_are_rare(
     let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
     let summary = scene.attach(&job, &["-d", "3s"]).succeed().stderr;
 
-    assert_has(
+    assert_says(
         &summary,
         &[
             "clock 1,410 of 1,980 MHz, throttled by the power cap in 100% and heat in 100% of readings",
@@ -160,7 +160,7 @@ fn what_a_card_does_not_offer_shares_one_line() {
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlDeviceGetPowerUsage nvmlDeviceGetPcieThroughput");
     let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
     let summary = succeed(scene.gpuprof(&[]).args(briefly(job.pid()))).stderr;
-    assert_has(
+    assert_says(
         &summary,
         &[
             "GPU 0: NVML gives no power, PCIe traffic or SM and tensor activity (not offered by this GPU or driver).\n",
@@ -175,7 +175,7 @@ fn a_card_without_tensor_cores_keeps_its_sm_activity() {
     scene.set("SIMULATED_NVML_QUIRKS", "no-tensor-cores");
     let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     let summary = succeed(scene.gpuprof(&[]).args(briefly(job.pid()))).stderr;
-    assert_has(&summary, &["% active", "NVML gives no tensor activity (not offered"]);
+    assert_says(&summary, &["% active", "NVML gives no tensor activity (not offered"]);
 }
 
 #[test]
@@ -197,8 +197,8 @@ fn a_gpu_that_hangs_costs_no_other_and_delays_no_command() {
         recorder.wait_for_stderr("Wrote ");
         let summary = recorder.succeed().stderr;
         assert!(started.elapsed() < Duration::from_millis(3800), "{:?}", started.elapsed());
-        assert_has(&summary, &METRICS.map(|metric| metric.2));
-        assert_has(
+        assert_says(&summary, &METRICS.map(|metric| metric.2));
+        assert_says(
             &summary,
             &["Note: GPU 0: NVML gives no", &format!("{lost} (it does not answer); try: ")],
         );
@@ -212,7 +212,7 @@ fn a_gpu_that_hangs_costs_no_other_and_delays_no_command() {
         assert!(started.elapsed() < most, "{:?}", started.elapsed());
         assert_eq!(listing["gpus"][0]["processes"], Value::Null);
         assert_eq!(column(&listing, 1, "pid"), json!([job.pid()]));
-        assert_has(&doctor.succeed().stdout, &["(it does not answer)", "Recording will work"]);
+        assert_says(&doctor.succeed().stdout, &["(it does not answer)", "Recording will work"]);
     }
 }
 
@@ -238,7 +238,7 @@ fn with_nvml_absent_broken_or_stuck_the_cpu_profile_is_whole() {
         scene.set("SIMULATED_NVML_ERROR", "18");
         scene.set(variable, value);
         let summary = scene.record(&Python::system(), &["busy.py", "0.5"], &[]).summary;
-        assert_has(&summary, &["No GPU data: ", why]);
+        assert_says(&summary, &["No GPU data: ", why]);
         assert_near("CPU time", scene.view("cpu").weight(&["burn"]), 0.5 * SECOND, 0.12 * SECOND);
     }
 }
@@ -249,7 +249,7 @@ fn idle_is_no_failure_and_junk_is_dropped() {
     let idle = tenant(&scene, &["0:0"]);
     let busy = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
     let summary = succeed(scene.gpuprof(&[]).args(briefly(idle.pid()))).stderr;
-    assert_has(&summary, &["GPU 0: Simulated GPU: 0% busy"]);
+    assert_says(&summary, &["GPU 0: Simulated GPU: 0% busy"]);
     assert_lacks(&summary, &["NVML gives no", "While busy"]);
 
     for (quirk, notes) in [("bad-times", 0), ("over-100", 2)] {
@@ -293,7 +293,7 @@ fn process_records_of_each_size_give_the_same_processes() {
     }
     scene.set("SIMULATED_NVML_RECORD_BYTES", "48");
     let text = scene.run(&["ps", "0"]).stdout;
-    assert_has(
+    assert_says(
         &text,
         &["is unknown", "NVML gives no list of processes (impossible values were dropped)"],
     );

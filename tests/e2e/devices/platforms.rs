@@ -21,16 +21,16 @@ fn each_mig_instance_has_its_own_processes_and_load() {
     assert_eq!(column(&listing, 2, "estimated_busy_percent"), json!([null]));
     assert_eq!(listing["gpus"][1]["busy_percent"], 0);
     assert!(listing["gpus"][2]["busy_percent"].as_u64() > Some(70), "{listing:#}");
-    assert_has(
+    assert_says(
         &scene.run(&["ps", "0:2"]).stdout,
         &["GPU 0:2: Simulated GPU MIG 3g.8gb (MIG-", "400 MiB of 8.0 GiB"],
     );
 
     let record =
         |scene: &Scene, job: &Running| succeed(scene.gpuprof(&[]).args(briefly(job.pid()))).stderr;
-    assert_has(&record(&scene, &neighbour), &["GPU 0:0: Simulated GPU MIG 3g.8gb: 0% busy"]);
+    assert_says(&record(&scene, &neighbour), &["GPU 0:0: Simulated GPU MIG 3g.8gb: 0% busy"]);
     let summary = record(&scene, &job);
-    assert_has(
+    assert_says(
         &summary,
         &[
             "GPU 0:2: NVML gives no utilisation by process, power or PCIe traffic (not offered for a MIG instance)",
@@ -47,7 +47,7 @@ fn each_mig_instance_has_its_own_processes_and_load() {
 
     // As on an A100.
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlGpmQueryDeviceSupport");
-    assert_has(
+    assert_says(
         &record(&scene, &job),
         &[
             "load unknown",
@@ -81,7 +81,7 @@ fn under_mps_the_clients_are_listed_and_the_servers_load_is_not_anothers() {
     assert!(with_role("MPS server")["estimated_busy_percent"].as_u64() > Some(0), "{listing:#}");
 
     let summary = succeed(&mut scene.gpuprof(&["record", "--all-gpu", "-d", "2s"])).stderr;
-    assert_has(
+    assert_says(
         &summary,
         &["Attached to 1 process", "this job up to ", "(this job 400 MiB)", "shared through MPS"],
     );
@@ -103,8 +103,8 @@ fn under_wsl2_the_library_is_found_and_an_empty_list_is_not_believed() {
         mount -t overlay overlay -o lowerdir=top:/usr/lib /usr/lib
         echo 6.6.87.2-microsoft-standard-WSL2 > release; mount --bind release /proc/sys/kernel/osrelease";
 
-    let text = succeed(after_mounts(&scene, wsl, GPUPROF).arg("ps")).stdout;
-    assert_has(
+    let text = succeed(scene.after_mounts(wsl, GPUPROF).arg("ps")).stdout;
+    assert_says(
         &text,
         &[
             "400 MiB of 16.0 GiB",
@@ -114,8 +114,8 @@ fn under_wsl2_the_library_is_found_and_an_empty_list_is_not_believed() {
     );
     assert_lacks(&text, &["no processes"]);
     let record = ["record", "-d", "2s", "-p", &job.pid().to_string()];
-    let summary = succeed(after_mounts(&scene, wsl, GPUPROF).args(record)).stderr;
-    assert_has(
+    let summary = succeed(scene.after_mounts(wsl, GPUPROF).args(record)).stderr;
+    assert_says(
         &summary,
         &["(this job unknown), peak power 300 W", "(WSL2 has no data by process)"],
     );
@@ -123,7 +123,7 @@ fn under_wsl2_the_library_is_found_and_an_empty_list_is_not_believed() {
         scene.view("gpu").weight(&["GPU 0", "[may include other processes]", "keep_busy"])
             > 0.6 * SECOND
     );
-    Running::start(after_mounts(&scene, wsl, GPUPROF).args(["record", "--all-gpu"]))
+    Running::start(scene.after_mounts(wsl, GPUPROF).args(["record", "--all-gpu"]))
         .finish()
         .assert_error(&["WSL2", "-p"]);
 }
@@ -142,23 +142,23 @@ fn a_jetsons_load_comes_from_sysfs_whatever_nvml_does() {
     {
         scene.set(variable, "all");
         let summary =
-            succeed(after_mounts(&scene, &jetson(folder, "734"), GPUPROF).args(briefly(job.pid())))
+            succeed(scene.after_mounts(&jetson(folder, "734"), GPUPROF).args(briefly(job.pid())))
                 .stderr;
-        assert_has(
+        assert_says(
             &summary,
             &["GPU 0: Jetson: 73% busy", "Peak memory unknown", "(a Jetson tells only its load)"],
         );
     }
     let without_btf = format!("mount -t tmpfs none /sys/kernel/btf; {}", jetson("gpu.0", "734"));
     let summary =
-        succeed(after_mounts(&scene, &without_btf, GPUPROF).args(briefly(job.pid()))).stderr;
-    assert_has(&summary, &["offers no BTF", "GPU 0: Jetson: 73% busy"]);
+        succeed(scene.after_mounts(&without_btf, GPUPROF).args(briefly(job.pid()))).stderr;
+    assert_says(&summary, &["offers no BTF", "GPU 0: Jetson: 73% busy"]);
     let folded = scene.folded();
     assert!(folded.weight(&["keep_busy (tenant.py"]) > SECOND, "{folded}");
     // No launch is seen, so nothing says whose the load is.
     assert!(folded.weight(&["GPU 0: Jetson", "[owner unknown]"]) > 0.5 * SECOND, "{folded}");
 
-    let ps = |load| succeed(after_mounts(&scene, &jetson("gpu.0", load), GPUPROF).arg("ps")).stdout;
-    assert_has(&ps("1000"), &["100% busy", "which processes use CUDA on it is unknown"]);
-    assert_has(&ps("5000"), &["load unknown", "impossible values"]);
+    let ps = |load| succeed(scene.after_mounts(&jetson("gpu.0", load), GPUPROF).arg("ps")).stdout;
+    assert_says(&ps("1000"), &["100% busy", "which processes use CUDA on it is unknown"]);
+    assert_says(&ps("5000"), &["load unknown", "impossible values"]);
 }

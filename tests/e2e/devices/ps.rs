@@ -34,7 +34,7 @@ fn each_process_is_described_with_no_secret_or_control_byte() {
     assert_eq!(process["command"].as_array().unwrap().last().unwrap(), "***");
 
     let text = scene.run(&["ps"]).stdout;
-    assert_has(
+    assert_says(
         &text,
         &[
             &job.pid().to_string(),
@@ -58,8 +58,8 @@ fn a_container_is_known_by_its_cgroup() {
         "echo 0::/system.slice/docker-{id}.scope > cgroup; mount --bind cgroup /proc/{}/cgroup",
         job.pid()
     );
-    let text = succeed(after_mounts(&scene, &script, GPUPROF).arg("ps")).stdout;
-    assert_has(
+    let text = succeed(scene.after_mounts(&script, GPUPROF).arg("ps")).stdout;
+    assert_says(
         &text,
         &[", container 0123456789ab\n", "CUDA's number is unknown: its cgroup may hide some cards"],
     );
@@ -79,7 +79,7 @@ fn without_root_what_cannot_be_read_is_unknown_and_the_reason_is_given() {
         assert_eq!(column(&listing, 0, field), json!([null]));
     }
     let fix = format!("permission denied; try: sudo {}", scene.path("gpuprof").display());
-    assert_has(&as_nobody(&scene, &["ps"]).stdout, &["tenant.py", "folder unknown", &fix]);
+    assert_says(&as_nobody(&scene, &["ps"]).stdout, &["tenant.py", "folder unknown", &fix]);
 }
 
 #[test]
@@ -98,8 +98,8 @@ fn only_a_bare_idle_context_beside_a_working_one_is_called_stray() {
     let listing = listing(&scene, &[]);
     assert_eq!(column(&listing, 0, "likely_stray"), Value::from_iter(jobs.iter().map(|job| job.1)));
     assert_eq!(column(&listing, 1, "likely_stray"), json!([false, false, false, false]));
-    assert_has(&scene.run(&["ps", "0"]).stdout, &["likely a stray context", "works on GPU 1"]);
-    assert_has(
+    assert_says(&scene.run(&["ps", "0"]).stdout, &["likely a stray context", "works on GPU 1"]);
+    assert_says(
         &scene.run(&["doctor", "-p", &stray]).stdout,
         &["GPU 0 (300 MiB, likely stray), GPU 1 (400 MiB)"],
     );
@@ -152,11 +152,11 @@ fn cards_that_a_containers_dev_lacks_are_not_counted() {
     let scene = need!(Scene::with_gpu());
     // A plain file, in a folder that only this process sees.
     let script = "mount -t tmpfs none /dev; touch /dev/nvidia1";
-    let mut command = after_mounts(&scene, script, Python::system().program);
+    let mut command = scene.after_mounts(script, Python::system().program);
     let mut job = Running::start(command.args(workload_arguments(&["tenant.py"])));
     job.wait_for_stdout("ready");
     let text = scene.run(&["doctor", "-p", &job.pid().to_string()]).stdout;
-    assert_has(&text, &["  cuda:0 is GPU 1 (CUDA_VISIBLE_DEVICES is not set)"]);
+    assert_says(&text, &["  cuda:0 is GPU 1 (CUDA_VISIBLE_DEVICES is not set)"]);
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn an_nvml_that_never_starts_is_given_up_on() {
     scene.set("SIMULATED_NVML_HANGING", "nvmlInit_v2");
     let doctor = Running::start(&mut scene.gpuprof(&["doctor"]));
     scene.run(&["ps"]).assert_error(&["NVML cannot start", "it does not answer"]);
-    assert_has(&doctor.succeed().stdout, &["warn  NVML", "it does not answer"]);
+    assert_says(&doctor.succeed().stdout, &["warn  NVML", "it does not answer"]);
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn a_device_is_chosen_by_either_number_or_by_uuid() {
             "{device}"
         );
     }
-    assert_has(
+    assert_says(
         &scene.run(&["ps", "cuda:0"]).stdout,
         &["cuda:0 is GPU 1 in gpuprof's own environment (CUDA_VISIBLE_DEVICES=1,0)"],
     );
@@ -191,7 +191,7 @@ fn a_device_is_chosen_by_either_number_or_by_uuid() {
     {
         scene.run(&["ps", device]).assert_error(&[cause]);
     }
-    assert_has(&scene.run(&["ps", "first"]).stderr, &["such as cuda:0"]);
+    assert_says(&scene.run(&["ps", "first"]).stderr, &["such as cuda:0"]);
 
     scene.set("SIMULATED_GPU_MIXED", "1");
     scene

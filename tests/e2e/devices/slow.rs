@@ -17,7 +17,7 @@ fn a_cold_card_is_waited_for() {
     let recorder = Running::start(&mut scene.gpuprof(&["record", "--all-gpu", "-d", "4.5s"]));
     assert_eq!(column(&listing(&scene, &[]), 1, "pid"), json!([job.pid()]));
     let summary = recorder.succeed().stderr;
-    assert_has(&summary, &["(this job 300 MiB)"]);
+    assert_says(&summary, &["(this job 300 MiB)"]);
     assert_lacks(&summary, &["does not answer"]);
 }
 
@@ -34,18 +34,18 @@ fn a_card_is_not_asked_for_processes_until_its_instances_are_known() {
 }
 
 #[test]
-fn costly_calls_are_rationed_and_the_job_keeps_its_load() {
+fn costly_calls_are_rate_limited_and_the_job_keeps_its_load() {
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &[BUSY_ON_1]);
     scene.set("SIMULATED_NVML_LOG", "1");
     let costly = ["nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetProcessUtilization"];
     slow_down(&mut scene, &costly.join(" "), 40);
     let summary = scene.attach(&job, &["-d", "5s"]).succeed().stderr;
-    assert_has(&summary, &["it was asked less often", "(this job 400 MiB)"]);
+    assert_says(&summary, &["it was asked less often", "(this job 400 MiB)"]);
     assert_lacks(&summary, &["stopped answering", "NVML gives no"]);
     assert!(scene.view("gpu").weight(&["GPU 1", "keep_busy"]) > 3.0 * SECOND);
 
-    // With no ration there would be over 30.
+    // With no rate limit there would be over 30.
     let log = scene.read("nvml.log");
     assert!(log.lines().filter(|call| costly.contains(call)).count() <= 18, "{log}");
 }

@@ -27,9 +27,9 @@ fn a_card_at_its_own_power_cap_is_sound_unless_it_is_far_too_slow() {
         };
         for (recorder, evidence) in Vec::from_iter(batch.iter().map(start)) {
             let summary = recorder.succeed().stderr;
-            assert_has(&summary, &["the power cap in 100%"]);
+            assert_says(&summary, &["the power cap in 100%"]);
             match evidence {
-                Some(evidence) => assert_has(&summary, &["[throttled]", evidence]),
+                Some(evidence) => assert_says(&summary, &["[throttled]", evidence]),
                 None => assert_lacks(&summary, &["[throttled]"]),
             }
         }

@@ -14,7 +14,12 @@ use serde_json::Value;
 const NODES: [&str; 2] = ["node1", "node2"];
 
 fn findings<'a>(report: &'a Value, kind: &str) -> Vec<&'a Value> {
-    report["findings"].as_array().unwrap().iter().filter(|it| it["kind"] == kind).collect()
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["kind"] == kind)
+        .collect()
 }
 
 #[track_caller]

@@ -9,7 +9,7 @@ use crate::support::*;
 fn recordings_in(scene: &Scene, folder: &str) -> BTreeSet<String> {
     let names = fs::read_dir(scene.path(folder))
         .unwrap()
-        .map(|it| it.unwrap().file_name().into_string().unwrap());
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
     names.filter(|name| name.contains(".gpuprof")).collect()
 }
 
@@ -59,7 +59,7 @@ fn recorders_that_start_together_or_in_turn_never_overwrite_each_other() {
     let rank = [("RANK", "0"), ("WORLD_SIZE", "8")];
     for (stem, variables) in [("plain/out", &[][..]), ("shared/%r", &rank)] {
         let mut recorders = [(); 8].map(|()| record(&scene, stem, variables, &["cat"]));
-        recorders.iter_mut().for_each(|it| it.wait_for_stderr("Recording cat"));
+        recorders.iter_mut().for_each(|recorder| recorder.wait_for_stderr("Recording cat"));
         drop(recorders.map(Running::succeed));
         let folder = stem.split('/').next().unwrap();
         assert_eq!(report(&scene, &[folder])["recordings"].as_array().unwrap().len(), 8);

@@ -40,17 +40,17 @@ fn every_command_takes_a_folder_and_chooses_or_sums_its_ranks() {
     }
     let merged = launches(&["--merge"]);
     assert_eq!((merged.0.len(), merged.weight(&[])), (2, 4.0 * LAUNCHES_EACH));
-    let towers = |flags: &[&str]| {
+    let gpu_roots = |flags: &[&str]| {
         let text = scene.run(&[&["export", "prof", "--view", "gpu"], flags].concat()).stdout;
         Vec::from_iter(BTreeSet::from_iter(
-            text.lines().map(|it| it.split(';').next().unwrap().to_owned()),
+            text.lines().map(|line| line.split(';').next().unwrap().to_owned()),
         ))
     };
     assert_eq!(
-        towers(&[]),
-        [0, 1].map(|it| format!("GPU {it}: Simulated GPU, on {} (estimated)", NODES[it]))
+        gpu_roots(&[]),
+        [0, 1].map(|gpu| format!("GPU {gpu}: Simulated GPU, on {} (estimated)", NODES[gpu]))
     );
-    assert_eq!(towers(&["--merge"]), ["GPUs: Simulated GPU (estimated)"]);
+    assert_eq!(gpu_roots(&["--merge"]), ["GPUs: Simulated GPU (estimated)"]);
 
     let one = report(&scene, &["prof", "--rank", "3"]);
     assert_eq!(
@@ -176,7 +176,7 @@ fn equal_pids_stay_apart_and_files_are_lined_up_by_the_wall_clock() {
         starts.push(Instant::now());
         recorder
     });
-    recorders.into_iter().for_each(|mut it| it.wait_for_stderr("Wrote "));
+    recorders.into_iter().for_each(|mut recorder| recorder.wait_for_stderr("Wrote "));
     let later = (starts[1] - starts[0]).as_secs_f64();
 
     for (flags, truth) in [

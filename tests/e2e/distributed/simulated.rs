@@ -24,7 +24,7 @@ pub fn start_team(
     let _ = fs::remove_file(scene.path("timeline"));
     let mut nodes = [0, 1].map(|node| {
         let (variables, flags): (Vec<&str>, Vec<&str>) =
-            flags[node].iter().partition(|it| it.contains('='));
+            flags[node].iter().partition(|word| word.contains('='));
         let mut command = scene.command("unshare");
         command
             .args(["--uts", "sh", "-c", "hostname $0 && exec env \"$@\"", NODES[node]])

@@ -19,7 +19,7 @@ pub fn arguments(python: &Path, steps: u32, odd_rank: u32, fault: &str) -> Vec<S
     let flags = "-m torch.distributed.run --nnodes 2 --nproc-per-node 2 \
                  --rdzv-backend c10d --rdzv-endpoint node1:29400 --rdzv-id demo";
     let [python, script] =
-        [python, &source("tests/workloads/ddp.py")].map(|it| it.display().to_string());
+        [python, &source("tests/workloads/ddp.py")].map(|path| path.display().to_string());
     let workload = [script, steps.to_string(), odd_rank.to_string(), fault.into()];
     [python].into_iter().chain(flags.split_whitespace().map(String::from)).chain(workload).collect()
 }
@@ -38,8 +38,8 @@ fn start(cluster: &Cluster<'_>, flags: &[&str], torchrun: &[String]) -> [Running
 pub fn assert_ranks(report: &Value, outputs: &[Finished], job: &str) {
     let mut truth = Vec::from_iter(outputs.iter().flat_map(|output| output.reports("training")));
     truth.sort();
-    let row = |it: &Value| {
-        [it["rank"].to_string(), it["host"].as_str().unwrap().into(), it["pid"].to_string()]
+    let row = |rank: &Value| {
+        [rank["rank"].to_string(), rank["host"].as_str().unwrap().into(), rank["pid"].to_string()]
     };
     assert_eq!(truth.len(), 4);
     assert_eq!(truth, Vec::from_iter(report["ranks"].as_array().unwrap().iter().map(row)));

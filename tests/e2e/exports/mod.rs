@@ -7,10 +7,7 @@ use std::fs;
 
 use readers::Readers;
 
-use crate::{
-    files::{fixture, frames_of},
-    support::*,
-};
+use crate::{files::frames_of, support::*};
 
 /// The total of a picture, as its root's tooltip gives it.
 fn drawn_total(picture: &str) -> f64 {
@@ -62,7 +59,9 @@ fn pprof_has_lines_labels_and_times() {
     readers.export("pprof", &[&file]);
 
     let top = readers.pprof(&["-top", "-lines", "-cum", "-nodefraction=0"]);
-    let is_line = |it: &str| it.contains(" forward /") && it.ends_with(line.trim_end_matches(')'));
+    let is_line = |printed: &str| {
+        printed.contains(" forward /") && printed.ends_with(line.trim_end_matches(')'))
+    };
     assert!(top.lines().any(is_line) && top.contains(" <module> /"), "{top}");
     let rounding = folded.0.len() as f64 / 2.0;
     for (label, truth) in [

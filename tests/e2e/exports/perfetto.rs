@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::Readers;
-use crate::{files::fixture, support::*};
+use crate::support::*;
 
 /// In microseconds. The outermost slices cover each thread's time once.
 const THREAD_TIME: &str =

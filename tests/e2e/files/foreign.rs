@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs};
 
-use super::{FOLDED, draw, fixture, frames_of};
+use super::{FOLDED, draw, frames_of};
 use crate::support::*;
 
 type Frames = BTreeMap<String, [i32; 3]>;

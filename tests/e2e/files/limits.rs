@@ -2,7 +2,7 @@
 
 use std::{fmt::Write as _, fs, io::Write as _};
 
-use super::{fixture, frames_of};
+use super::frames_of;
 use crate::support::*;
 
 #[test]

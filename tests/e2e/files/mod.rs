@@ -33,10 +33,6 @@ fn draw(scene: &Scene, contents: &[u8]) -> BTreeMap<String, [i32; 3]> {
     frames_of(&scene.read("in.svg"))
 }
 
-pub fn fixture(name: &str) -> String {
-    source("tests/fixtures").join(name).to_str().unwrap().to_owned()
-}
-
 #[test]
 fn each_kind_of_frame_has_its_own_colour_and_tooltips_have_units() {
     let frames = draw(&Scene::new(), FOLDED.as_bytes());

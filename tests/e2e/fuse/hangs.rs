@@ -5,7 +5,7 @@ use std::{fs, thread::sleep, time::Duration};
 
 use nix::sys::signal::Signal;
 
-use super::{Fuse, PYTHON, assert_has, output_of};
+use super::{Fuse, PYTHON, output_of};
 use crate::support::*;
 
 const WORKLOAD: &str = "hung_library.py";
@@ -53,22 +53,22 @@ fn every_command_ends_and_names_a_library_that_hangs_from_the_start() {
 
     for flags in [&[][..], &["--no-ebpf"]] {
         let summary = output_of(&scene, &[&["record", "-d", "0.3", "-p", &pid], flags].concat());
-        assert_has(&summary, &unanswered(&library));
+        assert_says(&summary, &[&unanswered(&library)]);
         assert!(scene.view("wall").weight(&["<module> (hung_library.py:"]) > 0.0, "{summary}");
     }
     let dump = output_of(&scene, &["dump", "-p", &pid]);
-    assert_has(&dump, "<module> (hung_library.py:");
-    assert_has(&dump, &unanswered(&library));
+    assert_says(&dump, &["<module> (hung_library.py:"]);
+    assert_says(&dump, &[&unanswered(&library)]);
     let doctor = output_of(&scene, &["doctor", "-p", &pid]);
     for words in [&library, "the file system did not answer", "bring back the server"] {
-        assert_has(&doctor, words);
+        assert_says(&doctor, &[words]);
     }
 
     // Without CAP_SYS_ADMIN, files are found by their names.
     let mut by_name = scene.command("setpriv");
     by_name.args(["--bounding-set", "-sys_admin,-checkpoint_restore", GPUPROF, "dump", "-p", &pid]);
     let Finished { stdout, stderr, .. } = Running::start(&mut by_name).succeed();
-    assert_has(&(stdout + &stderr), "the file system did not answer");
+    assert_says(&(stdout + &stderr), &["the file system did not answer"]);
     fuse.assert_still_hung();
 }
 
@@ -128,11 +128,17 @@ fn a_process_that_is_stuck_in_a_page_fault_holds_up_no_other() {
     }
 
     let note = format!("the memory of pid {pid} could not be read");
-    assert_has(&output_of(&scene, &[&["record", "-d", "0.3"], &both[..]].concat()), &note);
+    assert_says(&output_of(&scene, &[&["record", "-d", "0.3"], &both[..]].concat()), &[&note]);
     assert!(scene.view("wall").weight(&["wait_for_test (harness.py:"]) > 0.0);
-    assert_has(&output_of(&scene, &[&["dump"], &both[..]].concat()), "wait_for_test (harness.py:");
-    assert_has(&output_of(&scene, &["doctor", "-p", &pid]), "stuck on a file system that hangs");
+    assert_says(
+        &output_of(&scene, &[&["dump"], &both[..]].concat()),
+        &["wait_for_test (harness.py:"],
+    );
+    assert_says(
+        &output_of(&scene, &["doctor", "-p", &pid]),
+        &["stuck on a file system that hangs"],
+    );
     early.signal(Signal::SIGINT);
-    assert_has(&early.succeed().stderr, &note);
+    assert_says(&early.succeed().stderr, &[&note]);
     fuse.assert_still_hung();
 }

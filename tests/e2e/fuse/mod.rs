@@ -81,8 +81,3 @@ fn output_of(scene: &Scene, arguments: &[&str]) -> String {
     let Finished { stdout, stderr, .. } = scene.run(arguments);
     Vec::from_iter(stdout.split_whitespace().chain(stderr.split_whitespace())).join(" ")
 }
-
-#[track_caller]
-fn assert_has(said: &str, words: &str) {
-    assert!(said.contains(words), "no {words:?} in: {said}");
-}

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use super::{Fuse, PYTHON, assert_has, output_of};
+use super::{Fuse, PYTHON, output_of};
 use crate::support::*;
 
 const CALLS: &str = "50";
@@ -21,13 +21,13 @@ fn assert_whole(scene: &Scene, fuse: &Fuse) {
 
 fn assert_other_commands_work(scene: &Scene, fuse: &Fuse, pid: &str) {
     let doctor = output_of(scene, &["doctor", "-p", pid]);
-    assert_has(&doctor, "CPython 3.");
-    assert_has(&doctor, "functions to probe");
+    assert_says(&doctor, &["CPython 3."]);
+    assert_says(&doctor, &["functions to probe"]);
     assert!(!doctor.contains("its libraries"), "{doctor}");
     let dump = output_of(scene, &["dump", "--native", "-p", pid]);
-    assert_has(&dump, "wait_for_test (harness.py:");
-    assert_has(&dump, "read (libc.so.6)");
-    assert_has(&output_of(scene, &["record", "--no-ebpf", "-d", "0.3", "-p", pid]), "Wrote");
+    assert_says(&dump, &["wait_for_test (harness.py:"]);
+    assert_says(&dump, &["read (libc.so.6)"]);
+    assert_says(&output_of(scene, &["record", "--no-ebpf", "-d", "0.3", "-p", pid]), &["Wrote"]);
     assert!(scene.view("wall").weight(&["wait_for_test (harness.py:"]) > 0.0);
     assert!(scene.contents().sources.contains_key(&fuse.workload("counts.py")));
     let mut top = Running::start(&mut scene.gpuprof(&["top", "-p", pid, "--no-ebpf"]));
@@ -89,7 +89,7 @@ fn a_launched_jobs_libcuda_is_probed_before_its_first_call() {
 fn a_user_without_root_records_their_own_job_on_their_own_mount() {
     let scene = need!(Scene::with_gpu());
     let fuse = need!(Fuse::mount(&scene, "private"));
-    fs::copy(GPUPROF, scene.path("gpuprof")).unwrap();
+    scene.copy_gpuprof();
     let mut command = fuse.enter(&scene, "--setuid 65534 --setgid 65534");
     command.args(["./gpuprof", "record", "--no-sudo", "--no-ebpf", "--", &fuse.path(PYTHON)]);
     Running::start(command.args([&fuse.workload("busy.py"), "0.5"])).succeed();
@@ -105,7 +105,7 @@ fn another_user_behind_sudo_gets_no_source_from_the_mount() {
     let mut record = scene.gpuprof(&["record", "-d", "0.3", "-p", &pid]);
     let summary = Running::start(record.env("SUDO_UID", "65532")).succeed().stderr;
     assert!(!scene.contents().sources.contains_key(&fuse.workload("counts.py")));
-    assert_has(&summary, "who gets the recording, may not read it");
+    assert_says(&summary, &["who gets the recording, may not read it"]);
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_shared_interpreter_is_found_and_one_that_no_one_can_read_is_named() {
     let program = python.program.to_str().unwrap();
     let words = [&format!("LD_PRELOAD={library}"), &home, program, &fuse.workload("busy.py")];
     let pid = fuse.start(&scene, &words);
-    assert_has(&output_of(&scene, &["dump", "-p", &pid]), "wait_for_test (harness.py:");
+    assert_says(&output_of(&scene, &["dump", "-p", &pid]), &["wait_for_test (harness.py:"]);
 
     // This root cannot take on the job's ids.
     let without_ids = |arguments: &[&str]| {
@@ -130,9 +130,12 @@ fn a_shared_interpreter_is_found_and_one_that_no_one_can_read_is_named() {
         Vec::from_iter((stdout + &stderr).split_whitespace()).join(" ")
     };
     let doctor = without_ids(&["doctor"]);
-    assert_has(&doctor, &format!("no Python frames: cannot read {library}: permission denied"));
-    assert_has(&doctor, "CAP_SETUID");
+    assert_says(&doctor, &[&format!("no Python frames: cannot read {library}: permission denied")]);
+    assert_says(&doctor, &["CAP_SETUID"]);
     let summary = without_ids(&["record", "-d", "0.1"]);
-    assert_has(&summary, &format!("frames in {library} lack names or callers: permission denied"));
-    assert_has(&summary, &format!("pid {pid} has no Python frames: cannot open {library}"));
+    assert_says(
+        &summary,
+        &[&format!("frames in {library} lack names or callers: permission denied")],
+    );
+    assert_says(&summary, &[&format!("pid {pid} has no Python frames: cannot open {library}")]);
 }

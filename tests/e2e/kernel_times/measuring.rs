@@ -24,7 +24,7 @@ fn every_operation_has_its_true_time_under_the_stack_that_launched_it() {
     assert_near("upload", time(&["[copy] host to device, pageable"]), 700.0, 1.0);
     assert_near("peer copy", time(&["[copy] device to device"]), 500.0, 1.0);
     assert_near("memset", time(&["[memset]"]), 300.0, 1.0);
-    assert_near("both towers", time(&[]), gpu.weight(&["GPU 0: "]), 2.0);
+    assert_near("both GPUs", time(&[]), gpu.weight(&["GPU 0: "]), 2.0);
 
     fs::write(scene.path("gpu.folded"), scene.view("gpu").to_string()).unwrap();
     scene.run(&["flamegraph", "gpu.folded"]);
@@ -45,8 +45,8 @@ fn threads_are_matched_by_either_kind_of_id_and_in_a_pid_namespace() {
 #[test]
 fn an_ordinary_user_gets_every_kernels_true_time() {
     let scene = need!(Scene::with_cupti());
-    // The build folder may be closed to other users, and so may the system's first Python.
-    fs::copy(GPUPROF, scene.path("gpuprof")).unwrap();
+    // The checkout and the first Python on the path may be closed to other users.
+    scene.copy_gpuprof();
     Running::start(scene.command("cp").arg("-r").arg(source("tests/workloads")).arg(".")).succeed();
     chown(scene.path(""), Some(NOBODY), None).unwrap();
     let mut command = scene.command(scene.path("gpuprof"));
@@ -113,7 +113,12 @@ fn idle_time_goes_to_what_the_feeding_thread_was_doing() {
     }
     assert!(idle.weight(&["work ("]) < 0.1 * SECOND, "{idle}");
     let whole = scene.folded().weight(&["GPU 0: "]);
-    assert_near("the tower", idle.weight(&[]) + scene.view("gpu").weight(&[]), whole, 0.03 * whole);
+    assert_near(
+        "idle and busy time",
+        idle.weight(&[]) + scene.view("gpu").weight(&[]),
+        whole,
+        0.03 * whole,
+    );
 
     scene.launch(&Python::system(), &["timed.py", "starved"]);
     let idle = scene.view("gpu-idle");

@@ -48,13 +48,13 @@ fn add(totals: &mut Totals, key: [&str; 4], count: u64, nanoseconds: u64) {
 
 fn true_totals(scene: &Scene) -> Totals {
     let mut totals = Totals::new();
-    for it in scene.truth().of_kind("operation") {
-        let kernel = it.get("kernel").replace("_Z4longPf", "long");
+    for operation in scene.truth().of_kind("operation") {
+        let kernel = operation.get("kernel").replace("_Z4longPf", "long");
         add(
             &mut totals,
-            [it.get("gpu"), it.get("what"), &kernel, &it.stack],
+            [operation.get("gpu"), operation.get("what"), &kernel, &operation.stack],
             1,
-            it.nanoseconds as u64,
+            operation.nanoseconds as u64,
         );
     }
     totals
@@ -86,7 +86,7 @@ pub fn assert_all_measured(scene: &Scene, summary: &str) {
     assert!(gpu.0.iter().all(|row| row.frames[0].ends_with("(measured)")), "{gpu}");
 }
 
-/// The towers must be NVML's, with at least this many seconds in them.
+/// GPU time must be NVML's estimate, and at least this many seconds.
 #[track_caller]
 fn assert_estimated(scene: &Scene, summary: &str, seconds: f64, why: &str) {
     assert!(summary.contains(why), "no {why:?} in: {summary}");

@@ -16,7 +16,7 @@ const FOR_ALL_JOBS: &str = "cap_bpf,cap_perfmon,cap_sys_ptrace,cap_dac_read_sear
 fn lend(scene: &Scene, capabilities: &str) -> Option<()> {
     let kernel = fs::read_to_string("/proc/kallsyms").unwrap();
     let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    // As docs/permissions.md says.
+    // As docs/no-root.md says.
     let wants_admin = !kernel.contains(" bpf_uprobe_multi_link_release\n")
         || paranoia.trim().parse::<i32>().unwrap() > 2;
     let list = format!("{capabilities}{}=ep", if wants_admin { ",cap_sys_admin" } else { "" });

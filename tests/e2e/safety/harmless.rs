@@ -10,7 +10,6 @@ use std::{
 use nix::sys::signal::Signal;
 use procfs::process::{MMPermissions, MMapPath, Process};
 
-use super::wait_until;
 use crate::support::*;
 
 /// The simulated driver, without its log, which would grow by millions of lines.
@@ -24,9 +23,9 @@ fn unlogged_scene() -> Option<Scene> {
 /// The code of libcuda, as a process has it now.
 fn driver_code(pid: u32) -> Vec<u8> {
     let maps = Process::new(pid as i32).unwrap().maps().unwrap();
-    let code = maps.iter().find(|it| {
-        it.perms.contains(MMPermissions::EXECUTE)
-            && matches!(&it.pathname, MMapPath::Path(path) if path.ends_with("libcuda.so.1"))
+    let code = maps.iter().find(|mapping| {
+        mapping.perms.contains(MMPermissions::EXECUTE)
+            && matches!(&mapping.pathname, MMapPath::Path(path) if path.ends_with("libcuda.so.1"))
     });
     let (start, end) = code.unwrap().address;
     let mut bytes = vec![0; (end - start) as usize];
@@ -37,11 +36,11 @@ fn driver_code(pid: u32) -> Vec<u8> {
 /// The programs, maps and links that a process holds, each as the `bpf()` command that opens it.
 fn bpf_objects(pid: u32) -> Vec<(i32, u32)> {
     let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
-    let text = String::from_iter(files.filter_map(|it| fs::read_to_string(it.path()).ok()));
+    let text = String::from_iter(files.filter_map(|file| fs::read_to_string(file.path()).ok()));
     let object = |line: &str| {
         let (kind, id) = line.split_once(":\t")?;
         let commands = [("prog_id", 13), ("map_id", 14), ("link_id", 30)];
-        Some((commands.iter().find(|it| it.0 == kind)?.1, id.parse().ok()?))
+        Some((commands.iter().find(|command| command.0 == kind)?.1, id.parse().ok()?))
     };
     text.lines().filter_map(object).collect()
 }
@@ -57,8 +56,8 @@ fn exists(&(command, id): &(i32, u32)) -> bool {
 }
 
 fn files_in(scene: &Scene, folder: &str) -> Vec<String> {
-    let names = fs::read_dir(scene.path(folder)).unwrap().map(|it| it.unwrap().file_name());
-    let mut names = Vec::from_iter(names.map(|it| it.into_string().unwrap()));
+    let names = fs::read_dir(scene.path(folder)).unwrap().map(|entry| entry.unwrap().file_name());
+    let mut names = Vec::from_iter(names.map(|name| name.into_string().unwrap()));
     names.sort();
     names
 }
@@ -162,7 +161,7 @@ fn attach_and_kill(rounds: usize) {
         assert!(is_killed || !is_under_way || finished.status.success(), "{what}");
 
         let file = format!("{stem}.gpuprof");
-        let is_begun = scene.path(&file).metadata().is_ok_and(|it| it.len() > 0);
+        let is_begun = scene.path(&file).metadata().is_ok_and(|metadata| metadata.len() > 0);
         assert!(is_begun || !finished.stderr.contains(UNDER_WAY), "{what}");
         if is_begun {
             let export = scene.run(&["export", &file]);
@@ -174,7 +173,9 @@ fn attach_and_kill(rounds: usize) {
     wait_until("the code as it was", || code() == before);
     let watched = job.succeed();
     assert_eq!(watched.reports("results"), alone.reports("results"));
-    assert!(watched.reports("rounds").iter().all(|it| it[0].parse::<usize>().unwrap() > rounds));
+    assert!(
+        watched.reports("rounds").iter().all(|fields| fields[0].parse::<usize>().unwrap() > rounds)
+    );
     assert!(opened >= rounds / 2);
 }
 

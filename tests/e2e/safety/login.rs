@@ -18,7 +18,7 @@ pub const PYTHON: &str = "/usr/bin/python3";
 
 /// Makes the scene the user's home. `rule` is their line in sudoers, after the host.
 pub fn create_user(scene: &Scene, rule: &str) -> Option<()> {
-    if !["/usr/bin/sudo", PYTHON].iter().all(|it| fs::exists(it).unwrap()) {
+    if !["/usr/bin/sudo", PYTHON].iter().all(|path| fs::exists(path).unwrap()) {
         skip("sudo or the system's python3 is missing; run `cargo xtask setup`");
         return None;
     }

@@ -5,10 +5,7 @@ use std::{fs, os::unix::process::ExitStatusExt, process::ExitStatus};
 use libc::*;
 use procfs::process::Process;
 
-use super::{
-    login::{create_user, shell, terminal},
-    wait_until,
-};
+use super::login::{create_user, shell, terminal};
 use crate::support::*;
 
 const JOB: &str = "venv-python workloads/counts_signals.py";

@@ -7,10 +7,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{
-    login::{PASSWORD, PYTHON, USER, create_user, shell, terminal},
-    wait_until,
-};
+use super::login::{PASSWORD, PYTHON, USER, create_user, shell, terminal};
 use crate::support::*;
 
 const WITHOUT_PASSWORD: &str = "(root) NOPASSWD: ALL";
@@ -32,7 +29,8 @@ fn assert_files_are_the_users(scene: &Scene) {
 /// The processes that run the user's copy of gpuprof.
 fn gpuprofs(scene: &Scene) -> usize {
     let all = procfs::process::all_processes().unwrap().flatten();
-    all.filter(|it| it.exe().is_ok_and(|path| path == scene.path("venv/bin/gpuprof"))).count()
+    all.filter(|process| process.exe().is_ok_and(|path| path == scene.path("venv/bin/gpuprof")))
+        .count()
 }
 
 #[test]

@@ -53,8 +53,10 @@ impl Calls {
     /// The one row of a kind under a frame.
     #[track_caller]
     pub fn only(&self, kind: &str, frame: &str) -> &Call {
-        let rows =
-            self.0.iter().filter(|it| it.get("kind") == kind && it.get("stack").contains(frame));
+        let rows = self
+            .0
+            .iter()
+            .filter(|call| call.get("kind") == kind && call.get("stack").contains(frame));
         let rows = Vec::from_iter(rows);
         assert_eq!(rows.len(), 1, "{kind} under {frame}: {rows:#?}");
         rows[0]

@@ -32,5 +32,5 @@ fn build(scene: &Scene, options: &[&str], flags: &[&str]) -> Vec<u8> {
 
     let mut pack = scene.command("tar");
     let packed = pack.args(["-cf", "-", "-C"]).arg(folder).arg(".").output();
-    packed.ok().filter(|it| it.status.success()).expect("tar failed").stdout
+    packed.ok().filter(|output| output.status.success()).expect("tar failed").stdout
 }

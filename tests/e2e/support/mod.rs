@@ -1,5 +1,6 @@
 //! A folder to work in, and ways to run gpuprof and its targets there.
 
+mod assertions;
 mod browser;
 mod calls;
 mod driver;
@@ -21,6 +22,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+pub use assertions::{assert_lacks, assert_near, assert_says, number_before, wait_until};
 pub use browser::Browser;
 pub use calls::Calls;
 pub use folded::{Folded, Row};
@@ -41,23 +43,20 @@ pub const NOT_TOLD_APART: &str = "[lines not told apart without --kernel-times]"
 /// What `record` prints once it has attached.
 pub const UNDER_WAY: &str = "Press Ctrl-C to stop";
 
+/// The UUIDs of the two simulated GPUs.
+pub const UUIDS: [&str; 2] =
+    ["GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf", "GPU-b0b1b2b3-b4b5-b6b7-b8b9-babbbcbdbebf"];
+
+/// The path of a file in `tests/fixtures`.
+pub fn fixture(name: &str) -> String {
+    source("tests/fixtures").join(name).to_str().unwrap().to_owned()
+}
+
 /// How gpuprof writes the frame of `function` on the line of a workload that ends in `# mark`.
 pub fn frame_at(function: &str, workload: &str, mark: &str) -> String {
     let text = fs::read_to_string(source("tests/workloads").join(workload)).unwrap();
     let index = text.lines().position(|line| line.ends_with(&format!("# {mark}"))).unwrap();
     format!("{function} ({workload}:{})", index + 1)
-}
-
-#[track_caller]
-pub fn assert_near(what: &str, found: f64, truth: f64, tolerance: f64) {
-    assert!((found - truth).abs() <= tolerance, "{what}: {found}, not {truth} ± {tolerance}");
-}
-
-#[track_caller]
-pub fn assert_says(said: &str, words: &[&str]) {
-    for word in words {
-        assert!(said.contains(word), "no {word:?} in: {said}");
-    }
 }
 
 pub struct Scene {
@@ -173,6 +172,20 @@ impl Scene {
         command.env_remove("SUDO_UID").env("PYTHONDONTWRITEBYTECODE", "1");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
+    }
+
+    /// A program in a mount namespace of its own, where `script` has run first.
+    pub fn after_mounts(&self, script: &str, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.command("unshare");
+        command
+            .args(["--mount", "sh", "-ec", &format!("{script}\nexec \"$@\""), "sh"])
+            .arg(program);
+        command
+    }
+
+    /// Copies the binary to `gpuprof`, since the build folder may be closed to other users.
+    pub fn copy_gpuprof(&self) {
+        fs::copy(GPUPROF, self.path("gpuprof")).unwrap();
     }
 
     pub fn gpuprof(&self, arguments: &[&str]) -> Command {

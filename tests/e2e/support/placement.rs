@@ -1,4 +1,4 @@
-//! Holds the stacks of a GPU's tower against the simulated driver's log.
+//! Compares the stacks under a GPU with the simulated driver's log.
 
 use std::{collections::BTreeMap, fmt, ops::Range};
 

@@ -12,7 +12,7 @@ use nix::{
 };
 
 /// Only there to turn a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A process of the test's. It and its descendants are killed when this is dropped.
 pub struct Running {
@@ -45,7 +45,7 @@ impl Stream {
     /// Reads up to a line that holds `wanted`, or to the end.
     fn read_until(&mut self, wanted: Option<&str>) -> bool {
         loop {
-            match self.lines.recv_timeout(PATIENCE) {
+            match self.lines.recv_timeout(TIMEOUT) {
                 Ok(line) => {
                     self.text += &format!("{line}\n");
                     if wanted.is_some_and(|wanted| line.contains(wanted)) {

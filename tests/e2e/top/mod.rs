@@ -83,8 +83,9 @@ fn shows_what_the_job_does_by_view_period_process_and_thread() {
 
     // Only the main thread launches.
     tmux.press(&["5", "Enter", "1"]);
-    let only = tmux
-        .wait_until("one thread", |it| it.contains("only MainThread") && it.contains("other wait"));
+    let only = tmux.wait_until("one thread", |screen| {
+        screen.contains("only MainThread") && screen.contains("other wait")
+    });
     assert!(!only.contains("doze"), "{only}");
     tmux.press(&["Enter"]);
     let stack = tmux.wait_for("stack 1 of");
@@ -104,7 +105,8 @@ fn shows_what_the_job_does_by_view_period_process_and_thread() {
     tmux.press(&["g"]);
     tmux.wait_for("your own lines");
     let spent = job.succeed();
-    let [waited, idled] = [0, 1].map(|it| spent.reports("spent")[0][it].parse::<f64>().unwrap());
+    let [waited, idled] =
+        [0, 1].map(|field| spent.reports("spent")[0][field].parse::<f64>().unwrap());
     let truth = 100.0 * waited / (waited + idled);
     assert_near("waiting", percent(row(&only, &syncs), ""), truth, 8.0);
     assert_near("idling", percent(row(&only, &format!("{idles}  →")), ""), 100.0 - truth, 8.0);
@@ -170,8 +172,10 @@ fn fits_any_size_needs_no_colour_and_ends_with_its_terminal() {
     let idles = line("work", "idles");
     tmux.wait_until("figures", |screen| screen.contains(&idles) && screen.contains("GPU 0"));
     let styled = tmux.run(&["capture-pane", "-p", "-e"]);
-    let codes =
-        styled.split("\x1b[").skip(1).flat_map(|it| it.split('m').next().unwrap().split(';'));
+    let codes = styled
+        .split("\x1b[")
+        .skip(1)
+        .flat_map(|escape| escape.split('m').next().unwrap().split(';'));
     let codes = Vec::from_iter(codes.map(|code| code.parse::<u32>().unwrap()));
     assert!(codes.contains(&7) && !codes.iter().any(|code| (30..39).contains(code)), "{codes:?}");
 
@@ -182,7 +186,7 @@ fn fits_any_size_needs_no_colour_and_ends_with_its_terminal() {
     }
     tmux.resize(50, 10);
     let is_whole =
-        |screen: &str| [&idles, "GPU 0  ", "q quit"].iter().all(|it| screen.contains(it));
+        |screen: &str| [&idles, "GPU 0  ", "q quit"].iter().all(|words| screen.contains(words));
     tmux.wait_until("a small screen", is_whole);
 
     drop(tmux);

@@ -16,7 +16,7 @@ use rustix::termios::{self, Action, LocalModes};
 use crate::support::{GPUPROF, Running, Scene, skip};
 
 /// Only there to turn a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Tmux<'a> {
     scene: &'a Scene,
@@ -80,7 +80,7 @@ impl<'a> Tmux<'a> {
             if is_so(&screen) {
                 return screen;
             }
-            assert!(start.elapsed() < PATIENCE, "it never came to {what}:\n{screen}");
+            assert!(start.elapsed() < TIMEOUT, "it never came to {what}:\n{screen}");
             sleep(Duration::from_millis(50));
         }
     }

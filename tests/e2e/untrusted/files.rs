@@ -5,7 +5,7 @@ use std::{fs, io::Write};
 use prost::encoding::{bytes, uint32};
 
 use super::{GIB, capped};
-use crate::{files::fixture, support::*};
+use crate::support::*;
 
 fn run(scene: &Scene, contents: &[u8], arguments: &[&str]) -> Finished {
     fs::write(scene.path("in"), contents).unwrap();

@@ -1,4 +1,4 @@
-//! Jobs and files that are past [the limits](../../../docs/limits.md).
+//! Jobs and files that are past [the limits](../../../docs/reference.md#limits).
 
 mod files;
 mod jobs;

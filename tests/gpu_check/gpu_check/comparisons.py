@@ -1,4 +1,4 @@
-"""Sets what gpuprof saw against what a witness saw."""
+"""Sets what gpuprof saw against what a reference saw."""
 
 from __future__ import annotations
 
@@ -33,31 +33,31 @@ def milliseconds(time: float) -> str:
     return f"{time / 1000:.2f} ms"
 
 
-def launch_counts(probed: list[Work], witnessed: list[Work], graphs: int) -> Outcome:
+def launch_counts(probed: list[Work], reference: list[Work], graphs: int) -> Outcome:
     """`graphs` is the true number of replays."""
-    found, truth = count(launched_directly(probed)), count(launched_directly(witnessed))
-    replays = count(it for it in probed if it.is_in_graph())
+    found, truth = count(launched_directly(probed)), count(launched_directly(reference))
+    replays = count(launch for launch in probed if launch.is_in_graph())
     detail = f"{found} against {truth} kernels, {replays} against {graphs} graph launches"
     return verdict((found, replays) == (truth, graphs) and truth + graphs > 0, detail)
 
 
 def counts_by(
-    key: Callable[[str], str], found: list[Work], witnessed: list[Work]
+    key: Callable[[str], str], found: list[Work], reference: list[Work]
 ) -> dict[str, tuple[int, int]]:
-    ours, theirs = grouped(found, key), grouped(witnessed, key)
+    ours, theirs = grouped(found, key), grouped(reference, key)
     return {name: (count(ours[name]), count(theirs[name])) for name in sorted({*ours, *theirs})}
 
 
-def is_pytorchs_own(witnessed: Work) -> bool:
+def is_pytorchs_own(reference: Work) -> bool:
     """Some of its kernels are in no namespace. Their operators tell them from NVIDIA's."""
-    is_its_operator = bool(witnessed.operator) and not NVIDIAS_OPERATOR.search(witnessed.operator)
-    return is_its_operator or "at::" in witnessed.name or witnessed.name.startswith("_ZN2at")
+    is_its_operator = bool(reference.operator) and not NVIDIAS_OPERATOR.search(reference.operator)
+    return is_its_operator or "at::" in reference.name or reference.name.startswith("_ZN2at")
 
 
-def launch_names(probed: list[Work], witnessed: list[Work]) -> Outcome:
+def launch_names(probed: list[Work], reference: list[Work]) -> Outcome:
     """Nearly all of PyTorch's own launches must have their names, and none a wrong one."""
     named = [launch for launch in launched_directly(probed) if launch.name]
-    kernels = launched_directly(witnessed)
+    kernels = launched_directly(reference)
     counts = counts_by(names.variant, named, kernels)
     wrong = [f"{a} against {b} of {name}" for name, (a, b) in counts.items() if a > b]
     own = counts_by(names.variant, named, list(filter(is_pytorchs_own, kernels)))
@@ -70,22 +70,22 @@ def launch_names(probed: list[Work], witnessed: list[Work]) -> Outcome:
     return verdict(found > NAMED_SHARE * truth and not wrong, detail)
 
 
-def operators(probed: list[Work], witnessed: Collection[str]) -> Outcome:
+def operators(probed: list[Work], reference: Collection[str]) -> Outcome:
     """A launch with no name must have an operator instead, and one that the job ran."""
     unnamed = [launch for launch in launched_directly(probed) if not launch.name]
     if not unnamed:
         return finding("every launch has a name")
     found = {launch.operator for launch in unnamed if launch.operator}
-    wrong = sorted(found.difference(witnessed))
+    wrong = sorted(found.difference(reference))
     known = count(launch for launch in unnamed if launch.operator)
     detail = f"{known} of {count(unnamed)} launches with no name have one: {some(sorted(found))}"
     detail += f"; wrong: {some(wrong)}" if wrong else ""
     return verdict(known > NAMED_SHARE * count(unnamed) and not wrong, detail)
 
 
-def kernel_names(measured: list[Work], witnessed: list[Work]) -> Outcome:
-    ours, theirs = of_kind("kernel", measured), of_kind("kernel", witnessed)
-    vague = {names.function(it.name) for it in ours + theirs if names.is_mangled(it.name)}
+def kernel_names(measured: list[Work], reference: list[Work]) -> Outcome:
+    ours, theirs = of_kind("kernel", measured), of_kind("kernel", reference)
+    vague = {names.function(kernel.name) for kernel in ours + theirs if names.is_mangled(kernel.name)}
 
     def key(name: str) -> str:
         return names.function(name) if names.function(name) in vague else names.identity(name)
@@ -96,8 +96,8 @@ def kernel_names(measured: list[Work], witnessed: list[Work]) -> Outcome:
     return verdict(not wrong, detail + (f"; unequal: {some(wrong)}" if wrong else ""))
 
 
-def kernel_times(measured: list[Work], witnessed: list[Work]) -> Outcome:
-    ours, theirs = of_kind("kernel", measured), of_kind("kernel", witnessed)
+def kernel_times(measured: list[Work], reference: list[Work]) -> Outcome:
+    ours, theirs = of_kind("kernel", measured), of_kind("kernel", reference)
     found, truth = microseconds(ours), microseconds(theirs)
     by_function = grouped(ours, names.function)
     ratios = {
@@ -114,26 +114,26 @@ def kernel_times(measured: list[Work], witnessed: list[Work]) -> Outcome:
     return verdict(is_right, detail)
 
 
-def copies(found: list[Work], witnessed: list[Work]) -> Outcome:
-    ours, theirs = (sum(it.bytes for it in of_kind("copy", work)) for work in (found, witnessed))
-    counts = (count(of_kind("copy", work)) for work in (found, witnessed))
+def copies(found: list[Work], reference: list[Work]) -> Outcome:
+    ours, theirs = (sum(copy.bytes for copy in of_kind("copy", work)) for work in (found, reference))
+    counts = (count(of_kind("copy", work)) for work in (found, reference))
     detail = "{} bytes against {}, in {} copies against {}".format(ours, theirs, *counts)
     return verdict(theirs > 0 and is_near(ours, theirs, COPY_ERROR), detail)
 
 
-def kernels_by_range(witnessed: list[Work]) -> dict[str, int]:
-    kernels = of_kind("kernel", witnessed)
-    ranges = sorted({name for it in kernels for name in it.frames})
-    return {name: count(it for it in kernels if name in it.frames) for name in ranges}
+def kernels_by_range(reference: list[Work]) -> dict[str, int]:
+    kernels = of_kind("kernel", reference)
+    ranges = sorted({name for kernel in kernels for name in kernel.frames})
+    return {name: count(kernel for kernel in kernels if name in kernel.frames) for name in ranges}
 
 
 def lines(found: list[Work], truth: Mapping[str, int]) -> Outcome:
     """`truth` has the number of kernels that each function launched."""
     kernels = of_kind("kernel", found)
-    counts = {name: count(it for it in kernels if it.is_under(name)) for name in truth}
+    counts = {name: count(kernel for kernel in kernels if kernel.is_under(name)) for name in truth}
     is_right = all(is_near(counts[name], truth[name], LINE_ERROR) for name in truth)
     detail = ", ".join(f"{name} {counts[name]} against {truth[name]}" for name in truth)
-    return verdict(is_right and bool(truth), detail or "the witness has no kernel in any range")
+    return verdict(is_right and bool(truth), detail or "the reference has no kernel in any range")
 
 
 def verdict_is(kind: str, report: Any) -> Outcome:

@@ -1,4 +1,13 @@
-"""PyTorch is slow to start, so the checks share one process for each way of watching it."""
+"""PyTorch is slow to start, so the checks share one process for each way of watching it.
+
+- profiled: under torch.profiler, as the reference.
+- plain: by itself, and `record -p` attaches to it again and again.
+- recorded: under `record --budget off`.
+- measured: under `record --budget off --kernel-times`.
+- cupti: under `record --kernel-times --no-ebpf`.
+
+A workload that crashes or hangs fails its own rows, and the next gets a new process.
+"""
 
 from __future__ import annotations
 

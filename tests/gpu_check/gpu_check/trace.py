@@ -1,4 +1,4 @@
-"""Reads a torch.profiler trace with none of gpuprof's code, so that it can be a witness."""
+"""Reads a torch.profiler trace with none of gpuprof's code, so that it can be a reference."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ class Trace:
         self.path, self.reports = path, reports
         events = json.loads(path.read_text("utf-8", "replace"), strict=False)["traceEvents"]
         spans = [event for event in events if event.get("ph") == "X"]
-        calls = {correlation(it): it for it in spans if it.get("cat") in CALLS}
-        ranges = [it for it in spans if it.get("cat") == "user_annotation"]
-        ranges = [it for it in ranges if it["name"].startswith(PHASE)]
-        operations = [it for it in spans if it.get("cat") in KINDS]
-        kernels = [it for it in operations if it["cat"] == "kernel"]
+        calls = {correlation(span): span for span in spans if span.get("cat") in CALLS}
+        ranges = [span for span in spans if span.get("cat") == "user_annotation"]
+        ranges = [span for span in ranges if span["name"].startswith(PHASE)]
+        operations = [span for span in spans if span.get("cat") in KINDS]
+        kernels = [span for span in operations if span["cat"] == "kernel"]
         if not kernels:
             raise Failed(f"torch.profiler has no kernel in {path.name}")
 
         # Kineto knows only some of the driver's launch functions, and fewer the older it is.
-        operators = {external_id(it): it for it in spans if it.get("cat") == "cpu_op"}
+        operators = {external_id(span): span for span in spans if span.get("cat") == "cpu_op"}
         operators.pop(None, None)
         self.work = [
             work_of(
@@ -68,14 +68,14 @@ def work_of(
         count=1,
         microseconds=operation["dur"],
         bytes=operation["args"].get("bytes", 0),
-        frames=[it["name"][len(PHASE) :] for it in ranges if 0 <= moment - it["ts"] <= it["dur"]],
+        frames=[span["name"][len(PHASE) :] for span in ranges if 0 <= moment - span["ts"] <= span["dur"]],
         operator=operator["name"] if operator else "",
     )
 
 
 def union(spans: list[Event]) -> float:
     total = reached = 0.0
-    for start, end in sorted((it["ts"], it["ts"] + it["dur"]) for it in spans):
+    for start, end in sorted((span["ts"], span["ts"] + span["dur"]) for span in spans):
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
     return total

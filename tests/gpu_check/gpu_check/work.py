@@ -29,23 +29,23 @@ class Work:
 
 
 def of_kind(kind: str, work: Iterable[Work]) -> list[Work]:
-    return [it for it in work if it.kind == kind]
+    return [item for item in work if item.kind == kind]
 
 
 def launched_directly(work: Iterable[Work]) -> list[Work]:
-    return [it for it in of_kind("kernel", work) if not it.is_in_graph()]
+    return [kernel for kernel in of_kind("kernel", work) if not kernel.is_in_graph()]
 
 
 def count(work: Iterable[Work]) -> int:
-    return sum(it.count for it in work)
+    return sum(item.count for item in work)
 
 
 def microseconds(work: Iterable[Work]) -> float:
-    return sum(it.microseconds for it in work)
+    return sum(item.microseconds for item in work)
 
 
 def grouped(work: Iterable[Work], key: Callable[[str], str]) -> defaultdict[str, list[Work]]:
     groups = defaultdict(list)
-    for it in work:
-        groups[key(it.name)].append(it)
+    for item in work:
+        groups[key(item.name)].append(item)
     return groups

@@ -72,7 +72,7 @@ def seconds_in(work: Callable[..., object], *arguments: object) -> float:
 
 
 def keeping_busy(multiply: Callable[[], Any], wait: Callable[[Any], object]) -> Run:
-    """A run that only ever waits for the GPU, so that its own clock is the witness."""
+    """A run that only ever waits for the GPU, so that its own clock is the reference."""
 
     def wait_for_products(last: Any) -> None:
         wait(last)

@@ -1,4 +1,7 @@
-/* Copies move their bytes at once, and take a time on the card that goes by their size. Some wait for that. */
+/* Copies move their bytes at once, and take a time on the card that goes by their size. Some wait for that.
+ *
+ * The time is 1 µs, plus the size at 300 GB/s on the card, 24 GB/s with pinned memory, or 10 GB/s
+ * with pageable memory. Bytes really move only up to 64 KiB, or 64 MiB with pageable memory. */
 
 #include <stdlib.h>
 #include <string.h>

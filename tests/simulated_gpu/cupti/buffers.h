@@ -1,4 +1,9 @@
-/* The client's buffers, from its request callback to its completion callback. */
+/* The client's buffers, from its request callback to its completion callback.
+ *
+ * An operation's record takes its place at the launch, and is complete when the operation ends. A
+ * worker delivers buffers that are full and complete, to whoever registered last. A flush also
+ * delivers a partial one that is complete, and a forced flush all, with times of 0 for what has not
+ * ended. A forked child still asks for buffers, but flushing hangs there. */
 #pragma once
 
 #include <stddef.h>

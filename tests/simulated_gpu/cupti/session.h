@@ -1,4 +1,17 @@
-/* What CUPTI's functions share: results, faults, the clock, and the line to the driver. */
+/* What CUPTI's functions share: results, faults, the clock, and the line to the driver.
+ *
+ * The first cuInit loads the library in CUDA_INJECTION64_PATH. The ids of most driver calls are not
+ * NVIDIA's, so ask cuptiGetCallbackName. A client's clock is ignored if it comes while any kind of
+ * record is enabled. Enabling activity kind 3 aborts.
+ *
+ * Variables, each after SIMULATED_CUPTI_:
+ * - TAKEN: as under Nsight, subscribing and enabling give error 39.
+ * - FAILING, ERROR: a function that fails, and its result (999).
+ * - VERSION: what cuptiGetVersion gives (28). Below 27, a null buffer is a segfault. With 130000,
+ *   as CUPTI 13.0.48 can, a flush is a segfault and disabling kernels' records deadlocks.
+ * - BUFFER_RECORDS: the most records in a buffer.
+ * - HANGING: a flush never returns.
+ * - NO_SYSTEM_IDS: records hold the low half of pthread_self() in place of the thread id. */
 #pragma once
 
 #include <stdbool.h>

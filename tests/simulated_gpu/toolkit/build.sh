@@ -1,6 +1,22 @@
 #!/bin/sh
 # Builds stand-ins for the NVIDIA libraries that PyTorch's CUDA wheel links, into the folder $1.
 # Further arguments go to the C compiler. It needs that wheel, which `cargo xtask setup` fetches.
+#
+# The stand-ins end the process rather than call a driver that is not the simulated one. All but
+# NCCL are stripped, as NVIDIA's are. A function that they lack prints `simulated GPU: NAME is not
+# simulated`, and fails. The card is slow (12 TFLOP/s, 300 GB/s, and 40 GB/s between ranks), so that
+# a small model keeps it busy from a slow host. torch.cuda._sleep(n) lasts n nanoseconds.
+#
+# These run: training, AMP, fused optimizers, data loaders, streams, events, CUDA graphs, the
+# allocator with its real figures and errors, torch.profiler and torch.compile. With limits:
+# - DDP, FSDP and fully_shard run on two ranks, with no subgroups.
+# - transformers' generate never ends by itself. Raise from a stopping criterion.
+# - The cudaMallocAsync allocator has no statistics, and each free waits for the GPU.
+# - Whatever depends on a kernel's result, such as nonzero, reads what was in that memory. Only
+#   fills of up to 64 KiB are computed.
+# - cuDNN's graphs are avoided, so a convolution in bfloat16 takes PyTorch's slow path.
+# - cuDNN's RNNs, FFTs, solvers, sparse tensors and sharing tensors between processes fail.
+# truth.log has no Python stack for the backward pass, and writing it takes the GIL after each call.
 set -eu
 source=$(dirname "$0")
 folder=$1

@@ -31,7 +31,7 @@ class Driver:
         self.stream = lru_cache(None)(lambda number: made_by(cu.StreamCreate, 1))
 
         calls = [moment.call for moments in threads for moment in moments if moment.call]
-        most_bytes = max([1, *(it.bytes for call in calls for it in call.operations)])
+        most_bytes = max([1, *(operation.bytes for call in calls for operation in call.operations)])
         self.on_device = made_by(cu.MemAlloc_v2, c_size_t(most_bytes))
         self.pinned = made_by(cu.MemHostAlloc, c_size_t(most_bytes), 0)
         self.pageable = create_string_buffer(most_bytes)

@@ -37,7 +37,7 @@ def read_threads(path):
         else:
             threads[str(event["pid"]), str(event["tid"])].append(event)
     callers = [
-        thread for thread in threads if any(it.get("cat") in CALLS for it in threads[thread])
+        thread for thread in threads if any(event.get("cat") in CALLS for event in threads[thread])
     ]
     if not callers:
         raise SystemExit(f"{path} has no CUDA calls")

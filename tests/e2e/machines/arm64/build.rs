@@ -66,7 +66,7 @@ impl<'a> Parts<'a> {
         let packages = tool(root)?;
         image.copy(&packages, ".");
         // Newer packages leave it to the system to make these.
-        for folder in ["bin", "lib"].into_iter().filter(|it| !packages.join(it).exists()) {
+        for folder in ["bin", "lib"].into_iter().filter(|folder| !packages.join(folder).exists()) {
             image.link(&Path::new("usr").join(folder), folder);
         }
         image.link(Path::new("bin/busybox"), "busybox");

@@ -58,8 +58,8 @@ fn native_frames_stand_in_their_true_order(guest: &Guest) {
 fn like_stacks_are_told_apart(guest: &Guest) {
     guest.open_probed("twins");
     let wall = guest.scene.native_view("wall");
-    let [short, long] =
-        ["short", "long"].map(|it| wall.weight(&[&format!("[native] {it}_twin"), "[wait] sleep"]));
+    let [short, long] = ["short", "long"]
+        .map(|twin| wall.weight(&[&format!("[native] {twin}_twin"), "[wait] sleep"]));
     assert!(short > 0.025 * SECOND && long > 0.3 * SECOND, "{wall}");
 }
 
@@ -95,7 +95,8 @@ fn kernels_are_named_by_their_stubs(guest: &Guest) {
     let truth = guest.scene.truth();
     let line = frame_at("<module>", "stubs.py", "launches");
     let logged = |symbol: &str| {
-        let late = truth.of_kind("launch").filter(|it| it.stack == as_logged([line.as_str()]));
+        let late =
+            truth.of_kind("launch").filter(|launch| launch.stack == as_logged([line.as_str()]));
         late.filter(|entry| entry.get("kernel").contains(symbol)).count() as f64
     };
     let under = |function: &str, kernel: &str| {
@@ -123,7 +124,8 @@ fn kernels_are_named_by_their_stubs(guest: &Guest) {
 }
 
 fn pythons_offsets_are_those_of_x86_64(guest: &Guest) {
-    let (_, scene) = (guest.open("offsets"), guest.scene);
+    guest.open("offsets");
+    let scene = guest.scene;
     for version in VERSIONS {
         let own = Running::start(&mut scene.command(scene.path(&format!("own-offsets-{version}"))));
         assert_eq!(scene.read(&format!("offsets-{version}")), own.succeed().stdout, "{version}");

@@ -1,6 +1,9 @@
 """A loop that does nothing but wait for matrix products, in PyTorch, JAX or CuPy.
 
-Its GPU is busy for as long as it runs, so the job's own clock is the witness.
+Its GPU is busy for as long as it runs, so the job's own clock is the reference.
+
+The JAX job has run only on JAX's CPU backend. The CuPy job has never run: CuPy has NVIDIA's runtime
+built in, which does not start on the simulated driver.
 """
 
 from __future__ import annotations

@@ -1,4 +1,12 @@
-"""How the driver and NVML behave, where gpuprof has had to assume it."""
+"""How the driver and NVML behave, where gpuprof has had to assume it.
+
+These rows are findings, which hold for one driver and card:
+- After cuInit, does cuGetProcAddress still give the exported symbols that gpuprof probes?
+- Does one exported function call another?
+- What do a context, an allocation and a launch ask of the kernel driver?
+- How many launches queue before one blocks, and does a wait spin?
+- How often do NVML's figures change, how long do its calls take, and whose PIDs does it give?
+"""
 
 from __future__ import annotations
 
@@ -32,7 +40,7 @@ def checks(machine: Machine, sessions: Sessions) -> Checks:
         uncounted = [name for name, inner in entered.items() if name not in inner]
         if uncounted:
             raise Failed(f"the counters missed direct calls of {some(uncounted)}")
-        pairs = [f"{name} calls {it}" for name in entered for it in entered[name] if it != name]
+        pairs = [f"{name} calls {callee}" for name in entered for callee in entered[name] if callee != name]
         scope = f"{len(entered)} functions called, {facts['counted']} watched"
         return finding(f"{', '.join(pairs) or 'none calls another'} ({scope})")
 
@@ -42,7 +50,7 @@ def checks(machine: Machine, sessions: Sessions) -> Checks:
         return finding(f"a launch blocks when {waiting()['queued']} are queued")
 
     def figures(key: str, unit: str) -> Outcome:
-        shown = {name: f"{it:.0f} {unit}" if it else "not seen" for name, it in nvml()[key].items()}
+        shown = {name: f"{value:.0f} {unit}" if value else "not seen" for name, value in nvml()[key].items()}
         return finding(", ".join(f"{name} {text}" for name, text in shown.items()))
 
     def missing_injection() -> Outcome:

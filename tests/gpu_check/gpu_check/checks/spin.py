@@ -1,4 +1,4 @@
-"""Kernels of known length, with no PyTorch: the one job whose truth needs no witness."""
+"""Kernels of known length, with no PyTorch: the one job whose truth needs no reference."""
 
 from __future__ import annotations
 
@@ -90,6 +90,6 @@ def by_line(recording: Recording) -> tuple[bool, str]:
         of_kind("kernel", recording.measured()),
         recording.reports["microseconds_under"],
     )
-    found = {name: microseconds(it for it in kernels if it.is_under(name)) for name in truth}
-    parts = (f"{it} {milliseconds(found[it])} against {milliseconds(truth[it])}" for it in truth)
-    return all(is_near(found[it], truth[it], TIME_ERROR) for it in truth), ", ".join(parts)
+    found = {name: microseconds(kernel for kernel in kernels if kernel.is_under(name)) for name in truth}
+    parts = (f"{name} {milliseconds(found[name])} against {milliseconds(truth[name])}" for name in truth)
+    return all(is_near(found[name], truth[name], TIME_ERROR) for name in truth), ", ".join(parts)

@@ -29,7 +29,7 @@ def checks(name: str, machine: Machine, sessions: Sessions) -> Checks:
         machine.need_ebpf()
         return timed()
 
-    def witness() -> Outcome:
+    def profiler_totals() -> Outcome:
         kernels = of_kind("kernel", trace().work)
         return finding(f"{count(kernels)} kernels in {milliseconds(microseconds(kernels))}")
 
@@ -41,7 +41,7 @@ def checks(name: str, machine: Machine, sessions: Sessions) -> Checks:
         truth = trace().reports.get("kernels_under") or comparisons.kernels_by_range(trace().work)
         return comparisons.lines(measured, truth)
 
-    def tower() -> Outcome:
+    def gpu_time() -> Outcome:
         timed().measured()
         # Copies are left out, since their speed depends on what the host is doing.
         found = timed().weight("gpu", "(measured)", "[kernel] ")
@@ -51,9 +51,9 @@ def checks(name: str, machine: Machine, sessions: Sessions) -> Checks:
 
     def caveats() -> Outcome:
         recordings = [timed(), recorded()] if machine.has_ebpf() else [timed()]
-        return finding(" ".join(dict.fromkeys(line for it in recordings for line in it.caveats)))
+        return finding(" ".join(dict.fromkeys(line for made in recordings for line in made.caveats)))
 
-    yield "torch.profiler", witness
+    yield "torch.profiler", profiler_totals
     yield "reading its trace", lambda: reading(machine, trace())
     yield "launches: uprobes, profiler", launches
     yield "launches: uprobes, CUPTI", lambda: probes_against_cupti(both())
@@ -63,7 +63,7 @@ def checks(name: str, machine: Machine, sessions: Sessions) -> Checks:
     yield "kernel names", lambda: comparisons.kernel_names(timed().measured(), trace().work)
     yield "kernel times", lambda: comparisons.kernel_times(timed().measured(), trace().work)
     yield "kernels by line", lines
-    yield "GPU tower", tower
+    yield "GPU time", gpu_time
     if name == "eager":
         yield "copies: uprobes", lambda: comparisons.copies(recorded().probed(), trace().work)
         yield "copies: CUPTI", lambda: comparisons.copies(timed().measured(), trace().work)
@@ -75,7 +75,7 @@ def reading(machine: Machine, trace: Trace) -> Outcome:
         return f"{count(work)} operations in {milliseconds(microseconds(work))}"
 
     read = Exports(machine.gpuprof, machine.steps, trace.path).operations()
-    pairs = [(of_kind(it, read), of_kind(it, trace.work)) for it in ("kernel", "copy", "memset")]
+    pairs = [(of_kind(kind, read), of_kind(kind, trace.work)) for kind in ("kernel", "copy", "memset")]
     is_right = all(
         count(ours) == count(theirs)
         and is_near(microseconds(ours), microseconds(theirs), READING_ERROR)
@@ -102,7 +102,7 @@ def unseen_launches(recording: Recording) -> Outcome:
     """Says whether libraries launch through the driver's private tables."""
     unseen = grouped(filter(is_unseen, of_kind("kernel", recording.measured())), names.function)
     by_count = sorted(unseen.items(), key=lambda item: -count(item[1]))
-    texts = (f"{count(it)} x {name} by {it[0].call or 'no call'}" for name, it in by_count)
+    texts = (f"{count(group)} x {name} by {group[0].call or 'no call'}" for name, group in by_count)
     return finding(some(texts) or "none, so all came through exported functions")
 
 
