@@ -93,6 +93,7 @@ fn launches_between_windows_are_extrapolated_and_allocations_stay_exact() {
 
 #[test]
 fn a_large_copy_among_thinned_ones_is_never_skipped() {
+    share_cpus(Load::Timed);
     let scene = need!(scene());
     let (outcome, cost) = record(&scene, "copies", &["--budget", "0.5%"]);
     let copies = scene.view("copies");
@@ -105,6 +106,7 @@ fn a_large_copy_among_thinned_ones_is_never_skipped() {
 
 #[test]
 fn thinned_ioctls_are_counted_exactly() {
+    share_cpus(Load::Timed);
     let scene = need!(scene());
     let (outcome, cost) = record(&scene, "ioctls", &[]);
     let ioctls = scene.view("ioctls");
@@ -155,6 +157,7 @@ fn thinned_switches_lose_no_time_and_no_long_sleep() {
 
 #[test]
 fn a_function_that_takes_the_address_of_a_trusted_one_soon_has_its_own_name() {
+    share_cpus(Load::Timed);
     let scene = need!(scene());
     let (outcome, _) = record(&scene, "replaced", &["--budget", "off"]);
     let launches = scene.view("launches");
@@ -165,6 +168,7 @@ fn a_function_that_takes_the_address_of_a_trusted_one_soon_has_its_own_name() {
 
 #[test]
 fn a_budget_that_is_no_share_is_refused() {
+    share_cpus(Load::Light);
     let mut scene = Scene::new();
     scene.is_exact = false;
     for budget in ["3", "0%", "101%", "NaN%", "none"] {

@@ -23,18 +23,25 @@ fn check_marks(scene: &Scene, python: &Python, flags: &[&str], is_readable: bool
     }
 }
 
-#[test]
-fn only_the_thread_that_collects_is_marked_and_for_as_long_as_it_does() {
+const SAMPLE: [&str; 3] = ["3.9", "3.13t", "3.14"];
+
+// 3.7 shows less of its collector, and has a test of its own.
+matrix!(
+    only_the_thread_that_collects_is_marked_and_for_as_long_as_it_does,
+    Load::Busy,
+    sample: SAMPLE,
+    rest: VERSIONS.into_iter().filter(|version| *version != "3.7" && !SAMPLE.contains(version)),
+);
+
+fn only_the_thread_that_collects_is_marked_and_for_as_long_as_it_does(version: &str) {
     let scene = need!(Scene::as_root());
-    // 3.7 shows less of its collector, and has a test of its own.
-    for version in VERSIONS.into_iter().filter(|&version| version != "3.7") {
-        let is_readable = version != "3.6" && !version.ends_with('t');
-        Python::conda(version).inspect(|python| check_marks(&scene, python, &[], is_readable));
-    }
+    let is_readable = version != "3.6" && !version.ends_with('t');
+    check_marks(&scene, &need!(Python::conda(version)), &[], is_readable);
 }
 
 #[test]
 fn a_stripped_interpreter_is_marked_with_ebpf_and_without() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     if !Path::new("/usr/bin/python3").exists() {
         return skip("there is no /usr/bin/python3");
@@ -46,6 +53,7 @@ fn a_stripped_interpreter_is_marked_with_ebpf_and_without() {
 
 #[test]
 fn python_3_7_is_marked_where_no_other_thread_takes_turns() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let job = scene.record(&need!(Python::conda("3.7")), &["collects.py"], &["-r", "499"]).job;
     let cpu = scene.view("cpu");

@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn copies_have_the_drivers_own_bytes_directions_and_kinds_of_host_memory() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["copies.py"], &[]).summary;
     let mut calls = scene.calls();
@@ -40,6 +41,7 @@ fn copies_have_the_drivers_own_bytes_directions_and_kinds_of_host_memory() {
 
 #[test]
 fn what_was_allocated_before_the_attach_is_not_guessed_at() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["copies.py", "late"], &[]);
     let mut calls = scene.calls();
@@ -58,6 +60,7 @@ fn what_was_allocated_before_the_attach_is_not_guessed_at() {
 
 #[test]
 fn a_loop_of_queries_is_a_wait_and_a_passing_query_is_not() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["queries.py"], &[]).summary;
     let time = scene.folded();

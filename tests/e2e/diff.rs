@@ -36,6 +36,7 @@ fn diff_texts(scene: &Scene, texts: [&str; 2], flags: &[&str]) -> (String, Vec<S
 
 #[test]
 fn other_ids_folders_names_and_line_numbers_are_no_change() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let longer = EDITED.replace("00\n", "000\n");
     let bare =
@@ -49,6 +50,7 @@ fn other_ids_folders_names_and_line_numbers_are_no_change() {
 
 #[test]
 fn two_lines_of_one_function_are_told_apart_and_what_vanished_is_drawn() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let after = EDITED.replace(":11) 6000", ":11) 1000").replace(":12) 1000", ":12) 7000");
     let after = after.replace("load (a.py:4)", "<b>&\x1b (a.py:50)");
@@ -72,6 +74,7 @@ fn two_lines_of_one_function_are_told_apart_and_what_vanished_is_drawn() {
 
 #[test]
 fn time_on_a_whole_function_is_not_paired_with_one_of_its_lines() {
+    share_cpus(Load::Light);
     let root = "GPU 0: H100 (estimated);python a.py (pid 7)";
     let before = format!("{root};step (a.py) 3000\n{root};step (a.py:9);g (a.py:20) 1000\n");
     let after = format!("{root};step (a.py:2) 5000\n{root};step (a.py:9);g (a.py:20) 1000\n");
@@ -86,6 +89,7 @@ fn time_on_a_whole_function_is_not_paired_with_one_of_its_lines() {
 
 #[test]
 fn estimated_gpu_time_is_marked_and_never_ranked_by_line() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let gpu_stacks = |gpu, basis, [first, second]: [u32; 2]| {
         let root = format!("GPU {gpu}: H100 ({basis});python a.py (pid 7)");
@@ -115,6 +119,7 @@ fn estimated_gpu_time_is_marked_and_never_ranked_by_line() {
 
 #[test]
 fn flows_are_compared_per_second_and_memory_as_it_is() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let [file, calls] = ["format-1.gpuprof", "format-1-calls.gpuprof"].map(fixture);
     let (table, _) =
@@ -141,6 +146,7 @@ fn flows_are_compared_per_second_and_memory_as_it_is() {
 
 #[test]
 fn adding_workers_to_a_real_job_shrinks_the_idle_time_in_its_loader() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let before = need!(trace("v100-resnet50-0-workers.json.gz"));
     let after = need!(trace("v100-resnet50-4-workers.json.gz"));
@@ -156,6 +162,7 @@ fn adding_workers_to_a_real_job_shrinks_the_idle_time_in_its_loader() {
 
 #[test]
 fn own_files_of_one_name_are_told_apart_by_their_folders() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     const MODEL: &str = "import time\ndef forward(seconds):\n    time.sleep(seconds)\n";
     const JOB: &str = "import sys, encoder.model, decoder.model

@@ -47,6 +47,7 @@ fn true_share(truth: &Truth, function: &str) -> f64 {
 
 #[test]
 fn lines_that_nothing_tells_apart_leave_their_time_on_their_function() {
+    share_cpus(Load::Timed);
     let estimate = need!(Estimate::of("mixed"));
     assert_eq!(estimate.share_on("mixed"), 1.0, "{}", estimate.gpu);
 
@@ -62,6 +63,7 @@ fn lines_that_nothing_tells_apart_leave_their_time_on_their_function() {
 
 #[test]
 fn a_launch_that_thinning_seldom_sees_still_counts() {
+    share_cpus(Load::Timed);
     let estimate = need!(Estimate::of("rare"));
     let summary = estimate.scene.run(&["report", "out.gpuprof"]).stdout;
     assert!(summary.contains("Thinned: "), "{summary}");
@@ -70,6 +72,7 @@ fn a_launch_that_thinning_seldom_sees_still_counts() {
 
 #[test]
 fn waits_tell_phases_apart_in_a_loop_far_shorter_than_a_reading() {
+    share_cpus(Load::Timed);
     let estimate = need!(Estimate::of("short_phases"));
     estimate.assert_finds("heavy", 0.7);
     estimate.assert_finds("light", 0.5);
@@ -77,6 +80,7 @@ fn waits_tell_phases_apart_in_a_loop_far_shorter_than_a_reading() {
 
 #[test]
 fn a_wait_that_follows_several_lines_in_turn_is_not_given_to_one() {
+    share_cpus(Load::Timed);
     for step in ["one_wait_for_all", "occasional_wait"] {
         let estimate = need!(Estimate::of(step));
         assert_eq!(estimate.share(&[&format!("{step} (")]), 1.0, "{}", estimate.gpu);
@@ -85,11 +89,13 @@ fn a_wait_that_follows_several_lines_in_turn_is_not_given_to_one() {
 
 #[test]
 fn a_short_phase_leaves_the_rest_to_the_long_one() {
+    share_cpus(Load::Timed);
     need!(Estimate::of("no_long_wait")).assert_finds("paced", 0.5);
 }
 
 #[test]
 fn readings_tell_long_phases_apart_with_no_wait() {
+    share_cpus(Load::Timed);
     let estimate = need!(Estimate::of("long_phases"));
     for half in ["first half", "second half"] {
         let line = frame_at("long_phases", "estimated.py", half);
@@ -99,6 +105,7 @@ fn readings_tell_long_phases_apart_with_no_wait() {
 
 #[test]
 fn a_wait_for_a_stream_or_an_event_says_nothing_of_other_work() {
+    share_cpus(Load::Timed);
     for step in ["other_stream", "early_event"] {
         let estimate = need!(Estimate::of(step));
         assert!(estimate.share_on(step) > 0.95, "{}", estimate.gpu);
@@ -107,6 +114,7 @@ fn a_wait_for_a_stream_or_an_event_says_nothing_of_other_work() {
 
 #[test]
 fn the_time_of_several_threads_stays_on_their_process() {
+    share_cpus(Load::Timed);
     let estimate = need!(Estimate::of("other_thread"));
     let is_on_process = |row: &Row| row.frames.len() == 3 && row.leaf() == NOT_TOLD_APART;
     let gpu = &estimate.gpu;
@@ -119,12 +127,14 @@ fn the_time_of_several_threads_stays_on_their_process() {
 
 #[test]
 fn a_copy_counts_only_if_its_size_lets_it_take_long() {
+    share_cpus(Load::Timed);
     assert!(need!(Estimate::of("large_copy")).share_on("large_copy") > 0.95);
     assert_eq!(need!(Estimate::of("small_copy")).share(&["heavy (", "launch ("]), 1.0);
 }
 
 #[test]
 fn work_from_before_the_attach_is_not_put_on_later_launches() {
+    share_cpus(Load::Timed);
     let estimate = need!(Estimate::of("backlog"));
     assert!(estimate.gpu.weight(&[]) > SECOND, "{}", estimate.gpu);
     assert_eq!(estimate.share(&["backlog ("]), 0.0, "{}", estimate.gpu);
@@ -132,6 +142,7 @@ fn work_from_before_the_attach_is_not_put_on_later_launches() {
 
 #[test]
 fn pytorchs_phases_get_what_was_waited_for_and_their_lines_nothing() {
+    share_cpus(Load::Timed);
     let (scene, python) = need!(Scene::with_torch());
     let job = scene.start(&python, &["pytorch/estimated.py"]);
     scene.attach(&job, &["-d", "4s"]).succeed();

@@ -99,6 +99,7 @@ fn assert_figure(finding: &Value, name: &str, truth: f64, part: f64) {
 
 #[test]
 fn gpu_starved() {
+    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "gpu-starved", Some("starved"));
     assert_figure(&finding, "host_seconds", 60.0 * 0.035, 0.15);
     assert_eq!(finding["line"]["inside"]["function"], "fetch");
@@ -106,6 +107,7 @@ fn gpu_starved() {
 
 #[test]
 fn frequent_sync() {
+    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "frequent-sync", Some("sync-stalled"));
     assert_eq!(finding["figures"]["calls"], 2000);
     assert_figure(&finding, "wait_seconds", 2000.0 * 0.0006, 0.25);
@@ -124,6 +126,7 @@ fn launch_bound() {
 
 #[test]
 fn those_three_are_told_apart_by_measured_times_too() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for (kind, verdict) in [
         ("gpu-starved", "starved"),
@@ -139,18 +142,21 @@ fn those_three_are_told_apart_by_measured_times_too() {
 
 #[test]
 fn pageable_copy() {
+    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "pageable-copy", None);
     assert_eq!(finding["figures"], json!({"copies": 80, "bytes": 80 * 32 * MIB}));
 }
 
 #[test]
 fn repeated_copy() {
+    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "repeated-copy", None);
     assert_eq!(finding["figures"], json!({"copies": 1200, "bytes_each": 4 * MIB}));
 }
 
 #[test]
 fn allocation_churn() {
+    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "allocation-churn", None);
     assert_eq!(finding["figures"]["allocations"], 200);
     // Nearly all the time in those calls is the kernels' own.
@@ -159,12 +165,14 @@ fn allocation_churn() {
 
 #[test]
 fn memory_growth() {
+    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "memory-growth", None);
     assert_figure(&finding, "bytes_per_second", (16 * MIB) as f64 / 0.04, 0.2);
 }
 
 #[test]
 fn stray_context() {
+    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "stray-context", None);
     assert_eq!(finding["figures"]["gpu"], "0");
     assert_figure(&finding, "bytes", (300 * MIB) as f64, 0.02);
@@ -172,6 +180,7 @@ fn stray_context() {
 
 #[test]
 fn gil_contention() {
+    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "gil-contention", Some("gil-bound"));
     // Each step loses the GIL once or twice, for a switch interval of 5 ms.
     assert_figure(&finding, "wait_seconds", 250.0 * 0.009, 0.5);
@@ -179,6 +188,7 @@ fn gil_contention() {
 
 #[test]
 fn throttled() {
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     record(&scene, &[], "throttled", &["--repaired"]).assert_repaired("throttled");
     scene.set("SIMULATED_NVML_THROTTLE", "4");
@@ -235,6 +245,7 @@ fn a_worker_that_is_killed_in_its_wait_is_named_however_long_it_waits_for_a_cpu(
 
 #[test]
 fn a_stall_names_garbage_collection_and_its_wall_clock_time() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let report = record(&scene, &[], "stall", &[]);
     let pause = &report.finding("stall")["figures"]["pauses"][0];
@@ -256,6 +267,7 @@ fn a_stall_names_garbage_collection_and_its_wall_clock_time() {
 
 #[test]
 fn out_of_memory_says_whether_a_retry_succeeded() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let neighbour = scene.start(&Python::system(), &["load.py", "0", "0", "1"]);
     for (arguments, retries) in [(&[][..], false), (&["--retry"], true)] {
@@ -272,6 +284,7 @@ fn out_of_memory_says_whether_a_retry_succeeded() {
 
 #[test]
 fn a_healthy_job_has_no_finding() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for flags in [&[], MEASURED] {
         let report = record(&scene, flags, "healthy", &[]);
@@ -283,6 +296,7 @@ fn a_healthy_job_has_no_finding() {
 
 #[test]
 fn two_ranks_that_mostly_exchange_gradients_are_communication_bound() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for flags in [&[], MEASURED] {
         let report = record(&scene, flags, "communication", &[]);
@@ -299,6 +313,7 @@ fn two_ranks_that_mostly_exchange_gradients_are_communication_bound() {
 
 #[test]
 fn a_job_without_cuda_uses_no_gpu() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = scene.launch(&Python::system(), &["workers.py", "fork"]).job;
     Report::of(&scene, job).assert_verdict("no-gpu");
@@ -306,6 +321,7 @@ fn a_job_without_cuda_uses_no_gpu() {
 
 #[test]
 fn a_server_that_waits_for_requests_is_neither_starved_nor_hung() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let check = |report: Report| {
         report.assert_verdict("waiting");
@@ -320,6 +336,7 @@ fn a_server_that_waits_for_requests_is_neither_starved_nor_hung() {
 
 #[test]
 fn an_event_loop_an_import_or_a_heartbeat_is_no_excuse() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     for (way, verdict) in [("asyncio", "starved"), ("import", "starved"), ("heartbeat", "hung")] {
         let mut record = scene.gpuprof(&["record", "-d", "3s", "--"]);
@@ -337,6 +354,7 @@ fn launch_workload(scene: &Scene, workload: &[&str]) -> Report {
 
 #[test]
 fn a_listener_makes_a_job_a_server_only_if_its_work_comes_from_there() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let ways = ["prefetches", "reads_stdin", "deadlocks", "serves"];
     let verdicts = ways
@@ -351,6 +369,7 @@ fn a_listener_makes_a_job_a_server_only_if_its_work_comes_from_there() {
 
 #[test]
 fn a_hang_is_named_however_long_the_killed_job_takes_to_end() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let stuck = frame_at("<module>", "slow_exits.py", "stuck");
     for way in ["handler", "interrupt", "memory"] {

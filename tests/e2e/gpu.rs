@@ -9,17 +9,18 @@ const GPU_1: &str = "GPU 1: Simulated GPU (estimated)";
 /// NVML lags by up to two periods of 1/6 s, so that much of a recording's end is never reported.
 const NVML_ERROR: f64 = 0.4 * SECOND;
 
-#[test]
-fn launches_and_ioctls_equal_the_drivers_log() {
+python_matrix!(launches_and_ioctls_equal_the_drivers_log, Load::Busy, sample: ["3.14t"]);
+
+fn launches_and_ioctls_equal_the_drivers_log(python: Python) {
     // The workload's driver bindings need 3.7.
-    let pythons = one_python_per_layout()
-        .into_iter()
-        .filter(|python| !python.program.ends_with("python3.6/bin/python3"));
-    for (index, python) in pythons.enumerate() {
+    if python.program.ends_with("python3.6/bin/python3") {
+        return;
+    }
+    for is_attached in [true, false] {
         let scene = need!(Scene::with_gpu());
-        let summary = match index % 2 {
-            0 => scene.record(&python, &["counts.py"], &[]).summary,
-            _ => scene.launch(&python, &["counts.py"]).summary,
+        let summary = match is_attached {
+            true => scene.record(&python, &["counts.py"], &[]).summary,
+            false => scene.launch(&python, &["counts.py"]).summary,
         };
         let truth = scene.truth();
         assert_eq!(truth.counts("launch").values().sum::<u64>(), 8016);
@@ -35,7 +36,20 @@ fn launches_and_ioctls_equal_the_drivers_log() {
     }
 }
 
-fn assert_waits_for_gpu(symbol: &str, manner: &str) {
+matrix!(
+    a_copy_or_a_synchronisation_waits_for_the_gpu,
+    Load::Timed,
+    sample: [
+        ("cuMemcpyDtoH_v2", "spin"),
+        ("cuMemcpyDtoHAsync_v2", "sleep"),
+        ("cuStreamSynchronize", "spin"),
+        ("cuEventSynchronize", "sleep"),
+        ("cuMemFree_v2", "spin"),
+    ],
+    rest: [("cuMemcpyDtoH_v2", "sleep"), ("cuMemcpyDtoHAsync_v2", "spin")],
+);
+
+fn a_copy_or_a_synchronisation_waits_for_the_gpu((symbol, manner): (&str, &str)) {
     let scene = need!(Scene::with_gpu());
     let job = scene.start(&Python::system(), &["waits.py", symbol, manner]);
     let recorder = scene.attach(&job, &[]);
@@ -76,26 +90,8 @@ fn assert_waits_for_gpu(symbol: &str, manner: &str) {
 }
 
 #[test]
-fn a_plain_copy_waits_for_the_gpu() {
-    assert_waits_for_gpu("cuMemcpyDtoH_v2", "spin");
-    assert_waits_for_gpu("cuMemcpyDtoH_v2", "sleep");
-}
-
-#[test]
-fn an_async_copy_to_pageable_memory_waits_for_the_gpu() {
-    assert_waits_for_gpu("cuMemcpyDtoHAsync_v2", "spin");
-    assert_waits_for_gpu("cuMemcpyDtoHAsync_v2", "sleep");
-}
-
-#[test]
-fn a_synchronisation_waits_for_the_gpu() {
-    assert_waits_for_gpu("cuStreamSynchronize", "spin");
-    assert_waits_for_gpu("cuEventSynchronize", "sleep");
-    assert_waits_for_gpu("cuMemFree_v2", "spin");
-}
-
-#[test]
 fn a_launch_into_a_full_queue_waits_for_the_gpu() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["load.py", "1", "2", "1000"], &[]);
     let time = scene.folded();
@@ -114,6 +110,7 @@ fn a_launch_into_a_full_queue_waits_for_the_gpu() {
 
 #[test]
 fn a_wait_that_began_before_the_attach_is_a_wait() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let mut job = scene.start(&Python::system(), &["load.py", "0", "30", "1000000"]);
     job.go();
@@ -145,6 +142,7 @@ fn neighbour(scene: &Scene, device: &str) -> Running {
 
 #[test]
 fn a_neighbours_load_is_not_charged_to_a_job_without_cuda() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let _neighbour = neighbour(&scene, "0");
     let summary = scene.record(&Python::system(), &["busy.py", "1.5"], &[]).summary;
@@ -156,6 +154,7 @@ fn a_neighbours_load_is_not_charged_to_a_job_without_cuda() {
 
 #[test]
 fn a_neighbours_load_stays_apart_on_a_gpu_that_the_job_holds() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let _neighbour = neighbour(&scene, "0");
     let job = scene.start(&Python::system(), &["load.py", "0", "0", "1"]);
@@ -170,6 +169,7 @@ fn a_neighbours_load_stays_apart_on_a_gpu_that_the_job_holds() {
 
 #[test]
 fn two_jobs_that_take_turns_each_get_their_own_time() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let mut other = scene.start(&Python::system(), &["load.py", "0", "2", "100000"]);
     let job = scene.start(&Python::system(), &["load.py", "0", "2", "100000"]);
@@ -187,6 +187,7 @@ fn two_jobs_that_take_turns_each_get_their_own_time() {
 
 #[test]
 fn drivers_loaded_late_from_odd_places_are_probed_and_the_gap_is_reported() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let library =
         |folder, flags| format!("{}/libcuda.so.1", scene.build_gpu(folder, flags).display());
@@ -206,6 +207,7 @@ fn drivers_loaded_late_from_odd_places_are_probed_and_the_gap_is_reported() {
 
 #[test]
 fn without_nvml_the_cpu_profile_is_whole_and_one_line_says_why() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlInit_v2");
     let summary =
@@ -219,6 +221,7 @@ fn without_nvml_the_cpu_profile_is_whole_and_one_line_says_why() {
 
 #[test]
 fn a_metric_that_nvml_lacks_is_named_and_costs_no_other() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_gpu());
     scene.set(
         "SIMULATED_NVML_UNSUPPORTED",
@@ -234,6 +237,7 @@ fn a_metric_that_nvml_lacks_is_named_and_costs_no_other() {
 
 #[test]
 fn load_that_nvml_cannot_tie_to_the_job_is_marked_so() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_PID_SHIFT", "5000000");
     scene.record(&Python::system(), &["load.py", "1", "1.5", "10000"], &[]);
@@ -247,6 +251,7 @@ fn load_that_nvml_cannot_tie_to_the_job_is_marked_so() {
 
 #[test]
 fn the_simulated_collective_is_busy_while_it_waits_for_a_late_rank() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["collective.py"], &[]);
 
@@ -257,6 +262,7 @@ fn the_simulated_collective_is_busy_while_it_waits_for_a_late_rank() {
 
 #[test]
 fn idle_time_goes_to_the_thread_that_feeds_the_gpu() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["feeders.py"], &[]);
     let time = scene.folded();
@@ -269,6 +275,7 @@ fn idle_time_goes_to_the_thread_that_feeds_the_gpu() {
 
 #[test]
 fn a_sleep_in_the_driver_that_began_before_the_attach_is_a_wait() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let mut job = scene.start(&Python::system(), &["waits.py", "cuStreamSynchronize", "sleep"]);
     job.go();

@@ -135,6 +135,7 @@ fn assert_sound(check: &Check, table: &Table, workloads: &[&str]) {
 
 #[test]
 fn the_rows_pass_in_five_starts_of_pytorch() {
+    share_cpus(Load::Timed);
     let check = need!(Check::new());
     let table = check.run("check/run");
     assert_sound(&check, &table, &["eager", "graph", "thread"]);
@@ -162,6 +163,7 @@ fn each_row_passes_with_triton_too_and_fails_if_gpuprof_errs() {
 
 #[test]
 fn wrong_answers_and_a_crash_fail_their_rows_and_the_rest_run() {
+    share_cpus(Load::Busy);
     let check = need!(Check::new());
     check.spoil("pytorch", "graph", "raise RuntimeError('it was told to fail')");
     let table = check.run("check/run --gpuprof check/stand_ins/erring-gpuprof --only graph thread");
@@ -183,6 +185,7 @@ fn wrong_answers_and_a_crash_fail_their_rows_and_the_rest_run() {
 
 #[test]
 fn names_pass_only_if_over_99_percent_are_there_and_none_is_wrong() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let mut command = scene.command("python3");
     Running::start(command.arg(source("tests/gpu_check/test_names.py"))).succeed();
@@ -190,6 +193,7 @@ fn names_pass_only_if_over_99_percent_are_there_and_none_is_wrong() {
 
 #[test]
 fn the_deadline_ends_a_job_that_hangs_and_names_what_is_left() {
+    share_cpus(Load::Timed);
     let check = need!(Check::new());
     check.spoil("other_frameworks", "jax", "import time; time.sleep(1000)");
     let table = check.run("check/run --only jax cupy --deadline 4");
@@ -201,6 +205,7 @@ fn the_deadline_ends_a_job_that_hangs_and_names_what_is_left() {
 
 #[test]
 fn a_container_with_no_rights_gets_kernel_times_and_skips_what_needs_ebpf() {
+    share_cpus(Load::Busy);
     let check = need!(Check::new());
     let table = check.run(
         "setpriv --bounding-set=-all check/run --only thread memory matmul feeding out-of-memory",
@@ -225,6 +230,7 @@ fn a_container_with_no_rights_gets_kernel_times_and_skips_what_needs_ebpf() {
 
 #[test]
 fn nvidias_driver_is_never_started_with_no_device() {
+    share_cpus(Load::Light);
     // There is nothing to refuse on a machine that has one.
     if ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists()) {
         return;

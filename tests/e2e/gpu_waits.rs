@@ -19,6 +19,7 @@ fn assert_launches_did_not_wait(scene: &Scene, seconds: f64, share: f64) {
 
 #[test]
 fn a_slow_launch_soon_after_a_synchronisation_is_no_wait() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["slow_calls.py", "drained"], &[]);
     assert_launches_did_not_wait(&scene, 0.5, 0.0);
@@ -26,6 +27,7 @@ fn a_slow_launch_soon_after_a_synchronisation_is_no_wait() {
 
 #[test]
 fn a_slow_launch_to_a_gpu_that_nvml_shows_idle_is_no_wait() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["slow_calls.py", "idle"], &[]);
     assert_launches_did_not_wait(&scene, 0.2, 0.0);
@@ -33,6 +35,7 @@ fn a_slow_launch_to_a_gpu_that_nvml_shows_idle_is_no_wait() {
 
 #[test]
 fn a_slow_launch_to_a_gpu_that_is_only_partly_busy_is_no_wait() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     scene.launch(&Python::system(), &["slow_calls.py", "steady"]);
     // NVML's first reading may come late on a busy machine. Without any it would be 80%.
@@ -41,6 +44,7 @@ fn a_slow_launch_to_a_gpu_that_is_only_partly_busy_is_no_wait() {
 
 #[test]
 fn a_slow_launch_is_no_wait_if_the_kernels_before_it_were_measured_to_end() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     let mut command = scene.gpuprof(&["record", "--kernel-times", "--"]);
     command.arg(Python::system().program).args(workload_arguments(&["slow_calls.py", "steady"]));
@@ -51,6 +55,7 @@ fn a_slow_launch_is_no_wait_if_the_kernels_before_it_were_measured_to_end() {
 
 #[test]
 fn a_blocking_launch_is_a_wait_though_the_queue_is_empty() {
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     scene.set("CUDA_LAUNCH_BLOCKING", "1");
     scene.launch(&Python::system(), &["slow_calls.py", "blocking"]);
@@ -60,6 +65,7 @@ fn a_blocking_launch_is_a_wait_though_the_queue_is_empty() {
 
 #[test]
 fn a_pageable_upload_is_a_wait_only_behind_other_work() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["slow_calls.py", "uploads"], &[]);
     let wall = scene.view("wall");
@@ -72,6 +78,7 @@ fn a_pageable_upload_is_a_wait_only_behind_other_work() {
 
 #[test]
 fn launches_into_a_full_queue_are_waits_also_when_few_of_them_are_probed() {
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     scene.is_exact = false;
     scene.stop_logging();
@@ -92,6 +99,7 @@ fn futures(scene: &Scene, name: &str) -> String {
 
 #[test]
 fn jax_asleep_until_a_host_callback_waits_for_the_gpu_and_its_other_sleeps_do_not() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["futures.py", &futures(&scene, "libjax_common.so")], &[]);
     let wall = scene.view("wall");
@@ -106,6 +114,7 @@ fn jax_asleep_until_a_host_callback_waits_for_the_gpu_and_its_other_sleeps_do_no
 
 #[test]
 fn jax_asleep_since_before_the_attach_waits_for_the_gpu() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let library = futures(&scene, "xla_cuda_plugin.so");
     let job = scene.start(&Python::system(), &["futures.py", &library, "stuck"]);

@@ -9,6 +9,7 @@ use crate::support::*;
 /// Threads blocked before the attach are read by the agent, later ones by the eBPF program.
 #[test]
 fn every_interpreter_gives_its_own_tracebacks() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::as_root());
     scene.set("LC_ALL", "C");
     let mut loop_stacks = BTreeSet::new();
@@ -30,44 +31,51 @@ fn every_interpreter_gives_its_own_tracebacks() {
     assert_eq!(loop_stacks.len(), 1, "{loop_stacks:?}");
 }
 
-#[test]
-fn every_interpreter_is_read_from_its_start_when_launched() {
+python_matrix!(
+    every_interpreter_is_read_from_its_start_when_launched,
+    Load::Busy,
+    sample: ["3.6", "3.10", "3.14t"]
+);
+
+fn every_interpreter_is_read_from_its_start_when_launched(python: Python) {
     let scene = need!(Scene::as_root());
-    for python in one_python_per_layout() {
-        scene.launch(&python, &["busy.py", "0.3"]);
-        let line = frame_at("<module>", "busy.py", "burns");
-        assert_near(
-            &format!("{python:?}"),
-            scene.view("cpu").weight(&[&line, "burn"]),
-            0.3 * SECOND,
-            0.06 * SECOND,
-        );
-    }
+    scene.launch(&python, &["busy.py", "0.3"]);
+    let line = frame_at("<module>", "busy.py", "burns");
+    assert_near(
+        &format!("{python:?}"),
+        scene.view("cpu").weight(&[&line, "burn"]),
+        0.3 * SECOND,
+        0.06 * SECOND,
+    );
 }
 
-#[test]
-fn threads_have_the_names_that_threading_gives_them() {
-    let scene = need!(Scene::as_root());
-    for python in one_python_per_layout() {
-        let mut job = scene.start(&python, &["named.py"]);
-        let recorder = scene.attach(&job, &[]);
-        job.go();
-        job.wait_for_stdout("ready");
-        recorder.signal(nix::sys::signal::SIGINT);
-        recorder.succeed();
+python_matrix!(
+    threads_have_the_names_that_threading_gives_them,
+    Load::Light,
+    sample: ["3.6", "3.9", "3.12", "3.13t", "3.15"]
+);
 
-        let wall = scene.view("wall");
-        let job = job.succeed();
-        assert_eq!(job.reports("name").len(), 3);
-        for thread in job.reports("name") {
-            let label = &wall.heaviest(|row| row.id("tid") == Some(thread[0])).frames[1];
-            assert_eq!(*label, format!("{} (tid {})", thread[1], thread[0]), "{python:?}");
-        }
+fn threads_have_the_names_that_threading_gives_them(python: Python) {
+    let scene = need!(Scene::as_root());
+    let mut job = scene.start(&python, &["named.py"]);
+    let recorder = scene.attach(&job, &[]);
+    job.go();
+    job.wait_for_stdout("ready");
+    recorder.signal(nix::sys::signal::SIGINT);
+    recorder.succeed();
+
+    let wall = scene.view("wall");
+    let job = job.succeed();
+    assert_eq!(job.reports("name").len(), 3);
+    for thread in job.reports("name") {
+        let label = &wall.heaviest(|row| row.id("tid") == Some(thread[0])).frames[1];
+        assert_eq!(*label, format!("{} (tid {})", thread[1], thread[0]), "{python:?}");
     }
 }
 
 #[test]
 fn a_renamed_library_that_a_c_program_loads_later_is_found() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::as_root());
     let library = need!(tool("python3.12/lib/libpython3.12.so"));
     scene.set("PYTHONHOME", library.ancestors().nth(2).unwrap());
@@ -103,6 +111,7 @@ fn copy_of(scene: &mut Scene, version: &str) -> Option<Python> {
 
 #[test]
 fn an_interpreter_that_was_deleted_or_replaced_is_still_read() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::as_root());
     for is_replaced in [false, true] {
         let python = need!(copy_of(&mut scene, "3.12"));
@@ -120,6 +129,7 @@ fn an_interpreter_that_was_deleted_or_replaced_is_still_read() {
 
 #[test]
 fn a_version_with_no_table_gets_native_stacks_and_a_reason() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::as_root());
     let python = need!(copy_of(&mut scene, "3.12"));
     let mut bytes = fs::read(&python.program).unwrap();

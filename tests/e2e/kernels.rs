@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn kernels_have_the_names_that_were_looked_up_and_never_a_stale_one() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["kernels.py"], &[]).summary;
     let mut calls = scene.calls();
@@ -53,6 +54,7 @@ fn launches_through_stubs(scene: &Scene, flags: &[&str]) -> Folded {
 
 #[test]
 fn after_a_late_attach_a_kernel_is_named_by_its_call_or_else_by_its_library() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let linked_in = source("tests/workloads/runtime.c").display().to_string();
     let by_library = "[kernel] (name unknown, from libmodel.so)";
@@ -73,6 +75,7 @@ fn after_a_late_attach_a_kernel_is_named_by_its_call_or_else_by_its_library() {
 
 #[test]
 fn captured_work_does_not_run_and_each_replay_is_one_launch() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["graphs.py"], &[]).summary;
     let calls = scene.calls();
@@ -101,6 +104,7 @@ fn build_engine(scene: &Scene) {
 
 #[test]
 fn a_native_threads_launches_stand_under_the_line_that_waits_in_backward() {
+    share_cpus(Load::Timed);
     for name in ["", "pt_autograd_0"] {
         let scene = need!(Scene::with_gpu());
         build_engine(&scene);
@@ -129,6 +133,7 @@ fn a_native_threads_launches_stand_under_the_line_that_waits_in_backward() {
 
 #[test]
 fn the_budget_skips_no_sleep_in_backward() {
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     scene.is_exact = false;
     build_engine(&scene);

@@ -10,6 +10,36 @@ macro_rules! need {
     };
 }
 
+/// Runs the function `$check` on each case of a slow matrix, as two tests: `$check::sample` has the
+/// cases that CI runs, and `$check::rest` those that only `--long` does.
+macro_rules! matrix {
+    ($check:ident, $load:expr, sample: $sample:expr, rest: $rest:expr $(,)?) => {
+        mod $check {
+            use super::*;
+
+            #[test]
+            fn sample() {
+                share_cpus($load);
+                $sample.into_iter().for_each($check);
+            }
+
+            #[test]
+            #[ignore = "long: the rest of a matrix"]
+            fn rest() {
+                share_cpus($load);
+                $rest.into_iter().for_each($check);
+            }
+        }
+    };
+}
+
+/// A [`matrix`] of all supported Pythons, whose sample is the system's and these versions.
+macro_rules! python_matrix {
+    ($check:ident, $load:expr, sample: $versions:expr) => {
+        matrix!($check, $load, sample: some_pythons(&$versions), rest: other_pythons(&$versions));
+    };
+}
+
 mod budget;
 mod clients;
 mod collection;

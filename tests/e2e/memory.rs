@@ -35,6 +35,7 @@ fn logged_peak(truth: &Truth) -> f64 {
 
 #[test]
 fn memory_is_traced_to_its_lines_beside_nvmls_total_and_the_rest() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["memory.py"], &[]).summary;
     let line = |mark| frame_at("<module>", "memory.py", mark);
@@ -76,6 +77,7 @@ fn memory_is_traced_to_its_lines_beside_nvmls_total_and_the_rest() {
 
 #[test]
 fn memory_that_comes_and_goes_is_counted_once() {
+    share_cpus(Load::Light);
     for (way, words, in_view) in [
         ("churn", " traced + 301 MiB unexplained", 600.0 + 301.0),
         ("replace", "700 MiB   700 MiB", 700.0 + 300.0),
@@ -98,6 +100,7 @@ fn memory_that_comes_and_goes_is_counted_once() {
 
 #[test]
 fn a_gpu_with_few_long_kernels_is_no_stray() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlDeviceGetProcessUtilization");
     let summary = scene.record(&Python::system(), &["two_gpus.py", "uneven"], &[]).summary;
@@ -106,6 +109,7 @@ fn a_gpu_with_few_long_kernels_is_no_stray() {
 
 #[test]
 fn ioctls_are_decoded_as_each_driver_lays_them_out() {
+    share_cpus(Load::Light);
     for version in ["535.104.05", "575.57.08", "595.45.04"] {
         let mut scene = need!(Scene::with_gpu());
         scene.set("SIMULATED_DRIVER_VERSION", version);
@@ -125,6 +129,7 @@ fn ioctls_are_decoded_as_each_driver_lays_them_out() {
 
 #[test]
 fn work_and_memory_follow_each_threads_stack_of_contexts() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("CUDA_VISIBLE_DEVICES", "1,0");
     let summary = scene.record(&Python::system(), &["contexts.py"], &[]).summary;
@@ -146,6 +151,7 @@ fn work_and_memory_follow_each_threads_stack_of_contexts() {
 
 #[test]
 fn a_context_that_cannot_be_made_has_its_line_and_its_error() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_GPU_COMPUTE_MODE", "2");
     let summary = scene.record(&Python::system(), &["contexts.py"], &[]).summary;
@@ -164,6 +170,7 @@ fn holding(summary: &str, gpu: &str) -> String {
 
 #[test]
 fn a_stray_context_has_its_memory_and_its_line() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["rank.py"], &[]).summary;
     let stray = holding(&summary, "GPU 0 (cuda:0)");
@@ -185,6 +192,7 @@ fn a_stray_context_has_its_memory_and_its_line() {
 
 #[test]
 fn a_stray_context_from_before_the_attach_says_so() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["rank.py", "late"], &[]).summary;
     let stray = holding(&summary, "GPU 0 (cuda:0)");
@@ -200,6 +208,7 @@ fn a_stray_context_from_before_the_attach_says_so() {
 
 #[test]
 fn cudas_numbers_are_joined_to_nvmls_by_uuid_or_are_unknown() {
+    share_cpus(Load::Light);
     let by_uuid = format!("{},{}", UUIDS[1], UUIDS[0]);
     for (visible, moment, work, stray) in [
         (None, "early", "GPU 0 (cuda:1)", "GPU 1 (cuda:0)"),
@@ -219,6 +228,7 @@ fn cudas_numbers_are_joined_to_nvmls_by_uuid_or_are_unknown() {
 
 #[test]
 fn each_gpus_time_goes_to_the_lines_that_launched_on_it() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["two_gpus.py"], &[]);
     let gpu = scene.view("gpu");

@@ -25,6 +25,7 @@ fn build_layers(scene: &Scene, name: &str) {
 
 #[test]
 fn waits_under_like_native_frames_are_told_apart() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     build_layers(&scene, "liblayers.so");
     scene.record(&Python::system(), &["twins.py"], &[]);
@@ -37,6 +38,7 @@ fn waits_under_like_native_frames_are_told_apart() {
 
 #[test]
 fn samples_leave_room_for_the_native_frames_of_a_wait() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let mut job = scene.start(&Python::system(), &["backlog.py"]);
     let recorder = scene.attach(&job, &["--rate", "499"]);
@@ -61,6 +63,7 @@ fn samples_leave_room_for_the_native_frames_of_a_wait() {
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_thread_that_has_just_been_made_has_a_whole_stack() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     scene.record(&Python::system(), &["births.py"], &["-r", "1999"]);
     let wall = scene.native_view("wall");
@@ -71,9 +74,24 @@ fn a_thread_that_has_just_been_made_has_a_whole_stack() {
 
 #[test]
 fn native_frames_stand_in_their_true_order_among_pythons() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
-    build_layers(&scene, "built.so");
-    for python in all_pythons(&scene) {
+    let mut pythons = some_pythons(&["3.7", "3.10", "3.15"]);
+    pythons.extend(Python::shared(&scene, "3.13t"));
+    assert_frames_are_interleaved(&scene, pythons);
+}
+
+#[test]
+#[ignore = "long: every build of Python"]
+fn native_frames_stand_in_their_true_order_in_every_python() {
+    share_cpus(Load::Busy);
+    let scene = need!(Scene::as_root());
+    assert_frames_are_interleaved(&scene, all_pythons(&scene));
+}
+
+fn assert_frames_are_interleaved(scene: &Scene, pythons: Vec<Python>) {
+    build_layers(scene, "built.so");
+    for python in pythons {
         std::fs::copy(scene.path("built.so"), scene.path("liblayers.so")).unwrap();
         scene.record(&python, &["layers.py"], &["-r", "499"]);
         let wall = scene.native_view("wall");
@@ -107,6 +125,7 @@ fn native_frames_stand_in_their_true_order_among_pythons() {
 
 #[test]
 fn a_thread_asleep_since_before_the_attach_has_native_frames() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let job = scene.start(&Python::system(), &["locked.py"]);
     scene.attach(&job, &["-d", "0.2s", "--native"]).succeed();

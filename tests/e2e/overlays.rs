@@ -31,12 +31,14 @@ fn record_exactly(scene: &Scene, script: &str, folders: &[&str]) -> usize {
 
 #[test]
 fn one_libcuda_through_two_overlays_and_without_is_probed_once() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     assert_eq!(record_exactly(&scene, TWO_OVERLAYS, &["one", "two", "driver"]), 1);
 }
 
 #[test]
 fn libcudas_with_the_same_inode_number_are_each_probed_and_read_rightly() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     // The functions that the job calls are then where the plain one has others.
     scene.build_gpu("shifted", &["-DPADDING=544"]);
@@ -54,6 +56,7 @@ fn libcudas_with_the_same_inode_number_are_each_probed_and_read_rightly() {
 /// gpuprof finds the library through one overlay, and the job through the other, with a new date.
 #[test]
 fn the_budget_holds_for_a_libcuda_that_is_met_again_as_another_file() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_gpu());
     scene.stop_logging();
     let mut command = scene.after_mounts(TWO_OVERLAYS, GPUPROF);

@@ -50,6 +50,7 @@ fn hottest(scene: &Scene, arguments: &[&str]) -> String {
 
 #[test]
 fn what_was_started_is_the_users_even_in_site_packages() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::as_root());
     let site = install(&mut scene);
     let paths = [site.join("trainer/run.py"), scene.path("env/bin/train")];
@@ -65,6 +66,7 @@ fn what_was_started_is_the_users_even_in_site_packages() {
 
 #[test]
 fn own_adds_a_package_or_a_path_for_each_command() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::as_root());
     let site = install(&mut scene);
     record(&scene, "short", &["script.py", "0.2"]);
@@ -95,6 +97,7 @@ fn own_adds_a_package_or_a_path_for_each_command() {
 
 #[test]
 fn in_a_trace_scipy_is_a_library_and_an_unknown_folder_is_the_users() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let span = |name: &str, ts: u32| json!({"ph": "X", "cat": "python_function", "name": name, "pid": 5, "tid": 5, "ts": ts, "dur": 9000 - 2 * ts});
     for (file, flags, line) in [
@@ -111,6 +114,7 @@ fn in_a_trace_scipy_is_a_library_and_an_unknown_folder_is_the_users() {
 
 #[test]
 fn a_pyinstaller_bundles_own_code_is_the_users() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let pyinstaller = need!(tool("pyinstaller/bin/pyinstaller"));
     fs::create_dir(scene.path("app")).unwrap();

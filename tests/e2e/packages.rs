@@ -73,6 +73,7 @@ fn assert_has_notices(folder: &Path) {
 
 #[test]
 fn the_man_page_has_every_command_and_option_of_the_help() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let page = scene.run(&["man"]).stdout.replace("\\-", "-");
     let help = scene.run(&["--help"]).stdout;
@@ -96,6 +97,7 @@ fn the_man_page_has_every_command_and_option_of_the_help() {
 
 #[test]
 fn bash_completes_commands_options_and_their_values() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     fs::write(scene.path("script"), scene.run(&["completions", "bash"]).stdout).unwrap();
     let complete = |line: &str| {

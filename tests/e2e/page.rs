@@ -55,6 +55,7 @@ fn write_trace(scene: &Scene, calls: impl IntoIterator<Item = (u32, String, u32,
 
 #[test]
 fn every_view_has_the_total_that_export_has() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
     let files = ["format-1", "format-1-calls", "format-1-operations"].map(recording_fixture);
@@ -79,6 +80,7 @@ fn every_view_has_the_total_that_export_has() {
 
 #[test]
 fn the_flame_graph_follows_a_dragged_range_and_a_chosen_process() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
     let file = recording_fixture("format-1");
@@ -119,6 +121,7 @@ fn the_flame_graph_follows_a_dragged_range_and_a_chosen_process() {
 
 #[test]
 fn memory_in_a_range_is_what_was_held_then() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
     let file = recording_fixture("format-1-calls");
@@ -140,6 +143,7 @@ fn memory_in_a_range_is_what_was_held_then() {
 
 #[test]
 fn it_zooms_searches_and_inverts_by_mouse_and_by_keys() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
     let calls = [
@@ -184,6 +188,7 @@ fn it_zooms_searches_and_inverts_by_mouse_and_by_keys() {
 
 #[test]
 fn it_is_light_or_dark_and_fits_a_narrow_window() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
     open(&scene, &mut browser, &[&recording_fixture("format-1")]);
@@ -201,6 +206,7 @@ fn it_is_light_or_dark_and_fits_a_narrow_window() {
 
 #[test]
 fn findings_rows_and_frames_lead_to_the_source_unless_it_is_left_out() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let mut browser = need!(Browser::start());
     let job = source("examples/train.py");
@@ -242,6 +248,7 @@ fn findings_rows_and_frames_lead_to_the_source_unless_it_is_left_out() {
 
 #[test]
 fn hostile_names_stay_text() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
     let name = "</script><img src=x onerror=alert(1)>&amp;\"'{{data}}";
@@ -257,6 +264,7 @@ fn hostile_names_stay_text() {
 
 #[test]
 fn too_many_stacks_are_pruned_openly_and_keep_their_total() {
+    share_cpus(Load::Busy);
     const SIDE: u32 = 350;
     let scene = Scene::new();
     let mut browser = need!(Browser::start());
@@ -281,6 +289,7 @@ fn too_many_stacks_are_pruned_openly_and_keep_their_total() {
 
 #[test]
 fn it_does_not_write_over_a_trace() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     write_trace(&scene, [(1, "a.py(1): main".into(), 0, 1000)]);
     let before = scene.read("trace.json");

@@ -21,6 +21,7 @@ pub fn assert_workers_were_seen(scene: &Scene, outcome: &Outcome, method: &str) 
 
 #[test]
 fn workers_are_followed_however_they_are_started() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     for method in ["fork", "spawn", "forkserver"] {
         let attached = scene.record(&Python::system(), &["workers.py", method], &[]);
@@ -32,6 +33,7 @@ fn workers_are_followed_however_they_are_started() {
 
 #[test]
 fn a_process_that_was_already_blocked_shows_where_it_waits() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let job = scene.start(&Python::system(), &["locked.py"]);
     sleep(Duration::from_millis(200));
@@ -47,6 +49,7 @@ fn a_process_that_was_already_blocked_shows_where_it_waits() {
 
 #[test]
 fn other_processes_are_left_out() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let mut bystander = scene.start(&Python::system(), &["busy.py", "30"]);
     bystander.go();
@@ -63,6 +66,7 @@ fn other_processes_are_left_out() {
 
 #[test]
 fn a_shell_that_becomes_python_is_recorded_as_python() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let mut command = scene.gpuprof(&["record", "--", "sh", "-c", "sleep 0.1; exec \"$@\"", "sh"]);
     command.arg(Python::system().program).args(workload_arguments(&["busy.py", "0.3"]));
@@ -76,6 +80,7 @@ fn a_shell_that_becomes_python_is_recorded_as_python() {
 
 #[test]
 fn inside_a_pid_namespace_the_ids_are_its_own() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let mut command = scene.command("unshare");
     command.args(["--pid", "--fork", "--mount-proc", GPUPROF, "record", "--"]);
@@ -86,6 +91,7 @@ fn inside_a_pid_namespace_the_ids_are_its_own() {
 
 #[test]
 fn the_recording_follows_execs_into_other_versions_with_no_stale_names() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let [first, second, third] = ["3.12", "3.9", "3.14"].map(Python::conda);
     let first = need!(first);
@@ -112,6 +118,7 @@ fn assert_orphans_were_seen(scene: &Scene, flags: &[&str]) {
 
 #[test]
 fn a_detached_child_is_followed_after_its_parent_has_gone() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     for flags in [&[][..], &["--no-ebpf"]] {
         scene.record(&Python::system(), &["orphan.py"], flags);
@@ -121,6 +128,7 @@ fn a_detached_child_is_followed_after_its_parent_has_gone() {
 
 #[test]
 fn polling_tells_orphans_from_their_adopters_own_children() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     for group in ["apart", "together"] {
         let reaper = scene.start(&Python::system(), &["reaper.py", group]);
@@ -148,6 +156,7 @@ fn workers_seen(cpu: &Folded, job: &Finished) -> usize {
 
 #[test]
 fn brief_workers_are_seen_and_their_frames_named() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let job = scene.record(&Python::system(), &["swarm.py", "200"], &[]).job;
     let cpu = scene.view("cpu");
@@ -162,6 +171,7 @@ fn brief_workers_are_seen_and_their_frames_named() {
 
 #[test]
 fn processes_that_get_one_pid_in_turn_keep_their_own_names() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let mut command = scene.command("unshare");
     command.args(["--pid", "--fork", "--mount-proc", GPUPROF, "record", "-r", "499", "--"]);
@@ -177,6 +187,7 @@ fn processes_that_get_one_pid_in_turn_keep_their_own_names() {
 
 #[test]
 fn a_process_whose_main_thread_has_ended_is_recorded_by_any_of_its_ids() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let assert_seen = || {
         assert_near(
@@ -207,6 +218,7 @@ fn a_process_whose_main_thread_has_ended_is_recorded_by_any_of_its_ids() {
 
 #[test]
 fn a_job_in_its_own_namespaces_gives_one_profile_from_outside_and_inside() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::as_root());
     let python = need!(Python::conda("3.12")).program;
     scene.set("PYTHONHOME", python.ancestors().nth(2).unwrap());

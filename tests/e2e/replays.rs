@@ -91,7 +91,18 @@ fn check_estimate(scene: &Scene, trace: &Path, flags: &[&str], least_depth: f64)
     assert!(placement.depth >= least_depth, "{placement}\n{gpu}");
 }
 
-fn check_replay(name: &str, launching_threads: usize, least_depth: f64) {
+// Graph replays and overlapping streams; forward and backward threads; and short kernels from both
+// runtime and driver calls.
+matrix!(
+    kernels_are_timed_under_their_launches,
+    Load::Timed,
+    sample: [("a100-graphs.json.gz", 2, 0.0)],
+    rest: [("v100-resnet50-0-workers.json.gz", 2, 0.0), ("b200-vllm.json.gz", 1, 0.15)],
+);
+
+fn kernels_are_timed_under_their_launches(
+    (name, launching_threads, least_depth): (&str, usize, f64),
+) {
     let trace = need!(trace(name));
     let mut scene = need!(Scene::with_cupti());
     scene.is_exact = false;
@@ -116,26 +127,15 @@ fn check_replay(name: &str, launching_threads: usize, least_depth: f64) {
     assert!(sampled.gpu.0.iter().all(is_marked), "{}", sampled.gpu);
 }
 
-#[test]
-fn graph_replays_and_overlapping_streams_are_timed_under_their_launches() {
-    check_replay("a100-graphs.json.gz", 2, 0.0);
-}
+matrix!(
+    estimates_reach_into_the_model_where_one_thread_launches,
+    Load::Timed,
+    sample: [("h100-qwen", 0.6)],
+    rest: [("h100-timesformer", 0.45)],
+);
 
-#[test]
-fn forward_and_backward_threads_are_timed_under_their_launches() {
-    check_replay("v100-resnet50-0-workers.json.gz", 2, 0.0);
-}
-
-#[test]
-fn short_kernels_from_runtime_and_driver_calls_are_timed_under_their_launches() {
-    check_replay("b200-vllm.json.gz", 1, 0.15);
-}
-
-#[test]
-fn estimates_reach_into_the_model_where_one_thread_launches() {
+fn estimates_reach_into_the_model_where_one_thread_launches((name, least_depth): (&str, f64)) {
     let mut scene = need!(Scene::with_gpu());
     scene.is_exact = false;
-    for (name, least_depth) in [("h100-qwen", 0.6), ("h100-timesformer", 0.45)] {
-        check_estimate(&scene, &need!(trace(&format!("{name}.json.gz"))), &[], least_depth);
-    }
+    check_estimate(&scene, &need!(trace(&format!("{name}.json.gz"))), &[], least_depth);
 }

@@ -16,6 +16,7 @@ fn sum(rows: &Value, field: &str) -> f64 {
 
 #[test]
 fn real_jobs_get_their_verdicts_on_their_own_lines() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let resnet = report(&scene, &[&need!(real("v100-resnet50-0-workers"))]);
     let starved = &resnet["findings"][0];
@@ -52,6 +53,7 @@ fn real_jobs_get_their_verdicts_on_their_own_lines() {
 
 #[test]
 fn a_job_that_prepares_and_then_computes_is_starved_as_a_whole_only() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = need!(real("h100-timesformer"));
     let whole = report(&scene, &[&path]);
@@ -69,6 +71,7 @@ fn a_job_that_prepares_and_then_computes_is_starved_as_a_whole_only() {
 
 #[test]
 fn the_tables_of_real_traces_add_up_and_collectives_stand_apart() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let table = need!(trace("expected.tsv"));
     for file in &Calls::parse(&fs::read_to_string(table).unwrap()).0 {
@@ -91,6 +94,7 @@ fn the_tables_of_real_traces_add_up_and_collectives_stand_apart() {
 
 #[test]
 fn an_estimate_is_marked_and_ranks_no_line() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = fixture("format-1.gpuprof");
     let report = report(&scene, &[&path]);
@@ -115,6 +119,7 @@ fn an_estimate_is_marked_and_ranks_no_line() {
 
 #[test]
 fn several_files_give_one_report() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = fixture("format-1.gpuprof");
     let next_day = with_clock_ahead(&fs::read(&path).unwrap(), 86_400.0);
@@ -127,6 +132,7 @@ fn several_files_give_one_report() {
 
 #[test]
 fn the_parts_of_a_recording_add_up_to_the_whole() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     for (name, cut) in
         [("format-1", "2.05"), ("format-1-calls", "1.7"), ("format-1-operations", "600ms")]
@@ -150,6 +156,7 @@ fn the_parts_of_a_recording_add_up_to_the_whole() {
 
 #[test]
 fn memory_in_a_window_is_what_was_live_there() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     fs::copy(fixture("format-1-calls.gpuprof"), scene.path("out.gpuprof")).unwrap();
     let plain = |flags: &[&str]| {
@@ -164,6 +171,7 @@ fn memory_in_a_window_is_what_was_live_there() {
 
 #[test]
 fn one_process_or_thread_can_be_chosen_and_a_wrong_choice_is_refused() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = fixture("format-1-operations.gpuprof");
     let child = report(&scene, &[&path, "--pid", "27954"]);
@@ -192,6 +200,7 @@ fn one_process_or_thread_can_be_chosen_and_a_wrong_choice_is_refused() {
 
 #[test]
 fn a_recording_that_is_cut_anywhere_gets_a_report_or_a_reason() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let whole = fs::read(fixture("format-1-calls.gpuprof")).unwrap();
     for length in (1..whole.len()).step_by(whole.len() / 40) {
@@ -215,6 +224,7 @@ fn a_recording_that_is_cut_anywhere_gets_a_report_or_a_reason() {
 
 #[test]
 fn cpu_time_is_split_by_its_kind_and_the_summary_is_the_reports_head() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let outcome = scene.record(&Python::system(), &["kinds_of_cpu.py"], &[]);
     let report = report(&scene, &["out.gpuprof", "--thread", "rank 3"]);

@@ -8,6 +8,7 @@ const LOSS: &str = "allocations, errors and looked-up kernel names are missing";
 
 #[test]
 fn a_kernel_keeps_its_return_probes_whatever_its_number() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.compile("linux_6_12.c", &["-shared", "-fPIC", "-o", "linux_6_12.so"]);
     scene.set("LD_PRELOAD", scene.path("linux_6_12.so"));
@@ -25,6 +26,7 @@ fn a_kernel_keeps_its_return_probes_whatever_its_number() {
 
 #[test]
 fn where_the_trial_cannot_be_run_returns_are_not_probed_and_nothing_is_made_up() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     scene.compile("no_filters.c", &["-o", "no_filters"]);
     let job = scene.start(&Python::system(), &["copies.py"]);

@@ -8,6 +8,7 @@ const JOB: &str = "helpers.py";
 
 #[test]
 fn the_line_that_works_leads_however_its_idle_helpers_were_started() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let work = frame_at("work", JOB, "work");
     for job in [&["pool", "fork"][..], &["pool", "forkserver"], &["pool", "spawn"], &["executor"]] {
@@ -31,6 +32,7 @@ fn the_line_that_works_leads_however_its_idle_helpers_were_started() {
 
 #[test]
 fn a_gpu_that_idles_during_a_join_waits_for_the_thread_that_is_joined() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let outcome = scene.launch(&Python::system(), &[JOB, "joins"]);
     let finding = &report(&scene, &["out.gpuprof"])["findings"][0];
@@ -42,6 +44,7 @@ fn a_gpu_that_idles_during_a_join_waits_for_the_thread_that_is_joined() {
 
 #[test]
 fn time_at_a_prompt_is_neither_start_up_nor_the_jobs_fault() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let mut record = scene.gpuprof(&["record", "--"]);
     record.arg(Python::system().program).args(workload_arguments(&[JOB, "prompt"]));

@@ -21,6 +21,7 @@ fn under_sudo(scene: &Scene, arguments: &[&str]) -> Finished {
 
 #[test]
 fn the_exit_status_is_the_commands_and_the_profile_is_written() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     fs::write(scene.path("data"), "").unwrap();
     for (command, status) in [
@@ -53,6 +54,7 @@ fn the_exit_status_is_the_commands_and_the_profile_is_written() {
 
 #[test]
 fn a_launched_command_keeps_its_streams_and_outlives_the_duration() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let command = ["record", "-d", "0.3", "--", "sh", "-c", "read word; echo \"$word\"; exit 5"];
     let mut recorder = Running::start(&mut scene.gpuprof(&command));
@@ -66,6 +68,7 @@ fn a_launched_command_keeps_its_streams_and_outlives_the_duration() {
 
 #[test]
 fn a_signal_writes_everything_within_a_second_and_spares_the_job() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let mut job = scene.start(&Python::system(), &["load.py", "0", "600", "100"]);
     job.go();
@@ -91,6 +94,7 @@ fn a_signal_writes_everything_within_a_second_and_spares_the_job() {
 
 #[test]
 fn a_killed_recorder_leaves_all_but_its_last_second() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let mut job = scene.start(&Python::system(), &["locked.py"]);
     let recorder = scene.attach(&job, &[]);
@@ -108,9 +112,11 @@ fn a_killed_recorder_leaves_all_but_its_last_second() {
 
 #[test]
 fn a_pid_that_cannot_be_recorded_is_refused_before_any_file_is_touched() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
-    let mut zombie = Command::new("true").spawn().unwrap();
-    sleep(Duration::from_millis(200));
+    let mut zombie = spawn(&mut Command::new("true")).unwrap();
+    let process = procfs::process::Process::new(zombie.id() as i32).unwrap();
+    wait_until("its exit", || process.stat().unwrap().state == 'Z');
 
     scene.run(&["record", "-p", "4194305"]).assert_error(&["pid 4194305", "no such process"]);
     scene.run(&["record", "-p", &zombie.id().to_string()]).assert_error(&["has already exited"]);
@@ -120,6 +126,7 @@ fn a_pid_that_cannot_be_recorded_is_refused_before_any_file_is_touched() {
 
 #[test]
 fn a_command_that_cannot_start_leaves_the_earlier_recordings_alone() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let files = ["out.gpuprof", "out.gpuprof.old", "out.folded", "out.folded.old"];
     files.iter().for_each(|file| fs::write(scene.path(file), file).unwrap());
@@ -135,6 +142,7 @@ fn a_command_that_cannot_start_leaves_the_earlier_recordings_alone() {
 
 #[test]
 fn a_command_that_signals_its_parent_ends_only_the_recording() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let mut terminal = Python::system().run(&scene);
     terminal.args([
@@ -155,6 +163,7 @@ fn a_command_that_signals_its_parent_ends_only_the_recording() {
 
 #[test]
 fn an_unwritable_output_is_refused_before_the_command_starts() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     fs::write(scene.path("taken.gpuprof"), "earlier").unwrap();
     fs::create_dir(scene.path("taken.folded")).unwrap();
@@ -174,6 +183,7 @@ fn an_unwritable_output_is_refused_before_the_command_starts() {
 
 #[test]
 fn under_sudo_the_command_and_the_files_are_the_users() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     chown(scene.path(""), Some(NOBODY), None).unwrap();
     fs::write(scene.path("roots"), "untouched").unwrap();
@@ -191,6 +201,7 @@ fn under_sudo_the_command_and_the_files_are_the_users() {
 
 #[test]
 fn a_terminal_shows_progress_and_ctrl_c_ends_with_a_summary() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let mut job = scene.start(&Python::system(), &["load.py", "0", "600", "1000"]);
     job.go();
@@ -215,6 +226,7 @@ fn a_terminal_shows_progress_and_ctrl_c_ends_with_a_summary() {
 
 #[test]
 fn verbose_prints_the_ebpf_programs_diagnostics() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let marker = "gpuprof_ebpf::hooks::lifecycle] following process";
     assert!(scene.run(&["record", "-v", "--", "true"]).stderr.contains(marker));
@@ -224,6 +236,7 @@ fn verbose_prints_the_ebpf_programs_diagnostics() {
 /// The fallback works too, so nothing else would show that it had been taken.
 #[test]
 fn probes_are_attached_one_by_one_only_where_the_kernel_has_no_better_way() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let log = scene.run(&["record", "-v", "--", "true"]).stderr;
     let has_links =
@@ -259,6 +272,7 @@ fn assert_shows_the_gap(scene: &Scene) {
 
 #[test]
 fn an_overflow_is_a_gap_under_the_default_budget_too() {
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::as_root());
     scene.is_exact = false;
     overflow(&mut scene);
@@ -267,6 +281,7 @@ fn an_overflow_is_a_gap_under_the_default_budget_too() {
 
 #[test]
 fn an_overflow_is_counted_and_the_recording_goes_on() {
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::as_root());
     let summary = overflow(&mut scene);
 

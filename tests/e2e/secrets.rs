@@ -111,6 +111,7 @@ fn assert_readable(scene: &Scene) {
 
 #[test]
 fn a_marker_in_any_string_comment_or_argument_is_in_no_output() {
+    share_cpus(Load::Busy);
     // The oldest, the first with nested quotes in f-strings, and the newest.
     let others = ["3.6", "3.12", "3.15"].into_iter().filter_map(Python::conda);
     for (seed, python) in (1..).zip([Python::system()].into_iter().chain(others)) {
@@ -127,6 +128,7 @@ fn a_marker_in_any_string_comment_or_argument_is_in_no_output() {
 
 #[test]
 fn arguments_are_masked_without_ebpf_and_without_source_too() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let said = record_marked(&scene, &Python::system(), 5, &["--no-ebpf", "--no-source"]);
     assert_eq!(leaks(&scene, &said), [""; 0]);
@@ -135,6 +137,7 @@ fn arguments_are_masked_without_ebpf_and_without_source_too() {
 
 #[test]
 fn source_full_keeps_all_but_what_looks_like_a_secret() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let said = record_marked(&scene, &Python::system(), 6, &["--source", "full"]);
     let leaks = leaks(&scene, &said);
@@ -153,6 +156,7 @@ fn source_full_keeps_all_but_what_looks_like_a_secret() {
 
 #[test]
 fn a_running_jobs_values_are_shown_nowhere_and_offered_in_no_hint() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let words = arguments(7);
     let words = words.iter().map(String::as_str);
@@ -184,6 +188,7 @@ fn dumped_steps(scene: &Scene, invoker: u32, steps: &[&str]) -> Value {
 
 #[test]
 fn a_path_stays_only_if_both_the_job_and_the_user_can_find_it() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     for name in ["closed/a", "jail/app/inner", "hung/a"] {
         fs::create_dir_all(scene.path(name)).unwrap();

@@ -53,6 +53,7 @@ fn assert_refused(contents: &Contents, file: &str, why: &str) {
 
 #[test]
 fn no_source_keeps_every_line_out_of_the_recording() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     scene.record(&Python::system(), &["workers.py", "spawn"], &["--no-source"]);
     assert!(scene.view("wall").0.iter().flat_map(Row::python_frames).next().is_some());
@@ -61,6 +62,7 @@ fn no_source_keeps_every_line_out_of_the_recording() {
 
 #[test]
 fn each_own_line_of_a_stack_comes_with_context_and_libraries_only_where_heavy() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     for flags in [&[][..], &["--no-ebpf"]] {
         let flags = [flags, &["--source", "full"]].concat();
@@ -96,6 +98,7 @@ fn each_own_line_of_a_stack_comes_with_context_and_libraries_only_where_heavy() 
 
 #[test]
 fn files_are_read_with_the_rights_that_the_process_had_even_if_it_is_gone() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     for (name, mode) in [("roots.py", 0o600), ("groups.py", 0o640), ("open.py", 0o644)] {
         write(&scene, name, name, mode);
@@ -132,6 +135,7 @@ fn files_are_read_with_the_rights_that_the_process_had_even_if_it_is_gone() {
 
 #[test]
 fn the_user_behind_sudo_gets_only_what_they_could_read() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     write(&scene, "roots.py", "hidden", 0o600);
     write(&scene, "open.py", "shown", 0o644);
@@ -148,6 +152,7 @@ fn the_user_behind_sudo_gets_only_what_they_could_read() {
 
 #[test]
 fn a_user_without_root_gets_their_own_source() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     scene.copy_gpuprof();
     fs::write(scene.path("job.py"), "import time\ntime.sleep(0.4)\n").unwrap();
@@ -163,6 +168,7 @@ fn a_user_without_root_gets_their_own_source() {
 
 #[test]
 fn names_and_links_are_resolved_inside_the_processs_root() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let host = scene.path("host.py").to_str().unwrap().to_owned();
     write(&scene, "host.py", "outside", 0o644);
@@ -179,6 +185,7 @@ fn names_and_links_are_resolved_inside_the_processs_root() {
 
 #[test]
 fn a_containers_volume_is_read_after_its_last_process_has_ended() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     write(&scene, "app/main.py", "host", 0o644);
     write(&scene, "volume/main.py", "container", 0o644);
@@ -190,6 +197,7 @@ fn a_containers_volume_is_read_after_its_last_process_has_ended() {
 
 #[test]
 fn what_is_no_source_file_is_refused_by_name_and_holds_nothing_up() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     nix::unistd::mkfifo(&scene.path("fifo"), Mode::S_IRWXU).unwrap();
     fs::create_dir(scene.path("hung")).unwrap();
@@ -236,6 +244,7 @@ fn what_is_no_source_file_is_refused_by_name_and_holds_nothing_up() {
 
 #[test]
 fn a_file_that_changed_after_the_start_is_left_out_and_a_killed_recorder_keeps_the_rest() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     write(&scene, "edited.py", "old", 0o644);
     write(&scene, "kept.py", "kept", 0o644);
@@ -255,6 +264,7 @@ fn a_file_that_changed_after_the_start_is_left_out_and_a_killed_recorder_keeps_t
 
 #[test]
 fn lines_are_decoded_masked_and_cut() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let files: [(&[u8], &[u8]); 3] = [
         (b"latin\xff.py", b"# -*- coding: latin-1 -*- work\r\n'caf\xe9'\r\n"),

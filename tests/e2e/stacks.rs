@@ -25,16 +25,15 @@ fn a_cpu_split_is_recovered_on_the_right_lines() {
     assert!(hottest.unwrap().ends_with(&frame_at("work", "split.py", "sixty")));
 }
 
-#[test]
-fn no_stack_mixes_two_call_chains() {
+python_matrix!(no_stack_mixes_two_call_chains, Load::Timed, sample: ["3.8", "3.15"]);
+
+fn no_stack_mixes_two_call_chains(python: Python) {
     let scene = need!(Scene::as_root());
-    for python in one_python_per_layout() {
-        scene.record(&python, &["alternate.py", "0.5"], &["-r", "4999"]);
-        let cpu = scene.view("cpu");
-        assert_eq!(impossible_weight(&cpu), 0.0, "{python:?}: {cpu}");
-        assert!(cpu.weight(&["a3"]) > 0.0 && cpu.weight(&["b3"]) > 0.0, "{python:?}: {cpu}");
-        assert!(cpu.weight(&["[unreadable]"]) < 0.01 * cpu.weight(&[]), "{python:?}: {cpu}");
-    }
+    scene.record(&python, &["alternate.py", "0.5"], &["-r", "4999"]);
+    let cpu = scene.view("cpu");
+    assert_eq!(impossible_weight(&cpu), 0.0, "{python:?}: {cpu}");
+    assert!(cpu.weight(&["a3"]) > 0.0 && cpu.weight(&["b3"]) > 0.0, "{python:?}: {cpu}");
+    assert!(cpu.weight(&["[unreadable]"]) < 0.01 * cpu.weight(&[]), "{python:?}: {cpu}");
 }
 
 /// The weight of the stacks that `alternate.py` never has, and that are not marked as damaged.
@@ -53,23 +52,27 @@ pub fn impossible_weight(cpu: &Folded) -> f64 {
     })
 }
 
-#[test]
-fn the_parent_of_resumed_code_is_whoever_resumed_it() {
+python_matrix!(
+    the_parent_of_resumed_code_is_whoever_resumed_it,
+    Load::Timed,
+    sample: ["3.7", "3.14t"]
+);
+
+fn the_parent_of_resumed_code_is_whoever_resumed_it(python: Python) {
     let scene = need!(Scene::as_root());
-    for python in one_python_per_layout() {
-        scene.record(&python, &["resumers.py"], &["-r", "1999"]);
-        let cpu = scene.view("cpu");
-        let under = |chain: &str| cpu.weight_where(|row| row.functions().contains(chain));
-        let what = format!("{python:?}");
-        assert_near(&what, under("<module> seldom produce burn"), 8_000.0, 4_000.0);
-        assert_near(&what, under("<module> often produce burn"), 800_000.0, 100_000.0);
-        assert_near(&what, under("_run light_task step burn"), 50_000.0, 15_000.0);
-        assert_near(&what, under("_run heavy_task step burn"), 150_000.0, 30_000.0);
-    }
+    scene.record(&python, &["resumers.py"], &["-r", "1999"]);
+    let cpu = scene.view("cpu");
+    let under = |chain: &str| cpu.weight_where(|row| row.functions().contains(chain));
+    let what = format!("{python:?}");
+    assert_near(&what, under("<module> seldom produce burn"), 8_000.0, 4_000.0);
+    assert_near(&what, under("<module> often produce burn"), 800_000.0, 100_000.0);
+    assert_near(&what, under("_run light_task step burn"), 50_000.0, 15_000.0);
+    assert_near(&what, under("_run heavy_task step burn"), 150_000.0, 30_000.0);
 }
 
 #[test]
 fn each_greenlet_has_its_own_stack() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let python = Python::at(need!(tool("pytorch/bin/python3")));
     scene.record(&python, &["resumers.py", "greenlets"], &["-r", "999"]);
@@ -81,70 +84,74 @@ fn each_greenlet_has_its_own_stack() {
     assert_eq!(inside + outside, cpu.weight(&["burn"]), "{cpu}");
 }
 
-#[test]
-fn functions_that_take_turns_at_one_address_keep_their_names() {
+python_matrix!(
+    functions_that_take_turns_at_one_address_keep_their_names,
+    Load::Timed,
+    sample: ["3.9", "3.13"]
+);
+
+fn functions_that_take_turns_at_one_address_keep_their_names(python: Python) {
     let scene = need!(Scene::as_root());
-    for python in one_python_per_layout() {
-        scene.record(&python, &["fleeting.py"], &["-r", "999"]);
-        let cpu = scene.view("cpu");
-        let missing =
-            Vec::from_iter((0..100).filter(|n| cpu.weight(&[&format!("function_{n} ")]) == 0.0));
-        assert_eq!(missing, [0; 0], "{python:?}");
-    }
+    scene.record(&python, &["fleeting.py"], &["-r", "999"]);
+    let cpu = scene.view("cpu");
+    let missing =
+        Vec::from_iter((0..100).filter(|n| cpu.weight(&[&format!("function_{n} ")]) == 0.0));
+    assert_eq!(missing, [0; 0], "{python:?}");
 }
 
-#[test]
-fn like_code_that_takes_turns_at_one_address_keeps_its_file() {
+python_matrix!(
+    like_code_that_takes_turns_at_one_address_keeps_its_file,
+    Load::Timed,
+    sample: ["3.6", "3.12"]
+);
+
+fn like_code_that_takes_turns_at_one_address_keeps_its_file(python: Python) {
     let scene = need!(Scene::as_root());
-    for python in one_python_per_layout() {
-        scene.record(&python, &["cells.py"], &["-r", "999"]);
-        let cpu = scene.view("cpu");
-        let is_missing =
-            |number: &u32| cpu.weight(&[&format!("<module> (cell_{number}.py")]) == 0.0;
-        assert_eq!(Vec::from_iter((10..50).filter(is_missing)), [0; 0], "{python:?}");
-    }
+    scene.record(&python, &["cells.py"], &["-r", "999"]);
+    let cpu = scene.view("cpu");
+    let is_missing = |number: &u32| cpu.weight(&[&format!("<module> (cell_{number}.py")]) == 0.0;
+    assert_eq!(Vec::from_iter((10..50).filter(is_missing)), [0; 0], "{python:?}");
 }
 
-#[test]
-fn deep_stacks_are_whole_to_512_frames_and_then_marked() {
+python_matrix!(
+    deep_stacks_are_whole_to_512_frames_and_then_marked,
+    Load::Busy,
+    sample: ["3.10", "3.14"]
+);
+
+fn deep_stacks_are_whole_to_512_frames_and_then_marked(python: Python) {
     let scene = need!(Scene::as_root());
-    for python in one_python_per_layout() {
-        let outcome = scene.record(&python, &["deep.py"], &["-r", "299"]);
-        let cpu = scene.view("cpu");
-        for (way, function) in [("plain", "plain"), ("layers", "__call__")] {
-            for depth in [100, 500, 1000, 5000] {
-                let thread = format!("{way}-{depth}");
-                // Some versions limit how deeply C calls may nest.
-                if outcome.job.reports("refused").contains(&vec![&thread]) {
-                    continue;
-                }
-                let row = cpu.heaviest(|row| {
-                    row.has(&format!("{thread} ")) && row.leaf().starts_with("burn")
-                });
-                let calls = |count| format!("{function} ").repeat(count) + "burn";
-                if depth < 512 {
-                    let whole = format!("_bootstrap _bootstrap_inner run descend {}", calls(depth));
-                    assert_eq!(row.functions(), whole, "{python:?}");
-                } else {
-                    assert_eq!(
-                        (row.frames[2].as_str(), row.functions()),
-                        ("[truncated]", calls(511)),
-                        "{python:?}"
-                    );
-                }
-                assert_eq!(row.frames.len(), 2 + (depth + 5).min(513), "{python:?}");
+    let outcome = scene.record(&python, &["deep.py"], &["-r", "299"]);
+    let cpu = scene.view("cpu");
+    for (way, function) in [("plain", "plain"), ("layers", "__call__")] {
+        for depth in [100, 500, 1000, 5000] {
+            let thread = format!("{way}-{depth}");
+            // Some versions limit how deeply C calls may nest.
+            if outcome.job.reports("refused").contains(&vec![&thread]) {
+                continue;
             }
+            let row = cpu
+                .heaviest(|row| row.has(&format!("{thread} ")) && row.leaf().starts_with("burn"));
+            let calls = |count| format!("{function} ").repeat(count) + "burn";
+            if depth < 512 {
+                let whole = format!("_bootstrap _bootstrap_inner run descend {}", calls(depth));
+                assert_eq!(row.functions(), whole, "{python:?}");
+            } else {
+                assert_eq!(
+                    (row.frames[2].as_str(), row.functions()),
+                    ("[truncated]", calls(511)),
+                    "{python:?}"
+                );
+            }
+            assert_eq!(row.frames.len(), 2 + (depth + 5).min(513), "{python:?}");
         }
-        assert!(
-            outcome.summary.contains("stacks went deeper than 512 frames"),
-            "{}",
-            outcome.summary
-        );
     }
+    assert!(outcome.summary.contains("stacks went deeper than 512 frames"), "{}", outcome.summary);
 }
 
 #[test]
 fn a_broken_chain_of_frames_costs_that_stack_alone() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let summary = scene.record(&need!(Python::conda("3.12")), &["torn.py"], &[]).summary;
     let cpu = scene.view("cpu");
@@ -166,6 +173,7 @@ fn a_broken_chain_of_frames_costs_that_stack_alone() {
 
 #[test]
 fn a_program_that_is_not_python_is_recorded_with_a_reason() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let count = "i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done";
     let summary = scene.run(&["record", "-r", "999", "--", "sh", "-c", count]).stderr;

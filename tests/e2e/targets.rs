@@ -9,7 +9,7 @@ struct Group(PathBuf);
 
 impl Group {
     fn create() -> Option<Self> {
-        let name = format!("gpuprof-test-{}", std::process::id());
+        let name = format!("gpuprof-test-{}", nix::unistd::gettid());
         let mounts =
             ["/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/pids"].map(PathBuf::from);
         let mount = mounts.into_iter().find(|mount| mount.join("cgroup.procs").exists());
@@ -59,6 +59,7 @@ fn start_recording(scene: &Scene, flags: &[&str]) -> Running {
 
 #[test]
 fn several_pids_are_recorded_and_listed_first() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let jobs = vec![busy(&scene), busy(&scene)];
     let pids = [jobs[0].pid(), jobs[1].pid()];
@@ -78,6 +79,7 @@ fn several_pids_are_recorded_and_listed_first() {
 
 #[test]
 fn a_cgroup_is_recorded_with_what_is_inside_it_and_what_joins_it() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let group = need!(Group::create());
     let name = format!("/{}", group.0.file_name().unwrap().display());
@@ -112,6 +114,7 @@ fn install_engine(scene: &mut Scene, engine: &str, pid: u32) {
 
 #[test]
 fn a_container_is_recorded_by_name_with_what_was_execed_into_it() {
+    share_cpus(Load::Light);
     for engine in ["docker", "podman"] {
         let mut scene = need!(Scene::as_root());
         let group = need!(Group::create());
@@ -131,6 +134,7 @@ fn a_container_is_recorded_by_name_with_what_was_execed_into_it() {
 
 #[test]
 fn a_container_client_gets_a_warning() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     fs::copy("/bin/sh", scene.path("docker")).unwrap();
     fs::write(scene.path("run"), "echo ready; read line").unwrap();

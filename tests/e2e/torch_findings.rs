@@ -105,11 +105,11 @@ fn launch(scene: &Scene, python: &Python, arguments: &[&str]) -> (Report, Finish
 }
 
 #[test]
-fn each_fault_of_a_data_loader_is_named_in_pytorchs_terms() {
+fn faults_of_a_data_loader_and_a_synchronisation_are_named_in_pytorchs_terms() {
+    share_cpus(Load::Timed);
     let mut cases = need!(Cases::start(FAULTS));
-    cases.check_fault("no_workers", "gpu-starved", "has num_workers=0");
+    cases.check_fault("item", "frequent-sync", ".item()");
     cases.check_fault("no_pinning", "pageable-copy", "The DataLoader does not pin its batches");
-    cases.check_fault("restarted_workers", "gpu-starved", "persistent_workers=True");
 
     let report =
         cases.check_fault("few_workers", "gpu-starved", "the job had 2. Raise num_workers");
@@ -122,9 +122,21 @@ fn each_fault_of_a_data_loader_is_named_in_pytorchs_terms() {
 }
 
 #[test]
-fn each_kind_of_synchronisation_gets_the_advice_that_repairs_it() {
+#[ignore = "long: more causes of one finding"]
+fn each_other_cause_of_starvation_gets_the_advice_that_repairs_it() {
+    share_cpus(Load::Timed);
     let mut cases = need!(Cases::start(FAULTS));
-    cases.check_fault("item", "frequent-sync", ".item()");
+    cases.check_fault("no_workers", "gpu-starved", "has num_workers=0");
+    cases.check_fault("restarted_workers", "gpu-starved", "persistent_workers=True");
+    let report = cases.check_fault("work_in_thread", "gpu-starved", "before it is needed");
+    assert!(!report.text.contains("join"), "{}", report.text);
+}
+
+#[test]
+#[ignore = "long: more causes of one finding"]
+fn each_other_kind_of_synchronisation_gets_the_advice_that_repairs_it() {
+    share_cpus(Load::Timed);
+    let mut cases = need!(Cases::start(FAULTS));
     cases.check_fault("blocking_upload", "frequent-sync", "non_blocking=True");
     cases.check_fault("synchronize", "frequent-sync", "Remove this synchronize()");
 
@@ -135,17 +147,16 @@ fn each_kind_of_synchronisation_gets_the_advice_that_repairs_it() {
 
 #[test]
 fn faults_of_launching_and_of_the_host_are_found_on_their_lines() {
+    share_cpus(Load::Timed);
     let mut cases = need!(Cases::start(FAULTS));
     cases.check_fault("small_kernels", "launch-bound", "a CUDA graph");
     cases.check_fault("gil", "gil-contention", "another process");
     cases.check_fault("checkpoint", "stall", "in the background");
-
-    let report = cases.check_fault("work_in_thread", "gpu-starved", "before it is needed");
-    assert!(!report.text.contains("join"), "{}", report.text);
 }
 
 #[test]
 fn many_launches_a_metrics_server_or_long_steps_do_not_mislead_the_verdict() {
+    share_cpus(Load::Timed);
     let mut cases = need!(Cases::start(LOOKALIKES));
     for case in ["awaited_batches", "decoded_batches"] {
         let report = cases.attach_late(case);
@@ -163,6 +174,7 @@ fn many_launches_a_metrics_server_or_long_steps_do_not_mislead_the_verdict() {
 
 #[test]
 fn faults_of_memory_are_found_on_their_lines() {
+    share_cpus(Load::Timed);
     let mut cases = need!(Cases::start(FAULTS));
     cases.check_fault("repeated_copy", "repeated-copy", "once");
     cases.check_fault("empty_cache", "allocation-churn", "empty_cache()");
@@ -171,6 +183,7 @@ fn faults_of_memory_are_found_on_their_lines() {
 
 #[test]
 fn a_stray_context_and_running_out_of_memory_are_found_in_a_launched_job() {
+    share_cpus(Load::Timed);
     let (scene, python) = need!(quiet_scene());
     for (case, kind) in [("stray_context", "stray-context"), ("large_batch", "out-of-memory")] {
         let (faulty, job) = launch(&scene, &python, &[FAULTS, "1.5", case, "faulty"]);
@@ -196,6 +209,7 @@ const HEALTHY_JOBS: [&str; 4] = ["transformer", "resnet", "graph", "thread"];
 
 #[test]
 fn healthy_jobs_have_no_finding_when_they_are_attached_to_late() {
+    share_cpus(Load::Timed);
     let mut cases = need!(Cases::start(HEALTHY));
     for name in HEALTHY_JOBS {
         let report = cases.attach_late(name);
@@ -207,16 +221,20 @@ fn healthy_jobs_have_no_finding_when_they_are_attached_to_late() {
     }
 }
 
-#[test]
-fn healthy_jobs_have_no_finding_when_they_are_launched() {
+matrix!(
+    healthy_jobs_have_no_finding_when_they_are_launched,
+    Load::Timed,
+    sample: HEALTHY_JOBS[..1].iter().copied(),
+    rest: HEALTHY_JOBS[1..].iter().copied(),
+);
+
+fn healthy_jobs_have_no_finding_when_they_are_launched(name: &str) {
     let (scene, python) = need!(quiet_scene());
-    for name in HEALTHY_JOBS {
-        let (report, job) = launch(&scene, &python, &[HEALTHY, "2", name]);
-        assert!(job.status.success(), "{}", job.stderr);
-        report.assert_healthy(name);
-        assert_helpers_stay_back(&scene, &report);
-        assert!(report.text.contains("Start-up and exit ("), "{}", report.text);
-    }
+    let (report, job) = launch(&scene, &python, &[HEALTHY, "2", name]);
+    assert!(job.status.success(), "{}", job.stderr);
+    report.assert_healthy(name);
+    assert_helpers_stay_back(&scene, &report);
+    assert!(report.text.contains("Start-up and exit ("), "{}", report.text);
 }
 
 #[test]

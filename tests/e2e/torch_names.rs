@@ -2,10 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    process::Command,
+    process::{Command, Stdio},
 };
 
-use crate::support::{Calls, Outcome, Python, Scene, Truth, as_logged, frame_at};
+use crate::support::*;
 
 const JOB: &str = "pytorch/two_models.py";
 const UNNAMED: &str = "(name unknown";
@@ -25,7 +25,8 @@ fn attach(scene: &Scene, python: &Python, arguments: &[&str]) -> (Outcome, Truth
 
 fn demangled(symbol: &str) -> String {
     let mut cxxfilt = Command::new("c++filt");
-    let name = cxxfilt.args(["--no-verbose", "--no-recurse-limit", symbol]).output().unwrap();
+    cxxfilt.args(["--no-verbose", "--no-recurse-limit", symbol]).stdout(Stdio::piped());
+    let name = spawn(&mut cxxfilt).unwrap().wait_with_output().unwrap();
     without_optional_spaces(String::from_utf8_lossy(&name.stdout).trim())
 }
 
@@ -143,6 +144,7 @@ fn after_a_late_attach_kernels_have_their_names_and_the_backward_pass_its_line()
 
 #[test]
 fn with_no_budget_each_launch_has_the_name_that_the_driver_logged() {
+    share_cpus(Load::Busy);
     let (mut scene, python) = need!(Scene::with_torch());
     scene.is_exact = true;
     let (_, truth) = attach(&scene, &python, &["3"]);

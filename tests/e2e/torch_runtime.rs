@@ -50,6 +50,7 @@ fn job(name: &str) -> String {
 
 #[test]
 fn training_graphs_events_and_memory_work_and_each_operation_is_measured() {
+    share_cpus(Load::Busy);
     let (mut scene, python) = need!(Scene::with_torch());
     let finished = record(&mut scene, &python, &["--kernel-times"], &[&job("tour.py")]);
 
@@ -70,6 +71,7 @@ fn training_graphs_events_and_memory_work_and_each_operation_is_measured() {
 
 #[test]
 fn generate_runs_with_expandable_segments_and_torch_profiler_sees_each_kernel() {
+    share_cpus(Load::Busy);
     let (mut scene, python) = need!(Scene::with_torch());
     scene.set("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
     let finished = record(&mut scene, &python, &[], &[&job("tour_generate.py")]);
@@ -92,6 +94,7 @@ fn generate_runs_with_expandable_segments_and_torch_profiler_sees_each_kernel() 
 
 #[test]
 fn ddp_and_fsdp_run_under_torchrun() {
+    share_cpus(Load::Busy);
     let (mut scene, python) = need!(Scene::with_torch());
     let torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"];
     let job = job("tour_ranks.py");
@@ -111,6 +114,7 @@ fn ddp_and_fsdp_run_under_torchrun() {
 #[test]
 #[ignore = "long"]
 fn a_compiled_model_runs_tritons_kernels_and_replays_graphs() {
+    share_cpus(Load::Busy);
     let (mut scene, python) = need!(Scene::with_torch());
     need!(scene.add_triton());
     record(&mut scene, &python, &[], &[&job("tour_compile.py")]);
@@ -122,6 +126,7 @@ fn a_compiled_model_runs_tritons_kernels_and_replays_graphs() {
 
 #[test]
 fn the_runtime_refuses_another_driver_before_it_calls_it() {
+    share_cpus(Load::Busy);
     let (scene, python) = need!(Scene::with_torch());
     fs::write(scene.path("other.c"), "void abort(void); int cuInit(void) { abort(); }").unwrap();
     let flags = ["-shared", "-fPIC", "other.c", "-o", "driver/libcuda.so.1"];

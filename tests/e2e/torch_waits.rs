@@ -21,6 +21,7 @@ fn kinds(report: &Value) -> Vec<&str> {
 
 #[test]
 fn waits_on_a_full_queue_add_up_to_the_drivers_and_slow_launches_add_nothing() {
+    share_cpus(Load::Timed);
     let (scene, python) = need!(Scene::with_torch());
     let job = [JOB, "replays", "trains", "launches_slowly"];
     for is_attached in [false, true] {
@@ -45,6 +46,7 @@ fn waits_on_a_full_queue_add_up_to_the_drivers_and_slow_launches_add_nothing() {
 
 #[test]
 fn replays_are_waits_after_an_attach_to_a_queue_that_is_already_full() {
+    share_cpus(Load::Timed);
     let (mut scene, python) = need!(Scene::with_torch());
     scene.stop_logging();
     let mut job = scene.start(&python, &[JOB, "replays_for_ever"]);
@@ -59,6 +61,7 @@ fn replays_are_waits_after_an_attach_to_a_queue_that_is_already_full() {
 
 #[test]
 fn the_staging_of_an_upload_is_a_pageable_copy_and_no_wait() {
+    share_cpus(Load::Timed);
     let (mut scene, python) = need!(Scene::with_torch());
     scene.stop_logging();
     scene.launch(&python, &[JOB, "uploads"]);
@@ -73,6 +76,7 @@ fn the_staging_of_an_upload_is_a_pageable_copy_and_no_wait() {
 
 #[test]
 fn one_new_batch_for_each_replay_is_no_repeated_copy_but_twenty_are() {
+    share_cpus(Load::Timed);
     let (mut scene, python) = need!(Scene::with_torch());
     scene.stop_logging();
     for (job, expected) in [("feeds_graph", &[][..]), ("overfeeds_graph", &["repeated-copy"])] {

@@ -25,6 +25,7 @@ fn unzipped(path: &Path) -> String {
 
 #[test]
 fn each_real_trace_gives_its_known_counts_and_times() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let table = need!(trace("expected.tsv"));
     let expected = Calls::parse(&fs::read_to_string(table).unwrap());
@@ -55,6 +56,7 @@ fn each_real_trace_gives_its_known_counts_and_times() {
 
 #[test]
 fn a_job_with_no_workers_leaves_the_gpu_idle_in_its_data_loader() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = need!(trace("v100-resnet50-0-workers.json.gz"));
     let idle = view(&scene, &path, "gpu-idle");
@@ -65,6 +67,7 @@ fn a_job_with_no_workers_leaves_the_gpu_idle_in_its_data_loader() {
 
 #[test]
 fn a_pageable_upload_into_an_empty_queue_is_staging_and_no_wait_for_the_gpu() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     // Each of their uploads began with under 50 µs of work queued, and they have no other copies.
     for name in ["a100-alexnet.json.gz", "v100-resnet50-4-workers.json.gz"] {
@@ -80,6 +83,7 @@ fn a_pageable_upload_into_an_empty_queue_is_staging_and_no_wait_for_the_gpu() {
 
 #[test]
 fn backward_kernels_stand_under_what_called_backward() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     for (name, caller, share) in [
         ("v100-resnet50-0-workers.json.gz", "<module> (resnet50_profiler_api.py:50)", 0.6),
@@ -95,6 +99,7 @@ fn backward_kernels_stand_under_what_called_backward() {
 
 #[test]
 fn calls_are_counted_and_what_a_trace_lacks_is_said() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = need!(trace("v100-resnet50-0-workers.json.gz"));
     assert_eq!(view(&scene, &path, "launches").weight(&["[kernel] "]), 8772.0);
@@ -116,6 +121,7 @@ fn calls_are_counted_and_what_a_trace_lacks_is_said() {
 
 #[test]
 fn threads_that_only_watch_are_in_the_wall_view_alone() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = need!(trace("h100-bert-small.json.gz"));
     let monitor =
@@ -125,6 +131,7 @@ fn threads_that_only_watch_are_in_the_wall_view_alone() {
 
 #[test]
 fn a_trace_gives_one_profile_however_it_was_saved() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = need!(trace("h100-bert-small.json.gz"));
     let json = unzipped(&path);
@@ -143,6 +150,7 @@ fn a_trace_gives_one_profile_however_it_was_saved() {
 
 #[test]
 fn the_gpus_of_two_ranks_stay_apart() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = need!(trace("a100-alexnet.json.gz"));
     fs::write(scene.path("1.json"), unzipped(&path).replace("\"rank\": 0", "\"rank\": 1")).unwrap();
@@ -155,6 +163,7 @@ fn the_gpus_of_two_ranks_stay_apart() {
 
 #[test]
 fn a_cut_trace_gives_what_is_whole_and_says_so() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let path = need!(trace("a100-alexnet.json.gz"));
     let zipped = fs::read(path).unwrap();
@@ -182,6 +191,7 @@ fn a_cut_trace_gives_what_is_whole_and_says_so() {
 
 #[test]
 fn other_json_is_refused_and_a_folded_file_may_start_with_a_bracket() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     for json in [r#"{"name": "x", "list": [{"a": 1}]}"#, r#"{"traceEvents": []}"#, "[]"] {
         fs::write(scene.path("other.json"), json).unwrap();
@@ -193,6 +203,7 @@ fn other_json_is_refused_and_a_folded_file_may_start_with_a_bracket() {
 
 #[test]
 fn a_trace_from_pytorch_on_the_cpu_has_stacks_and_says_that_it_has_no_gpu_events() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let python = need!(tool("pytorch/bin/python3"));
     let workload = workload_arguments(&["torch_trace.py", "trace.json"]);
@@ -218,6 +229,7 @@ fn a_trace_from_pytorch_on_the_cpu_has_stacks_and_says_that_it_has_no_gpu_events
 
 #[test]
 fn a_large_trace_is_read_in_less_memory_than_its_size() {
+    share_cpus(Load::Busy);
     const STEPS: u32 = 250_000;
     const MEASURE: &str = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True)\n\
                            print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)";

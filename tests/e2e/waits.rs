@@ -6,82 +6,86 @@ use nix::sys::signal::Signal;
 
 use crate::support::*;
 
-#[test]
-fn each_wait_has_its_kind_and_each_threads_time_adds_up() {
+matrix!(
+    each_wait_has_its_kind_and_each_threads_time_adds_up,
+    Load::Exclusive,
+    sample: [Python::system()],
+    rest: ["3.8", "3.14t"].into_iter().filter_map(Python::conda),
+);
+
+fn each_wait_has_its_kind_and_each_threads_time_adds_up(python: Python) {
     let scene = need!(Scene::as_root());
     // The scene may be in memory, where nothing waits for a disk.
     let file = format!("{}/synced", env!("CARGO_TARGET_TMPDIR"));
-    for python in
-        [Some(Python::system()), Python::conda("3.8"), Python::conda("3.14t")].into_iter().flatten()
-    {
-        let outcome = scene.record(&python, &["states.py", &file], &[]);
-        let wall = scene.view("wall");
-        let cpu = scene.view("cpu");
-        assert_eq!(outcome.job.reports("thread").len(), 10);
-        for thread in outcome.job.reports("thread") {
-            let work = thread[0];
-            let tid = thread[1];
-            let [lifetime, clock] =
-                [2, 3].map(|field| thread[field].parse::<f64>().unwrap() * SECOND);
-            let what = format!("{work} on {python:?}");
-            let is_own =
-                |row: &Row| row.id("tid") == Some(tid) && row.has(&format!("{work} (states.py"));
-            // It cannot time its own start and end, where it may wait some turns for the GIL.
-            let outside = wall.weight_where(|row| {
-                row.id("tid") == Some(tid) && row.has("[wait]") && !row.has("live (")
-            });
-            assert_near(
-                &what,
-                wall.of_thread(tid, "") - outside.min(20_000.0),
-                lifetime,
-                0.02 * lifetime,
-            );
+    let outcome = scene.record(&python, &["states.py", &file], &[]);
+    let wall = scene.view("wall");
+    let cpu = scene.view("cpu");
+    assert_eq!(outcome.job.reports("thread").len(), 10);
+    for thread in outcome.job.reports("thread") {
+        let work = thread[0];
+        let tid = thread[1];
+        let [lifetime, clock] = [2, 3].map(|field| thread[field].parse::<f64>().unwrap() * SECOND);
+        let what = format!("{work} on {python:?}");
+        let is_own =
+            |row: &Row| row.id("tid") == Some(tid) && row.has(&format!("{work} (states.py"));
+        // It cannot time its own start and end, where it may wait some turns for the GIL.
+        let outside = wall.weight_where(|row| {
+            row.id("tid") == Some(tid) && row.has("[wait]") && !row.has("live (")
+        });
+        assert_near(
+            &what,
+            wall.of_thread(tid, "") - outside.min(20_000.0),
+            lifetime,
+            0.02 * lifetime,
+        );
 
-            let kind = match work {
-                "sleeps" => "[wait] sleep",
-                "locks" => "[wait] lock",
-                "reads_pipe" | "polls_socket" => "[wait] pipe or socket",
-                "awaits_child" => "[wait] child process",
-                "syncs_file" => {
-                    assert!(
-                        wall.weight_where(|row| is_own(row) && row.has("[wait] disk")) > 0.0,
-                        "{wall}"
-                    );
-                    continue;
-                }
-                _ => {
-                    assert_near(&what, cpu.of_thread(tid, ""), clock, 0.05 * clock);
-                    continue;
-                }
-            };
-            assert_near(
-                &what,
-                wall.weight_where(|row| is_own(row) && row.leaf() == kind),
-                2.0 * SECOND,
-                0.05 * SECOND,
-            );
-        }
+        let kind = match work {
+            "sleeps" => "[wait] sleep",
+            "locks" => "[wait] lock",
+            "reads_pipe" | "polls_socket" => "[wait] pipe or socket",
+            "awaits_child" => "[wait] child process",
+            "syncs_file" => {
+                assert!(
+                    wall.weight_where(|row| is_own(row) && row.has("[wait] disk")) > 0.0,
+                    "{wall}"
+                );
+                continue;
+            }
+            _ => {
+                assert_near(&what, cpu.of_thread(tid, ""), clock, 0.05 * clock);
+                continue;
+            }
+        };
+        assert_near(
+            &what,
+            wall.weight_where(|row| is_own(row) && row.leaf() == kind),
+            2.0 * SECOND,
+            0.05 * SECOND,
+        );
     }
 }
 
-#[test]
-fn two_busy_threads_each_wait_half_the_time_for_the_gil_if_there_is_one() {
+python_matrix!(
+    two_busy_threads_each_wait_half_the_time_for_the_gil_if_there_is_one,
+    Load::Exclusive,
+    sample: ["3.7", "3.13t", "3.15"]
+);
+
+fn two_busy_threads_each_wait_half_the_time_for_the_gil_if_there_is_one(python: Python) {
     let scene = need!(Scene::as_root());
-    for python in one_python_per_layout() {
-        let outcome = scene.record(&python, &["rivals.py"], &[]);
-        let gil = scene.view("gil");
-        let wall = scene.view("wall");
-        let has_gil = !python.is_free_threaded();
-        assert_eq!(outcome.job.reports("rival").len(), 2);
-        for rival in outcome.job.reports("rival") {
-            match has_gil {
-                true => assert_takes_turns(&wall, |row| row.id("tid") == Some(rival[0])),
-                false => assert_eq!(gil.of_thread(rival[0], "compete"), 0.0),
-            }
+    let outcome = scene.record(&python, &["rivals.py"], &[]);
+    let gil = scene.view("gil");
+    let wall = scene.view("wall");
+    let has_gil = !python.is_free_threaded();
+    assert_eq!(outcome.job.reports("rival").len(), 2);
+    for rival in outcome.job.reports("rival") {
+        match has_gil {
+            true => assert_takes_turns(&wall, |row| row.id("tid") == Some(rival[0])),
+            false => assert_eq!(gil.of_thread(rival[0], "compete"), 0.0),
         }
-        assert_eq!(gil.weight(&[]), wall.weight(&["[wait] gil"]));
-        assert_eq!(outcome.summary.contains("[gil-contention]"), has_gil, "{}", outcome.summary);
     }
+    assert_eq!(gil.weight(&[]), wall.weight(&["[wait] gil"]));
+    assert_eq!(outcome.summary.contains("[gil-contention]"), has_gil, "{}", outcome.summary);
 }
 
 #[test]
@@ -103,6 +107,7 @@ fn assert_takes_turns(wall: &Folded, is_chosen: impl Fn(&Row) -> bool) {
 
 #[test]
 fn a_timed_wait_keeps_its_kind_after_the_job_is_stopped_and_continued() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let job = scene.start(&Python::system(), &["timeouts.py"]);
     for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
@@ -118,6 +123,7 @@ fn a_timed_wait_keeps_its_kind_after_the_job_is_stopped_and_continued() {
 
 #[test]
 fn cpu_time_of_threads_too_brief_to_sample_is_reported() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let summary = scene.record(&Python::system(), &["swarm.py", "20"], &["-r", "5"]).summary;
     assert!(summary.contains("in threads too brief to sample"), "{summary}");
@@ -141,6 +147,7 @@ fn two_processes_on_one_cpu_each_wait_half_the_time_for_it() {
 
 #[test]
 fn two_named_threads_keep_their_time_and_calls_beside_200_sleepers() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     scene.record(&Python::system(), &["crowd.py"], &[]);
     let heavy = "heavy\\x3b rank 3 (tid";
@@ -165,6 +172,7 @@ fn two_named_threads_keep_their_time_and_calls_beside_200_sleepers() {
 
 #[test]
 fn waiting_for_a_client_or_for_stdin_is_told_from_other_streams() {
+    share_cpus(Load::Light);
     const STREAM: i32 = 7;
     const REQUEST: i32 = 11;
     let scene = need!(Scene::as_root());

@@ -14,11 +14,9 @@ use crate::{
 /// The folder that the tests know a kernel by, its suite of Debian, and its flavour there.
 type Kernel = (&'static str, &'static str, &'static str);
 
-const X86_64: [Kernel; 3] = [
-    ("linux-5.10", "bullseye", "cloud-amd64"),
-    ("linux-6.1", "bookworm", "cloud-amd64"),
-    ("linux-6.12", "trixie", "cloud-amd64"),
-];
+const OLDEST_X86_64: Kernel = ("linux-5.10", "bullseye", "cloud-amd64");
+const NEWER_X86_64: [Kernel; 2] =
+    [("linux-6.1", "bookworm", "cloud-amd64"), ("linux-6.12", "trixie", "cloud-amd64")];
 const ARM64: [Kernel; 2] =
     [("arm64-linux-5.10", "bullseye", "cloud-arm64"), ("arm64-linux-6.12", "trixie", "arm64-16k")];
 
@@ -30,13 +28,23 @@ const ARM64_ROOTS: [(&str, &str, &str); 2] =
 const PROGRAMS: [(&str, &str); 3] =
     [("qemu-system-x86_64", "qemu-system-x86"), ("busybox", "busybox-static"), ("cpio", "cpio")];
 
+/// Fetches the one kernel that CI boots.
 pub fn fetch(shell: &Shell) -> Result<()> {
+    fetch_x86_64(shell, &[OLDEST_X86_64])
+}
+
+/// Fetches the x86-64 kernels that only the long tests boot.
+pub fn fetch_newer(shell: &Shell) -> Result<()> {
+    fetch_x86_64(shell, &NEWER_X86_64)
+}
+
+fn fetch_x86_64(shell: &Shell, kernels: &[Kernel]) -> Result<()> {
     if !debian::is_this_system() {
         eprintln!("skipping the kernels: they are fetched with apt, from a Debian system");
         return Ok(());
     }
     debian::install(shell, &PROGRAMS)?;
-    X86_64.into_iter().try_for_each(|kernel| fetch_kernel(shell, kernel, "amd64"))
+    kernels.iter().try_for_each(|kernel| fetch_kernel(shell, *kernel, "amd64"))
 }
 
 /// Fetches and builds what only the long tests need, and returns the variables that tell them of it.

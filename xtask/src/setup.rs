@@ -135,10 +135,14 @@ fn fetch_clients(shell: &Shell, python: &Path) -> Result<()> {
     let version = format!("{PYTHON} {}", CLIENTS.join(" "));
     tools::fetch_once(shell, "clients", &version, |place| {
         cmd!(shell, "{python} -m venv --without-pip {place}").run()?;
-        cmd!(shell, "{python} -m pip --python {place} install --quiet --no-deps {CLIENTS...}")
-            .run()?;
+        cmd!(
+            shell,
+            "{python} -m pip --python {place} install --quiet --no-deps --no-compile {CLIENTS...}"
+        )
+        .run()?;
         let packages = place.join("lib").join(PYTHON).join("site-packages");
-        Ok(UNUSED.iter().try_for_each(|path| shell.remove_path(packages.join(path)))?)
+        UNUSED.iter().try_for_each(|path| shell.remove_path(packages.join(path)))?;
+        tools::compile_python(shell, python, &packages)
     })?;
     Ok(())
 }

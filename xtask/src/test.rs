@@ -12,37 +12,78 @@ use crate::{browser, dist, ebpf, fuzz, kernel, tools};
 
 /// So much of each failed test's message is repeated at the end.
 const REPEATED_LINES: usize = 6;
+const SLOWEST_TESTS: usize = 10;
+/// More than there are end-to-end tests, so that their own scheduler can choose among them all.
+const E2E_THREADS: &str = "2000";
 
 pub fn run(shell: &Shell, is_long: bool, arguments: &[String]) -> Result<()> {
-    let is_named = arguments.iter().any(|word| !word.starts_with('-'));
-    if is_long && (!is_named || arguments.iter().any(|word| word.contains("packages"))) {
+    let names = Vec::from_iter(arguments.iter().filter(|word| !word.starts_with('-')));
+    // A name may select the long tests of a module by a part of its path, or by a key word.
+    let wants_long = |module: &str, word: &str| {
+        let selects = |name: &&String| module.contains(name.as_str()) || name.contains(word);
+        is_long && (names.is_empty() || names.iter().any(selects))
+    };
+    if wants_long("packages::", "packages") {
         dist::prepare_tests(shell)?;
     }
-    let mut cargo = cmd!(shell, "cargo test --locked --no-fail-fast");
+    if wants_long("machines::x86_64::each_kernel::rest", "each_kernel") {
+        kernel::fetch_newer(shell)?;
+    }
+    let mut variables = vec![("GPUPROF_TOOLS", tools::folder()?)];
+    if wants_long("machines::arm64::", "arm64") {
+        variables.extend(kernel::prepare_arm64(shell)?);
+    }
+
+    let mut cargo = vec!["test".to_owned(), "--locked".into(), "--no-fail-fast".into()];
     if !tools::is_root() {
         // Only the test programs run as root, so the build folder stays the user's.
         let path = format!("PATH={}", shell.var("PATH")?);
-        let runner = format!("target.'cfg(unix)'.runner=['sudo', '-E', 'env', {path:?}]");
-        cargo = cargo.args(["--config", &runner]);
-    }
-    let picks_arm64 = |word: &String| "machines::".contains(word) || word.contains("arm64");
-    if is_long && (!is_named || arguments.iter().any(picks_arm64)) {
-        cargo = cargo.envs(kernel::prepare_arm64(shell)?);
+        let runner = format!("--config=target.'cfg(unix)'.runner=['sudo', '-E', 'env', {path:?}]");
+        cargo.push(runner);
     }
     let long = is_long.then_some("--include-ignored");
-    let cargo = cargo.arg("--").args(long).args(arguments).env("GPUPROF_TOOLS", tools::folder()?);
-    run_and_repeat_failures(cargo.into())?;
-    if is_long && !is_named { fuzz::run(shell) } else { Ok(()) }
+    let tests = |kind: &str| {
+        let cargo = &cargo;
+        cmd!(shell, "cargo {cargo...} {kind} -- {long...} {arguments...}").envs(variables.clone())
+    };
+    let times = tools::target_folder(shell).join("tmp/e2e-times.tsv");
+    let e2e = tests("--test=*").env("RUST_TEST_THREADS", E2E_THREADS);
+    shell.remove_path(&times)?;
+    let mut failures = Vec::new();
+    for command in [tests("--lib"), tests("--doc"), e2e] {
+        failures.extend(run_and_collect_failures(command.into())?);
+    }
+    if let Ok(table) = shell.read_file(&times) {
+        print_slowest(&table);
+        eprintln!("every test's time is in {}", times.display());
+    }
+    // They come last, since the end is what is read of a long log.
+    ensure!(failures.is_empty(), "the tests failed{}", failures.concat());
+    if is_long && names.is_empty() { fuzz::run(shell) } else { Ok(()) }
 }
 
-/// Ends with where and why each test failed, since the end is what is read of a long log.
-fn run_and_repeat_failures(mut tests: Command) -> Result<()> {
+fn print_slowest(table: &str) {
+    let seconds = |row: &&str| row.split('\t').next()?.parse::<f64>().ok();
+    let mut rows = Vec::from_iter(table.lines());
+    rows.sort_by(|left, right| {
+        seconds(right).unwrap_or(0.0).total_cmp(&seconds(left).unwrap_or(0.0))
+    });
+    eprintln!("the slowest end-to-end tests, in seconds:");
+    rows.iter().take(SLOWEST_TESTS).for_each(|row| eprintln!("  {row}"));
+}
+
+/// If any test fails, returns where and why each did.
+fn run_and_collect_failures(mut tests: Command) -> Result<Option<String>> {
     let mut tests = tests.stdout(Stdio::piped()).spawn().context("cannot run cargo")?;
     let output = tests.stdout.take().context("cargo has no output")?;
     let mut failures = String::new();
     let mut lines_to_repeat = 0usize;
     for line in BufReader::new(output).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
+        // libtest counts a test's wait for its turn as running.
+        if line.ends_with("has been running for over 60 seconds") {
+            continue;
+        }
         println!("{line}");
         if line.starts_with("thread '") && line.contains(" panicked at ") {
             lines_to_repeat = REPEATED_LINES;
@@ -54,8 +95,7 @@ fn run_and_repeat_failures(mut tests: Command) -> Result<()> {
         }
         lines_to_repeat = lines_to_repeat.saturating_sub(1);
     }
-    ensure!(tests.wait()?.success(), "the tests failed{failures}");
-    Ok(())
+    Ok((!tests.wait()?.success()).then_some(failures))
 }
 
 pub fn lint(shell: &Shell) -> Result<()> {

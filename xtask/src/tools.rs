@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    fs::File,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -24,7 +25,8 @@ pub fn fetch_once(
     version: &str,
     fetch: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<PathBuf> {
-    let place = shell.create_dir(folder()?)?.join(name);
+    let _lock = lock(shell, name)?;
+    let place = folder()?.join(name);
     // Written last, so that a fetch that was cut short starts again.
     let stamp = place.join(".fetched");
     if shell.read_file(&stamp).ok().as_deref() != Some(version) {
@@ -35,12 +37,29 @@ pub fn fetch_once(
     Ok(place)
 }
 
+/// Keeps other runs of xtask from the thing called `name`, until the file is closed.
+fn lock(shell: &Shell, name: &str) -> Result<File> {
+    let path = shell.create_dir(folder()?.join(".locks"))?.join(name);
+    let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Compiles the bytecode of the packages in `folder`, as the tests' Pythons never write their own.
+/// pip would compile it all, and much of that is tests, or models that nothing here imports.
+pub fn compile_python(shell: &Shell, python: &Path, folder: &Path) -> Result<()> {
+    const UNUSED: &str = r"/site-packages/(.*/tests/|torch/testing/|transformers/models/(?!auto/))";
+    // As pip does, it passes over files that this Python cannot parse.
+    Ok(cmd!(shell, "{python} -m compileall -qq -x {UNUSED} {folder}").ignore_status().run()?)
+}
+
 /// Makes an environment of conda-forge packages.
 pub fn conda(shell: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     fetch_once(shell, name, &packages.join(" "), |place| {
         let client = conda_client().context(
             "this needs micromamba, mamba or conda on PATH; see https://mamba.readthedocs.io",
         )?;
+        let _package_cache = lock(shell, "conda-packages")?;
         let channel = ["--override-channels", "--channel", "conda-forge"];
         Ok(cmd!(shell, "{client} create --yes --quiet --prefix {place} {channel...} {packages...}")
             .run()?)

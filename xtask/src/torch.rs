@@ -64,9 +64,10 @@ pub fn fetch(shell: &Shell) -> Result<PathBuf> {
     let python = tools::folder()?.join(PYTHON).join("bin/python3");
     let version = [&[PYTHON], PACKAGES, HEADERS].concat().join(" ");
     let place = tools::fetch_once(shell, "torch-cuda", &version, |place| {
-        let install = ["install", "--quiet", "--no-deps"];
+        let install = ["install", "--quiet", "--no-deps", "--no-compile"];
         cmd!(shell, "{python} -m venv --without-pip {place}").run()?;
         cmd!(shell, "{python} -m pip --python {place} {install...} {PACKAGES...}").run()?;
+        tools::compile_python(shell, &python, &place.join("lib"))?;
         Ok(cmd!(shell, "{python} -m pip {install...} --target {place}/cuda {HEADERS...}").run()?)
     })?;
     Ok(place.join("bin/python"))

@@ -8,6 +8,7 @@ use super::*;
 
 #[test]
 fn every_process_on_a_gpu_is_recorded_also_one_that_comes_later() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let first = tenant(&scene, &[BUSY_ON_0]);
     let idle = tenant(&scene, &["1:0"]);
@@ -33,6 +34,7 @@ fn every_process_on_a_gpu_is_recorded_also_one_that_comes_later() {
 
 #[test]
 fn a_list_that_fails_is_named_whether_or_not_the_others_have_processes() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_FAULTY_CARD", "1");
     for (function, list) in [
@@ -53,6 +55,7 @@ fn a_list_that_fails_is_named_whether_or_not_the_others_have_processes() {
 
 #[test]
 fn a_process_that_used_a_gpu_and_was_on_no_list_is_named() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let _first = tenant(&scene, &["0:0"]);
     let brief = tenant(&scene, &[BUSY_ON_1]);
@@ -69,6 +72,7 @@ fn a_process_that_used_a_gpu_and_was_on_no_list_is_named() {
 
 #[test]
 fn it_is_refused_when_there_is_nothing_to_record_or_no_way_to_know() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.run(&["record", "--all-gpu"]).assert_error(&["NVML lists no process"]);
     let _job = tenant(&scene, &["0:0"]);

@@ -68,6 +68,7 @@ fn confuse(scene: &mut Scene, driver: &str, pid: u32, with: u32) {
 
 #[test]
 fn a_host_pid_is_never_taken_for_the_inner_process_of_that_number() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let container = Container::start(&scene);
     let (_worker, worker) = container.tenant(&scene, &[BUSY_ON_0]);
@@ -109,6 +110,7 @@ fn a_host_pid_is_never_taken_for_the_inner_process_of_that_number() {
 
 #[test]
 fn a_driver_that_translates_only_its_lists_gives_memory_but_no_wrong_load() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let container = Container::start(&scene);
     let (_worker, worker) = container.tenant(&scene, &[BUSY_ON_0]);
@@ -128,6 +130,7 @@ fn a_driver_that_translates_only_its_lists_gives_memory_but_no_wrong_load() {
 
 #[test]
 fn a_hidden_outsider_is_neither_credited_to_the_job_nor_passed_over_in_silence() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let container = Container::start(&scene);
     let (_outsider, outsider) = container.tenant(&scene, &[BUSY_ON_0]);
@@ -152,6 +155,7 @@ fn a_hidden_outsider_is_neither_credited_to_the_job_nor_passed_over_in_silence()
 
 #[test]
 fn the_drivers_version_is_waited_for_and_not_guessed() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let container = Container::start(&scene);
     let (_worker, worker) = container.tenant(&scene, &["0:0"]);
@@ -167,6 +171,7 @@ fn the_drivers_version_is_waited_for_and_not_guessed() {
 
 #[test]
 fn a_new_driver_names_our_processes_and_an_outsider_stays_one() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let container = Container::start(&scene);
     let (_outsider, outsider) = container.tenant(&scene, &[BUSY_ON_0]);

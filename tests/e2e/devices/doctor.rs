@@ -26,6 +26,7 @@ fn examine(scene: &Scene, job: &Running) -> String {
 
 #[test]
 fn a_healthy_machine_and_job_pass_on_one_screen() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["CUDA_VISIBLE_DEVICES=1,0", "0:100"]);
     let found = examine(&scene, &job);
@@ -52,6 +53,7 @@ fn a_healthy_machine_and_job_pass_on_one_screen() {
 
 #[test]
 fn what_keeps_ebpf_from_working_fails_with_its_fix() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["0:0"]);
     let unprivileged = as_nobody(&scene, &["doctor", "--json", "-p", &job.pid().to_string()]);
@@ -86,6 +88,7 @@ fn what_keeps_ebpf_from_working_fails_with_its_fix() {
 
 #[test]
 fn each_reason_for_missing_gpu_data_is_a_warning() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let shell = Running::start(
         scene.command("sh").args(["-c", "read line"]).env("CUDA_VISIBLE_DEVICES", ""),
@@ -140,6 +143,7 @@ fn each_reason_for_missing_gpu_data_is_a_warning() {
 
 #[test]
 fn nothing_is_concluded_beyond_what_was_found() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let mistyped = scene.run(&["doctor", "-p", "4194304"]).stdout;
     assert!(mistyped.ends_with("but not of that process.\n"), "{mistyped}");

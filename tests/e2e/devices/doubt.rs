@@ -6,6 +6,7 @@ use super::*;
 
 #[test]
 fn a_load_that_is_not_known_is_not_idleness() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let _job = tenant(&scene, &["1:2000", BUSY_ON_0]);
     scene.set("SIMULATED_NVML_FAILING", "nvmlDeviceGetProcessUtilization");
@@ -22,6 +23,7 @@ fn a_load_that_is_not_known_is_not_idleness() {
 
 #[test]
 fn the_job_is_not_alone_on_a_gpu_whose_lists_are_incomplete() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &[BUSY_ON_0]);
     for list in ["Compute", "MPSCompute"] {
@@ -36,6 +38,7 @@ fn the_job_is_not_alone_on_a_gpu_whose_lists_are_incomplete() {
 
 #[test]
 fn the_load_of_an_mps_server_of_any_name_may_be_the_jobs() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let server = tenant(&scene, &[]);
     let client = tenant(&scene, &[BUSY_ON_0]);
@@ -47,6 +50,7 @@ fn the_load_of_an_mps_server_of_any_name_may_be_the_jobs() {
 
 #[test]
 fn the_clock_is_not_that_of_a_busy_gpu_if_the_load_is_unknown() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["0:0"]);
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlDeviceGetUtilizationRates");
@@ -57,6 +61,7 @@ fn the_clock_is_not_that_of_a_busy_gpu_if_the_load_is_unknown() {
 
 #[test]
 fn the_jobs_peak_is_of_what_its_processes_held_at_one_time() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     // Each ends when its input does.
     let script = r#"hold() { sleep 3 | "$@"; }; hold "$@" & hold "$@"; wait; hold "$@""#;

@@ -80,6 +80,7 @@ fn assert_each_metric_is_lost_alone(cause: &str, spoil: impl Fn(&Scene, &mut Com
 
 #[test]
 fn a_call_that_fails_costs_only_its_metric() {
+    share_cpus(Load::Light);
     assert_each_metric_is_lost_alone("error 999", |_, command, functions| {
         command.env("SIMULATED_NVML_FAILING", functions[0]);
     });
@@ -87,6 +88,7 @@ fn a_call_that_fails_costs_only_its_metric() {
 
 #[test]
 fn a_call_that_is_missing_costs_only_its_metric() {
+    share_cpus(Load::Light);
     assert_each_metric_is_lost_alone(
         "not offered by this GPU or driver",
         |scene, command, functions| {
@@ -97,6 +99,7 @@ fn a_call_that_is_missing_costs_only_its_metric() {
 
 #[test]
 fn a_call_that_hangs_costs_only_its_metric() {
+    share_cpus(Load::Light);
     assert_each_metric_is_lost_alone("it does not answer", |_, command, functions| {
         command.env("SIMULATED_NVML_HANGING", functions[0]);
     });
@@ -104,6 +107,7 @@ fn a_call_that_hangs_costs_only_its_metric() {
 
 #[test]
 fn an_older_driver_is_read_through_its_older_functions() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     let newest = METRICS.iter().filter(|metric| metric.1.len() > 1).map(|metric| metric.1[0]);
@@ -116,6 +120,7 @@ fn an_older_driver_is_read_through_its_older_functions() {
 
 #[test]
 fn clocks_throttling_activity_and_pcie_are_summarised_and_costly_calls_are_rare() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_THROTTLE", "0x44");
     scene.set("SIMULATED_NVML_LOG", "1");
@@ -145,6 +150,7 @@ fn clocks_throttling_activity_and_pcie_are_summarised_and_costly_calls_are_rare(
 
 #[test]
 fn on_blackwell_a_process_has_its_load_though_the_older_function_reads_zero() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_QUIRKS", "blackwell");
     let _job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
@@ -155,6 +161,7 @@ fn on_blackwell_a_process_has_its_load_though_the_older_function_reads_zero() {
 
 #[test]
 fn what_a_card_does_not_offer_shares_one_line() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_GPU_MIXED", "1");
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlDeviceGetPowerUsage nvmlDeviceGetPcieThroughput");
@@ -171,6 +178,7 @@ fn what_a_card_does_not_offer_shares_one_line() {
 
 #[test]
 fn a_card_without_tensor_cores_keeps_its_sm_activity() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_QUIRKS", "no-tensor-cores");
     let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
@@ -180,6 +188,7 @@ fn a_card_without_tensor_cores_keeps_its_sm_activity() {
 
 #[test]
 fn a_gpu_that_hangs_costs_no_other_and_delays_no_command() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
     let _other = tenant(&scene, &["0:0"]);
@@ -218,6 +227,7 @@ fn a_gpu_that_hangs_costs_no_other_and_delays_no_command() {
 
 #[test]
 fn with_nvml_absent_broken_or_stuck_the_cpu_profile_is_whole() {
+    share_cpus(Load::Light);
     for (variable, value, why) in [
         (
             "LD_LIBRARY_PATH",
@@ -245,6 +255,7 @@ fn with_nvml_absent_broken_or_stuck_the_cpu_profile_is_whole() {
 
 #[test]
 fn idle_is_no_failure_and_junk_is_dropped() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let idle = tenant(&scene, &["0:0"]);
     let busy = tenant(&scene, &[FULL_LOAD, BUSY_ON_1]);
@@ -268,6 +279,7 @@ fn idle_is_no_failure_and_junk_is_dropped() {
 
 #[test]
 fn process_records_of_each_size_give_the_same_processes() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let jobs = ["0:100", "0:200", "0:300", "1:400"].map(|context| tenant(&scene, &[context]));
     // The second has the driver write all the room that it is told of.

@@ -6,8 +6,9 @@ use super::*;
 
 #[test]
 fn each_mig_instance_has_its_own_processes_and_load() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
-    let job = tenant(&scene, &[BUSY_ON_0]);
+    let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     let neighbour = tenant(&scene, &["0:0"]);
     scene.set("SIMULATED_NVML_MIG", job.pid().to_string());
 
@@ -59,6 +60,7 @@ fn each_mig_instance_has_its_own_processes_and_load() {
 
 #[test]
 fn under_mps_the_clients_are_listed_and_the_servers_load_is_not_anothers() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     fs::copy("/bin/sh", scene.path("nvidia-cuda-mps-server")).unwrap();
     let server = Running::start(
@@ -92,6 +94,7 @@ fn under_mps_the_clients_are_listed_and_the_servers_load_is_not_anothers() {
 
 #[test]
 fn under_wsl2_the_library_is_found_and_an_empty_list_is_not_believed() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &[FULL_LOAD, BUSY_ON_0]);
     if std::path::Path::new("/proc/driver/nvidia").exists() {
@@ -130,6 +133,7 @@ fn under_wsl2_the_library_is_found_and_an_empty_list_is_not_believed() {
 
 #[test]
 fn a_jetsons_load_comes_from_sysfs_whatever_nvml_does() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &[BUSY_ON_0]);
     let jetson = |folder: &str, load: &str| {

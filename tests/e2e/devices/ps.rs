@@ -6,10 +6,11 @@ use super::*;
 
 #[test]
 fn each_process_is_described_with_no_secret_or_control_byte() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     assert_eq!(scene.run(&["ps"]).stdout.matches("\n  no processes\n").count(), 2);
     let notebook = "JPY_SESSION_NAME=lab/\x1b[2J\u{9b}try.ipynb";
-    let job = tenant(&scene, &[notebook, BUSY_ON_1, "--", "--api-key", "hunter2"]);
+    let job = tenant(&scene, &[notebook, FULL_LOAD, BUSY_ON_1, "--", "--api-key", "hunter2"]);
     std::thread::sleep(std::time::Duration::from_secs(2));
     let display = Running::start(scene.command("sh").args(["-c", "read line"]));
     scene.set("SIMULATED_NVML_DISPLAY_SERVER", display.pid().to_string());
@@ -51,6 +52,7 @@ fn each_process_is_described_with_no_secret_or_control_byte() {
 
 #[test]
 fn a_container_is_known_by_its_cgroup() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["0:0"]);
     let id = "0123456789abcdef".repeat(4);
@@ -67,6 +69,7 @@ fn a_container_is_known_by_its_cgroup() {
 
 #[test]
 fn without_root_what_cannot_be_read_is_unknown_and_the_reason_is_given() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["JPY_SESSION_NAME=private.ipynb", "0:100"]);
     let listing = json(&as_nobody(&scene, &["ps", "--json"]));
@@ -84,6 +87,7 @@ fn without_root_what_cannot_be_read_is_unknown_and_the_reason_is_given() {
 
 #[test]
 fn only_a_bare_idle_context_beside_a_working_one_is_called_stray() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let mut jobs = [
         (tenant(&scene, &["0:0", BUSY_ON_1]), true),
@@ -107,6 +111,7 @@ fn only_a_bare_idle_context_beside_a_working_one_is_called_stray() {
 
 #[test]
 fn cudas_number_for_each_context_is_the_true_one_or_unknown() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_GPU_MIXED", "1");
     let by_uuid = format!("CUDA_VISIBLE_DEVICES={},{:.8}", UUIDS[1], UUIDS[0]);
@@ -134,6 +139,7 @@ fn cudas_number_for_each_context_is_the_true_one_or_unknown() {
 
 #[test]
 fn variables_that_a_script_sets_are_seen_in_every_build_of_python() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("CUDA_VISIBLE_DEVICES", "0,1");
     let distribution =
@@ -149,6 +155,7 @@ fn variables_that_a_script_sets_are_seen_in_every_build_of_python() {
 
 #[test]
 fn cards_that_a_containers_dev_lacks_are_not_counted() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     // A plain file, in a folder that only this process sees.
     let script = "mount -t tmpfs none /dev; touch /dev/nvidia1";
@@ -161,6 +168,7 @@ fn cards_that_a_containers_dev_lacks_are_not_counted() {
 
 #[test]
 fn an_nvml_that_never_starts_is_given_up_on() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_HANGING", "nvmlInit_v2");
     let doctor = Running::start(&mut scene.gpuprof(&["doctor"]));
@@ -170,6 +178,7 @@ fn an_nvml_that_never_starts_is_given_up_on() {
 
 #[test]
 fn a_device_is_chosen_by_either_number_or_by_uuid() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("CUDA_VISIBLE_DEVICES", "1,0");
     for (device, card) in

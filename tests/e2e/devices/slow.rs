@@ -11,6 +11,7 @@ fn slow_down(scene: &mut Scene, functions: &str, milliseconds: u32) {
 
 #[test]
 fn a_cold_card_is_waited_for() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["1:0"]);
     slow_down(&mut scene, "nvmlDeviceGetHandleByIndex_v2", 3000);
@@ -23,6 +24,7 @@ fn a_cold_card_is_waited_for() {
 
 #[test]
 fn a_card_is_not_asked_for_processes_until_its_instances_are_known() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["0:0"]);
     scene.set("SIMULATED_NVML_MIG", job.pid().to_string());
@@ -35,6 +37,7 @@ fn a_card_is_not_asked_for_processes_until_its_instances_are_known() {
 
 #[test]
 fn costly_calls_are_rate_limited_and_the_job_keeps_its_load() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &[BUSY_ON_1]);
     scene.set("SIMULATED_NVML_LOG", "1");
@@ -52,6 +55,7 @@ fn costly_calls_are_rate_limited_and_the_job_keeps_its_load() {
 
 #[test]
 fn calls_do_not_pile_up_on_a_driver_that_has_stalled() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &["0:0"]);
     let questions = "nvmlDeviceGetMigMode nvmlSystemGetDriverVersion nvmlDeviceGetName \

@@ -4,6 +4,7 @@ use super::*;
 
 #[test]
 fn a_card_at_its_own_power_cap_is_sound_unless_it_is_far_too_slow() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = tenant(&scene, &[BUSY_ON_0]);
     // NVML's reasons, the card's default limit in watts, its clock of 1,980 MHz, and the evidence.

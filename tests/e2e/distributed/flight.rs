@@ -15,6 +15,7 @@ fn window(report: &Value) -> [f64; 2] {
 
 #[test]
 fn it_keeps_the_latest_window_with_all_live_memory_and_a_curve_of_the_whole_run() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let mut job = scene.start(&Python::system(), &["long_run.py"]);
     let recorder = scene.attach(&job, &["--keep", "2s"]);
@@ -72,6 +73,7 @@ fn it_keeps_the_latest_window_with_all_live_memory_and_a_curve_of_the_whole_run(
 
 #[test]
 fn a_killed_flight_recorder_leaves_its_window_and_one_that_cannot_drop_says_so() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     fs::create_dir(scene.path("out.gpuprof.next")).unwrap();
     let mut job = scene.start(&Python::system(), &["long_run.py"]);
@@ -100,6 +102,7 @@ fn a_killed_flight_recorder_leaves_its_window_and_one_that_cannot_drop_says_so()
 
 #[test]
 fn overlapping_copies_of_a_flight_recording_count_once() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let mut job = scene.start(&Python::system(), &["long_run.py"]);
     let recorder = scene.attach(&job, &["--keep", "4s"]);

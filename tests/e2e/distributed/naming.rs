@@ -20,6 +20,7 @@ fn record(scene: &Scene, stem: &str, variables: &[(&str, &str)], command: &[&str
 
 #[test]
 fn placeholders_are_filled_in_from_each_launchers_variables() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let slurm = [("SLURM_JOB_ID", "81"), ("SLURM_PROCID", "1"), ("SLURM_STEP_NUM_TASKS", "2")];
     let torchrun = [("RANK", "5"), ("WORLD_SIZE", "8"), ("TORCHELASTIC_RUN_ID", "../run 7")];
@@ -54,6 +55,7 @@ fn placeholders_are_filled_in_from_each_launchers_variables() {
 
 #[test]
 fn recorders_that_start_together_or_in_turn_never_overwrite_each_other() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     fs::create_dir(scene.path("plain")).unwrap();
     let rank = [("RANK", "0"), ("WORLD_SIZE", "8")];
@@ -73,6 +75,7 @@ fn recorders_that_start_together_or_in_turn_never_overwrite_each_other() {
 
 #[test]
 fn as_a_containers_first_process_it_passes_the_stop_on_and_waits() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let mut container = scene.command("unshare");
     container.args(["--pid", "--mount-proc", "--kill-child", GPUPROF, "record", "--"]);
@@ -94,6 +97,7 @@ fn as_a_containers_first_process_it_passes_the_stop_on_and_waits() {
 
 #[test]
 fn in_a_launchers_job_it_ends_with_its_command_and_not_with_an_orphan() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let mut task = scene.command("setsid");
     task.args([

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs,
+    sync::OnceLock,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -15,8 +16,18 @@ use crate::support::*;
 /// Each of four ranks launches two kernels in each of forty steps.
 const LAUNCHES_EACH: f64 = 80.0;
 
-fn record_team(scene: &Scene) {
-    drop(start_team(scene, [&[]; 2], "mpi", ["2", "1", "late"]).map(Running::succeed));
+/// Puts the recordings of one run, which all tests share, into `prof`. Rank 1 is late.
+fn add_team_recordings(scene: &Scene) {
+    static RECORDINGS: OnceLock<[Vec<u8>; 2]> = OnceLock::new();
+    let paths = NODES.map(|node| scene.path(&format!("prof/{node}.gpuprof")));
+    let recordings = RECORDINGS.get_or_init(|| {
+        drop(start_team(scene, [&[]; 2], "mpi", ["2", "1", "late"]).map(Running::succeed));
+        paths.each_ref().map(|path| fs::read(path).unwrap())
+    });
+    fs::create_dir_all(scene.path("prof")).unwrap();
+    for (path, recording) in paths.iter().zip(recordings) {
+        fs::write(path, recording).unwrap();
+    }
 }
 
 fn export(scene: &Scene, arguments: &[&str]) -> (Folded, String) {
@@ -26,8 +37,9 @@ fn export(scene: &Scene, arguments: &[&str]) -> (Folded, String) {
 
 #[test]
 fn every_command_takes_a_folder_and_chooses_or_sums_its_ranks() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
-    record_team(&scene);
+    add_team_recordings(&scene);
     let launches =
         |flags: &[&str]| export(&scene, &[&["prof", "--view", "launches"], flags].concat()).0;
     let of_rank = |folded: &Folded, rank: usize| {
@@ -81,8 +93,9 @@ fn every_command_takes_a_folder_and_chooses_or_sums_its_ranks() {
 
 #[test]
 fn a_missing_cut_or_duplicate_file_is_named_and_the_rest_is_used() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
-    record_team(&scene);
+    add_team_recordings(&scene);
     let [first, second] =
         NODES.map(|node| fs::read(scene.path(&format!("prof/{node}.gpuprof"))).unwrap());
     fs::write(scene.path("prof/a.gpuprof"), &first[..first.len() - 9]).unwrap();
@@ -129,8 +142,9 @@ fn a_missing_cut_or_duplicate_file_is_named_and_the_rest_is_used() {
 
 #[test]
 fn a_node_with_no_file_of_today_is_not_compared_by_yesterdays() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
-    record_team(&scene);
+    add_team_recordings(&scene);
     let first = fs::read(scene.path("prof/node1.gpuprof")).unwrap();
     fs::write(scene.path("prof/today.gpuprof"), with_clock_ahead(&first, 86_400.0)).unwrap();
     let both = report(&scene, &["prof"]);
@@ -145,6 +159,7 @@ fn a_node_with_no_file_of_today_is_not_compared_by_yesterdays() {
 
 #[test]
 fn equally_long_files_of_one_host_and_two_days_are_two_runs() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     fs::create_dir(scene.path("prof")).unwrap();
     for rank in ["0", "1"] {
@@ -161,6 +176,7 @@ fn equally_long_files_of_one_host_and_two_days_are_two_runs() {
 
 #[test]
 fn equal_pids_stay_apart_and_files_are_lined_up_by_the_wall_clock() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let cluster = Cluster::start(&scene);
     // Each gets the same PID in a namespace of its own.
@@ -196,9 +212,10 @@ fn equal_pids_stay_apart_and_files_are_lined_up_by_the_wall_clock() {
 
 #[test]
 fn the_page_has_the_ranks_and_draws_some_of_many_files() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let mut browser = need!(Browser::start());
-    record_team(&scene);
+    add_team_recordings(&scene);
     let mut open = || {
         Running::start(&mut scene.gpuprof(&["report", "prof", "--html", "ranks.html"])).succeed();
         browser.open(&scene.path("ranks.html"));

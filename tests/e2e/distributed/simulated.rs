@@ -113,6 +113,7 @@ fn three_ranks_that_spin_are_grouped_and_the_one_that_is_blocked_elsewhere_is_na
 
 #[test]
 fn ranks_whose_file_ends_before_a_hang_are_not_blamed_for_it() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     run_team(&scene, [&[]; 2], "slurm", ["2", "0", "none"]);
     let earlier = fs::read(scene.path("prof/node2.gpuprof")).unwrap();
@@ -130,6 +131,7 @@ fn ranks_whose_file_ends_before_a_hang_are_not_blamed_for_it() {
 
 #[test]
 fn a_flight_recorder_names_a_rank_that_died_or_stuck_and_remembers_the_last_launches() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_gpu());
     let (report, bounds) = record_hang(&scene, &["--keep", "2s"], "stuck", 8);
     assert_eq!(finding(&report, "hang")["rank"], 2);
@@ -144,6 +146,7 @@ fn a_flight_recorder_names_a_rank_that_died_or_stuck_and_remembers_the_last_laun
 
 #[test]
 fn the_rank_that_is_late_now_and_then_is_named_with_what_it_did() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for (flags, launcher) in [(&[][..], "mpi"), (&["--kernel-times"], "script")] {
         let report = run_team(&scene, [flags; 2], launcher, ["2", "1", "late"]);
@@ -179,6 +182,7 @@ fn the_rank_that_is_late_now_and_then_is_named_with_what_it_did() {
 
 #[test]
 fn ranks_that_keep_up_are_not_named_even_if_one_does_more_on_the_host() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for flags in [&[][..], &["--kernel-times"]] {
         assert_names_no_rank(&run_team(&scene, [flags; 2], "mpi", ["2", "0", "none"]));
@@ -188,6 +192,7 @@ fn ranks_that_keep_up_are_not_named_even_if_one_does_more_on_the_host() {
 
 #[test]
 fn a_rank_with_a_throttled_gpu_is_named_by_its_kernels_or_else_by_its_clock() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for (flags, evidence) in
         [(&[][..], "under its top clock"), (&["--kernel-times"], "Its other kernels took 4.0")]
@@ -206,6 +211,7 @@ fn a_rank_with_a_throttled_gpu_is_named_by_its_kernels_or_else_by_its_clock() {
 
 #[test]
 fn processes_that_share_one_tasks_number_are_not_taken_for_ranks() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let task = |number| [number, "SLURM_STEP_NUM_TASKS=2"];
     let flags = [task("SLURM_PROCID=0"), task("SLURM_PROCID=1")];

@@ -108,6 +108,7 @@ impl<'a> Slurm<'a> {
 const RECORD: &[&str] = &[GPUPROF, "record", "-o", "prof/%j-%h", "--"];
 
 #[test]
+#[ignore = "long: the torchrun tests again, under Slurm"]
 fn srun_leaves_a_recording_for_each_node_and_only_a_slow_rank_is_named() {
     let scene = need!(Scene::as_root());
     let python = need!(tool("pytorch/bin/python3"));
@@ -129,6 +130,7 @@ fn srun_leaves_a_recording_for_each_node_and_only_a_slow_rank_is_named() {
 
 #[test]
 fn a_job_that_hangs_is_attached_to_by_its_id_and_the_odd_rank_is_named() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::as_root());
     let python = need!(tool("pytorch/bin/python3"));
     let slurm = need!(Slurm::start(&scene));
@@ -158,6 +160,7 @@ fn a_job_that_hangs_is_attached_to_by_its_id_and_the_odd_rank_is_named() {
 
 #[test]
 fn tasks_are_ranks_and_a_cancelled_one_has_its_time_to_save() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let slurm = need!(Slurm::start(&scene));
     let command = [Python::system().program, source("tests/workloads/graceful.py")];

@@ -35,6 +35,7 @@ fn report_on(scene: &Scene, ranks: [Vec<(&str, u32)>; 4]) -> Value {
 
 #[test]
 fn the_late_one_is_named_and_a_copy_is_left_out() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     report_on(&scene, [10, 60, 10, 10].map(|loading| steps(10, loading)));
     fs::copy(scene.path("1.json"), scene.path("copy.json")).unwrap();
@@ -53,6 +54,7 @@ fn the_late_one_is_named_and_a_copy_is_left_out() {
 
 #[test]
 fn how_ranks_start_and_end_or_are_recorded_neither_makes_nor_hides_a_straggler() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let usual = || steps(100, 70);
     let saves = [usual(), vec![("train.py(40): save", 4000)]].concat();

@@ -18,6 +18,7 @@ fn drawn_total(picture: &str) -> f64 {
 
 #[test]
 fn every_view_has_one_total_in_folded_svg_and_pprof() {
+    share_cpus(Load::Busy);
     let readers = need!(Readers::new(Scene::new()));
     let [plain, calls, measured] =
         ["", "-calls", "-operations"].map(|kind| fixture(&format!("format-1{kind}.gpuprof")));
@@ -50,6 +51,7 @@ fn every_view_has_one_total_in_folded_svg_and_pprof() {
 
 #[test]
 fn pprof_has_lines_labels_and_times() {
+    share_cpus(Load::Busy);
     let readers = need!(Readers::new(Scene::new()));
     let file = fixture("format-1.gpuprof");
     let folded = readers.folded(&[&file]);
@@ -82,6 +84,7 @@ fn pprof_has_lines_labels_and_times() {
 
 #[test]
 fn odd_names_keep_one_total_in_gpuprof_inferno_and_speedscope() {
+    share_cpus(Load::Busy);
     const JOB: &str = "
 import threading
 code = 'import time\\nend = time.time() + 0.2\\nwhile time.time() < end: pass'
@@ -112,6 +115,7 @@ threading.Thread(target=work, name='rank 3').start()
 
 #[test]
 fn merged_tables_add_up_like_workers() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let file = fixture("format-1-operations.gpuprof");
     for (format, column) in
@@ -133,6 +137,7 @@ fn merged_tables_add_up_like_workers() {
 
 #[test]
 fn binary_formats_are_kept_off_a_terminal() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let file = fixture("format-1.gpuprof");
     for (format, fix) in [("pprof", "add -o out.pb.gz"), ("perfetto", "add -o out.pftrace")] {

@@ -19,6 +19,7 @@ fn counter(function: &str, name: &str) -> String {
 
 #[test]
 fn a_timeline_has_the_totals_of_the_views_for_any_selection() {
+    share_cpus(Load::Busy);
     let readers = need!(Readers::new(Scene::new()));
     let file = fixture("format-1-operations.gpuprof");
     let launches = readers.folded(&[&file, "--view", "launches"]);
@@ -45,6 +46,7 @@ fn a_timeline_has_the_totals_of_the_views_for_any_selection() {
 
 #[test]
 fn a_timeline_from_stdin_has_counters_and_names_what_is_summed() {
+    share_cpus(Load::Busy);
     let readers = need!(Readers::new(Scene::new()));
     let mut export =
         readers.scene.gpuprof(&["export", "-", "--format", "perfetto", "-o", "perfetto"]);
@@ -70,6 +72,7 @@ fn a_timeline_from_stdin_has_counters_and_names_what_is_summed() {
 
 #[test]
 fn real_traces_keep_their_known_kernels_in_perfetto_and_pprof() {
+    share_cpus(Load::Busy);
     let readers = need!(Readers::new(Scene::new()));
     let expected = Calls::parse(&fs::read_to_string(need!(trace("expected.tsv"))).unwrap());
     // Graphs, overlapping streams, Python stacks, and kernels with no launch.

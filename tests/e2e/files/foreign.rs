@@ -21,6 +21,7 @@ fn hue(frames: &Frames, tooltip: &str) -> [i32; 2] {
 
 #[test]
 fn other_profilers_files_get_their_units_and_our_colours() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let own = draw(&scene, format!("{FOLDED}python a.py (pid 7);[linux] read 100\n").as_bytes());
     let [worker, python, native, linux, wait] =
@@ -49,6 +50,7 @@ fn other_profilers_files_get_their_units_and_our_colours() {
 
 #[test]
 fn merged_workers_keep_their_unit_and_colour() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let second =
         FOLDED.replace("pid 7", "pid 9").replace("pool", "pool-2").replace("GPU 0", "GPU 1");

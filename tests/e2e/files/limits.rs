@@ -7,6 +7,7 @@ use crate::support::*;
 
 #[test]
 fn a_recording_cut_at_any_byte_gives_all_that_is_whole() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let whole = fs::read(fixture("format-1.gpuprof")).unwrap();
     // Every byte of the header and the first length, those around each frame's end, and a spread.
@@ -45,6 +46,7 @@ fn a_recording_cut_at_any_byte_gives_all_that_is_whole() {
 
 #[test]
 fn a_million_stacks_give_a_small_picture_that_says_what_it_lacks() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let mut text = String::new();
     // There are 40,000 frames that are wide enough to draw, and a million that are not.

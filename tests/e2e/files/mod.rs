@@ -35,6 +35,7 @@ fn draw(scene: &Scene, contents: &[u8]) -> BTreeMap<String, [i32; 3]> {
 
 #[test]
 fn each_kind_of_frame_has_its_own_colour_and_tooltips_have_units() {
+    share_cpus(Load::Light);
     let frames = draw(&Scene::new(), FOLDED.as_bytes());
     let colours = [
         "step (a.py:3) (600 µs, 12.00%)",
@@ -57,6 +58,7 @@ fn each_kind_of_frame_has_its_own_colour_and_tooltips_have_units() {
 
 #[test]
 fn counts_and_other_tools_samples_are_not_called_time() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let launches =
         scene.run(&["export", &fixture("format-1.gpuprof"), "--view", "launches"]).stdout;
@@ -66,6 +68,7 @@ fn counts_and_other_tools_samples_are_not_called_time() {
 
 #[test]
 fn folded_files_give_one_picture_however_they_were_saved() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let clean = draw(&scene, FOLDED.as_bytes());
     let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
@@ -87,6 +90,7 @@ fn folded_files_give_one_picture_however_they_were_saved() {
 
 #[test]
 fn an_import_is_drawn_as_one_frame() {
+    share_cpus(Load::Light);
     let machinery = "a (<frozen importlib._bootstrap>:1);b (<frozen importlib._bootstrap>:2)";
     let frames = draw(&Scene::new(), format!("main;{machinery};x (x.py:1) 10\n").as_bytes());
     let names = Vec::from_iter(frames.keys().filter_map(|tooltip| tooltip.split(' ').next()));
@@ -95,6 +99,7 @@ fn an_import_is_drawn_as_one_frame() {
 
 #[test]
 fn hostile_names_stay_text() {
+    share_cpus(Load::Light);
     let frames = draw(&Scene::new(), b"<script>&\"x\"</script>;esc\x1b[2J\0\xff;rank 3 10\n");
     assert!(frames.contains_key("<script>&\"x\"</script> (10 samples, 100.00%)"), "{frames:?}");
     assert!(frames.contains_key("esc\\x1b[2J\\x00\\xff (10 samples, 100.00%)"), "{frames:?}");
@@ -103,6 +108,7 @@ fn hostile_names_stay_text() {
 
 #[test]
 fn a_bad_file_gets_a_message_that_names_the_cause() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     draw(&scene, FOLDED.as_bytes());
     fs::write(scene.path("empty"), "").unwrap();
@@ -133,6 +139,7 @@ fn a_bad_file_gets_a_message_that_names_the_cause() {
 /// The fixture is `examples/train.py` on the simulated GPU: 50 steps of 40 and 80 launches.
 #[test]
 fn a_recording_in_format_1_opens_whole() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     fs::copy(fixture("format-1.gpuprof"), scene.path("out.gpuprof")).unwrap();
 
@@ -152,6 +159,7 @@ fn a_recording_in_format_1_opens_whole() {
 
 #[test]
 fn the_calls_contexts_and_memory_of_format_1_open_whole() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     fs::copy(fixture("format-1-calls.gpuprof"), scene.path("out.gpuprof")).unwrap();
 
@@ -167,6 +175,7 @@ fn the_calls_contexts_and_memory_of_format_1_open_whole() {
 /// The fixture is `operations.py` with `--kernel-times`: two processes, each on a simulated GPU.
 #[test]
 fn the_measured_operations_of_format_1_open_whole() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     fs::copy(fixture("format-1-operations.gpuprof"), scene.path("out.gpuprof")).unwrap();
 

@@ -47,6 +47,7 @@ fn unanswered(library: &str) -> String {
 
 #[test]
 fn every_command_ends_and_names_a_library_that_hangs_from_the_start() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let (mut fuse, library, pid) = need!(Fuse::with_job(&scene));
     fuse.order("hang");
@@ -74,6 +75,7 @@ fn every_command_ends_and_names_a_library_that_hangs_from_the_start() {
 
 #[test]
 fn a_hang_after_the_attach_costs_only_the_names_in_its_libraries() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let (mut fuse, library, _) = need!(Fuse::with_job(&scene));
     let recorder = scene.attach(fuse.job(), &[]);
@@ -91,6 +93,7 @@ fn a_hang_after_the_attach_costs_only_the_names_in_its_libraries() {
 
 #[test]
 fn files_are_read_and_probed_once_their_file_system_is_back() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let (mut fuse, ..) = need!(Fuse::with_job(&scene));
     fuse.order("hang");
@@ -110,6 +113,7 @@ fn files_are_read_and_probed_once_their_file_system_is_back() {
 
 #[test]
 fn a_process_that_is_stuck_in_a_page_fault_holds_up_no_other() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let (mut fuse, _, pid) = need!(Fuse::with_job(&scene));
     let other = scene.start(&Python::system(), &["busy.py"]);

@@ -61,21 +61,25 @@ fn assert_read_with_the_jobs_rights(kind: &'static str, look: fn(&Scene, &Fuse, 
 
 #[test]
 fn a_mount_for_its_mounter_alone_is_read() {
+    share_cpus(Load::Light);
     assert_read_with_the_jobs_rights("private", assert_other_commands_work);
 }
 
 #[test]
 fn a_mount_in_a_user_namespace_is_read() {
+    share_cpus(Load::Light);
     assert_read_with_the_jobs_rights("rootless", |_, _, _| ());
 }
 
 #[test]
 fn a_mount_that_squashes_root_is_read() {
+    share_cpus(Load::Light);
     assert_read_with_the_jobs_rights("squashed", |_, _, _| ());
 }
 
 #[test]
 fn a_launched_jobs_libcuda_is_probed_before_its_first_call() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let fuse = need!(Fuse::mount(&scene, "private"));
     let mut command = fuse.enter(&scene, "");
@@ -87,6 +91,7 @@ fn a_launched_jobs_libcuda_is_probed_before_its_first_call() {
 
 #[test]
 fn a_user_without_root_records_their_own_job_on_their_own_mount() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let fuse = need!(Fuse::mount(&scene, "private"));
     scene.copy_gpuprof();
@@ -99,6 +104,7 @@ fn a_user_without_root_records_their_own_job_on_their_own_mount() {
 
 #[test]
 fn another_user_behind_sudo_gets_no_source_from_the_mount() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let mut fuse = need!(Fuse::mount(&scene, "rootless"));
     let pid = fuse.start(&scene, &[PYTHON, &fuse.workload("counts.py")]);
@@ -110,6 +116,7 @@ fn another_user_behind_sudo_gets_no_source_from_the_mount() {
 
 #[test]
 fn a_shared_interpreter_is_found_and_one_that_no_one_can_read_is_named() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let library = need!(tool("python3.12/lib/libpython3.12.so"));
     let mut fuse = need!(Fuse::mount(&scene, "private"));

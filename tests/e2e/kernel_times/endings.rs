@@ -4,6 +4,7 @@ use super::*;
 
 #[test]
 fn forked_workers_lose_nothing() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     assert_all_measured(&scene, &run(&scene, "workers").stderr);
 
@@ -14,6 +15,7 @@ fn forked_workers_lose_nothing() {
 
 #[test]
 fn exit_without_handlers_and_exec_lose_nothing_and_keep_the_status() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     // The handler is `_Exit` itself, so the status is the signal's number.
     for (how, status) in [("exit", 7), ("handler", libc::SIGUSR1), ("exec", 0)] {
@@ -26,6 +28,7 @@ fn exit_without_handlers_and_exec_lose_nothing_and_keep_the_status() {
 
 #[test]
 fn the_exit_goes_on_if_the_flush_hangs() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     let job = Running::start(&mut record(&scene, &[], &["timed.py", "ends_while_cupti_hangs"]));
     let job = job.finish();
@@ -35,6 +38,7 @@ fn the_exit_goes_on_if_the_flush_hangs() {
 
 #[test]
 fn a_kernel_that_is_cut_off_is_marked_as_missing() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     for (how, words) in [
         ("exit", &["Lost: 1 "][..]),

@@ -6,6 +6,7 @@ const CUDA_12_8: &str = "26";
 
 #[test]
 fn only_a_cupti_that_survives_it_is_refused_a_buffer() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_cupti());
     scene.stop_logging();
     scene.set("SIMULATED_CUPTI_BUFFER_RECORDS", "1");
@@ -19,6 +20,7 @@ fn only_a_cupti_that_survives_it_is_refused_a_buffer() {
 
 #[test]
 fn an_old_cupti_gets_buffers_in_a_forked_child_and_when_memory_runs_out() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_cupti());
     scene.set("SIMULATED_CUPTI_VERSION", CUDA_12_8);
     assert_all_measured(&scene, &run(&scene, "forked_child_calls").stderr);
@@ -35,6 +37,7 @@ fn an_old_cupti_gets_buffers_in_a_forked_child_and_when_memory_runs_out() {
 
 #[test]
 fn cupti_13_0_48_is_not_used_and_its_update_is() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_cupti());
     scene.set("SIMULATED_CUPTI_VERSION", "130000");
     // The second recording ends first, which would turn CUPTI's records off under the job.
@@ -50,6 +53,7 @@ fn cupti_13_0_48_is_not_used_and_its_update_is() {
 /// Or else the tests above would prove nothing.
 #[test]
 fn the_simulated_cupti_has_those_faults() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     for (version, mistake, signal) in [
         (CUDA_12_8, "refuse", libc::SIGSEGV),

@@ -8,6 +8,7 @@ use super::*;
 
 #[test]
 fn without_cupti_the_job_runs_and_is_estimated_with_the_reason() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_cupti());
     for (variable, value, why) in [
         ("GPUPROF_LIBCUPTI", "/no/such/file", "cannot load GPUPROF_LIBCUPTI (/no/such/file"),
@@ -29,6 +30,7 @@ fn without_cupti_the_job_runs_and_is_estimated_with_the_reason() {
 
 #[test]
 fn with_no_libcupti_anywhere_it_says_how_to_get_one() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     let has_one = "import ctypes.util, os; print(ctypes.util.find_library('cupti') or os.path.exists('/usr/local/cuda'))";
     if Running::start(Python::system().run(&scene).args(["-c", has_one])).succeed().stdout
@@ -51,6 +53,7 @@ fn with_no_libcupti_anywhere_it_says_how_to_get_one() {
 /// It needs the real driver's private tables, so it loads, has every function, and then refuses.
 #[test]
 fn nvidias_own_cupti_fails_cleanly_on_the_simulated_driver() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     for (folder, library) in CUPTI {
         let library = need!(tool(folder)).join(library);
@@ -62,6 +65,7 @@ fn nvidias_own_cupti_fails_cleanly_on_the_simulated_driver() {
 
 #[test]
 fn attaching_explains_that_it_needs_a_launch() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let job = scene.start(&Python::system(), &["busy.py", "0"]);
     let attach = scene.run(&["record", "--kernel-times", "-p", &job.pid().to_string()]);
@@ -71,6 +75,7 @@ fn attaching_explains_that_it_needs_a_launch() {
 
 #[test]
 fn the_job_may_fork_close_all_files_wait_for_a_signal_or_have_little_stack() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_cupti());
     for job in ["forks", "spawns", "awaits_signal", "on_small_stack"] {
         assert_all_measured(&scene, &run(&scene, job).stderr);
@@ -83,6 +88,7 @@ fn the_job_may_fork_close_all_files_wait_for_a_signal_or_have_little_stack() {
 
 #[test]
 fn a_child_without_the_library_is_named_and_its_gpu_estimated() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     let summary = run(&scene, "scrubs_environment").stderr;
     assert_estimated(&scene, &summary, 0.5, "did not load gpuprof's library");
@@ -91,6 +97,7 @@ fn a_child_without_the_library_is_named_and_its_gpu_estimated() {
 
 #[test]
 fn the_library_stops_when_the_recording_ends_or_gpuprof_is_killed() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     for is_killed in [false, true] {
         let flags: &[&str] = if is_killed { &[] } else { &["-d", "2.5"] };
@@ -110,6 +117,7 @@ fn the_library_stops_when_the_recording_ends_or_gpuprof_is_killed() {
 
 #[test]
 fn a_kernel_that_is_still_running_at_the_end_is_not_idle_time() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_cupti());
     for flags in [&["-d", "2.5"][..], &["-d", "2.5", "--no-ebpf"]] {
         let job = finish(&mut record(&scene, flags, &["timed.py", "hangs"]));
@@ -119,6 +127,7 @@ fn a_kernel_that_is_still_running_at_the_end_is_not_idle_time() {
 
 #[test]
 fn the_job_never_waits_for_a_stalled_agent_and_what_is_dropped_is_counted() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_cupti());
     let mut command = record(&scene, &["--no-ebpf"], &["timed.py", "floods"]);
     let mut recorder = Running::start(command.env_remove("SIMULATED_GPU_LOG"));
@@ -142,6 +151,7 @@ fn the_job_never_waits_for_a_stalled_agent_and_what_is_dropped_is_counted() {
 
 #[test]
 fn under_sudo_the_library_is_the_users_and_not_in_a_folder_that_others_control() {
+    share_cpus(Load::Light);
     use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
     let scene = need!(Scene::with_cupti());
     let planted = scene.path(&format!("gpuprof-{NOBODY}"));
@@ -165,6 +175,7 @@ fn under_sudo_the_library_is_the_users_and_not_in_a_folder_that_others_control()
 
 #[test]
 fn work_that_is_never_reported_is_not_idle_time_even_without_nvml() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_cupti());
     scene.set("SIMULATED_NVML_FAILING", "all");
     for flags in [&[][..], &["--no-ebpf"]] {

@@ -11,6 +11,7 @@ fn record_operations(scene: &Scene, flags: &[&str]) -> String {
 
 #[test]
 fn every_operation_has_its_true_time_under_the_stack_that_launched_it() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_cupti());
     // CUDA and NVML then number the cards differently.
     scene.set("SIMULATED_GPU_MIXED", "1");
@@ -33,6 +34,7 @@ fn every_operation_has_its_true_time_under_the_stack_that_launched_it() {
 
 #[test]
 fn threads_are_matched_by_either_kind_of_id_and_in_a_pid_namespace() {
+    share_cpus(Load::Busy);
     let mut scene = need!(Scene::with_cupti());
     let summary = record_operations(&scene, &["--", "unshare", "--pid", "--fork"]);
     assert_all_measured(&scene, &summary);
@@ -44,6 +46,7 @@ fn threads_are_matched_by_either_kind_of_id_and_in_a_pid_namespace() {
 
 #[test]
 fn an_ordinary_user_gets_every_kernels_true_time() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     // The checkout and the first Python on the path may be closed to other users.
     scene.copy_gpuprof();
@@ -80,6 +83,7 @@ fn an_ordinary_user_gets_every_kernels_true_time() {
 
 #[test]
 fn a_launch_that_no_probe_sees_gets_a_sampled_stack_and_says_so() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for flags in [&[][..], &["--no-ebpf"]] {
         finish(&mut record(&scene, flags, &["timed.py", "hidden"]));
@@ -91,6 +95,7 @@ fn a_launch_that_no_probe_sees_gets_a_sampled_stack_and_says_so() {
 
 #[test]
 fn overlapping_streams_share_the_time_and_their_sums_are_apart() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_cupti());
     scene.set("SIMULATED_GPU_OVERLAP", "1");
     let summary = run(&scene, "overlapping").stderr;
@@ -102,6 +107,7 @@ fn overlapping_streams_share_the_time_and_their_sums_are_apart() {
 
 #[test]
 fn idle_time_goes_to_what_the_feeding_thread_was_doing() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     run(&scene, "starved");
     let idle = scene.view("gpu-idle");
@@ -129,6 +135,7 @@ fn idle_time_goes_to_what_the_feeding_thread_was_doing() {
 
 #[test]
 fn it_needs_no_nvml() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     let mut command = record(&scene, &[], &["timed.py", "plain"]);
     let summary = finish(command.env("SIMULATED_NVML_FAILING", "all")).stderr;
@@ -139,6 +146,7 @@ fn it_needs_no_nvml() {
 
 #[test]
 fn another_tenants_work_is_not_called_idle_time_or_the_jobs() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_cupti());
     // As in a container, where NVML gives the job's own load under a PID that is not the job's.
     let mut hidden = record(&scene, &["--no-ebpf"], &["timed.py", "plain"]);
@@ -156,6 +164,7 @@ fn another_tenants_work_is_not_called_idle_time_or_the_jobs() {
 
 #[test]
 fn libcupti_is_found_where_pip_conda_and_the_toolkit_put_it() {
+    share_cpus(Load::Busy);
     let scene = need!(Scene::with_cupti());
     for (variable, folder) in [
         ("VIRTUAL_ENV", "lib/python3.9/site-packages/nvidia/cuda_cupti/lib"),

@@ -6,6 +6,7 @@ use super::*;
 
 #[test]
 fn the_jobs_own_profiler_gets_all_its_kernels_on_its_own_clock() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     for (flags, style) in [(&[][..], "silent"), (&["--no-ebpf"], "subscribes")] {
         let job = finish(&mut record(&scene, flags, &["timed.py", "profiles_itself", style]));
@@ -17,6 +18,7 @@ fn the_jobs_own_profiler_gets_all_its_kernels_on_its_own_clock() {
 
 #[test]
 fn torch_profiler_gets_all_its_kernels_and_what_came_before_is_kept() {
+    share_cpus(Load::Busy);
     let (scene, python) = need!(Scene::with_torch());
     for start in ["queued", "first"] {
         let mut command = scene.gpuprof(&["record", "--kernel-times"]);
@@ -31,6 +33,7 @@ fn torch_profiler_gets_all_its_kernels_and_what_came_before_is_kept() {
 
 #[test]
 fn a_package_that_is_imported_later_gets_its_own_libcupti() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     fs::create_dir(scene.path("package")).unwrap();
     let newer = "int cuptiNewer(void) { return 0; }";

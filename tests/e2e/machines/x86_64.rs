@@ -2,18 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{
-    essentials,
-    guest::{Booted, Machine},
-    image::Image,
-    refusals, removal,
-};
+use super::{essentials, guest::Machine, image::Image, refusals, removal};
 use crate::support::*;
 
-/// Each with the way to end a recorder, where probes come off one by one, and the refusals to try.
-/// Lockdown is the one that differs between kernels.
-const KERNELS: [(&str, &[&str], &[&str]); 3] = [
-    ("linux-5.10", &["interrupted"], &["lockdown", "unseen_lockdown"]),
+/// A kernel, the way to end a recorder if probes come off one by one there, and the refusals to try.
+type Kernel = (&'static str, &'static [&'static str], &'static [&'static str]);
+
+/// Its verifier accepts the least.
+const OLDEST: Kernel =
+    ("linux-5.10", &["interrupted"], &["no_btf", "old_kernel", "lockdown", "unseen_lockdown"]);
+/// Lockdown is the refusal that differs between kernels.
+const NEWER: [Kernel; 2] = [
     ("linux-6.1", &["killed"], &["no_btf", "old_kernel", "lockdown", "unseen_lockdown"]),
     ("linux-6.12", &[], &["lockdown", "unseen_lockdown"]),
 ];
@@ -28,7 +27,7 @@ print(sys.executable)
 print(*(line.split()[-1] for line in open('/proc/self/maps')), sep='\\n')
 ";
 
-fn image(scene: &Scene) -> Option<PathBuf> {
+fn image(scene: &Scene, kernel: &str) -> Option<PathBuf> {
     let image = Image::new(scene, "root");
     let python = Python::conda("3.12")?;
     let run = |command: &mut _| Running::start(command).succeed().stdout;
@@ -39,9 +38,7 @@ fn image(scene: &Scene) -> Option<PathBuf> {
         image.borrow(&path);
         image.link(Path::new(path.trim()), link);
     }
-    for (kernel, ..) in KERNELS {
-        image.copy(&tool(&format!("{kernel}/overlay.ko"))?, &format!("modules/{kernel}.ko"));
-    }
+    image.copy(&tool(&format!("{kernel}/overlay.ko"))?, &format!("modules/{kernel}.ko"));
     // The kernel would take longer to unpack its debugging information than to boot.
     run(scene.command("strip").args([GPUPROF, "-o", "gpuprof"]));
     let driver = scene.build_gpu("driver", &[]);
@@ -52,25 +49,21 @@ fn image(scene: &Scene) -> Option<PathBuf> {
     Some(image.pack())
 }
 
-#[test]
-fn each_kernel_runs_the_whole_program_and_says_when_it_cannot() {
+matrix!(
+    each_kernel_runs_the_whole_program_and_says_when_it_cannot,
+    Load::Busy,
+    sample: [OLDEST],
+    rest: NEWER,
+);
+
+fn each_kernel_runs_the_whole_program_and_says_when_it_cannot((kernel, endings, refusals): Kernel) {
     let scene = Scene::new();
-    need!(tool("linux-5.10/vmlinuz"));
-    let image = need!(image(&scene));
-    let boot = |(kernel, endings, refusals): (_, &[_], &[_])| {
-        let machine = Machine { kernel, qemu: &["qemu-system-x86_64"], console: "ttyS0" };
-        machine.boot(
-            &scene,
-            &image,
-            &[endings, &["overlays"], &essentials::STEPS, refusals].concat(),
-        )
-    };
-    let guests = KERNELS.map(boot).map(|booted| booted.map(Booted::finish));
-    for (guest, (_, endings, refusals)) in guests.into_iter().zip(KERNELS) {
-        let guest = need!(guest);
-        endings.iter().for_each(|step| removal::check(&guest, step));
-        guest.open("overlays");
-        essentials::check(&guest);
-        refusals::check(&guest, refusals);
-    }
+    let image = need!(image(&scene, kernel));
+    let machine = Machine { kernel, qemu: &["qemu-system-x86_64"], console: "ttyS0" };
+    let steps = [endings, &["overlays"], &essentials::STEPS, refusals].concat();
+    let guest = need!(machine.boot(&scene, &image, &steps)).finish();
+    endings.iter().for_each(|step| removal::check(&guest, step));
+    guest.open("overlays");
+    essentials::check(&guest);
+    refusals::check(&guest, refusals);
 }

@@ -1,6 +1,6 @@
 //! The least that does instead of root.
 
-use std::fs;
+use std::{fs, process::Child};
 
 use nix::sys::{
     signal::Signal,
@@ -20,7 +20,8 @@ fn lend(scene: &Scene, capabilities: &str) -> Option<()> {
     let wants_admin = !kernel.contains(" bpf_uprobe_multi_link_release\n")
         || paranoia.trim().parse::<i32>().unwrap() > 2;
     let list = format!("{capabilities}{}=ep", if wants_admin { ",cap_sys_admin" } else { "" });
-    let done = scene.command("setcap").args([&list, "venv/bin/gpuprof"]).output();
+    let done = spawn(scene.command("setcap").args([&list, "venv/bin/gpuprof"]))
+        .and_then(Child::wait_with_output);
     let is_ignored = statvfs(&scene.path("")).unwrap().flags().contains(FsFlags::ST_NOSUID);
     if is_ignored || !done.is_ok_and(|done| done.status.success()) {
         skip("setcap is missing, or the temporary folder takes no capabilities; set TMPDIR");
@@ -31,6 +32,7 @@ fn lend(scene: &Scene, capabilities: &str) -> Option<()> {
 
 #[test]
 fn two_capabilities_record_a_users_own_command_which_gets_none_of_them() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     need!(create_user(&scene, "(root) ALL"));
     let run = |script: &str| Running::start(&mut shell(&scene, script)).finish();
@@ -53,6 +55,7 @@ fn two_capabilities_record_a_users_own_command_which_gets_none_of_them() {
 
 #[test]
 fn four_capabilities_record_anothers_job_and_open_no_file_for_the_user() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     need!(create_user(&scene, "(root) ALL"));
     need!(lend(&scene, FOR_ALL_JOBS));
@@ -80,6 +83,7 @@ fn four_capabilities_record_anothers_job_and_open_no_file_for_the_user() {
 
 #[test]
 fn root_with_no_capabilities_is_told_what_is_lost_and_what_restores_it() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let bare = |arguments: &[&str]| {
         let mut command = scene.command("setpriv");

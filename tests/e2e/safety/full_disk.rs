@@ -13,6 +13,7 @@ fn with_disk(scene: &Scene, options: &str, script: &str) -> Finished {
 
 #[test]
 fn a_read_only_or_full_disk_is_refused_before_the_command_starts() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     for (options, before, cause) in [
         ("ro", "", "read-only file system"),
@@ -47,6 +48,7 @@ fn marks<const N: usize>(scene: &Scene, file: &str, names: [&str; N]) -> [bool; 
 
 #[test]
 fn a_disk_that_is_full_for_a_while_costs_nothing() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let job = "mark before; fill; mark during; sleep 1; rm disk/filler
         until grep -q 'written again' said; do sleep 0.1; done; mark after";
@@ -62,6 +64,7 @@ fn a_disk_that_is_full_for_a_while_costs_nothing() {
 
 #[test]
 fn a_flight_recorder_keeps_the_last_seconds_while_its_disk_is_full_and_afterwards() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let job = "mark before; fill; sleep 3; mark during; sleep 2; cp disk/out.gpuprof full.gpuprof
         rm disk/filler; mark after; exit 5";
@@ -75,6 +78,7 @@ fn a_flight_recorder_keeps_the_last_seconds_while_its_disk_is_full_and_afterward
 
 #[test]
 fn if_the_disk_is_still_full_at_the_end_the_recording_goes_elsewhere() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let finished = record_on_small_disk(&scene, "", "mark before; fill; mark during");
     assert!(finished.status.success(), "{}", finished.stderr);
@@ -87,6 +91,7 @@ fn if_the_disk_is_still_full_at_the_end_the_recording_goes_elsewhere() {
 
 #[test]
 fn what_a_server_refuses_only_at_the_sync_or_the_close_is_not_called_written() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::as_root());
     scene.compile("late_quota.c", &["-shared", "-fPIC", "-o", "quota.so"]);
     scene.set("TMPDIR", scene.path(""));

@@ -64,6 +64,7 @@ fn files_in(scene: &Scene, folder: &str) -> Vec<String> {
 
 #[test]
 fn nothing_remains_however_gpuprof_ends() {
+    share_cpus(Load::Light);
     let mut scene = need!(unlogged_scene());
     fs::create_dir(scene.path("tmp")).unwrap();
     scene.set("TMPDIR", scene.path("tmp"));
@@ -87,6 +88,7 @@ fn nothing_remains_however_gpuprof_ends() {
 
 #[test]
 fn two_gpuprofs_watch_one_job_and_one_can_leave() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = scene.start(&Python::system(), &["load.py", "0", "0.5", "1000"]);
     let [first, leaver, second] = [(); 3].map(|()| scene.attach(&job, &[]));
@@ -109,6 +111,7 @@ fn two_gpuprofs_watch_one_job_and_one_can_leave() {
 
 #[test]
 fn a_job_with_timers_a_long_poll_and_a_seccomp_filter_behaves_as_it_does_alone() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let alone = scene.start(&Python::system(), &["touchy.py"]).succeed();
     assert_eq!(alone.reports("heard"), [["SIGPROF", "SIGALRM"]]);
@@ -181,6 +184,7 @@ fn attach_and_kill(rounds: usize) {
 
 #[test]
 fn a_busy_job_outlives_a_few_recorders_that_are_killed() {
+    share_cpus(Load::Busy);
     attach_and_kill(8);
 }
 
@@ -192,6 +196,7 @@ fn a_busy_job_outlives_200_recorders_that_are_killed() {
 
 #[test]
 fn a_torrent_of_launches_from_new_code_is_thinned_openly_in_bounded_memory() {
+    share_cpus(Load::Busy);
     let mut scene = need!(unlogged_scene());
     scene.is_exact = false;
     let mut job = scene.start(&Python::system(), &["torrent.py"]);
@@ -209,6 +214,7 @@ fn a_torrent_of_launches_from_new_code_is_thinned_openly_in_bounded_memory() {
 
 #[test]
 fn totals_are_whole_after_more_threads_than_the_recorder_keeps() {
+    share_cpus(Load::Busy);
     let scene = need!(unlogged_scene());
     let summary = scene.record(&Python::system(), &["torrent.py", "threads"], &["-r", "9"]).summary;
     assert!(summary.contains("Reading it back") && summary.contains("5,000 launches"), "{summary}");

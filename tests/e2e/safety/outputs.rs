@@ -9,6 +9,7 @@ use crate::support::*;
 
 #[test]
 fn root_writes_through_no_link_that_another_user_made() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     fs::create_dir(scene.path("roots")).unwrap();
     fs::write(scene.path("roots/file"), "untouched").unwrap();
@@ -38,6 +39,7 @@ fn root_writes_through_no_link_that_another_user_made() {
 
 #[test]
 fn every_earlier_recording_is_kept() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let read = |suffix: &str| {
         ["gpuprof", "folded"]
@@ -59,6 +61,7 @@ fn every_earlier_recording_is_kept() {
 
 #[test]
 fn only_the_owner_may_read_a_recording_or_what_is_made_from_it() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     fs::write(scene.path("again.txt"), "earlier").unwrap();
     fs::set_permissions(scene.path("again.txt"), fs::Permissions::from_mode(0o666)).unwrap();
@@ -77,6 +80,7 @@ fn only_the_owner_may_read_a_recording_or_what_is_made_from_it() {
 
 #[test]
 fn no_output_replaces_a_recording_a_trace_or_another_programs_file() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     fs::copy(source("tests/fixtures/format-1.gpuprof"), scene.path("run.gpuprof")).unwrap();
     fs::write(scene.path("trace.json"), r#"{"traceEvents": []}"#).unwrap();

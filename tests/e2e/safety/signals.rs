@@ -77,6 +77,7 @@ fn assert_as_alone(scene: &Scene, start: &str, job: &str, way: Way, signals: &[i
 
 #[test]
 fn each_signal_arrives_once_however_it_is_sent() {
+    share_cpus(Load::Light);
     let scene = need!(user_scene());
     let is_counted = |signal: &i32| ![SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU].contains(signal);
     let all = Vec::from_iter((1..32).chain(SIGRTMIN()..=SIGRTMAX()).filter(is_counted));
@@ -88,6 +89,7 @@ fn each_signal_arrives_once_however_it_is_sent() {
 
 #[test]
 fn sudo_changes_nothing() {
+    share_cpus(Load::Light);
     let scene = need!(user_scene());
     for start in [ASKING_SUDO, UNDER_SUDO] {
         for way in [Way::Alone, Way::Group, Way::EachProcess] {
@@ -98,6 +100,7 @@ fn sudo_changes_nothing() {
 
 #[test]
 fn the_terminals_keys_act_once() {
+    share_cpus(Load::Light);
     let scene = need!(user_scene());
     let session = |start: &str| {
         let script = format!(
@@ -145,6 +148,7 @@ fn counts(mut job: Running) -> (String, Finished) {
 
 #[test]
 fn a_stop_and_a_continue_are_passed_on_and_gpuprof_stops_too() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let mut job = launch(&scene, &[]);
     let pid = job.pid() as i32;
@@ -165,6 +169,7 @@ fn a_stop_and_a_continue_are_passed_on_and_gpuprof_stops_too() {
 
 #[test]
 fn a_signal_that_was_ignored_at_the_start_reaches_a_handler_and_timeouts_two_are_one() {
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let mut job = launch(&scene, &["nohup"]);
     Way::Alone.send(job.pid() as i32, SIGHUP);
@@ -176,6 +181,7 @@ fn a_signal_that_was_ignored_at_the_start_reaches_a_handler_and_timeouts_two_are
 
 #[test]
 fn a_signal_to_all_that_is_called_gpuprof_ends_only_the_recording() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let mut job = launch(&scene, &[]);
     let is_named = |pid: &i32| Process::new(*pid).unwrap().stat().unwrap().comm == "gpuprof";
@@ -188,6 +194,7 @@ fn a_signal_to_all_that_is_called_gpuprof_ends_only_the_recording() {
 
 #[test]
 fn after_a_crash_of_gpuprofs_the_command_still_has_its_signals_and_its_status() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_CRASHING", "all");
     let mut job = launch(&scene, &[]);
@@ -202,6 +209,7 @@ fn after_a_crash_of_gpuprofs_the_command_still_has_its_signals_and_its_status() 
 
 #[test]
 fn a_crash_after_the_commands_end_leaves_its_status() {
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_CRASHING", "all");
     let job = "(sleep 0.3; touch crash; exec sleep 1) & exit 3";
@@ -212,6 +220,7 @@ fn a_crash_after_the_commands_end_leaves_its_status() {
 
 #[test]
 fn the_command_inherits_what_was_ignored_and_blocked() {
+    share_cpus(Load::Light);
     let scene = Scene::new();
     let masks = |start: &[&str]| {
         let mut command = scene.command("env");
@@ -225,6 +234,7 @@ fn the_command_inherits_what_was_ignored_and_blocked() {
 
 #[test]
 fn a_command_that_suspends_itself_gives_the_shell_its_terminal_back() {
+    share_cpus(Load::Light);
     let scene = need!(user_scene());
     let script = format!(
         "set -m; {WITHOUT_ROOT} sh -c 'kill -TSTP $$; exit 3'; echo \"paused $?\"; fg; echo \"status $?\""

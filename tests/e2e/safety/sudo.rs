@@ -35,6 +35,7 @@ fn gpuprofs(scene: &Scene) -> usize {
 
 #[test]
 fn a_launched_command_cannot_tell_that_sudo_was_there() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     need!(create_user(&scene, WITHOUT_PASSWORD));
     let truth = run(&scene, &format!("{FACTS}; exit")).stdout;
@@ -65,6 +66,7 @@ fn a_launched_command_cannot_tell_that_sudo_was_there() {
 
 #[test]
 fn a_command_that_gpuprof_launches_keeps_its_files_secrets_and_status() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITHOUT_PASSWORD));
     let job =
@@ -89,6 +91,7 @@ fn a_command_that_gpuprof_launches_keeps_its_files_secrets_and_status() {
 
 #[test]
 fn kernels_are_measured_through_sudo() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     need!(create_user(&scene, WITHOUT_PASSWORD));
     for start in ["gpuprof", "sudo venv/bin/gpuprof"] {
@@ -101,6 +104,7 @@ fn kernels_are_measured_through_sudo() {
 
 #[test]
 fn the_recorder_stops_with_the_gpuprof_that_started_it() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITHOUT_PASSWORD));
     let mut job = scene.start(&Python::system(), &["locked.py"]);
@@ -127,6 +131,7 @@ fn the_recorder_stops_with_the_gpuprof_that_started_it() {
 
 #[test]
 fn under_nohup_a_recording_outlasts_the_login() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITHOUT_PASSWORD));
     let job = scene.start(&Python::system(), &["locked.py"]);
@@ -142,6 +147,7 @@ fn under_nohup_a_recording_outlasts_the_login() {
 
 #[test]
 fn where_sudo_is_declined_absent_or_wants_a_password_the_rest_still_works() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITH_PASSWORD));
     let sleeps = "/bin/sleep 0.3";
@@ -173,6 +179,7 @@ fn where_sudo_is_declined_absent_or_wants_a_password_the_rest_still_works() {
 
 #[test]
 fn sudo_is_not_asked_where_root_could_do_less_than_the_user() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITHOUT_PASSWORD));
     let login = shell(&scene, "gpuprof record venv-python workloads/busy.py 0.3");
@@ -185,6 +192,7 @@ fn sudo_is_not_asked_where_root_could_do_less_than_the_user() {
 
 #[test]
 fn top_has_the_terminal_through_sudo_and_gives_it_back() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITHOUT_PASSWORD));
     let job = scene.start(&Python::system(), &["locked.py"]);
@@ -201,6 +209,7 @@ fn top_has_the_terminal_through_sudo_and_gives_it_back() {
 
 #[test]
 fn on_a_terminal_sudo_asks_and_then_the_command_has_the_keys() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITH_PASSWORD));
     let job = "trap \"echo saved; exit 4\" INT; echo ask; read word; echo \"got $word\"; read word";
@@ -223,6 +232,7 @@ fn on_a_terminal_sudo_asks_and_then_the_command_has_the_keys() {
 
 #[test]
 fn ctrl_c_at_the_password_starts_nothing_and_the_background_is_never_asked() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITH_PASSWORD));
     let script = "trap : INT; stty -g; gpuprof record echo started; echo \"status $?\"
@@ -240,6 +250,7 @@ fn ctrl_c_at_the_password_starts_nothing_and_the_background_is_never_asked() {
 
 #[test]
 fn the_recorder_starts_from_a_home_that_root_may_not_read() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     need!(create_user(&scene, WITHOUT_PASSWORD));
     if !fs::exists("/dev/fuse").unwrap() {

@@ -1,21 +1,25 @@
 //! Builds the simulated GPU once for each set of flags, and gives every test a copy of its own.
+//!
+//! Uprobes are set on an inode, so tests that shared the files would hit each other's probes.
 
 use std::{
     collections::BTreeMap,
     fs,
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use super::{Running, Scene, source};
 
-/// Each build as a tar archive, so that nothing is left behind on disk.
-static BUILDS: Mutex<BTreeMap<Vec<String>, Vec<u8>>> = Mutex::new(BTreeMap::new());
+/// A build as a tar archive, so that nothing is left behind on disk.
+type Archive = Arc<OnceLock<Vec<u8>>>;
+
+static BUILDS: Mutex<BTreeMap<Vec<String>, Archive>> = Mutex::new(BTreeMap::new());
 
 /// Leaves in `folder` what `build.sh` would, given `options` before the folder and `flags` after it.
 pub fn install(scene: &Scene, options: &[&str], folder: &str, flags: &[&str]) {
     let key = options.iter().chain(flags).map(|word| word.to_string()).collect();
-    let mut builds = BUILDS.lock().unwrap_or_else(PoisonError::into_inner);
-    let archive = builds.entry(key).or_insert_with(|| build(scene, options, flags));
+    let archive = BUILDS.lock().unwrap().entry(key).or_default().clone();
+    let archive = archive.get_or_init(|| build(scene, options, flags));
 
     fs::create_dir_all(scene.path(folder)).unwrap();
     let mut unpack = Running::start(scene.command("tar").args(["-xf", "-", "-C", folder]));
@@ -30,7 +34,8 @@ fn build(scene: &Scene, options: &[&str], flags: &[&str]) -> Vec<u8> {
     build.arg(source("tests/simulated_gpu/build.sh")).args(options).arg(&folder).arg("-O1");
     Running::start(build.args(flags)).succeed();
 
-    let mut pack = scene.command("tar");
-    let packed = pack.args(["-cf", "-", "-C"]).arg(folder).arg(".").output();
-    packed.ok().filter(|output| output.status.success()).expect("tar failed").stdout
+    let archive = work.path().join("built.tar");
+    Running::start(scene.command("tar").arg("-cf").arg(&archive).arg("-C").arg(folder).arg("."))
+        .succeed();
+    fs::read(archive).unwrap()
 }

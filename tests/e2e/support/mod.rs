@@ -9,6 +9,7 @@ mod placement;
 mod process;
 mod pythons;
 mod report;
+mod scheduler;
 mod tools;
 mod truth;
 mod wire;
@@ -19,7 +20,6 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::PathBuf,
     process::{Command, Stdio},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 pub use assertions::{assert_lacks, assert_near, assert_says, number_before, wait_until};
@@ -27,9 +27,10 @@ pub use browser::Browser;
 pub use calls::Calls;
 pub use folded::{Folded, Row};
 pub use placement::Placement;
-pub use process::{Finished, Running};
-pub use pythons::{Python, all_pythons, one_python_per_layout};
+pub use process::{Finished, Running, spawn};
+pub use pythons::{Python, all_pythons, one_python_per_layout, other_pythons, some_pythons};
 pub use report::report;
+pub use scheduler::{Load, share_cpus};
 use tempfile::TempDir;
 pub use tools::{CUPTI, VERSIONS, skip, source, tool, trace};
 pub use truth::{Counts, Truth, as_logged};
@@ -59,13 +60,12 @@ pub fn frame_at(function: &str, workload: &str, mark: &str) -> String {
     format!("{function} ({workload}:{})", index + 1)
 }
 
+/// A test's temporary folder, and the environment of what it runs there.
 pub struct Scene {
     folder: TempDir,
     environment: Vec<(&'static str, PathBuf)>,
     /// Whether to record with `--budget off`, as tests of exact counts must.
     pub is_exact: bool,
-    /// Tests take turns: they measure time, and there may be few CPUs.
-    _turn: MutexGuard<'static, ()>,
 }
 
 impl Scene {
@@ -78,12 +78,12 @@ impl Scene {
         is_root.then(Self::new)
     }
 
+    /// Waits to have the machine to itself, unless the test has called [`share_cpus`].
     pub fn new() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        share_cpus(Load::Exclusive);
         let folder = TempDir::new().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-        Self { folder, environment: Vec::new(), is_exact: true, _turn: turn }
+        Self { folder, environment: Vec::new(), is_exact: true }
     }
 
     /// For tests that record, with the simulated GPU installed and keeping its log.

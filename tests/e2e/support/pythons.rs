@@ -3,10 +3,11 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
+    sync::LazyLock,
 };
 
-use super::{Running, Scene, VERSIONS, skip, tool};
+use super::{Running, Scene, VERSIONS, skip, spawn, tool};
 
 /// Older ones lack `Py_BytesMain`, and conda-forge has no library of 3.15.
 const SHARED_VERSIONS: [&str; 9] =
@@ -25,9 +26,13 @@ impl Python {
 
     /// The `python3` on the path, past any wrapper script.
     pub fn system() -> Self {
-        let found =
-            Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
-        Self::at(String::from_utf8(found.unwrap().stdout).unwrap().trim().into())
+        static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+            let mut python = Command::new("python3");
+            python.args(["-c", "import sys; print(sys.executable)"]).stdout(Stdio::piped());
+            let found = spawn(&mut python).unwrap().wait_with_output().unwrap();
+            String::from_utf8(found.stdout).unwrap().trim().into()
+        });
+        Self::at(PROGRAM.clone())
     }
 
     /// conda-forge's build, which has the interpreter linked into the executable.
@@ -62,9 +67,23 @@ impl Python {
     }
 }
 
+/// The system's Python, and these versions.
+pub fn some_pythons(versions: &[&str]) -> Vec<Python> {
+    [Python::system()]
+        .into_iter()
+        .chain(versions.iter().copied().filter_map(Python::conda))
+        .collect()
+}
+
+/// The supported versions that [`some_pythons`] leaves out.
+pub fn other_pythons(versions: &[&str]) -> Vec<Python> {
+    let others = VERSIONS.into_iter().filter(|version| !versions.contains(version));
+    others.filter_map(Python::conda).collect()
+}
+
 /// The system's Python, and each supported version that is installed.
 pub fn one_python_per_layout() -> Vec<Python> {
-    [Python::system()].into_iter().chain(VERSIONS.into_iter().filter_map(Python::conda)).collect()
+    some_pythons(&VERSIONS)
 }
 
 /// Those, their shared builds, and the distribution's stripped one.

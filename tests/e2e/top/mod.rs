@@ -7,7 +7,7 @@ use std::{thread::sleep, time::Duration};
 use nix::sys::signal::{Signal, kill};
 use tmux::Tmux;
 
-use crate::support::{Python, Running, Scene, assert_near, frame_at};
+use crate::support::*;
 
 fn start_job(scene: &Scene) -> Running {
     scene.start(&Python::system(), &["watched.py"])
@@ -34,6 +34,7 @@ fn percent(row: &str, label: &str) -> f64 {
 
 #[test]
 fn shows_what_the_job_does_by_view_period_process_and_thread() {
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlDeviceGetPowerUsage");
     scene.set("SIMULATED_NVML_THROTTLE", "4");
@@ -120,6 +121,7 @@ fn shows_what_the_job_does_by_view_period_process_and_thread() {
 
 #[test]
 fn gives_the_terminal_back_however_it_stops() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let tmux = need!(Tmux::start(&scene));
     let mut job = scene.start(&Python::system(), &["split.py"]);
@@ -163,6 +165,7 @@ fn gives_the_terminal_back_however_it_stops() {
 
 #[test]
 fn fits_any_size_needs_no_colour_and_ends_with_its_terminal() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let tmux = need!(Tmux::start(&scene));
     let mut job = start_job(&scene);
@@ -203,6 +206,7 @@ fn fits_any_size_needs_no_colour_and_ends_with_its_terminal() {
 
 #[test]
 fn prints_text_without_a_terminal_and_says_what_is_missing() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let job = scene.start(&Python::system(), &["split.py"]);
     let pid = job.pid().to_string();

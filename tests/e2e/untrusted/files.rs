@@ -45,6 +45,7 @@ fn kernel(name: &str) -> String {
 
 #[test]
 fn a_flipped_byte_costs_the_rest_of_a_recording_and_is_told() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let whole = fs::read(fixture("format-1.gpuprof")).unwrap();
     let export = ["export", "in", "--view", "launches"];
@@ -63,6 +64,7 @@ fn a_flipped_byte_costs_the_rest_of_a_recording_and_is_told() {
 
 #[test]
 fn a_recording_is_used_up_to_a_frame_that_is_past_a_limit() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let whole = fs::read(fixture("format-1.gpuprof")).unwrap();
     let empty_lines = |count| entry(20, &field(3, b"").repeat(count));
@@ -81,6 +83,7 @@ fn a_recording_is_used_up_to_a_frame_that_is_past_a_limit() {
 
 #[test]
 fn gzip_bombs_and_endless_lines_are_refused() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let comment = format!("{}\n", "#".repeat(1 << 20));
     let utf16 = Vec::from_iter(comment.encode_utf16().flat_map(u16::to_le_bytes));
@@ -94,6 +97,7 @@ fn gzip_bombs_and_endless_lines_are_refused() {
 
 #[test]
 fn a_trace_is_used_up_to_objects_that_nest_for_ever() {
+    share_cpus(Load::Busy);
     let trace = format!("[{},{}", kernel("add"), r#"{"a":["#.repeat(1 << 20));
     let read = run(&Scene::new(), trace.as_bytes(), &["export", "in", "--view", "gpu"]);
     assert_says(&read.stderr, &["cut short or damaged"]);
@@ -102,6 +106,7 @@ fn a_trace_is_used_up_to_objects_that_nest_for_ever() {
 
 #[test]
 fn a_symbol_that_would_take_for_ever_to_demangle_costs_only_its_own_name() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     // Each level doubles the tries to parse the first, and the length of the second.
     let slow = format!("_Z4slowI{}", "St1aI".repeat(40));
@@ -118,6 +123,7 @@ fn a_symbol_that_would_take_for_ever_to_demangle_costs_only_its_own_name() {
 #[test]
 #[ignore = "long"]
 fn stacks_that_would_take_endless_text_are_lumped_together() {
+    share_cpus(Load::Busy);
     let scene = Scene::new();
     let whole = fs::read(fixture("format-1.gpuprof")).unwrap();
     // Each is one frame deeper than the last, so their text would come to 250 GB.

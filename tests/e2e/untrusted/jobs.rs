@@ -21,6 +21,7 @@ fn record(job: Running, mut recorder: Command) -> String {
 
 #[test]
 fn a_bad_library_costs_only_its_own_frames() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     scene.compile("layers.c", &["-O2", "-shared", "-fPIC", "-pthread", "-o", "built.so"]);
     let job = scene.start(&Python::system(), &["hostile.py", "libraries"]);
@@ -45,6 +46,7 @@ fn a_bad_library_costs_only_its_own_frames() {
 
 #[test]
 fn a_job_cannot_use_up_the_recorders_open_files() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let job = scene.start(&Python::system(), &["hostile.py", "many_files"]);
     let mut recorder = recorder_of(&scene, &job);
@@ -56,6 +58,7 @@ fn a_job_cannot_use_up_the_recorders_open_files() {
 
 #[test]
 fn huge_names_line_tables_and_command_lines_are_cut() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
     let long = "x".repeat(100_000);
     let job = scene.start(&need!(Python::conda("3.12")), &["hostile.py", "huge_code", &long]);
@@ -77,6 +80,7 @@ fn huge_names_line_tables_and_command_lines_are_cut() {
 
 #[test]
 fn the_recorder_loads_no_library_of_the_jobs() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_gpu());
     let job = scene.start(&Python::system(), &["hostile.py", "huge_environment"]);
     let mut recorder = recorder_of(&scene, &job);
@@ -91,6 +95,7 @@ fn the_recorder_loads_no_library_of_the_jobs() {
 
 #[test]
 fn an_environment_that_is_too_large_is_taken_from_the_start() {
+    share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
     scene.set("CUDA_VISIBLE_DEVICES", "1");
     let job = scene.start(&Python::system(), &["hostile.py", "huge_environment"]);
@@ -102,6 +107,7 @@ fn an_environment_that_is_too_large_is_taken_from_the_start() {
 
 #[test]
 fn a_job_that_overwrites_its_ring_loses_only_its_later_kernels() {
+    share_cpus(Load::Light);
     let scene = need!(Scene::with_cupti());
     for (damage, words) in [
         ("ends", &["not all kernels", "it overwrote the memory that it shares with gpuprof"][..]),
