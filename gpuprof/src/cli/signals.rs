@@ -15,8 +15,6 @@ use libc::{SIG_DFL, SIG_IGN};
 use nix::sys::signal::{SigSet, Signal};
 use tokio::signal::unix;
 
-use super::sudo::Line;
-
 /// What a crash raises. The kernel kills a thread that has these blocked, whatever their handler.
 pub const FAULTS: [c_int; 7] = {
     use libc::*;
@@ -128,13 +126,8 @@ impl StopSignals {
         Ok(Self { listeners })
     }
 
-    /// As [`Self::next`]. The closing of the `line` counts as SIGTERM.
-    pub async fn next_or_closing(&mut self, line: Option<&Line>) -> Signal {
-        let Some(line) = line else { return self.next().await };
-        tokio::select! {
-            signal = self.next() => signal,
-            _ = line.stirred() => Signal::SIGTERM,
-        }
+    pub async fn next_or_closing(&mut self, line: Option<&super::sudo::Line>) -> Signal {
+        super::sudo::next_stop(self, line).await
     }
 
     pub async fn next(&mut self) -> Signal {

@@ -2,8 +2,8 @@
 
 use super::{labels, rows::whereabouts};
 use crate::{
-    analysis::{Calls, Profile},
-    recording::{Activity, Dimensions, FrameKind},
+    analysis::{Calls, Profile, driver_calls},
+    recording::{Activity, FrameKind},
     text::printable,
 };
 
@@ -13,7 +13,7 @@ pub const COLUMNS: &str = "pid\ttid\tkind\tfunction\tcalls\tmicroseconds\tbytes_
 /// The rows of a profile, which must have kept its sizes.
 pub fn rows(profile: &Profile) -> Vec<String> {
     let row = |calls| cells(profile, &calls).map(|cell| printable(&cell)).join("\t");
-    let mut rows = Vec::from_iter(profile.calls().map(row));
+    let mut rows = Vec::from_iter(driver_calls(profile).map(row));
     rows.sort_unstable();
     rows
 }
@@ -21,7 +21,6 @@ pub fn rows(profile: &Profile) -> Vec<String> {
 fn cells(profile: &Profile, calls: &Calls<'_>) -> [String; 20] {
     let Calls { process, thread, site, detail, total } = calls;
     let name_of = |kind| site.stack.inner(kind).map_or(String::new(), |it| it.name.to_string());
-    let sizes = |it: Option<Dimensions>| it.map(|Dimensions { x, y, z }| format!("{x}x{y}x{z}"));
     let is_copy = site.activity == Activity::Copy;
     let kernel = site.stack.inner(FrameKind::Kernel);
 
@@ -49,8 +48,8 @@ fn cells(profile: &Profile, calls: &Calls<'_>) -> [String; 20] {
         labels::host_memory(detail).filter(|_| is_copy).unwrap_or_default().into(),
         kernel.map(labels::kernel).unwrap_or_default(),
         kernel.filter(|it| !it.name.is_empty()).map(|it| it.file.to_string()).unwrap_or_default(),
-        sizes(detail.grid).unwrap_or_default(),
-        sizes(detail.block).unwrap_or_default(),
+        detail.grid.map(labels::dimensions).unwrap_or_default(),
+        detail.block.map(labels::dimensions).unwrap_or_default(),
         name_of(FrameKind::Object),
         name_of(FrameKind::Failure),
         gpu,

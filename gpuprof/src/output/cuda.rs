@@ -7,7 +7,7 @@ use std::{
 
 use super::labels;
 use crate::{
-    analysis::{Calls, Place, Profile, Transfer},
+    analysis::{self, Calls, Place, Profile, Transfer},
     recording::{Activity, FrameKind},
     units::{bytes, counted, grouped, time},
 };
@@ -24,7 +24,7 @@ pub fn graphs(profile: &Profile) -> Vec<String> {
 }
 
 pub fn transfer_table(profile: &Profile) -> Vec<String> {
-    let mut transfers = profile.transfers();
+    let mut transfers = analysis::transfers(profile);
     transfers.sort_by_key(|transfer| Reverse(transfer.total.duration));
     let mut rest = transfers.split_off(LONGEST_TRANSFERS.min(transfers.len()));
     rest.sort_by_key(|transfer| Reverse(transfer.total.bytes));
@@ -51,7 +51,7 @@ pub fn transfer_table(profile: &Profile) -> Vec<String> {
 pub fn failures(profile: &Profile) -> Vec<String> {
     let mut groups = BTreeMap::<_, (u64, BTreeSet<u64>)>::new();
     let has_failed = |it: &Calls<'_>| it.detail.status != 0 && it.site.activity != Activity::Ioctl;
-    for calls in profile.calls().filter(has_failed) {
+    for calls in analysis::driver_calls(profile).filter(has_failed) {
         let is_minor = !matches!(calls.site.activity, Activity::Allocate | Activity::SetUp);
         let key = (is_minor, calls.function(), where_and_why(profile, &calls));
         let (count, sizes) = groups.entry(key).or_default();

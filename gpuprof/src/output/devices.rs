@@ -38,16 +38,16 @@ pub fn gpu_lines(profile: &Profile, gpu: &Gpu) -> Vec<String> {
 }
 
 fn measured_load(profile: &Profile, gpu: &Gpu) -> Option<String> {
-    let lane = profile.lane(gpu).filter(|_| profile.tower(gpu).1 == Basis::Measured)?;
+    let measured = profile.measured(gpu).filter(|_| profile.gpu_time(gpu).1 == Basis::Measured)?;
     let percent = |part: u64, all: u64| (part as f64 * 100.0 / all.max(1) as f64).round();
-    let busy = lane.tower.time_of(Share::is_busy);
-    let all = lane.tower.total();
+    let busy = measured.gpu_time().time_of(Share::is_busy);
+    let all = measured.gpu_time().total();
     let mut load = format!("measured: {}% busy with this job ({})", percent(busy, all), time(busy));
-    let sum = lane.sums.values().map(|tally| tally.total.duration).fold(0, u64::saturating_add);
+    let sum = measured.sums.values().map(|tally| tally.total.duration).fold(0, u64::saturating_add);
     if sum > busy + busy / 100 {
         load += &format!(", whose operations overlap and sum to {}", time(sum));
     }
-    if let holes @ 1.. = lane.tower.time_of(|share| *share == Share::NotMeasured) {
+    if let holes @ 1.. = measured.gpu_time().time_of(|share| *share == Share::NotMeasured) {
         load += &format!("; {} not measured", time(holes));
     }
     if profile.is_shared(gpu) {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::{cuda::paragraph, labels};
 use crate::{
     analysis::{self, Balance, Holding, Place, Profile},
+    recording::DataKind,
     units::bytes,
 };
 
@@ -17,7 +18,7 @@ const CACHING: &str = "A caching allocator, such as PyTorch's, shows where its p
     where its tensors were made.";
 
 pub fn summary(profile: &Profile) -> Vec<String> {
-    let mut holdings = profile.holdings();
+    let mut holdings = analysis::gpu_usage(profile);
     let mut text = Vec::new();
     holdings.sort_by_key(|holding| !holding.is_stray);
     for holding in holdings.iter().take(HOLDINGS) {
@@ -44,7 +45,7 @@ pub fn summary(profile: &Profile) -> Vec<String> {
         text.push(format!("Pinned host memory, traced: up to {} in one process.", bytes(pinned)));
     }
     text.extend(
-        (!profile.lacks_ebpf() && holdings.iter().any(|it| it.highest.is_some()))
+        (profile.can_hold(DataKind::Allocations) && holdings.iter().any(|it| it.highest.is_some()))
             .then(|| UNEXPLAINED.into()),
     );
     text.extend((!lines.is_empty()).then(|| CACHING.into()));
@@ -53,7 +54,7 @@ pub fn summary(profile: &Profile) -> Vec<String> {
 
 /// A few lines to stand under a picture.
 pub fn caption(profile: &Profile) -> Vec<String> {
-    let mut holdings = profile.holdings();
+    let mut holdings = analysis::gpu_usage(profile);
     holdings.sort_by_key(|holding| Reverse(holding.highest.map(|it| it.bytes)));
     let mut text = Vec::from_iter(holdings.iter().take(LINES).map(|it| balance(profile, it)));
     if let Some(line) = analysis::memory_by_line(profile).first() {
@@ -68,7 +69,7 @@ fn balance(profile: &Profile, holding: &Holding<'_>) -> String {
     let ordinal = holding.ordinal.map_or("CUDA's number unknown".into(), |it| format!("cuda:{it}"));
     let figures = match holding.highest {
         None => "NVML, which is asked once a second, gave no figure".into(),
-        Some(balance) if profile.lacks_ebpf() => {
+        Some(balance) if !profile.can_hold(DataKind::Allocations) => {
             format!("{} at most by NVML; only eBPF can trace it to lines", bytes(balance.bytes))
         }
         Some(balance) => format!("{} at most by NVML{}", bytes(balance.bytes), parts(balance)),
@@ -94,7 +95,7 @@ fn parts(balance: Balance) -> String {
 }
 
 fn context(profile: &Profile, holding: &Holding<'_>) -> Option<String> {
-    let origin = match holding.made {
+    let origin = match holding.context {
         Some(context) => {
             format!("made at {}", labels::place(Place::of(&context.site.stack, &profile.ownership)))
         }

@@ -56,25 +56,25 @@ fn cells(profile: &Profile, device: &Device, work: &Work, total: Total) -> [Stri
 /// What keeps measured operations from telling all.
 pub fn caveats(profile: &Profile) -> Vec<String> {
     let mut text = Vec::new();
-    for (gpu, lane) in profile.gpus().filter_map(|gpu| Some((gpu, profile.lane(gpu)?))) {
+    for (gpu, measured) in profile.gpus().filter_map(|gpu| Some((gpu, profile.measured(gpu)?))) {
         let number = gpu.device.number();
-        if profile.tower(gpu).1 == Basis::Estimated {
+        if profile.gpu_time(gpu).1 == Basis::Estimated {
             text.push(format!(
                 "Note: GPU {number}: only part of the job's work was measured, so its tower is \
                  NVML's estimate; `--view kernels` has that part."
             ));
             continue;
         }
-        let holes = lane.tower.time_of(|share| *share == Share::NotMeasured);
-        if holes > lane.tower.total() / 50 {
+        let holes = measured.gpu_time().time_of(|share| *share == Share::NotMeasured);
+        if holes > measured.gpu_time().total() / 50 {
             text.push(format!("Note: GPU {number}: operations may be missing during {}, which is [not measured] and \
                  counts as neither busy nor idle.", time(holes)));
         }
-        if lane.late > 0 {
+        if measured.late > 0 {
             text.push(format!(
                 "Note: GPU {number}: {} of operations came too late to be put in their places, \
                  and were taken evenly from its idle time.",
-                time(lane.late)
+                time(measured.late)
             ));
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{labels, operations};
 use crate::{
     analysis::Profile,
-    recording::{Activity, Checkpoint, Cost, LossCause, MILLISECOND, Process, SECOND, Topic},
+    recording::{Activity, Checkpoint, Cost, LossCause, MILLISECOND, Origin, Process, SECOND},
     text::printable,
     units::{self, counted, grouped, time},
 };
@@ -59,7 +59,7 @@ pub fn extent(profile: &Profile) -> Vec<String> {
         true => format!(" (from {} to {})", time(period.start), time(period.end)),
         false => String::new(),
     };
-    let verb = if profile.trace_note().is_some() { "Traced" } else { "Recorded" };
+    let verb = if profile.origin() == Origin::Trace { "Traced" } else { "Recorded" };
     let mut text =
         vec![format!("{verb} {}{part} of {whose}: {}.", time(period.length()), counts(profile))];
     let ioctls = profile.total(Activity::Ioctl);
@@ -77,15 +77,15 @@ pub fn process_count(profile: &Profile) -> usize {
 
 /// What is missing from a recording, a line for each cause.
 pub fn caveats(profile: &Profile, of_native_too: bool) -> Vec<String> {
-    let notes = profile.notes.iter().filter(|note| note.topic() != Topic::NoDevices);
+    let notes = profile.provenance.caveats();
     let is_native = |cause| matches!(cause, LossCause::NativeNotCopied | LossCause::NativeCutShort);
     let losses = profile.losses.iter().filter(|(cause, _)| of_native_too || !is_native(**cause));
     let losses = losses.map(|(&cause, &count)| loss(cause, count));
-    let notes = notes.map(|note| format!("Note: {}.", printable(&note.text)));
-    let is_much =
-        profile.unsampled > (profile.total(Activity::Running).duration / 20).max(50 * MILLISECOND);
+    let notes = notes.map(|note| format!("Note: {}.", printable(note)));
+    let is_much = profile.unsampled()
+        > (profile.total(Activity::Running).duration / 20).max(50 * MILLISECOND);
     let unsampled = is_much.then(|| {
-        let time = time(profile.unsampled);
+        let time = time(profile.unsampled());
         format!("Note: {time} of CPU time was in threads too brief to sample, whose lines therefore rank too low; raise -r.")
     });
     let thinning = profile.last_checkpoint.cost.as_ref().and_then(thinning);
@@ -188,10 +188,10 @@ fn loss(cause: LossCause, count: u64) -> String {
 fn counts(profile: &Profile) -> String {
     let samples = counted(profile.total(Activity::Running).count, "sample", "samples");
     let launches = counted(profile.total(Activity::Launch).count, "launch", "launches");
-    match profile.trace_note() {
-        Some(_) => launches,
-        None if profile.lacks_ebpf() => samples,
-        None => format!("{samples}, {launches}"),
+    match profile.origin() {
+        Origin::Trace => launches,
+        Origin::Polled => samples,
+        Origin::Ebpf => format!("{samples}, {launches}"),
     }
 }
 

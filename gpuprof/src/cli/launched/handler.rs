@@ -17,7 +17,6 @@ use bytemuck::{Pod, Zeroable};
 use nix::{errno::Errno, fcntl::OFlag, unistd::pipe2};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::queue::Receiver;
 use crate::cli::signals::{Action, FAULTS, catchable, set_action};
 
 static PIPE: AtomicI32 = AtomicI32::new(-1);
@@ -25,14 +24,23 @@ static PIPE: AtomicI32 = AtomicI32::new(-1);
 static REPORTER: AtomicI32 = AtomicI32::new(0);
 static RECEIVER: AtomicI32 = AtomicI32::new(Receiver::Gpuprof as i32);
 /// The flag with which a new gpuprof waits for the command, should this one crash.
-static TAKEOVER: OnceLock<CString> = OnceLock::new();
+static WAIT_FLAG: OnceLock<CString> = OnceLock::new();
 /// The command's status as a shell gives it, once it has been reaped.
 static STATUS: OnceLock<u8> = OnceLock::new();
 
-/// A signal that gpuprof or a witness has received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receiver {
+    Gpuprof,
+    /// The observer in gpuprof's process group.
+    InGroup,
+    /// The observer in a group of its own.
+    OutsideGroup,
+}
+
+/// A signal that gpuprof or an observer has received.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Arrival {
+pub struct ReceivedSignal {
     /// A [`Receiver`].
     pub receiver: i32,
     pub signal: c_int,
@@ -40,9 +48,9 @@ pub struct Arrival {
     pub sender: i32,
 }
 
-pub struct Arrivals(File);
+pub struct SignalPipe(File);
 
-impl Arrivals {
+impl SignalPipe {
     /// Handles every signal that can be handled.
     pub fn listen() -> io::Result<Self> {
         let (reader, writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
@@ -58,8 +66,8 @@ impl Arrivals {
         let _ = poll(&mut [PollFd::new(&self.0.as_fd(), PollFlags::IN)], limit.as_ref());
     }
 
-    pub fn take(&mut self) -> Option<Arrival> {
-        let mut arrival = Arrival::zeroed();
+    pub fn take(&mut self) -> Option<ReceivedSignal> {
+        let mut arrival = ReceivedSignal::zeroed();
         self.0.read_exact(bytemuck::bytes_of_mut(&mut arrival)).ok().map(|()| arrival)
     }
 }
@@ -71,17 +79,17 @@ pub fn report_as(receiver: Receiver) {
 }
 
 /// From now on, a crash leaves a gpuprof that waits for the child `pid`.
-pub fn outlive_crashes(pid: u32) {
+pub fn wait_after_crash(pid: u32) {
     let flag = || CString::new(format!("--wait-for={pid}")).expect("a number has no NUL");
-    TAKEOVER.get_or_init(flag);
+    WAIT_FLAG.get_or_init(flag);
 }
 
 /// From now on, a crash ends gpuprof with this status.
-pub fn keep_status(status: u8) {
+pub fn set_exit_status(status: u8) {
     STATUS.get_or_init(|| status);
 }
 
-/// Has [`Arrivals::wait`] return, as a child's change would.
+/// Has [`SignalPipe::wait`] return, as a child's change would.
 pub fn wake() {
     report(libc::SIGCHLD, 0);
 }
@@ -111,7 +119,7 @@ extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
     if pid != REPORTER.load(SeqCst) {
         raise_unhandled(signal);
     } else if is_own && is_fault {
-        hand_over();
+        exec_waiter();
         raise_unhandled(signal);
     } else if !is_own {
         report(signal, sender);
@@ -120,20 +128,20 @@ extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
 }
 
 fn report(signal: c_int, sender: i32) {
-    let arrival = Arrival { receiver: RECEIVER.load(SeqCst), signal, sender };
+    let arrival = ReceivedSignal { receiver: RECEIVER.load(SeqCst), signal, sender };
     let bytes = bytemuck::bytes_of(&arrival);
     // SAFETY: the pipe is never closed, and `bytes` has that length.
     unsafe { libc::write(PIPE.load(SeqCst), bytes.as_ptr().cast(), bytes.len()) };
 }
 
 /// An `exec` drops the probes and the damaged memory, and keeps the PID and the child.
-fn hand_over() {
+fn exec_waiter() {
     if let Some(&status) = STATUS.get() {
         let _ = rustix::io::write(io::stderr(), b"error: gpuprof crashed as it ended\n");
         // SAFETY: it only ends this process.
         unsafe { libc::_exit(status.into()) }
     }
-    let Some(flag) = TAKEOVER.get() else { return };
+    let Some(flag) = WAIT_FLAG.get() else { return };
     let arguments = [c"gpuprof".as_ptr(), c"record".as_ptr(), flag.as_ptr(), ptr::null()];
     // SAFETY: both lists end in null, and hold only strings.
     unsafe { libc::execve(c"/proc/self/exe".as_ptr(), arguments.as_ptr(), [ptr::null()].as_ptr()) };

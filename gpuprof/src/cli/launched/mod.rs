@@ -1,21 +1,17 @@
 //! A launched command gets the signals, and gives the status, that it would without gpuprof.
 
+mod forwarder;
 mod handler;
 mod not_started;
+mod observer;
 mod queue;
-mod relay;
-mod witness;
 
 use std::{
-    ffi::OsString,
-    io,
-    os::unix::process::{ExitStatusExt, parent_id},
-    process::{ExitCode, ExitStatus},
-    sync::Arc,
-    thread,
+    ffi::OsString, io, os::unix::process::parent_id, process::ExitCode, sync::Arc, thread,
     time::Duration,
 };
 
+pub use forwarder::shell_status;
 use nix::{
     sys::{prctl, signal::SigSet},
     unistd::Pid,
@@ -24,19 +20,18 @@ pub use not_started::not_started;
 use tokio::time::{sleep, timeout};
 
 use self::{
-    handler::Arrivals,
-    queue::Receiver,
-    relay::{Relay, Shared},
-    witness::Witness,
+    forwarder::{CommandState, Forwarder},
+    handler::{Receiver, SignalPipe},
+    observer::Observer,
 };
 use super::{progress, signals};
 use crate::capture::{self, Additions, Membership};
 
 /// How long the command gets to end before we say that we wait for it.
-const GRACE: Duration = Duration::from_millis(200);
+const QUIET_WAIT: Duration = Duration::from_millis(200);
 
 pub struct Launcher {
-    shared: Arc<Shared>,
+    state: Arc<CommandState>,
     /// Whether we are a container's first process, its child, or a service.
     is_started_by_init: bool,
 }
@@ -49,21 +44,21 @@ impl Launcher {
     /// The process must have only one thread.
     pub unsafe fn new() -> io::Result<Self> {
         signals::block_all_but(&[])?;
-        let arrivals = Arrivals::listen()?;
+        let arrivals = SignalPipe::listen()?;
         // SAFETY: the caller's promise.
-        let witnesses = unsafe {
-            [Witness::start(Receiver::InGroup)?, Witness::start(Receiver::OutsideGroup)?]
+        let observers = unsafe {
+            [Observer::start(Receiver::InGroup)?, Observer::start(Receiver::OutsideGroup)?]
         };
-        let shared = Arc::new(Shared {
-            witnesses,
+        let state = Arc::new(CommandState {
+            observers,
             command: Default::default(),
             status: Default::default(),
             received: Default::default(),
         });
-        let relay = Relay::new(shared.clone(), arrivals);
-        thread::Builder::new().name("signals".into()).spawn(|| relay.run())?;
+        let forwarder = Forwarder::new(state.clone(), arrivals);
+        thread::Builder::new().name("signals".into()).spawn(|| forwarder.run())?;
         let is_started_by_init = std::process::id() == 1 || parent_id() == 1;
-        Ok(Self { shared, is_started_by_init })
+        Ok(Self { state, is_started_by_init })
     }
 
     /// Starts the command, and returns its PID.
@@ -71,48 +66,48 @@ impl Launcher {
         let mut launch = capture::as_shell_would(command, additions);
         signals::restore_in(&mut launch);
         let pid = launch.spawn()?.id();
-        handler::outlive_crashes(pid);
+        handler::wait_after_crash(pid);
         self.take_charge_of(pid);
         Ok(pid)
     }
 
     /// Passes signals on to this child, and reaps it.
     pub fn take_charge_of(&self, pid: u32) {
-        self.shared.command.get_or_init(|| Pid::from_raw(pid as i32));
+        self.state.command.get_or_init(|| Pid::from_raw(pid as i32));
         handler::wake();
     }
 
     pub fn has_command(&self) -> bool {
-        self.shared.command.get().is_some()
+        self.state.command.get().is_some()
     }
 
     /// Waits for the command, if it was started, and returns its status.
     pub async fn wait(&self) -> Option<ExitCode> {
-        let pid = self.shared.command.get();
+        let pid = self.state.command.get();
         if let Some(pid) = pid
-            && timeout(GRACE, self.shared.status.wait()).await.is_err()
+            && timeout(QUIET_WAIT, self.state.status.wait()).await.is_err()
         {
             say!("Waiting for the command (pid {pid}) to end.");
-            self.shared.status.wait().await;
+            self.state.status.wait().await;
         }
-        self.shared.witnesses.iter().for_each(Witness::dismiss);
+        self.state.observers.iter().for_each(Observer::stop);
         // Only a death by Ctrl-C ends a shell's loop, and only one by SIGTERM is clean to systemd.
-        if let Some(signal) = self.shared.fatal_signal() {
+        if let Some(signal) = self.state.fatal_signal() {
             let _ = prctl::set_dumpable(false);
             handler::raise_unhandled(signal);
             let _ = SigSet::empty().thread_set_mask();
         }
-        self.shared.status.get().map(|&status| shell_status(status).into())
+        self.state.status.get().map(|&status| shell_status(status).into())
     }
 }
 
 /// Explains why the recording goes on after the command has ended. Returns if it must not.
 pub async fn mind_orphans(launcher: Option<&Launcher>) {
-    if let Some(Launcher { shared, is_started_by_init, .. }) = launcher {
-        shared.status.wait().await;
+    if let Some(Launcher { state, is_started_by_init, .. }) = launcher {
+        state.status.wait().await;
         sleep(Duration::from_secs(1)).await;
         // Staying would keep the allocation or the container for as long as an orphan lives.
-        if *is_started_by_init || is_scheduled_task() || shared.fatal_signal().is_some() {
+        if *is_started_by_init || is_scheduled_task() || state.fatal_signal().is_some() {
             return say!(
                 "The command has ended. The processes that it left are not recorded further."
             );
@@ -126,8 +121,4 @@ pub async fn mind_orphans(launcher: Option<&Launcher>) {
 fn is_scheduled_task() -> bool {
     let Membership { job, rank } = Membership::own();
     (job.is_some() || rank.is_some()) && !progress::is_in_foreground()
-}
-
-pub fn shell_status(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }

@@ -6,26 +6,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::handler::Arrival;
+use super::handler::{ReceivedSignal, Receiver};
 use crate::cli::signals::SUSPENDS;
 
-/// Slurm and systemd signal a job's processes one by one, and get this long to reach a witness.
+/// Slurm and systemd signal a job's processes one by one, and get this long to reach an observer.
 pub const DELAY: Duration = Duration::from_millis(100);
 /// How long sudo may take to repeat a signal that went to its group.
 const SUDO_DELAY: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Receiver {
-    Gpuprof,
-    /// The witness in gpuprof's process group.
-    InGroup,
-    /// The witness in a group of its own.
-    OutsideGroup,
-}
-
 /// Whom a signal was sent to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Audience {
+pub enum Scope {
     Gpuprof,
     Group,
     /// Each process of a cgroup or of a tree, or each of that name.
@@ -33,37 +24,43 @@ pub enum Audience {
 }
 
 /// One of gpuprof's signals.
-struct Held {
+struct PendingSignal {
     signal: c_int,
     sender: i32,
     due: Instant,
-    /// The witnesses that had it too.
+    /// The observers that had it too.
     seen_by: Vec<i32>,
 }
 
 #[derive(Default)]
-pub struct Queue {
+pub struct SignalQueue {
     /// gpuprof's parent, if that is sudo.
     pub sudo: Option<i32>,
-    held: VecDeque<Held>,
-    /// The witnesses' signals that gpuprof has not had yet, and when each is forgotten.
-    unmatched: Vec<(Arrival, Instant)>,
+    pending: VecDeque<PendingSignal>,
+    /// The observers' signals that gpuprof has not had yet, and when each is forgotten.
+    unmatched: Vec<(ReceivedSignal, Instant)>,
 }
 
-impl Queue {
-    pub fn add(&mut self, arrival: Arrival, now: Instant) {
-        let Arrival { receiver, signal, sender } = arrival;
+impl SignalQueue {
+    pub fn add(&mut self, arrival: ReceivedSignal, now: Instant) {
+        let ReceivedSignal { receiver, signal, sender } = arrival;
         if receiver != Receiver::Gpuprof as i32 {
             self.unmatched.push((arrival, now + DELAY));
             if let Some(sudo) = self.sudo.filter(|&sudo| sender != sudo) {
-                self.unmatched.push((Arrival { sender: sudo, ..arrival }, now + SUDO_DELAY));
+                self.unmatched.push((ReceivedSignal { sender: sudo, ..arrival }, now + SUDO_DELAY));
             }
             return;
         }
         // As in the kernel, a stop and a continue cancel each other.
         let cancels = |stop, resume| SUSPENDS.contains(&stop) && resume == libc::SIGCONT;
-        self.held.retain(|held| !cancels(held.signal, signal) && !cancels(signal, held.signal));
-        self.held.push_back(Held { signal, sender, due: now + DELAY, seen_by: Vec::new() });
+        self.pending
+            .retain(|pending| !cancels(pending.signal, signal) && !cancels(signal, pending.signal));
+        self.pending.push_back(PendingSignal {
+            signal,
+            sender,
+            due: now + DELAY,
+            seen_by: Vec::new(),
+        });
     }
 
     /// Call before adding what has arrived at `now`.
@@ -72,34 +69,34 @@ impl Queue {
     }
 
     /// Call once all that has arrived is added.
-    pub fn match_up(&mut self) {
+    pub fn match_reports(&mut self) {
         self.unmatched.retain(|(report, _)| {
-            let same = self.held.iter_mut().filter(|held| {
-                (held.signal, held.sender) == (report.signal, report.sender)
-                    && !held.seen_by.contains(&report.receiver)
+            let same = self.pending.iter_mut().filter(|pending| {
+                (pending.signal, pending.sender) == (report.signal, report.sender)
+                    && !pending.seen_by.contains(&report.receiver)
             });
             // Only real-time signals are queued. `timeout` sends to us and then to the group, and
             // the kernel would have made one signal of the two.
             let most = if report.signal >= libc::SIGRTMIN() { 1 } else { usize::MAX };
-            same.take(most).map(|held| held.seen_by.push(report.receiver)).count() == 0
+            same.take(most).map(|pending| pending.seen_by.push(report.receiver)).count() == 0
         });
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.held.front().map(|held| held.due)
+        self.pending.front().map(|pending| pending.due)
     }
 
-    pub fn take_due(&mut self, now: Instant) -> Option<(c_int, Audience)> {
-        let held = self.held.pop_front_if(|held| held.due <= now)?;
-        let was_seen_by = |witness: Receiver| held.seen_by.contains(&(witness as i32));
-        let audience = if was_seen_by(Receiver::OutsideGroup) {
-            Audience::Everyone
+    pub fn take_due(&mut self, now: Instant) -> Option<(c_int, Scope)> {
+        let pending = self.pending.pop_front_if(|pending| pending.due <= now)?;
+        let was_seen_by = |observer: Receiver| pending.seen_by.contains(&(observer as i32));
+        let scope = if was_seen_by(Receiver::OutsideGroup) {
+            Scope::Everyone
         } else if was_seen_by(Receiver::InGroup) {
-            Audience::Group
+            Scope::Group
         } else {
-            Audience::Gpuprof
+            Scope::Gpuprof
         };
-        Some((held.signal, audience))
+        Some((pending.signal, scope))
     }
 }
 
@@ -110,18 +107,18 @@ mod tests {
     use super::{Receiver::*, *};
 
     /// Each arrival comes at its millisecond, from one sender.
-    fn audiences(arrivals: &[(u64, Receiver, c_int)]) -> Vec<Audience> {
+    fn scopes(arrivals: &[(u64, Receiver, c_int)]) -> Vec<Scope> {
         let start = Instant::now();
-        let mut queue = Queue::default();
+        let mut queue = SignalQueue::default();
         let mut found = Vec::new();
         for tick in 0..1000 {
             let now = start + Duration::from_millis(tick);
             queue.forget_old(now);
             for &(_, receiver, signal) in arrivals.iter().filter(|arrival| arrival.0 == tick) {
-                queue.add(Arrival { receiver: receiver as i32, signal, sender: 7 }, now);
+                queue.add(ReceivedSignal { receiver: receiver as i32, signal, sender: 7 }, now);
             }
-            queue.match_up();
-            found.extend(std::iter::from_fn(|| queue.take_due(now)).map(|(_, audience)| audience));
+            queue.match_reports();
+            found.extend(std::iter::from_fn(|| queue.take_due(now)).map(|(_, scope)| scope));
         }
         found
     }
@@ -130,18 +127,18 @@ mod tests {
     fn a_report_covers_what_came_before_it_or_else_the_next_signal() {
         let term = |time, receiver| (time, receiver, SIGTERM);
         for (arrivals, expected) in [
-            (&[term(0, Gpuprof), term(1, Gpuprof), term(2, InGroup)][..], [Audience::Group; 2]),
+            (&[term(0, Gpuprof), term(1, Gpuprof), term(2, InGroup)][..], [Scope::Group; 2]),
             (
                 &[term(0, InGroup), term(1, Gpuprof), term(2, Gpuprof)],
-                [Audience::Group, Audience::Gpuprof],
+                [Scope::Group, Scope::Gpuprof],
             ),
-            (&[term(0, InGroup), term(200, Gpuprof), term(201, Gpuprof)], [Audience::Gpuprof; 2]),
+            (&[term(0, InGroup), term(200, Gpuprof), term(201, Gpuprof)], [Scope::Gpuprof; 2]),
             (
                 &[term(0, Gpuprof), term(40, InGroup), term(80, OutsideGroup), term(90, Gpuprof)],
-                [Audience::Everyone, Audience::Gpuprof],
+                [Scope::Everyone, Scope::Gpuprof],
             ),
         ] {
-            assert_eq!(audiences(arrivals), expected, "{arrivals:?}");
+            assert_eq!(scopes(arrivals), expected, "{arrivals:?}");
         }
     }
 
@@ -149,12 +146,12 @@ mod tests {
     fn real_time_signals_are_matched_one_to_one() {
         let signal = libc::SIGRTMIN();
         let arrivals = [(0, Gpuprof, signal), (0, Gpuprof, signal), (1, InGroup, signal)];
-        assert_eq!(audiences(&arrivals), [Audience::Group, Audience::Gpuprof]);
+        assert_eq!(scopes(&arrivals), [Scope::Group, Scope::Gpuprof]);
     }
 
     #[test]
     fn a_stop_is_not_passed_on_after_the_continue_that_followed_it() {
         let arrivals = [(0, Gpuprof, SIGTSTP), (5, Gpuprof, SIGCONT), (5, InGroup, SIGCONT)];
-        assert_eq!(audiences(&arrivals), [Audience::Group]);
+        assert_eq!(scopes(&arrivals), [Scope::Group]);
     }
 }

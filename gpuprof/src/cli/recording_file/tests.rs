@@ -135,10 +135,10 @@ fn past_the_bound_the_hole_is_marked_and_the_rest_is_right() {
         assert_eq!(live_bytes(&records), live_bytes(&batches.concat()), "seed {seed}");
         assert!(records.ends_with(&batches[26..].concat()), "seed {seed}");
 
-        let mut profile = Profile::new(false);
+        let mut profile = Profile::default();
         records.iter().for_each(|record| profile.add(record));
         profile.finish();
-        let note = &profile.notes[0].text;
+        let note = profile.provenance.notes().next().unwrap();
         assert!(note.contains(" s is missing") && note.contains("no space left"), "{note}");
         let mut wall = Folded::default();
         wall.add_view(&profile, View::Wall);

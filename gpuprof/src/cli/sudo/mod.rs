@@ -158,6 +158,15 @@ impl Work<'_> {
     }
 }
 
+/// Waits for a stop signal. In a recorder that sudo started, its socket closing counts as SIGTERM.
+pub async fn next_stop(signals: &mut StopSignals, line: Option<&Line>) -> Signal {
+    let Some(line) = line else { return signals.next().await };
+    tokio::select! {
+        signal = signals.next() => signal,
+        _ = line.stirred() => Signal::SIGTERM,
+    }
+}
+
 /// sudo may be asking for a password, with the echo off. It misses a signal that comes between its
 /// prompt and its read.
 async fn interrupt(sudo: &mut Child) {

@@ -1,4 +1,6 @@
 //! Finds the files that have moved or been renamed between two profiles.
+//!
+//! A renamed script is matched if the two files have half of their functions in common.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Authors, Side,
     align::{self, ITSELF, Line},
     files::{self, Files},
+    side::{Authors, Side, short_file},
 };
 use crate::{
     frameworks::Author,
-    output::labels::{self, python_parts, short_path},
+    output::labels::{self, python_parts},
     text::file_name,
 };
 
@@ -140,11 +140,6 @@ impl<'a> Matching<'a> {
             self.renamed.push((old, new));
         }
     }
-}
-
-/// Other tools' labels may have whole paths.
-pub fn short_file(file: &str) -> &str {
-    if file.starts_with('/') { short_path(file) } else { file }
 }
 
 /// The weight that passes from each frame to each of its callees, or stays with it.

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use super::{Comparison, ESTIMATED, scale::ratio};
+use super::{paired::PairedStacks, scale::ratio};
 use crate::{
     output::svg::{Block, Colour, Look, Omission, Outline, Sheet},
     text::printable,
@@ -17,32 +17,30 @@ const GONE: Colour = [110, 128, 240];
 const WIDTHS: &str =
     "Each stack is as wide as the larger of its two amounts. Colours show the net change.";
 
-impl Comparison {
-    pub fn draw(&self, title: &str) -> io::Result<(String, Option<Omission>)> {
-        let mut stacks =
-            Vec::from_iter(self.stacks.iter().map(|(stack, it)| (stack.as_str(), *it)));
-        Outline::sort(&mut stacks);
-        let outline = Outline::new(&stacks, |weights| weights[0].max(weights[1]));
-        let look = |block: &Block<'_>| {
-            let weights =
-                [0, 1].map(|side| stacks[block.rows.clone()].iter().map(|it| it.1[side]).sum());
-            let [before, after] = weights.map(|weight| self.scale.amount(weight));
-            let is_estimate = block.stack.starts_with(&self.gpu) && self.gpu.contains(ESTIMATED);
-            let mark = if is_estimate { ", estimated" } else { "" };
-            Look {
-                colour: colour(weights),
-                note: format!("{before} to {after}, {}{mark}", ratio(weights)),
-            }
-        };
-        let caption = Vec::from_iter([WIDTHS.into()].into_iter().chain(self.notes.iter().cloned()));
-        let legend =
-            vec![("new", NEW), ("more", MORE), ("same", SAME), ("less", LESS), ("gone", GONE)];
-        let sheet = Sheet { title: printable(title), legend, caption: &caption };
-        Ok((
-            sheet.draw(&outline, &Vec::from_iter(outline.blocks.iter().map(look)))?,
-            outline.omission,
-        ))
-    }
+pub fn draw(
+    paired: &PairedStacks,
+    title: &str,
+    notes: &[String],
+) -> io::Result<(String, Option<Omission>)> {
+    let mut stacks = Vec::from_iter(paired.stacks.iter().map(|(stack, it)| (stack.as_str(), *it)));
+    Outline::sort(&mut stacks);
+    let outline = Outline::new(&stacks, |weights| weights[0].max(weights[1]));
+    let look = |block: &Block<'_>| {
+        let weights =
+            [0, 1].map(|side| stacks[block.rows.clone()].iter().map(|it| it.1[side]).sum());
+        let [before, after] = weights.map(|weight| paired.scale.amount(weight));
+        let is_estimate =
+            block.stack.starts_with(&paired.gpu_root) && paired.is_gpu_time_estimated();
+        let mark = if is_estimate { ", estimated" } else { "" };
+        Look {
+            colour: colour(weights),
+            note: format!("{before} to {after}, {}{mark}", ratio(weights)),
+        }
+    };
+    let caption = Vec::from_iter([WIDTHS.into()].into_iter().chain(notes.iter().cloned()));
+    let legend = vec![("new", NEW), ("more", MORE), ("same", SAME), ("less", LESS), ("gone", GONE)];
+    let sheet = Sheet { title: printable(title), legend, caption: &caption };
+    Ok((sheet.draw(&outline, &Vec::from_iter(outline.blocks.iter().map(look)))?, outline.omission))
 }
 
 fn colour(weights: [f64; 2]) -> Colour {

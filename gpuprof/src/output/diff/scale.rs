@@ -1,10 +1,10 @@
 //! Makes the weights of runs of different lengths comparable, and writes them.
 
-use super::Side;
+use super::side::Side;
 use crate::{
     output::folded::Measure,
     recording::SECOND,
-    units::{self, counted, time},
+    units::{BYTE_UNITS, TIME_UNITS, counted, fractional, three_digits, time},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,21 +58,12 @@ impl Scale {
     }
 
     pub fn amount(self, amount: f64) -> String {
-        let number = |number: f64| match number {
-            _ if number >= 100.0 || number.fract() == 0.0 => units::grouped(number.round() as u64),
-            10.0.. => format!("{number:.1}"),
-            _ => format!("{number:.2}"),
-        };
-        let in_units = |step: f64, names: &[&str]| {
-            let power = (amount.max(1.0).log(step) as usize).min(names.len() - 1);
-            format!("{} {}", number(amount / step.powi(power as i32)), names[power])
-        };
         let amount = match self.measure {
             _ if amount == 0.0 => return "0".into(),
             _ if self.per == Per::Whole => return format!("{amount:.1}%"),
-            Measure::Microseconds => in_units(1000.0, &["µs", "ms", "s"]),
-            Measure::Bytes => in_units(1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
-            Measure::Calls | Measure::Samples => number(amount),
+            Measure::Microseconds => fractional(TIME_UNITS, amount * 1000.0),
+            Measure::Bytes => fractional(BYTE_UNITS, amount),
+            Measure::Calls | Measure::Samples => three_digits(amount),
         };
         amount + if self.per == Per::Second { "/s" } else { "" }
     }

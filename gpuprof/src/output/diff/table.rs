@@ -3,11 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Comparison, ESTIMATED,
-    scale::{is_same, ratio},
-    tower_part,
+    paired::{PairedStacks, gpu_state},
+    scale::{Scale, is_same, ratio},
+    side::Authors,
 };
-use crate::{frameworks::innermost_own, output::labels::python_parts, text::printable};
+use crate::{
+    analysis::{Code, attribute},
+    frameworks::Author,
+    output::labels::{Category, python_parts},
+    text::printable,
+};
 
 /// In each part of the table: own lines, and places inside them.
 const MOST_LINES: usize = 10;
@@ -25,103 +30,97 @@ struct Part<'a> {
     lines: BTreeMap<&'a str, (Weights, BTreeMap<String, Weights>)>,
 }
 
-impl Comparison {
-    pub fn table(&self) -> Vec<String> {
-        // The threads come first, and are known by no part of a tower.
-        let mut parts = BTreeMap::<Option<&str>, Part<'_>>::new();
-        for (stack, weights) in &self.stacks {
-            let frames = Vec::from_iter(stack.split(';'));
-            let kind = (frames[0] == self.gpu).then(|| tower_part(frames.get(1).copied()));
-            let part = parts.entry(kind).or_default();
-            let (own, inner) = self.place(&frames);
-            let (line, inside) = part.lines.entry(own).or_default();
-            for total in [&mut part.total, line, inside.entry(inner).or_default()] {
-                *total = [total[0] + weights[0], total[1] + weights[1]];
+pub fn render(paired: &PairedStacks) -> Vec<String> {
+    // The threads come first, and are known by no part of a tower.
+    let mut parts = BTreeMap::<Option<&str>, Part<'_>>::new();
+    for (stack, weights) in &paired.stacks {
+        let frames = Vec::from_iter(stack.split(';'));
+        let kind = (frames[0] == paired.gpu_root).then(|| gpu_state(frames.get(1).copied()));
+        let part = parts.entry(kind).or_default();
+        let (own, inner) = place(&frames, &paired.authors);
+        let (line, inside) = part.lines.entry(own).or_default();
+        for total in [&mut part.total, line, inside.entry(inner).or_default()] {
+            *total = [total[0] + weights[0], total[1] + weights[1]];
+        }
+    }
+    let mut text = vec![row(["before", "after", "change", ""].map(String::from), "")];
+    for (kind, part) in parts {
+        let title = kind.map_or("all threads".into(), |kind| {
+            format!("{}: {}", paired.gpu_root, kind.trim_matches(['[', ']']))
+        });
+        text.push(weights_row(paired.scale, part.total, &title));
+        if kind.is_none_or(|kind| {
+            ["[busy]", "[idle]"].contains(&kind) && !paired.is_gpu_time_estimated()
+        }) {
+            text.extend(largest_changes(&part, paired.scale));
+        }
+        text.push(String::new());
+    }
+    text
+}
+
+fn largest_changes(part: &Part<'_>, scale: Scale) -> Vec<String> {
+    let size = |weights: &Weights| (weights[1] - weights[0]).abs();
+    let threshold = |mut sizes: Vec<f64>, most: usize| {
+        sizes.sort_by(|a, b| b.total_cmp(a));
+        let least = part.total[0].max(part.total[1]) * LEAST_CHANGE;
+        sizes.get(most - 1).map_or(least, |size| size.max(least))
+    };
+    let inner = part.lines.values().flat_map(|line| line.1.iter().filter(|it| !it.0.is_empty()));
+    let least_inner = threshold(inner.map(|it| size(it.1)).collect(), MOST_INNER);
+    let least_own = threshold(part.lines.values().map(|it| size(&it.0)).collect(), MOST_LINES);
+
+    let mut lines = Vec::from_iter(&part.lines);
+    lines.sort_by(|a, b| size(&b.1.0).total_cmp(&size(&a.1.0)));
+    let mut text = Vec::new();
+    let mut room = MOST_INNER;
+    for (rank, (own, (weights, inside))) in lines.into_iter().enumerate() {
+        let mut inside = Vec::from_iter(
+            inside.iter().filter(|it| !it.0.is_empty() && size(it.1) >= least_inner),
+        );
+        inside.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
+        inside.truncate(room);
+        room -= inside.len();
+        match inside[..] {
+            [] if rank >= MOST_LINES || size(weights) < least_own || is_same(*weights) => {}
+            [(only, its)] if its == weights => {
+                text.push(weights_row(scale, *weights, &format!("  {own}, in {only}")))
+            }
+            _ => {
+                text.push(weights_row(scale, *weights, &format!("  {own}")));
+                text.extend(
+                    inside
+                        .iter()
+                        .map(|(inner, its)| weights_row(scale, **its, &format!("    in {inner}"))),
+                );
             }
         }
-        let mut text = vec![row(["before", "after", "change", ""].map(String::from), "")];
-        for (kind, part) in parts {
-            let title = kind.map_or("all threads".into(), |kind| {
-                format!("{}: {}", self.gpu, kind.trim_matches(['[', ']']))
-            });
-            text.push(self.row(part.total, &title));
-            if kind.is_none_or(|kind| {
-                ["[busy]", "[idle]"].contains(&kind) && !self.gpu.contains(ESTIMATED)
-            }) {
-                text.extend(self.largest_changes(&part));
-            }
-            text.push(String::new());
-        }
-        text.extend(self.notes.iter().map(|note| printable(note)));
-        text
     }
-
-    fn largest_changes(&self, part: &Part<'_>) -> Vec<String> {
-        let size = |weights: &Weights| (weights[1] - weights[0]).abs();
-        let threshold = |mut sizes: Vec<f64>, most: usize| {
-            sizes.sort_by(|a, b| b.total_cmp(a));
-            let least = part.total[0].max(part.total[1]) * LEAST_CHANGE;
-            sizes.get(most - 1).map_or(least, |size| size.max(least))
-        };
-        let inner =
-            part.lines.values().flat_map(|line| line.1.iter().filter(|it| !it.0.is_empty()));
-        let least_inner = threshold(inner.map(|it| size(it.1)).collect(), MOST_INNER);
-        let least_own = threshold(part.lines.values().map(|it| size(&it.0)).collect(), MOST_LINES);
-
-        let mut lines = Vec::from_iter(&part.lines);
-        lines.sort_by(|a, b| size(&b.1.0).total_cmp(&size(&a.1.0)));
-        let mut text = Vec::new();
-        let mut room = MOST_INNER;
-        for (rank, (own, (weights, inside))) in lines.into_iter().enumerate() {
-            let mut inside = Vec::from_iter(
-                inside.iter().filter(|it| !it.0.is_empty() && size(it.1) >= least_inner),
-            );
-            inside.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
-            inside.truncate(room);
-            room -= inside.len();
-            match inside[..] {
-                [] if rank >= MOST_LINES || size(weights) < least_own || is_same(*weights) => {}
-                [(only, its)] if its == weights => {
-                    text.push(self.row(*weights, &format!("  {own}, in {only}")))
-                }
-                _ => {
-                    text.push(self.row(*weights, &format!("  {own}")));
-                    text.extend(
-                        inside
-                            .iter()
-                            .map(|(inner, its)| self.row(**its, &format!("    in {inner}"))),
-                    );
-                }
-            }
-        }
-        if text.is_empty() {
-            let cells = Default::default();
-            text.push(row(
-                cells,
-                &format!("  no line changed by {}% of that", 100.0 * LEAST_CHANGE),
-            ));
-        }
-        text
+    if text.is_empty() {
+        let cells = Default::default();
+        text.push(row(cells, &format!("  no line changed by {}% of that", 100.0 * LEAST_CHANGE)));
     }
+    text
+}
 
-    /// The user's innermost line, or the nearest thing to one, and what lies inside it.
-    fn place<'a>(&self, frames: &[&'a str]) -> (&'a str, String) {
-        let python = frames.iter().rposition(|frame| python_parts(frame).is_some());
-        let author = |index: usize| Some((index, self.authors.of(python_parts(frames[index])?.1)?));
-        let own = innermost_own((0..frames.len()).rev().filter_map(author));
-        let operator = || frames.iter().rposition(|frame| frame.starts_with("[op] "));
-        let last = frames.len() - 1;
-        let own = own.or(python).or_else(operator).unwrap_or(last);
-        let mut inner =
-            Vec::from_iter(python.into_iter().chain([last]).filter(|&index| index > own));
-        inner.dedup();
-        (frames[own], Vec::from_iter(inner.into_iter().map(|index| frames[index])).join(", "))
-    }
+/// The user's innermost line, or the nearest thing to one, and what lies inside it.
+fn place<'a>(frames: &[&'a str], authors: &Authors) -> (&'a str, String) {
+    let code = |index: usize| match python_parts(frames[index]) {
+        Some((_, file, _)) => Some(Code::Python(authors.of(file).unwrap_or(Author::Library))),
+        None => (Category::of_label(frames[index], |_| true) == Category::Operator)
+            .then_some(Code::Operator),
+    };
+    let last = frames.len() - 1;
+    let found = attribute((0..=last).rev().filter_map(|index| Some((index, code(index)?))));
+    let (own, innermost) = found.map_or((last, last), |found| (found.own, found.innermost));
+    let mut inner = Vec::from_iter([innermost, last].into_iter().filter(|&index| index > own));
+    inner.dedup();
+    (frames[own], Vec::from_iter(inner.into_iter().map(|index| frames[index])).join(", "))
+}
 
-    fn row(&self, weights: Weights, label: &str) -> String {
-        let [before, after] = weights.map(|weight| self.scale.amount(weight));
-        row([before, after, self.scale.change(weights), ratio(weights)], label)
-    }
+fn weights_row(scale: Scale, weights: Weights, label: &str) -> String {
+    let [before, after] = weights.map(|weight| scale.amount(weight));
+    row([before, after, scale.change(weights), ratio(weights)], label)
 }
 
 fn row([before, after, change, ratio]: [String; 4], label: &str) -> String {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::{
     analysis::{Basis, Node},
     frameworks::Ownership,
-    output::labels,
-    recording::{Activity, Frame, FrameKind},
+    output::labels::{self, Category},
+    recording::{Frame, FrameKind},
     text::printable,
 };
 
@@ -94,26 +94,25 @@ impl Used<'_> {
     }
 }
 
+/// The name by which the page's scripts know the node's category.
 fn kind(node: Node<'_>, ownership: &Ownership) -> &'static str {
-    match node {
-        Node::Gpu(_, Basis::Estimated) => "estimate",
-        Node::Gpu(..) | Node::Holder(_) => "gpu",
-        Node::Process(_) => "process",
-        Node::Thread(..) => "thread",
-        Node::Wait(Activity::Unknown) => "other",
-        Node::Wait(_) => "wait",
-        Node::Copy(_) | Node::Memory(_) | Node::Mark("memset") => "bytes",
-        Node::Mark("idle") => "idle",
-        Node::Mark(_) => "other",
-        Node::Frame(frame) => match frame.kind {
-            FrameKind::Python if ownership.is_own(frame) => "own",
-            FrameKind::Python | FrameKind::Collector => "library",
-            FrameKind::Operator => "operator",
-            FrameKind::Native | FrameKind::Linux => "native",
-            FrameKind::Cuda | FrameKind::Ioctl | FrameKind::Object => "cuda",
-            FrameKind::Kernel => "kernel",
-            FrameKind::Failure => "failed",
-            FrameKind::Gap | FrameKind::NativeGap | FrameKind::Inferred => "other",
+    match Category::of_node(node) {
+        Category::Python if matches!(node, Node::Frame(frame) if ownership.is_own(frame)) => "own",
+        Category::Python => "library",
+        Category::Operator => "operator",
+        Category::Native | Category::Linux => "native",
+        Category::Cuda => "cuda",
+        Category::Kernel => "kernel",
+        Category::Memory => "bytes",
+        Category::Failed => "failed",
+        Category::Wait => "wait",
+        Category::Gpu if matches!(node, Node::Gpu(_, Basis::Estimated)) => "estimate",
+        Category::Gpu | Category::Device => "gpu",
+        Category::Idle => "idle",
+        Category::Other => match node {
+            Node::Process(_) => "process",
+            Node::Thread(..) => "thread",
+            _ => "other",
         },
     }
 }

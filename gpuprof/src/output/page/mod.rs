@@ -1,4 +1,9 @@
 //! The report as one page that works offline. `script/data.js` describes the data that it holds.
+//!
+//! `document.rs` joins the scripts, so building needs no Node. A view keeps 100,000 frames (the
+//! lightest become `[lighter stacks]`) and 400,000 pairs of a stack and a slice (beyond that, slices
+//! are joined). Both limits are halved until the page fits; source is never cut. The page states
+//! each limit that it reaches.
 
 mod document;
 mod frames;
@@ -8,6 +13,7 @@ mod sources;
 mod tests;
 mod timeline;
 mod tree;
+mod unit_tables;
 
 use std::io::{self, Write};
 
@@ -23,9 +29,6 @@ const MOST_PACKED_BYTES: usize = 7_000_000;
 /// The report's ranked tables, and how many rows of each are kept.
 const MOST_ROWS: [(&str, usize); 4] =
     [("lines", 5000), ("kernels", 2000), ("devices", 32), ("notes", 100)];
-
-/// A profile, and the page's grid as its times fall on it.
-type Placed<'a> = (&'a Profile, Grid);
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -66,6 +69,7 @@ impl Page {
         let (report, left_out) = with_short_tables(report);
         let mut data = json!({
             "version": env!("CARGO_PKG_VERSION"),
+            "units": unit_tables::to_json(),
             "grid": {
                 "width": grid.width,
                 "count": grid.count,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Options, Page};
 use crate::{
-    analysis::Profile,
+    analysis::{Profile, ProfileOptions, Purpose},
     recording::{
         Activity, Checkpoint, Detail, Frame, FrameKind, MILLISECOND, Process, Record, Segment,
         Site, Stack, Sum, Thread,
@@ -19,8 +19,8 @@ const SAMPLE_PERIOD: u64 = 10 * MILLISECOND;
 
 /// Samples that are scattered over this many stacks, with lengths that do not compress.
 fn scattered(stacks: u64) -> Profile {
-    let mut profile = Profile::default();
-    profile.keeps_slices = true;
+    let options = ProfileOptions { purpose: Purpose::Timelines, ..ProfileOptions::default() };
+    let mut profile = Profile::new(options);
     profile.add(&Record::Segment(Segment::default()));
     profile.add(&Record::Process(Process { key: 1, pid: 1, ..Process::default() }));
     profile.add(&Record::Thread(Thread { key: 1, process: 1, tid: 1, ..Thread::default() }));

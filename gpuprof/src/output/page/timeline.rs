@@ -4,10 +4,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde_json::{Value, json};
 
-use super::{Placed, frames::Frames};
+use super::{frames::Frames, tree::Placed};
 use crate::{
     analysis::{Basis, Gpu, Grid, History, Levels, Node, Profile, Series, Share, View},
-    recording::{Activity, Process},
+    recording::{Activity, DataKind, Process},
 };
 
 const MOST_THREADS: usize = 128;
@@ -42,7 +42,7 @@ fn thousandths(row: &Row, grid: Grid) -> Value {
 }
 
 fn gpu_lane(file: usize, profile: &Profile, gpu: &Gpu, grid: Grid) -> Value {
-    let (tower, basis) = profile.tower(gpu);
+    let (tower, basis) = profile.gpu_time(gpu);
     let [mut job, mut others, mut known] = [(); 3].map(|()| vec![0; grid.count]);
     for (share, series) in tower.series().filter(|(share, _)| **share != Share::NotMeasured) {
         add(&mut known, series, grid);
@@ -140,7 +140,7 @@ fn state(path: &[Node<'_>], profile: &Profile) -> &'static str {
         Some(Node::Wait(Activity::WaitingForCpu)) => "cpu",
         Some(Node::Wait(Activity::Unknown)) => "lost",
         Some(Node::Wait(_)) => "blocked",
-        _ if profile.trace_note().is_some() => "traced",
+        _ if !profile.can_hold(DataKind::Waits) => "traced",
         _ => "running",
     }
 }

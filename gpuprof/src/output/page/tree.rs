@@ -1,10 +1,15 @@
 //! A view of all the profiles as one tree, with each weight by slice of time.
 
-use clap::ValueEnum;
 use rustc_hash::FxHashMap;
 
-use super::{Placed, frames::Frames};
-use crate::analysis::{Basis, Grid, History, Node, Series, Unit, View};
+use super::frames::Frames;
+use crate::{
+    analysis::{Basis, Grid, History, Node, Profile, Series, Unit, View},
+    output::labels,
+};
+
+/// A profile, and the page's grid with that profile's offset from the start.
+pub type Placed<'a> = (&'a Profile, Grid);
 
 /// A frame at one place in the tree. The root is the first, and a parent comes before its children.
 #[derive(Clone, Copy, Default)]
@@ -61,7 +66,7 @@ impl Tree {
 
     /// As `--view` has it.
     pub fn name(&self) -> String {
-        self.view.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+        labels::view(self.view)
     }
 
     pub fn is_level(&self) -> bool {

@@ -13,16 +13,29 @@ use crate::{
     text::printable,
 };
 
-/// What the files of one trace have in common.
-pub struct Trace<'a> {
-    pub(super) writer: Writer<'a>,
-    pub(super) merges_workers: bool,
-    pub(super) has_several_files: bool,
-    /// Perfetto takes one id for one process or thread, though hosts and `exec` repeat them.
-    pub(super) taken_pids: FxHashSet<u32>,
-    pub(super) taken_tids: FxHashSet<u32>,
-    /// The groups that like workers share, by their parents and names.
-    pub(super) merged: FxHashMap<(u64, String), u64>,
+/// The writer, and the ids and tracks that all files of one trace share.
+pub struct SharedTracks<'w> {
+    pub writer: Writer<'w>,
+    merges_workers: bool,
+    has_several_files: bool,
+    /// Perfetto takes an id to mean one process or thread, but hosts and `exec` repeat ids.
+    taken_pids: FxHashSet<u32>,
+    taken_tids: FxHashSet<u32>,
+    /// The groups that merged workers share, by parent and name.
+    merged: FxHashMap<(u64, String), u64>,
+}
+
+impl<'w> SharedTracks<'w> {
+    pub fn new(writer: Writer<'w>, merges_workers: bool, has_several_files: bool) -> Self {
+        Self {
+            writer,
+            merges_workers,
+            has_several_files,
+            taken_pids: FxHashSet::default(),
+            taken_tids: FxHashSet::default(),
+            merged: FxHashMap::default(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -34,7 +47,7 @@ pub enum Owner {
 
 /// One file's part of a trace.
 pub struct Groups<'a, 'w> {
-    trace: &'a mut Trace<'w>,
+    shared: &'a mut SharedTracks<'w>,
     pub profile: &'a Profile,
     /// The time that was asked for, and the part of it that the file covers.
     pub asked: Period,
@@ -45,18 +58,18 @@ pub struct Groups<'a, 'w> {
 }
 
 impl<'a, 'w> Groups<'a, 'w> {
-    pub fn new(trace: &'a mut Trace<'w>, profile: &'a Profile, file_name: &'a str) -> Self {
+    pub fn new(shared: &'a mut SharedTracks<'w>, profile: &'a Profile, file_name: &'a str) -> Self {
         let window = profile.period();
         let asked = profile.selection.window(window.start);
-        Self { trace, profile, asked, window, file_name, tracks: FxHashMap::default() }
+        Self { shared, profile, asked, window, file_name, tracks: FxHashMap::default() }
     }
 
     pub fn writer(&mut self) -> &mut Writer<'w> {
-        &mut self.trace.writer
+        &mut self.shared.writer
     }
 
     pub fn shown<'s>(&self, stack: &'s Stack) -> &'s Stack {
-        if self.profile.shows_native { stack } else { stack.hiding_native() }
+        if self.profile.shows_native() { stack } else { stack.hiding_native() }
     }
 
     /// Its label, as in a flame graph. `None` if the file does not know it.
@@ -69,7 +82,7 @@ impl<'a, 'w> Groups<'a, 'w> {
             }
             Owner::Gpu(index) => labels::gpu(names.devices.get(&index)?),
         };
-        Some(printable(&if self.trace.merges_workers {
+        Some(printable(&if self.shared.merges_workers {
             labels::without_ids(&label)
         } else {
             label.as_str().into()
@@ -85,7 +98,7 @@ impl<'a, 'w> Groups<'a, 'w> {
             return known;
         }
         let names = &self.profile.names;
-        let merges = self.trace.merges_workers;
+        let merges = self.shared.merges_workers;
         let mut track =
             Track { name: self.label(owner).unwrap_or("unknown".into()), ..Track::default() };
         match owner {
@@ -95,7 +108,7 @@ impl<'a, 'w> Groups<'a, 'w> {
                 if !merges
                     && is_last
                     && process.pid != 0
-                    && self.trace.taken_pids.insert(process.pid)
+                    && self.shared.taken_pids.insert(process.pid)
                 {
                     let name = printable(&labels::process(process));
                     track.process = Some(wire::Process { pid: process.pid, name });
@@ -106,7 +119,7 @@ impl<'a, 'w> Groups<'a, 'w> {
                 let pid = process.pid;
                 let tid = thread.tid;
                 track.parent = parent;
-                if has_id && tid != 0 && self.trace.taken_tids.insert(tid) {
+                if has_id && tid != 0 && self.shared.taken_tids.insert(tid) {
                     track.thread = Some(wire::Thread {
                         pid,
                         tid,
@@ -118,10 +131,10 @@ impl<'a, 'w> Groups<'a, 'w> {
         }
         let has_id = track.process.is_some() || track.thread.is_some();
         let is_shared = merges && !matches!(owner, Owner::Gpu(_));
-        if self.trace.has_several_files && track.parent == 0 && !is_shared {
+        if self.shared.has_several_files && track.parent == 0 && !is_shared {
             track.name += &format!(", in {}", self.file_name);
         }
-        let Trace { writer, merged, .. } = &mut *self.trace;
+        let SharedTracks { writer, merged, .. } = &mut *self.shared;
         let id = match is_shared {
             true => *merged
                 .entry((track.parent, track.name.clone()))

@@ -11,8 +11,7 @@ mod writer;
 use std::io::{self, Write};
 
 use counters::Counters;
-use groups::Groups;
-pub use groups::Trace;
+use groups::{Groups, SharedTracks};
 use lanes::Lanes;
 use streams::Streams;
 use threads::Threads;
@@ -27,6 +26,9 @@ use crate::{
 /// How long after their period more sums are expected.
 const SUMS_LAG: u64 = 3 * SECOND;
 
+/// A trace of one or more files.
+pub struct Trace<'w>(SharedTracks<'w>);
+
 impl<'w> Trace<'w> {
     /// Its time zero is that of the earliest of `profiles`.
     pub fn new<'a>(
@@ -36,31 +38,27 @@ impl<'w> Trace<'w> {
     ) -> Self {
         let origins = Vec::from_iter(profiles.filter_map(unix_origin));
         let writer = Writer::new(file, origins.iter().copied().min().unwrap_or(0));
-        let (taken_pids, taken_tids, merged) = Default::default();
-        Self {
-            writer,
-            merges_workers,
-            has_several_files: origins.len() > 1,
-            taken_pids,
-            taken_tids,
-            merged,
-        }
+        Self(SharedTracks::new(writer, merges_workers, origins.len() > 1))
     }
 
     /// Starts on a file. `profile` is from an earlier reading of it.
     pub fn timeline<'a>(&'a mut self, profile: &'a Profile, name: &'a str) -> Timeline<'a, 'w> {
-        self.writer.count_from(unix_origin(profile).unwrap_or(0));
-        let notes = summary::caveats(profile, profile.shows_native).join("\n");
+        self.0.writer.count_from(unix_origin(profile).unwrap_or(0));
+        let notes = summary::caveats(profile, profile.shows_native()).join("\n");
         let details = Vec::from_iter((!notes.is_empty()).then_some(("notes", Value::Text(&notes))));
         let mut row = Lanes::new(0, "recordings".into());
-        row.add(profile.period(), ["recording", name], &details, &mut self.writer);
+        row.add(profile.period(), ["recording", name], &details, &mut self.0.writer);
 
-        let (threads, streams, counters) = Default::default();
-        Timeline { groups: Groups::new(self, profile, name), threads, streams, counters }
+        Timeline {
+            groups: Groups::new(&mut self.0, profile, name),
+            threads: Threads::default(),
+            streams: Streams::default(),
+            counters: Counters::default(),
+        }
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.writer.finish()
+        self.0.writer.finish()
     }
 }
 

@@ -8,9 +8,9 @@ use super::{
     writer::Value,
 };
 use crate::{
-    analysis::Period,
+    analysis::{Node, Period},
     output::labels,
-    recording::{Activity, Dimensions, FrameKind, Hole, Made, Operation},
+    recording::{Activity, FrameKind, Hole, Made, Operation},
     text::printable,
 };
 
@@ -34,21 +34,19 @@ impl Streams {
         }
         let kernel = site.stack.inner(FrameKind::Kernel);
         let (category, name) = match site.activity {
-            Activity::Copy => ("copy", format!("[copy] {}", labels::copy(&what.detail))),
-            Activity::Set => ("memset", "[memset]".into()),
+            Activity::Copy => ("copy", labels::node(Node::Copy(&what.detail))),
+            Activity::Set => ("memset", labels::node(Node::Mark("memset"))),
             _ => ("kernel", kernel.map_or("(name unknown)".into(), labels::kernel)),
         };
 
         let callers = groups.shown(&site.stack).frames().filter(|it| it.kind != FrameKind::Kernel);
         let stack = Vec::from_iter(callers.map(|it| printable(&labels::frame(it)))).join("\n");
-        let sizes =
-            |it: Option<Dimensions>| it.map(|Dimensions { x, y, z }| format!("{x}x{y}x{z}"));
         let texts = [
             ("launched_from", Some(stack)),
             ("thread", groups.label(Owner::Thread(site.thread))),
             ("full_name", kernel.filter(|it| !it.name.is_empty()).map(|it| printable(&it.file))),
-            ("grid", sizes(what.detail.grid)),
-            ("block", sizes(what.detail.block)),
+            ("grid", what.detail.grid.map(labels::dimensions)),
+            ("block", what.detail.block.map(labels::dimensions)),
         ];
         let numbers = [
             ("bytes", what.detail.bytes),

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     analysis::{Node, Period, When},
     output::labels,
-    recording::{Activity, Pause, SUM_PERIOD, Site, Sum, Wait},
+    recording::{Activity, DataKind, Origin, Pause, SUM_PERIOD, Site, Sum, Wait},
 };
 
 /// The outermost slice of each period's sums.
@@ -40,7 +40,8 @@ impl Threads {
         self.open_waits.remove(&thread);
         let period = Period { start: wait.start, end }.clip(groups.window);
         if period.length() > 0 && groups.profile.is_thread_selected(thread) {
-            let category = if groups.profile.lacks_ebpf() { "sampled" } else { "timed" };
+            let category =
+                if groups.profile.can_hold(DataKind::TimedWaits) { "timed" } else { "sampled" };
             let frames = frames(&wait.site, groups);
             let lane = self.row(thread, Row::Timed, groups).free_at(period.start, groups.writer());
             lane.add_stack(period, category, frames, groups.writer());
@@ -98,8 +99,8 @@ impl Threads {
     fn row(&mut self, thread: u32, row: Row, groups: &mut Groups<'_, '_>) -> &mut Lanes {
         self.rows.entry((thread, row)).or_insert_with(|| {
             let name = match row {
-                Row::Timed if groups.profile.trace_note().is_some() => "stacks (traced)",
-                Row::Timed if groups.profile.lacks_ebpf() => "waits (sampled)",
+                Row::Timed if groups.profile.origin() == Origin::Trace => "stacks (traced)",
+                Row::Timed if !groups.profile.can_hold(DataKind::TimedWaits) => "waits (sampled)",
                 Row::Timed => "waits over 1 ms (timed)",
                 Row::Summed => "summed CPU samples and short waits (in no order)",
                 Row::Pauses => "pauses in launching (timed)",

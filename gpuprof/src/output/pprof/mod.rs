@@ -56,7 +56,7 @@ impl Pprof {
             self.periods.push(Period { start, end });
             self.sample_rate = self.sample_rate.max(segment.sample_rate);
         }
-        for caveat in summary::caveats(profile, profile.shows_native) {
+        for caveat in summary::caveats(profile, profile.shows_native()) {
             self.comment(&caveat);
         }
     }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Listing, role_name};
+use super::listing::{Listing, role_name};
 use crate::{
     analysis::{OccupiedGpu, Ordinal, Tenant},
     output::json::inert_json,

@@ -1,9 +1,9 @@
-use super::{Listing, role_name};
+use super::listing::{Listing, role_name};
 use crate::{
     analysis::{OccupiedGpu, Ordinal, Tenant},
     recording::{Metric, ProcessFacts, Role},
     text::{file_name, printable},
-    units::bytes,
+    units::{bytes, rough_time},
 };
 
 const UNKNOWN: &str = "unknown";
@@ -79,7 +79,7 @@ fn cells(listing: &Listing<'_>, gpu: &OccupiedGpu, tenant: &Tenant) -> [String; 
     let cells = [
         tenant.pid.map(|pid| pid.to_string()),
         facts.and_then(|facts| facts.user.clone()),
-        facts.and_then(|facts| facts.age_seconds).map(age),
+        facts.and_then(|facts| facts.age_seconds).map(rough_time),
         tenant.bytes.map(bytes),
         tenant.busy_percent.map(|percent| format!("{percent}%")),
         cuda,
@@ -120,14 +120,5 @@ fn command_line(command: &[String]) -> String {
     match line.chars().count() > LONGEST_COMMAND {
         true => format!("{line:.LONGEST_COMMAND$}..."),
         false => line,
-    }
-}
-
-fn age(seconds: u64) -> String {
-    match seconds {
-        ..120 => format!("{seconds} s"),
-        120..7200 => format!("{} min", seconds / 60),
-        7200..172_800 => format!("{} h", seconds / 3600),
-        _ => format!("{} days", seconds / 86_400),
     }
 }

@@ -7,7 +7,7 @@ use inferno::flamegraph::{
     color::{BackgroundColor, Color, PaletteMap},
 };
 
-use super::Outline;
+use super::outline::Outline;
 use crate::text;
 
 /// inferno counts in integers, so widths are scaled to about this total.

@@ -1,16 +1,15 @@
 //! The flame graph.
 
 mod canvas;
-mod family;
+mod colours;
 mod outline;
 
 use std::{borrow::Cow, collections::BTreeSet, io};
 
 pub use canvas::{Colour, Look, OPEN_AT_ROOT, Sheet};
-use family::Family;
 pub use outline::{Block, Omission, Outline};
 
-use super::folded::Folded;
+use super::{folded::Folded, labels::Category};
 use crate::{text, units};
 
 /// Draws `folded`, which must not be empty. Also returns what it had to leave out.
@@ -26,7 +25,7 @@ pub fn draw(
 
     let unit = folded.measure().name();
     let total = outline.blocks[0].width;
-    let mut families = BTreeSet::new();
+    let mut categories = BTreeSet::new();
     let look = |block: &Block<'_>| {
         let amount = match block.width {
             width if width < 100.0 && (width - width.round()).abs() > 0.001 => {
@@ -36,19 +35,19 @@ pub fn draw(
         };
         if block.is_root() {
             return Look {
-                colour: Family::Other.shade(""),
+                colour: colours::shade(Category::Other, ""),
                 note: format!("{amount} {unit}, 100%"),
             };
         }
-        let family = Family::of(block.stack, folded);
-        families.insert(family);
+        let category = colours::category(block.stack, folded);
+        categories.insert(category);
         let note = format!("{amount} {unit}, {:.2}%", 100.0 * block.width / total);
-        Look { colour: family.shade(block.label()), note }
+        Look { colour: colours::shade(category, block.label()), note }
     };
     let looks = Vec::from_iter(outline.blocks.iter().map(look));
     let sheet = Sheet {
         title: format!("{} (widths in {unit})", text::printable(title)),
-        legend: families.into_iter().map(Family::legend).collect(),
+        legend: categories.into_iter().map(colours::legend).collect(),
         caption,
     };
     Ok((sheet.draw(&outline, &looks)?, outline.omission))

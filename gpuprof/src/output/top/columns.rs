@@ -1,8 +1,11 @@
 //! Which columns the table has, at a given width.
 
-use crate::analysis::{
-    Unit, View,
-    live::{self, Board, Grouping, Query, State},
+use crate::{
+    analysis::{
+        Unit, View,
+        live::{self, Board, Grouping, Query, State},
+    },
+    recording::DataKind,
 };
 
 /// Columns are left out until the names have this much room.
@@ -82,7 +85,10 @@ pub fn choose(board: &Board, query: &Query, width: usize, has_bars: bool) -> Vec
         _ => false,
     };
     let has_driver = board.profile.names.processes.values().any(|process| process.has_driver);
-    if has_driver && !board.profile.lacks_ebpf() && query.view.unit() == Unit::Nanoseconds {
+    if has_driver
+        && board.profile.can_hold(DataKind::DriverCalls)
+        && query.view.unit() == Unit::Nanoseconds
+    {
         add(&[Launches]);
     }
     columns.sort();

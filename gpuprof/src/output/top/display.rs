@@ -14,7 +14,7 @@ use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
 use tokio::sync::Notify;
 
 use super::{
-    plain,
+    layout, plain,
     screen::Screen,
     terminal::{self, Terminal},
 };
@@ -110,7 +110,7 @@ impl Display {
             }
             if let Some(terminal) = &mut terminal {
                 self.board().into_iter().for_each(|board| screen.update(board));
-                terminal.draw(|frame| screen.draw(frame))?;
+                terminal.draw(|frame| layout::draw(&mut screen, frame))?;
             }
             let patience = if terminal.is_some() { Duration::MAX } else { GLANCE };
             for event in inbox.recv_timeout(patience).into_iter().chain(inbox.try_iter()) {

@@ -12,7 +12,7 @@ use ratatui::{
 use super::style::{self, ALARM, GPU, percent, shortened, text};
 use crate::{
     analysis::live::{Board, Gauge},
-    recording::{Metric, THROTTLE_REASONS, Topic},
+    recording::{Metric, THROTTLE_REASONS},
     units::{bytes, grouped},
 };
 
@@ -169,8 +169,8 @@ pub fn line(gauge: &Gauge, has_history: bool, width: usize) -> Line<'static> {
 /// Why there are no gauges, if there are none.
 pub fn why_none(board: &Board) -> Option<String> {
     let profile = &board.profile;
-    let is_starting = profile.names.devices.is_empty()
-        && profile.notes.iter().all(|note| note.topic() != Topic::NoDevices);
+    let is_starting =
+        profile.names.devices.is_empty() && profile.provenance.why_no_nvml().is_none();
     let why = profile.why_no_gpu().filter(|_| board.gauges.is_empty())?;
     Some(format!("No GPU data: {}.", if is_starting { "NVML has not answered yet" } else { why }))
 }

@@ -14,9 +14,11 @@ use super::{
     status,
     style::{ACCENT, ALARM, apart, shortened, text, wrapped},
     table::{self, Table},
-    view_name,
 };
-use crate::analysis::live::{Board, VIEWS};
+use crate::{
+    analysis::live::{Board, VIEWS},
+    output::labels,
+};
 
 /// What the tabs, the heading and a few rows need. All else gives way to them.
 const TABLE_HEIGHT: u16 = 5;
@@ -55,132 +57,129 @@ impl Space<'_, '_> {
     }
 }
 
-impl Screen {
-    pub fn draw(&mut self, frame: &mut Frame<'_>) {
-        let whole = frame.area();
-        let free = whole.inner(Margin::new((whole.width >= 60).into(), 0));
-        let mut space = Space { frame, free };
-        let width = usize::from(free.width);
-        let Some(board) = self.board.clone() else {
-            return space.above("Counting the first second… q quits.".dim());
-        };
-        space.below(self.help(width));
-        if space.spare() > 0 {
-            space.above(self.title(&board, width));
-        }
-        let notes = status::notes(&board, &self.query);
-        let is_repeated = matches!(self.page, Page::Notes);
-        let count =
-            if is_repeated { 0 } else { MOST_NOTES.min(usize::from(space.spare().div_ceil(4))) };
-        for note in notes.iter().take(count).rev() {
-            let line = Line::from(shortened(note, width));
-            space.below(if status::is_loss(note) { line.fg(ALARM) } else { line.italic() });
-        }
-        draw_gpus(&mut space, &board);
-        draw_verdict(&mut space, &board);
-        if whole.height >= ROOMY {
-            space.take(1);
-        }
-        if space.free.height > 2 {
-            space.above(self.tabs(&board, width));
-        }
-        if whole.height >= ROOMY {
-            space.take(1);
-        }
-        let (title, lines) = match &self.page {
-            Page::Table => return self.draw_table(space, &board),
-            Page::Stack(subject, stack) => {
-                pages::stack(&board, &self.query, (subject, self.row_of(subject)), stack)
-            }
-            Page::Notes => pages::notes(&board, &self.query, width),
-            Page::Keys => pages::keys(),
-        };
-        space.above(title);
-        self.height = space.free.height.into();
-        self.first_line = self.first_line.min(lines.len().saturating_sub(self.height));
-        if let more @ 1.. = lines.len().saturating_sub(self.first_line + self.height) {
-            space.below(format!("    ↓ {} more", more + 1).dim());
-        }
-        space
-            .frame
-            .render_widget(Text::from_iter(lines.into_iter().skip(self.first_line)), space.free);
+pub fn draw(screen: &mut Screen, frame: &mut Frame<'_>) {
+    let whole = frame.area();
+    let free = whole.inner(Margin::new((whole.width >= 60).into(), 0));
+    let mut space = Space { frame, free };
+    let width = usize::from(free.width);
+    let Some(board) = screen.board.clone() else {
+        return space.above("Counting the first second… q quits.".dim());
+    };
+    space.below(help(screen, width));
+    if space.spare() > 0 {
+        space.above(title(screen, &board, width));
     }
+    let notes = status::notes(&board, &screen.query);
+    let is_repeated = matches!(screen.page, Page::Notes);
+    let count =
+        if is_repeated { 0 } else { MOST_NOTES.min(usize::from(space.spare().div_ceil(4))) };
+    for note in notes.iter().take(count).rev() {
+        let line = Line::from(shortened(note, width));
+        space.below(if status::is_loss(note) { line.fg(ALARM) } else { line.italic() });
+    }
+    draw_gpus(&mut space, &board);
+    draw_verdict(&mut space, &board);
+    if whole.height >= ROOMY {
+        space.take(1);
+    }
+    if space.free.height > 2 {
+        space.above(tabs(screen, &board, width));
+    }
+    if whole.height >= ROOMY {
+        space.take(1);
+    }
+    let (title, lines) = match &screen.page {
+        Page::Table => return draw_table(screen, space, &board),
+        Page::Stack(subject, stack) => {
+            pages::stack(&board, &screen.query, (subject, screen.row_of(subject)), stack)
+        }
+        Page::Notes => pages::notes(&board, &screen.query, width),
+        Page::Keys => pages::keys(),
+    };
+    space.above(title);
+    screen.height = space.free.height.into();
+    screen.first_line = screen.first_line.min(lines.len().saturating_sub(screen.height));
+    if let more @ 1.. = lines.len().saturating_sub(screen.first_line + screen.height) {
+        space.below(format!("    ↓ {} more", more + 1).dim());
+    }
+    space
+        .frame
+        .render_widget(Text::from_iter(lines.into_iter().skip(screen.first_line)), space.free);
+}
 
-    fn draw_table(&mut self, mut space: Space<'_, '_>, board: &Board) {
-        let width = usize::from(space.free.width);
-        if self.rows.is_empty() {
-            let why = table::why_empty(board, &self.query);
-            return wrapped(&why, width).into_iter().for_each(|line| space.above(line.italic()));
-        }
-        let table = Table::new(board, &self.query, &self.rows, width, true);
-        if space.free.height > 1 {
-            space.above(table.heading());
-        }
-        let cursor = self.cursor();
-        let height = usize::from(space.free.height).max(1);
-        let first = self.first_row.min(self.rows.len().saturating_sub(height));
-        let first = first.clamp((cursor + 1).saturating_sub(height), cursor);
-        for (index, row) in self.rows.iter().enumerate().skip(first).take(height) {
-            space.above(table.row(row, index == cursor));
-        }
-        (self.first_row, self.height) = (first, height);
+fn draw_table(screen: &mut Screen, mut space: Space<'_, '_>, board: &Board) {
+    let width = usize::from(space.free.width);
+    if screen.rows.is_empty() {
+        let why = table::why_empty(board, &screen.query);
+        return wrapped(&why, width).into_iter().for_each(|line| space.above(line.italic()));
     }
+    let table = Table::new(board, &screen.query, &screen.rows, width, true);
+    if space.free.height > 1 {
+        space.above(table.heading());
+    }
+    let cursor = screen.cursor();
+    let height = usize::from(space.free.height).max(1);
+    let first = screen.first_row.min(screen.rows.len().saturating_sub(height));
+    let first = first.clamp((cursor + 1).saturating_sub(height), cursor);
+    for (index, row) in screen.rows.iter().enumerate().skip(first).take(height) {
+        space.above(table.row(row, index == cursor));
+    }
+    (screen.first_row, screen.height) = (first, height);
+}
 
-    fn title(&self, board: &Board, width: usize) -> Line<'static> {
-        let mut right = Line::from(status::clock(board.now()).dim());
-        if self.is_paused {
-            right.spans.splice(..0, [" paused ".fg(ALARM).reversed().bold(), " ".into()]);
-        }
-        let name = "gpuprof top  ";
-        let job =
-            shortened(&status::job(board), width.saturating_sub(name.len() + right.width() + 2));
-        apart(Line::from(vec![name.fg(ACCENT).bold(), job.into()]), right, width)
+fn title(screen: &Screen, board: &Board, width: usize) -> Line<'static> {
+    let mut right = Line::from(status::clock(board.now()).dim());
+    if screen.is_paused {
+        right.spans.splice(..0, [" paused ".fg(ALARM).reversed().bold(), " ".into()]);
     }
+    let name = "gpuprof top  ";
+    let job = shortened(&status::job(board), width.saturating_sub(name.len() + right.width() + 2));
+    apart(Line::from(vec![name.fg(ACCENT).bold(), job.into()]), right, width)
+}
 
-    fn tabs(&self, board: &Board, width: usize) -> Line<'static> {
-        let tab = |(index, view)| match format!(" {} ", view_name(view)) {
-            name if view == self.query.view => vec![name.fg(ACCENT).reversed().bold()],
-            name if width < 100 => vec![name.dim()],
-            name => vec![format!(" {}", index + 1).dim(), name.into()],
-        };
-        let all = Line::from_iter(VIEWS.into_iter().enumerate().flat_map(tab));
-        let mut scope = Line::from(status::period(&self.query).bold());
-        if let Some(owner) = self.query.only {
-            let only = shortened(&format!("only {}", status::owner(board, owner)), width / 2);
-            scope.spans.splice(..0, [only.fg(ACCENT).bold(), ", ".into()]);
-        }
-        let fits = all.width() + scope.width() + 2 <= width;
-        apart(if fits { all } else { tab((0, self.query.view)).into() }, scope, width)
+fn tabs(screen: &Screen, board: &Board, width: usize) -> Line<'static> {
+    let tab = |(index, view)| match format!(" {} ", labels::view(view)) {
+        name if view == screen.query.view => vec![name.fg(ACCENT).reversed().bold()],
+        name if width < 100 => vec![name.dim()],
+        name => vec![format!(" {}", index + 1).dim(), name.into()],
+    };
+    let all = Line::from_iter(VIEWS.into_iter().enumerate().flat_map(tab));
+    let mut scope = Line::from(status::period(&screen.query).bold());
+    if let Some(owner) = screen.query.only {
+        let only = shortened(&format!("only {}", status::owner(board, owner)), width / 2);
+        scope.spans.splice(..0, [only.fg(ACCENT).bold(), ", ".into()]);
     }
+    let fits = all.width() + scope.width() + 2 <= width;
+    apart(if fits { all } else { tab((0, screen.query.view)).into() }, scope, width)
+}
 
-    /// As many keys as fit, and always the two that lead further.
-    fn help(&self, width: usize) -> Line<'static> {
-        let query = &self.query;
-        let mut keys = match self.page {
-            Page::Table => vec![
-                ("←→", "view"),
-                ("Tab", "group"),
-                ("Enter", if query.grouping == Default::default() { "stack" } else { "its lines" }),
-                ("a", if query.is_all_time { "recent" } else { "all time" }),
-                ("i", if query.is_innermost { "own lines" } else { "innermost" }),
-                ("Space", if self.is_paused { "go on" } else { "pause" }),
-                ("n", "notes"),
-            ],
-            Page::Stack(..) => vec![("←→", "other stacks"), ("↑↓", "scroll")],
-            Page::Notes | Page::Keys => vec![("↑↓", "scroll")],
-        };
-        if query.only.is_some() || !matches!(self.page, Page::Table) {
-            keys.insert(0, ("Esc", "back"));
-        }
-        let spans = |(key, does): (&'static str, &str)| [key.bold(), format!(" {does}  ").dim()];
-        let last = Line::from_iter([("q", "quit"), ("?", "keys")].into_iter().flat_map(spans));
-        let mut used = last.width();
-        let fits = |spans: &[Span<'_>; 2]| {
-            used += spans[0].width() + spans[1].width();
-            used <= width + 2
-        };
-        keys.into_iter().map(spans).take_while(fits).flatten().chain(last.spans).collect()
+/// As many keys as fit, and always the two that lead further.
+fn help(screen: &Screen, width: usize) -> Line<'static> {
+    let query = &screen.query;
+    let mut keys = match screen.page {
+        Page::Table => vec![
+            ("←→", "view"),
+            ("Tab", "group"),
+            ("Enter", if query.grouping == Default::default() { "stack" } else { "its lines" }),
+            ("a", if query.is_all_time { "recent" } else { "all time" }),
+            ("i", if query.is_innermost { "own lines" } else { "innermost" }),
+            ("Space", if screen.is_paused { "go on" } else { "pause" }),
+            ("n", "notes"),
+        ],
+        Page::Stack(..) => vec![("←→", "other stacks"), ("↑↓", "scroll")],
+        Page::Notes | Page::Keys => vec![("↑↓", "scroll")],
+    };
+    if query.only.is_some() || !matches!(screen.page, Page::Table) {
+        keys.insert(0, ("Esc", "back"));
     }
+    let spans = |(key, does): (&'static str, &str)| [key.bold(), format!(" {does}  ").dim()];
+    let last = Line::from_iter([("q", "quit"), ("?", "keys")].into_iter().flat_map(spans));
+    let mut used = last.width();
+    let fits = |spans: &[Span<'_>; 2]| {
+        used += spans[0].width() + spans[1].width();
+        used <= width + 2
+    };
+    keys.into_iter().map(spans).take_while(fits).flatten().chain(last.spans).collect()
 }
 
 /// With gauges its room is kept even while it has nothing to say, so that the table does not jump.

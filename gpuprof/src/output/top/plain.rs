@@ -3,9 +3,11 @@
 use super::{
     gauges, status,
     table::{self, Table},
-    view_name,
 };
-use crate::analysis::live::{Board, Query};
+use crate::{
+    analysis::live::{Board, Query},
+    output::labels,
+};
 
 const ROWS: usize = 10;
 
@@ -14,7 +16,7 @@ pub fn text(board: &Board, query: &Query, width: usize) -> String {
         "[{}] {}: {}, {}",
         status::clock(board.now()),
         query.only.map_or_else(|| status::job(board), |only| status::owner(board, only)),
-        view_name(query.view),
+        labels::view(query.view),
         status::period(query)
     )];
     // They tell of the present, which has no place among the totals of all time.

@@ -1,9 +1,11 @@
-//! What is on the screen, and what the user has chosen there.
+//! The screen's state, and how each key changes it.
 
 use std::sync::Arc;
 
+use ratatui::crossterm::event::KeyCode;
+
 use crate::{
-    analysis::live::{Board, Grouping, Query, Row, Subject},
+    analysis::live::{Board, Grouping, Query, Row, Subject, VIEWS},
     recording::{Activity, Stack},
 };
 
@@ -68,4 +70,99 @@ impl Screen {
     pub fn row_of(&self, subject: &Subject) -> Option<&Row> {
         self.rows.iter().find(|row| row.subject == *subject)
     }
+
+    pub fn press(&mut self, key: KeyCode) {
+        use KeyCode::*;
+        let before = self.query;
+        let leap = self.height.max(1) as isize;
+        match key {
+            Up | Char('k') => self.go_down(-1),
+            Down | Char('j') => self.go_down(1),
+            PageUp => self.go_down(-leap),
+            PageDown => self.go_down(leap),
+            Home => self.go_down(isize::MIN),
+            End => self.go_down(isize::MAX),
+            Left => self.go_right(-1),
+            Right => self.go_right(1),
+            Char(digit @ '1'..='9')
+                if let Some(&view) = VIEWS.get(digit as usize - '1' as usize) =>
+            {
+                (self.query.view, self.page) = (view, Page::Table);
+            }
+            Tab | Char('g') => self.regroup(1),
+            BackTab => self.regroup(-1),
+            Enter if matches!(self.page, Page::Table) => self.open(),
+            Enter | Esc | Backspace => self.go_back(),
+            Char('a') => self.query.is_all_time ^= true,
+            Char('i') => {
+                self.query.is_innermost ^= true;
+                (self.query.grouping, self.page) = (Grouping::Line, Page::Table);
+            }
+            Char(' ' | 'p') => self.is_paused ^= true,
+            Char('n') => self.toggle(Page::Notes),
+            Char('?' | 'h') | F(1) => self.toggle(Page::Keys),
+            _ => {}
+        }
+        if self.query != before {
+            self.rank();
+        }
+    }
+
+    fn go_down(&mut self, steps: isize) {
+        if !matches!(self.page, Page::Table) {
+            return self.first_line = self.first_line.saturating_add_signed(steps);
+        }
+        let last = self.rows.len().saturating_sub(1);
+        let cursor = self.cursor().saturating_add_signed(steps).min(last);
+        self.chosen = self.rows.get(cursor).filter(|_| cursor > 0).map(|row| row.subject.clone());
+    }
+
+    fn go_right(&mut self, steps: isize) {
+        let Page::Stack(subject, shown) = &self.page else {
+            return (self.query.view, self.page) =
+                (turn(&VIEWS, self.query.view, steps), Page::Table);
+        };
+        let stacks = self.row_of(subject).into_iter().flat_map(|row| row.stacks());
+        let stacks = Vec::from_iter(stacks.map(|(stack, activity, _)| (stack.clone(), activity)));
+        self.page = Page::Stack(subject.clone(), turn(&stacks, shown.clone(), steps));
+        self.first_line = 0;
+    }
+
+    fn regroup(&mut self, steps: isize) {
+        let order = [Grouping::Line, Grouping::Process, Grouping::Thread];
+        self.query.grouping = turn(&order, self.query.grouping, steps);
+        self.page = Page::Table;
+    }
+
+    fn open(&mut self) {
+        let Some(row) = self.rows.get(self.cursor()) else { return };
+        if let Subject::Owner(owner) = row.subject {
+            self.wider.get_or_insert(self.query.grouping);
+            (self.query.only, self.query.grouping) = (Some(owner), Grouping::Line);
+        } else if let Some(&(stack, activity, _)) = row.stacks().first() {
+            self.page = Page::Stack(row.subject.clone(), (stack.clone(), activity));
+            self.first_line = 0;
+        }
+    }
+
+    fn go_back(&mut self) {
+        if !matches!(self.page, Page::Table) {
+            self.page = Page::Table;
+        } else if let Some(grouping) = self.wider.take() {
+            self.chosen = self.query.only.take().map(Subject::Owner);
+            self.query.grouping = grouping;
+        }
+    }
+
+    fn toggle(&mut self, page: Page) {
+        let is_open = std::mem::discriminant(&self.page) == std::mem::discriminant(&page);
+        (self.page, self.first_line) = (if is_open { Page::Table } else { page }, 0);
+    }
+}
+
+/// What lies `steps` after `present`, going round. The first, if `present` is not among them.
+fn turn<T: Clone + PartialEq>(all: &[T], present: T, steps: isize) -> T {
+    let index = all.iter().position(|it| *it == present);
+    let next = index.map_or(0, |index| (index as isize + steps).rem_euclid(all.len() as isize));
+    all.get(next as usize).cloned().unwrap_or(present)
 }

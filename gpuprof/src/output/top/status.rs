@@ -92,7 +92,7 @@ pub fn rows(query: &Query) -> &'static str {
 /// What is missing and why, losses first.
 pub fn notes(board: &Board, query: &Query) -> Vec<String> {
     let profile = &board.profile;
-    let mut notes = summary::caveats(profile, profile.shows_native);
+    let mut notes = summary::caveats(profile, profile.shows_native());
     notes.sort_by_key(|note| !is_loss(note));
 
     let processes = &profile.names.processes;

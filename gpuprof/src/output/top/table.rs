@@ -165,9 +165,6 @@ pub fn amount(view: View, amount: u64) -> String {
         Unit::Nanoseconds => time(amount),
         Unit::Calls if amount >= 10_000_000 => format!("{} M", grouped(amount / 1_000_000)),
         Unit::Calls => grouped(amount),
-        Unit::Bytes if amount >= 1000 << 30 => {
-            format!("{:.1} TiB", amount as f64 / (1u64 << 40) as f64)
-        }
         Unit::Bytes => bytes(amount),
     }
 }

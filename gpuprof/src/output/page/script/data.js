@@ -3,6 +3,7 @@
 /**
  * @typedef {object} Data
  * @property {string} version
+ * @property {Units} units
  * @property {Report} report What `report --json` gives, with its long tables cut short.
  * @property {{lines?: number, kernels?: number, devices?: number, notes?: number}} rowsLeftOut
  * @property {number[]} drawn The recordings that the timeline and the views are of.
@@ -11,6 +12,12 @@
  * @property {Frames} frames
  * @property {View[]} views
  * @property {SourceFile[] | null} sources Null under --no-source.
+ */
+
+/**
+ * The tables of units.rs, which describes the fields.
+ * @typedef {{time: UnitRow[], bytes: UnitRow[]}} Units
+ * @typedef {{from: number, name: string, size: number, decimals: number, pads: boolean, roundsUp: boolean}} UnitRow
  */
 
 /**

@@ -1,8 +1,11 @@
-// Numbers as people read them.
+// Formats numbers. The units and precisions of times and sizes come from units.rs, as data.
 
-/** @import { Unit } from "./data.js" */
+/** @import { Unit, UnitRow, Units } from "./data.js" */
 
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+
+/** @type {Units} */
+let unitTables;
 
 /** @param {number} value */
 export function grouped(value) {
@@ -17,23 +20,32 @@ export function counted(count, one, many = `${one}s`) {
   return `${grouped(count)} ${Math.round(count) === 1 ? one : many}`;
 }
 
-/** @param {number} value */
-function threeDigits(value) {
-  return value >= 99.95 || value === 0 ? grouped(value) : value.toFixed(value >= 9.995 ? 1 : 2);
+/** @param {Units} units */
+export function setUnits(units) {
+  unitTables = units;
+}
+
+/**
+ * The same arithmetic as `format_in` in units.rs.
+ * @param {UnitRow[]} rows
+ * @param {number} amount A whole number.
+ */
+function applyUnits(rows, amount) {
+  const { name, size, decimals, pads, roundsUp } =
+    rows.findLast((row) => amount >= row.from) ?? rows[0];
+  const scale = 10 ** decimals;
+  const number = (roundsUp ? Math.ceil : Math.round)((amount * scale) / size) / scale;
+  return `${pads ? number.toFixed(decimals) : number} ${name}`;
 }
 
 /** @param {number} seconds */
 export function timeText(seconds) {
-  if (seconds >= 0.9995 || seconds === 0) return `${threeDigits(seconds)} s`;
-  if (seconds >= 0.0009995) return `${threeDigits(seconds * 1e3)} ms`;
-  return seconds < 1e-6 ? "<1 µs" : `${grouped(seconds * 1e6)} µs`;
+  return applyUnits(unitTables.time, Math.round(seconds * 1e9));
 }
 
 /** @param {number} bytes */
 export function bytesText(bytes) {
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
-  if (power === 0) return `${grouped(bytes)} B`;
-  return `${threeDigits(bytes / 1024 ** power)} ${"KMGT"[power - 1]}iB`;
+  return applyUnits(unitTables.bytes, Math.round(bytes));
 }
 
 /** @param {number} share From 0 to 1. */

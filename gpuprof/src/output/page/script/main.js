@@ -7,6 +7,7 @@ import { el, fill, missing, part, section, visible } from "./dom.js";
 import { findingsSection } from "./findings.js";
 import { FLAME_FONT } from "./flame-picture.js";
 import { flamePanel } from "./flame.js";
+import { setUnits } from "./format.js";
 import { ranksSection } from "./ranks.js";
 import { Sources } from "./source.js";
 import { subjectOf, summarySection } from "./summary.js";
@@ -41,6 +42,7 @@ async function openPage() {
     unpack(part("#data").textContent),
     document.fonts.load(FLAME_FONT),
   ]);
+  setUnits(data.units);
   const sources = new Sources(data);
   const sections = [
     summarySection(data),

@@ -1,5 +1,8 @@
 //! Creates the files that commands write, without losing what was there.
 
+pub mod backups;
+mod files;
+
 use std::{
     fs::{self, File},
     io::{self, IsTerminal, Write},
@@ -7,35 +10,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{file_error, inputs, quoted, replacement};
+use files::MODE;
+pub use files::{check_links, close, create_new, folder_of, sync};
+
+use super::{file_error, inputs, quoted};
 use crate::problem::Problem;
-
-/// Only the owner may read what tells of a job.
-const MODE: u32 = 0o600;
-
-pub fn create_new(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create_new(true).mode(MODE).open(path)
-}
-
-/// Succeeds on a file system that has no such thing.
-pub fn sync(file: &File) -> io::Result<()> {
-    match file.sync_data() {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) => {
-            Ok(())
-        }
-        outcome => outcome,
-    }
-}
-
-/// NFS may tell of a full disk or a quota only at the sync or the close.
-pub fn close(file: File) -> io::Result<()> {
-    sync(&file)?;
-    Ok(nix::unistd::close(file)?)
-}
-
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
-}
 
 /// Writes a file made from `inputs`, or stdout for `-`.
 pub fn write_derived(
@@ -71,7 +50,7 @@ pub fn spare_foreign_file(path: &Path, inputs: &[PathBuf], mark: &str) -> Result
     };
     if !path.is_symlink() && path.is_file() && fs::read(path).is_ok_and(is_foreign) {
         check_overwriting(path, inputs)?;
-        let kept = check_links(path).and_then(|()| replacement::keep_as_old(path));
+        let kept = check_links(path).and_then(|()| backups::keep_as_old(path));
         let kept = kept.map_err(|error| unwritable(path, &error))?;
         say!("gpuprof did not make {}, which is now {}.", quoted(path), quoted(&kept));
     }
@@ -105,19 +84,6 @@ fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>)
     let (mut file, draft) = draft.into_parts();
     write(&mut file).and_then(|()| close(file))?;
     Ok(draft.persist(path)?)
-}
-
-/// Refuses a file that is another user's link. Root refuses such a folder too.
-pub fn check_links(path: &Path) -> io::Result<()> {
-    let user = nix::unistd::geteuid();
-    let is_planted = |part: &&Path| {
-        part.symlink_metadata()
-            .is_ok_and(|it| it.is_symlink() && ![0, user.as_raw()].contains(&it.uid()))
-    };
-    let mut parts = path.ancestors().take(if user.is_root() { usize::MAX } else { 1 });
-    parts.find(is_planted).map_or(Ok(()), |link| {
-        Err(io::Error::other(format!("{} is a link that another user made", quoted(link))))
-    })
 }
 
 /// Refuses to write binary data to a terminal. `name` is a good one for the file.

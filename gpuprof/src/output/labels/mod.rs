@@ -1,13 +1,20 @@
-//! How each step of a path is written.
+//! The label of each node of a stack, as all outputs write it.
 
-use std::borrow::Cow;
+mod category;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+pub use category::Category;
+use category::Tag;
+pub use parse::{is_gpu, python_parts, without_ids};
 
 use crate::{
     analysis::{Basis, Location, Node, Place, View},
     frameworks::{library_path, multiprocessing_helper},
     recording::{
-        Activity, Detail, Device, Direction, Frame, FrameKind, HostMemory, MemoryKind, Process,
-        Stack,
+        Activity, Detail, Device, Dimensions, Direction, Frame, FrameKind, HostMemory, MemoryKind,
+        Process, Stack,
     },
     text::{self, file_name},
 };
@@ -28,14 +35,16 @@ pub fn node(node: Node<'_>) -> String {
         }
         Node::Frame(inner) => frame(inner),
         Node::Wait(Activity::Unknown) => "[events lost]".into(),
-        Node::Wait(activity) => format!("[wait] {}", state(activity)),
-        Node::Copy(detail) => format!("[copy] {}", copy(detail)),
-        Node::Holder(None) => "[gpu] unknown".into(),
+        Node::Wait(activity) => format!("{} {}", Tag::WAIT, state(activity)),
+        Node::Copy(detail) => format!("{} {}", Tag::COPY, copy(detail)),
+        Node::Holder(None) => format!("{} unknown", Tag::DEVICE),
         Node::Holder(Some(Location { device, is_inferred })) => {
             let mark = if is_inferred { " (inferred)" } else { "" };
-            format!("[gpu] {}: {}{mark}", device.number(), device.name)
+            format!("{} {}: {}{mark}", Tag::DEVICE, device.number(), device.name)
         }
-        Node::Memory(kind) => format!("[memory] {}", kind.map_or("unexplained", memory_kind)),
+        Node::Memory(kind) => {
+            format!("{} {}", Tag::MEMORY, kind.map_or("unexplained", memory_kind))
+        }
         Node::Mark(words) => format!("[{words}]"),
     }
 }
@@ -54,77 +63,10 @@ fn on_host(host: &str) -> String {
     if host.is_empty() { String::new() } else { format!(", on {host}") }
 }
 
-/// A label up to its rank or its host.
-fn without_whereabouts(label: &str) -> &str {
-    let end = [", rank ", ", on "].iter().filter_map(|mark| label.find(mark)).min();
-    &label[..end.unwrap_or(label.len())]
-}
-
 /// As `--view` takes it.
 pub fn view(view: View) -> String {
     let value = clap::ValueEnum::to_possible_value(&view);
     value.map(|value| value.get_name().to_owned()).unwrap_or_default()
-}
-
-/// Whether this label is the root of a GPU's tower.
-pub fn is_gpu(label: &str) -> bool {
-    (label.starts_with("GPU ") || label.starts_with("GPUs: ")) && label.ends_with(')')
-}
-
-/// The function, file and line of a label that names a Python frame, ours or another tool's.
-pub fn python_parts(label: &str) -> Option<(&str, &str, Option<u32>)> {
-    let (function, place) = label.strip_suffix(')')?.split_once(" (")?;
-    let numbered = place.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
-    let (file, line) = numbered.map_or((place, None), |(file, line)| (file, Some(line)));
-    let has_suffix = [".py", ".pyx", ".ipynb", ">"].iter().any(|suffix| file.ends_with(suffix));
-    // Installed scripts have no suffix.
-    let is_script = line.is_some() && !file_name(file).contains('.');
-    (!label.starts_with('[') && (has_suffix || is_script)).then_some((function, file, line))
-}
-
-/// A label without what tells like workers, ranks and their GPUs apart. Others stay as they are.
-pub fn without_ids(label: &str) -> Cow<'_, str> {
-    let before = |marker| {
-        let (name, id) = label.strip_suffix(')')?.rsplit_once(marker)?;
-        id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'x').then_some(name)
-    };
-    if let Some(name) = before(" (pid ") {
-        let name = without_whereabouts(name);
-        // A title such as `VLLM::Worker_TP3` is numbered, but `bzip2` and `stage_2.py` are names.
-        if name.contains("::") { without_numbers(name).into() } else { name.into() }
-    } else if let Some(name) = before(" (tid ") {
-        // `threading` puts the function in brackets, and the kernel's name is often the program's.
-        let (own, function) = name.split_at(name.find(" (").unwrap_or(name.len()));
-        if own.starts_with("python") {
-            name.into()
-        } else {
-            (without_numbers(own) + function).into()
-        }
-    } else if is_gpu(label)
-        && let Some((_, rest)) = label.split_once(": ")
-        && let Some((name, basis)) = rest.rsplit_once(" (")
-        && without_whereabouts(name) != name
-    {
-        format!("GPUs: {} ({basis}", without_whereabouts(name)).into()
-    } else {
-        label.into()
-    }
-}
-
-/// Drops each number that ends a word, and what joins it on.
-fn without_numbers(name: &str) -> String {
-    let words = name.split_inclusive(|each: char| !each.is_alphanumeric());
-    let mut kept = String::new();
-    for word in words {
-        let (word, joint) =
-            word.split_at(word.trim_end_matches(|it: char| !it.is_alphanumeric()).len());
-        let letters = word.trim_end_matches(|each: char| each.is_ascii_digit());
-        if letters.is_empty() && !word.is_empty() {
-            kept.truncate(kept.trim_end_matches(['-', '_', ' ', ':', '/', '#', '.']).len());
-        }
-        kept.extend([letters, joint]);
-    }
-    if kept.trim().is_empty() { "worker".into() } else { kept }
 }
 
 /// A stack's frames as a folded line has them.
@@ -190,6 +132,11 @@ fn memory_kind(kind: MemoryKind) -> &'static str {
     }
 }
 
+/// A launch's grid or block.
+pub fn dimensions(Dimensions { x, y, z }: Dimensions) -> String {
+    format!("{x}x{y}x{z}")
+}
+
 /// What a thread in this state is doing, or waiting for.
 pub fn state(activity: Activity) -> &'static str {
     match activity {
@@ -209,22 +156,15 @@ pub fn state(activity: Activity) -> &'static str {
 
 pub fn frame(frame: &Frame) -> String {
     let Frame { name, file, line, .. } = frame;
-    match frame.kind {
-        FrameKind::Python if *line == 0 => format!("{name} ({})", shown_path(frame)),
-        FrameKind::Python => format!("{name} ({}:{line})", shown_path(frame)),
-        FrameKind::Native if file.is_empty() => "[native] code with no file".into(),
-        FrameKind::Native if name.is_empty() => format!("[native] {}", file_name(file)),
-        FrameKind::Native => format!("[native] {name} ({})", file_name(file)),
-        FrameKind::Linux => format!("[linux] {name}"),
-        FrameKind::Cuda => format!("[cuda] {name}"),
-        FrameKind::Ioctl => format!("[ioctl] {name}"),
-        FrameKind::Kernel => format!("[kernel] {}", kernel(frame)),
-        FrameKind::Inferred => format!("[inferred] {name}"),
-        FrameKind::Operator => format!("[op] {name}"),
-        FrameKind::Collector => format!("[python] {name}"),
-        FrameKind::Object => format!("[object] {name}"),
-        FrameKind::Failure => format!("[failed] {name}"),
-        FrameKind::Gap | FrameKind::NativeGap => format!("[{name}]"),
+    match (frame.kind, Tag::of_frame(frame.kind)) {
+        (FrameKind::Python, _) if *line == 0 => format!("{name} ({})", shown_path(frame)),
+        (FrameKind::Python, _) => format!("{name} ({}:{line})", shown_path(frame)),
+        (FrameKind::Native, Some(tag)) if file.is_empty() => format!("{tag} code with no file"),
+        (FrameKind::Native, Some(tag)) if name.is_empty() => format!("{tag} {}", file_name(file)),
+        (FrameKind::Native, Some(tag)) => format!("{tag} {name} ({})", file_name(file)),
+        (FrameKind::Kernel, Some(tag)) => format!("{tag} {}", kernel(frame)),
+        (_, Some(tag)) => format!("{tag} {name}"),
+        (_, None) => format!("[{name}]"),
     }
 }
 
@@ -274,28 +214,4 @@ pub fn program(process: &Process) -> String {
         }
     }
     program.into()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn like_workers_lose_what_tells_them_apart() {
-        for (label, merged) in [
-            ("python3.12 stage_2.py (pid 41)", "python3.12 stage_2.py"),
-            ("python, rank 3 (pid 41)", "python"),
-            ("python, rank 3, on node2 (pid 41)", "python"),
-            ("torchrun, on node2 (pid 40)", "torchrun"),
-            ("GPU 1: NVIDIA H100, on node2 (measured)", "GPUs: NVIDIA H100 (measured)"),
-            ("VLLM::Worker_TP3 (pid 41)", "VLLM::Worker_TP"),
-            ("Thread-3 (step2) (tid 7)", "Thread (step2)"),
-            ("ThreadPoolExecutor-0_12 (tid 7)", "ThreadPoolExecutor"),
-            ("rank 3 (tid 7)", "rank"),
-            ("h2d-4-copier (tid 7)", "h2d-copier"),
-            ("17 (tid 7)", "worker"),
-            ("GPU 1: NVIDIA H100 (measured)", "GPU 1: NVIDIA H100 (measured)"),
-            ("layer_2 (a.py:3)", "layer_2 (a.py:3)"),
-        ] {
-            assert_eq!(super::without_ids(label), merged);
-        }
-    }
 }

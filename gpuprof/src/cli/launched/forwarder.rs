@@ -21,10 +21,9 @@ use rustix::process::{WaitOptions, waitpid};
 use tokio::sync::SetOnce;
 
 use super::{
-    handler::{self, Arrival, Arrivals},
-    queue::{Audience, Queue, Receiver},
-    shell_status,
-    witness::Witness,
+    handler::{self, ReceivedSignal, Receiver, SignalPipe},
+    observer::Observer,
+    queue::{Scope, SignalQueue},
 };
 use crate::{
     capture,
@@ -39,15 +38,15 @@ const TIME_TO_SUSPEND: Duration = Duration::from_secs(10);
 /// A SIGQUIT this long after the command's end was not meant for the command.
 const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 
-pub struct Shared {
-    pub witnesses: [Witness; 2],
+pub struct CommandState {
+    pub observers: [Observer; 2],
     pub command: OnceLock<Pid>,
     pub status: SetOnce<ExitStatus>,
     /// A bit for each signal that gpuprof has had.
     pub received: AtomicU64,
 }
 
-impl Shared {
+impl CommandState {
     /// The signal that gpuprof has had, and that the command died of or was never started for.
     pub fn fatal_signal(&self) -> Option<c_int> {
         let was_received = |signal: &c_int| self.received.load(SeqCst) & bit(*signal) != 0;
@@ -58,14 +57,19 @@ impl Shared {
     }
 }
 
+/// The status as a shell reports it.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
 fn bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
 
-pub struct Relay {
-    shared: Arc<Shared>,
-    arrivals: Arrivals,
-    queue: Queue,
+pub struct Forwarder {
+    state: Arc<CommandState>,
+    arrivals: SignalPipe,
+    queue: SignalQueue,
     /// Signals from before the command began.
     early: Vec<c_int>,
     /// The last signal that asked us to suspend, and when it came.
@@ -74,13 +78,13 @@ pub struct Relay {
     ended_at: Option<Instant>,
 }
 
-impl Relay {
-    pub fn new(shared: Arc<Shared>, arrivals: Arrivals) -> Self {
+impl Forwarder {
+    pub fn new(state: Arc<CommandState>, arrivals: SignalPipe) -> Self {
         let parent = std::os::unix::process::parent_id();
-        let mut queue = Queue::default();
+        let mut queue = SignalQueue::default();
         queue.sudo = capture::is_sudo(parent).then_some(parent as i32);
         Self {
-            shared,
+            state,
             arrivals,
             queue,
             early: Vec::new(),
@@ -97,21 +101,21 @@ impl Relay {
             self.arrivals.wait(due.map(|due| due.saturating_duration_since(Instant::now())));
             let now = Instant::now();
             if due.is_some_and(|due| due <= now) {
-                self.shared.witnesses.iter().for_each(Witness::catch_up);
+                self.state.observers.iter().for_each(Observer::flush);
             }
             self.queue.forget_old(now);
             while let Some(arrival) = self.arrivals.take() {
-                self.hear(arrival, now);
+                self.receive(arrival, now);
             }
-            self.queue.match_up();
+            self.queue.match_reports();
 
-            self.look_at_command();
-            while let Some((signal, audience)) = self.queue.take_due(now) {
-                self.pass_on(signal, audience);
+            self.poll_command();
+            while let Some((signal, scope)) = self.queue.take_due(now) {
+                self.forward(signal, scope);
             }
             if self.running_command().is_some() {
                 for signal in std::mem::take(&mut self.early) {
-                    self.pass_on(signal, Audience::Gpuprof);
+                    self.forward(signal, Scope::Gpuprof);
                 }
             }
             self.suspend_if_asked();
@@ -119,24 +123,24 @@ impl Relay {
     }
 
     fn running_command(&self) -> Option<Pid> {
-        self.shared.command.get().copied().filter(|_| !self.shared.status.initialized())
+        self.state.command.get().copied().filter(|_| !self.state.status.initialized())
     }
 
-    fn hear(&mut self, arrival: Arrival, now: Instant) {
-        let Arrival { receiver, signal, sender } = arrival;
-        let command = self.shared.command.get();
+    fn receive(&mut self, arrival: ReceivedSignal, now: Instant) {
+        let ReceivedSignal { receiver, signal, sender } = arrival;
+        let command = self.state.command.get();
         if signal == libc::SIGCHLD && sender == 0 {
             return;
         }
         if receiver == Receiver::Gpuprof as i32 {
-            self.shared.received.fetch_or(bit(signal), SeqCst);
+            self.state.received.fetch_or(bit(signal), SeqCst);
             if SUSPENDS.contains(&signal) {
                 self.suspend = Some((signal, now));
             } else if signal == libc::SIGCONT {
                 self.suspend = None;
             } else if command.is_none() {
                 self.early.push(signal);
-            } else if let Some(&status) = self.shared.status.get()
+            } else if let Some(&status) = self.state.status.get()
                 && signal == libc::SIGQUIT
                 && self.ended_at.is_some_and(|end| now > end + TIME_TO_FINISH)
             {
@@ -152,7 +156,7 @@ impl Relay {
     }
 
     /// Only this thread reaps the command, so it never signals a PID that has been used again.
-    fn look_at_command(&mut self) {
+    fn poll_command(&mut self) {
         let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
         while let Some(command) = self.running_command() {
             let status = match waitpid(rustix::process::Pid::from_raw(command.as_raw()), options) {
@@ -170,22 +174,22 @@ impl Relay {
                 self.suspend = Some((signal, Instant::now()));
             }
             if !self.is_command_stopped && !status.continued() {
-                handler::keep_status(shell_status(status));
+                handler::set_exit_status(shell_status(status));
                 self.ended_at = Some(Instant::now());
-                let _ = self.shared.status.set(status);
+                let _ = self.state.status.set(status);
             }
         }
     }
 
-    fn pass_on(&self, signal: c_int, audience: Audience) {
+    fn forward(&self, signal: c_int, scope: Scope) {
         let Some(command) = self.running_command() else { return };
-        let target = match audience {
-            Audience::Gpuprof => command.as_raw(),
+        let target = match scope {
+            Scope::Gpuprof => command.as_raw(),
             // It has made a group of its own, as `timeout` does. In our place it would have led ours.
-            Audience::Group if getpgid(Some(command)) == Ok(command) && getpgrp() == getpid() => {
+            Scope::Group if getpgid(Some(command)) == Ok(command) && getpgrp() == getpid() => {
                 -command.as_raw()
             }
-            Audience::Group | Audience::Everyone => return,
+            Scope::Group | Scope::Everyone => return,
         };
         // SAFETY: it takes no pointer.
         unsafe { libc::kill(target, signal) };

@@ -17,23 +17,23 @@ use nix::{
     unistd::{ForkResult, Pid, fork, setpgid},
 };
 
-use super::{handler, queue::Receiver};
+use super::handler::{self, Receiver};
 
 /// One that someone has stopped must not hold signals up for long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct Witness {
+pub struct Observer {
     pid: Pid,
     socket: UnixStream,
 }
 
-impl Witness {
+impl Observer {
     /// # Safety
     ///
     /// The process must have only one thread.
     pub unsafe fn start(receiver: Receiver) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         // SAFETY: the caller's promise.
         let ForkResult::Parent { child: pid } = (unsafe { fork() })? else {
             drop(socket);
@@ -48,13 +48,13 @@ impl Witness {
     }
 
     /// Returns once it has reported all the signals that it has had so far.
-    pub fn catch_up(&self) {
+    pub fn flush(&self) {
         let mut socket = &self.socket;
         let _ = socket.write_all(&[0]).and_then(|()| socket.read_exact(&mut [0]));
     }
 
     /// Where no init reaps orphans, it would otherwise stay as a zombie.
-    pub fn dismiss(&self) {
+    pub fn stop(&self) {
         let _ = kill(self.pid, Signal::SIGKILL).and_then(|()| waitpid(self.pid, None));
     }
 }

@@ -1,0 +1,85 @@
+//! The GPUs and processes to list, and why some of their details are unknown.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    analysis::{Occupancy, OccupiedGpu, Ordinal, Tenant},
+    recording::{Gap, Metric, ProcessFacts, Role},
+    text::short_list,
+};
+
+pub struct Listing<'a> {
+    pub occupancy: &'a Occupancy,
+    /// The GPUs to show.
+    pub gpus: Vec<&'a OccupiedGpu>,
+    /// By PID.
+    pub facts: BTreeMap<u32, ProcessFacts>,
+    /// How the GPU was chosen, where that needs saying.
+    pub choice: Option<String>,
+}
+
+impl Listing<'_> {
+    pub(super) fn facts_of(&self, tenant: &Tenant) -> Option<&ProcessFacts> {
+        self.facts.get(&tenant.pid?)
+    }
+
+    /// `None` if it does not use CUDA, or its variables cannot be read.
+    pub(super) fn ordinal(&self, gpu: &OccupiedGpu, tenant: &Tenant) -> Option<Ordinal> {
+        let visibility =
+            self.facts_of(tenant)?.visibility.as_ref().filter(|_| tenant.role != Role::Graphics)?;
+        self.occupancy.ordinals(tenant.pid?, visibility).remove(&gpu.device.index)
+    }
+
+    /// Why each unknown is so. Those with one reason share a sentence.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let mut subjects = BTreeMap::<(&str, String), Vec<String>>::new();
+        let mut note = |kind, subject: String, text: String| {
+            let all = subjects.entry((kind, text)).or_default();
+            all.extend((!all.contains(&subject)).then_some(subject));
+        };
+        for gpu in &self.gpus {
+            for gap in Gap::explain(&gpu.device.gaps) {
+                note("GPU", gpu.device.number(), gap);
+            }
+            if gpu.device.serves_mps {
+                note(
+                    "GPU",
+                    gpu.device.number(),
+                    "under MPS, the load of all clients shows as the server's".into(),
+                );
+            }
+            let lacks_load =
+                |tenant: &Tenant| tenant.busy_percent.is_none() && tenant.role != Role::MpsClient;
+            if gpu.device.gap(Metric::LoadByProcess).is_none() && gpu.tenants.iter().any(lacks_load)
+            {
+                note("GPU", gpu.device.number(), "NVML credits its load to no process".into());
+            }
+            for (pid, tenant) in gpu.tenants.iter().filter_map(|tenant| Some((tenant.pid?, tenant)))
+            {
+                if let Some(why) = self.facts_of(tenant).and_then(|facts| facts.shortfall.as_ref())
+                {
+                    note("pid", pid.to_string(), format!("not all of it can be read: {why}"));
+                }
+                if let Some(Ordinal::Unknown(why)) = self.ordinal(gpu, tenant) {
+                    note("pid", pid.to_string(), format!("CUDA's number is unknown: {why}"));
+                }
+                if tenant.bytes.is_none() {
+                    note("pid", pid.to_string(), "NVML does not give its memory".into());
+                }
+            }
+        }
+        let sentence = |((kind, text), all): ((&str, String), Vec<String>)| {
+            format!("{kind} {}: {text}", short_list(all))
+        };
+        subjects.into_iter().map(sentence).collect()
+    }
+}
+
+pub fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Compute => "compute",
+        Role::Graphics => "graphics",
+        Role::MpsClient => "MPS client",
+        Role::MpsServer => "MPS server",
+    }
+}
