@@ -22,10 +22,10 @@ pub fn from_c_buffer(buffer: &[u8]) -> String {
     from_bytes(buffer.split(|&byte| byte == 0).next().unwrap_or_default())
 }
 
-/// Its first `longest` bytes, and a mark if there were more.
-pub fn cut(mut text: String, longest: usize) -> String {
-    if text.len() > longest {
-        text = format!("{}…", &text[..text.floor_char_boundary(longest)]);
+/// Its first `max_bytes` bytes, and a mark if there were more.
+pub fn cut(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        text = format!("{}…", &text[..text.floor_char_boundary(max_bytes)]);
     }
     text
 }
@@ -60,9 +60,9 @@ pub fn file_name(path: &str) -> &str {
 
 /// `1, 2, 3`, cut short if there are many.
 pub fn short_list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    const MOST: usize = 8;
+    const MAX_ITEMS: usize = 8;
     let mut items = items.into_iter().map(|item| item.to_string());
-    let shown = Vec::from_iter(items.by_ref().take(MOST)).join(", ");
+    let shown = Vec::from_iter(items.by_ref().take(MAX_ITEMS)).join(", ");
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),

@@ -49,9 +49,10 @@ fn section(command: &Command) -> io::Result<String> {
     let usage = command.clone().render_usage().to_string().replace('-', "\\-");
     let usage = usage.trim_start_matches("Usage: ").replace('\n', "\n.br\n");
     // The page lists these once, for all commands.
-    let own = command.clone().mut_args(|it| {
-        let is_hidden = it.is_hide_set() || it.is_global_set() || it.get_id() == "help";
-        it.hide(is_hidden)
+    let own = command.clone().mut_args(|argument| {
+        let is_hidden =
+            argument.is_hide_set() || argument.is_global_set() || argument.get_id() == "help";
+        argument.hide(is_hidden)
     });
     let man = Man::new(own);
     let mut body = Vec::new();

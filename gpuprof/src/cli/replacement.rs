@@ -1,4 +1,4 @@
-//! Gives new files the names of earlier ones, and keeps all of those.
+//! Creates files in place of existing ones, which are kept as backups.
 
 use std::{
     fs::{self, File},
@@ -12,7 +12,7 @@ use super::outputs::{
 };
 use crate::problem::Problem;
 
-/// New files, whose earlier namesakes are set aside until it is clear which to keep.
+/// New files. The files that they replace are set aside until [`Self::confirm`] or [`Self::undo`].
 pub struct Replacement {
     /// Each path, and where its earlier file is, if it had one.
     paths: Vec<(PathBuf, Option<PathBuf>)>,

@@ -68,11 +68,11 @@ struct Inherited {
 /// It runs before Rust's start-up code, which ignores SIGPIPE.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static LOOK_BEFORE_MAIN: extern "C" fn() = {
-    extern "C" fn look() {
+static READ_BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn read_inherited() {
         Inherited::get();
     }
-    look
+    read_inherited
 };
 
 impl Inherited {

@@ -1,4 +1,4 @@
-//! The name that a recording's files share, and how a recorder claims it for itself.
+//! The path that a recording's files share before their suffixes (`-o STEM`), and their creation.
 
 use std::{
     ffi::OsString,
@@ -26,7 +26,7 @@ use crate::{
 };
 
 const SUFFIXES: [&str; 2] = ["gpuprof", "folded"];
-/// Stands for a job or a rank that there is none of.
+/// Fills `%j` or `%r` when there is no job or rank.
 const NONE: &str = "none";
 
 pub struct Stem {
@@ -56,7 +56,9 @@ impl Stem {
         let (path, has_placeholders) = expand(pattern, &membership, pid)?;
         let path = match path.extension() {
             _ if path.as_os_str().as_bytes().ends_with(b"/") => path.join("out"),
-            Some(suffix) if SUFFIXES.iter().any(|it| suffix == *it) => path.with_extension(""),
+            Some(suffix) if SUFFIXES.iter().any(|known| suffix == *known) => {
+                path.with_extension("")
+            }
             _ => path,
         };
         let is_shared = has_placeholders || Membership::own().rank_among_several().is_some();
@@ -74,16 +76,16 @@ impl Stem {
         if self.is_shared {
             return self.claim_first_free();
         }
-        let _turn = take_turn_in(folder);
+        let _lock = lock_folder(folder);
         let mut paths = paths_of(&self.path);
         if is_being_written(&paths[0]) {
-            let spare = self.path.with_added_extension(std::process::id().to_string());
+            let fallback = self.path.with_added_extension(std::process::id().to_string());
             say!(
                 "Another gpuprof is writing {}, so this one takes the stem {}.",
                 quoted(&paths[0]),
-                quoted(&spare)
+                quoted(&fallback)
             );
-            paths = paths_of(&spare);
+            paths = paths_of(&fallback);
         }
         let (replacement, files) = Replacement::create([&paths[0], &paths[1]])?;
         mark_as_being_written(&files[0]);
@@ -137,11 +139,11 @@ fn expand(
             Some(Some(b'h')) => host_name(),
             Some(Some(b'j')) => or_none('j', "job", membership().job),
             Some(Some(b'r')) => {
-                or_none('r', "rank", membership().rank.map(|it| it.number.to_string()))
+                or_none('r', "rank", membership().rank.map(|rank| rank.number.to_string()))
             }
             Some(Some(b'p')) => pid.to_string(),
             Some(other) => {
-                let letter = String::from_iter(other.map(|&it| char::from(it)));
+                let letter = String::from_iter(other.map(|&byte| char::from(byte)));
                 return Err(Problem::new(
                     format!("cannot name the files {}", quoted(pattern)),
                     printable(&format!("%{letter} stands for nothing")),
@@ -150,10 +152,11 @@ fn expand(
             }
         };
         has_placeholders = true;
-        // The job chose some of these, and must not choose the folder.
-        let is_safe = |at, it: u8| it.is_ascii_alphanumeric() || at > 0 && b"-_.@".contains(&it);
+        // The job controls some of these values, so they must not be able to change the folder.
+        let is_safe =
+            |at, byte: u8| byte.is_ascii_alphanumeric() || at > 0 && b"-_.@".contains(&byte);
         path.extend(
-            value.bytes().enumerate().map(|(at, it)| if is_safe(at, it) { it } else { b'_' }),
+            value.bytes().enumerate().map(|(at, byte)| if is_safe(at, byte) { byte } else { b'_' }),
         );
     }
     Ok((OsString::from_vec(path).into(), has_placeholders))
@@ -164,8 +167,8 @@ fn paths_of(stem: &Path) -> [PathBuf; 2] {
 }
 
 /// Keeps recorders that start together from each finding the stem free. Anyone can hold a folder's
-/// lock, so it is not waited for for long.
-fn take_turn_in(folder: &Path) -> Option<File> {
+/// lock, so the wait is limited to 2 s.
+fn lock_folder(folder: &Path) -> Option<File> {
     let folder = File::open(folder).ok()?;
     for _ in 0..200 {
         match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
@@ -176,7 +179,7 @@ fn take_turn_in(folder: &Path) -> Option<File> {
     Some(folder)
 }
 
-/// Until this process closes any descriptor of it. Not every file system has locks.
+/// Locks it until this process closes any descriptor of it. Not every file system has locks.
 pub fn mark_as_being_written(recording: &File) {
     let _ = fcntl_lock(recording, FlockOperation::NonBlockingLockExclusive);
 }

@@ -1,4 +1,4 @@
-//! A growing file that outlasts a full disk.
+//! A growing file that survives a full disk.
 //!
 //! Bytes stay in memory until they are synced, since NFS may take a write and refuse it later.
 
@@ -23,17 +23,17 @@ const SYNC_BYTES: usize = 1 << 20;
 /// Writing to it cannot fail. [`Storage::save`] passes the bytes on.
 pub struct Storage {
     pub file: Arc<File>,
-    /// Why not all is safe on disk, until it is again.
+    /// The last write or sync error, until a sync succeeds.
     pub failure: Option<io::Error>,
-    /// How much of the file is safe.
+    /// How many bytes of the file are synced.
     synced: u64,
-    /// All that follows, and how much of that the file has taken.
+    /// The bytes after those, and how many of them have been written.
     unsynced: Vec<u8>,
     written: usize,
-    /// Whether it may have lost some of what it took.
-    is_doubtful: bool,
-    /// Whether it still ends in bytes that have been dropped.
-    has_old_tail: bool,
+    /// Whether bytes that were written but not synced may have been lost.
+    needs_rewrite: bool,
+    /// Whether the file still ends in bytes that have been dropped.
+    needs_truncation: bool,
     sync: Option<RunningSync>,
     last_sync: Instant,
 }
@@ -63,8 +63,8 @@ impl Storage {
             synced: 0,
             unsynced: Vec::new(),
             written: 0,
-            is_doubtful: false,
-            has_old_tail: false,
+            needs_rewrite: false,
+            needs_truncation: false,
             sync: None,
             last_sync: Instant::now(),
         }
@@ -108,9 +108,9 @@ impl Storage {
         }
     }
 
-    pub fn await_sync(&mut self, patience: Duration) {
+    pub fn await_sync(&mut self, timeout: Duration) {
         let Some(sync) = &self.sync else { return };
-        let Ok(outcome) = sync.outcome.recv_timeout(patience) else { return };
+        let Ok(outcome) = sync.outcome.recv_timeout(timeout) else { return };
         let covers = sync.covers;
         self.sync = None;
         self.last_sync = Instant::now();
@@ -126,7 +126,7 @@ impl Storage {
         }
     }
 
-    /// Returns once all is safe. It drops this process's lock on the file.
+    /// Returns once everything is synced. It drops this process's lock on the file.
     pub fn commit(&mut self) -> io::Result<()> {
         self.await_sync(Duration::MAX);
         self.write_out()?;
@@ -146,38 +146,38 @@ impl Storage {
         copy.write_all(&self.unsynced[start..end])
     }
 
-    /// Puts `start` in place of all before `offset`. The rest is taken into memory, and written over
+    /// Replaces all before `offset` with `start`. The rest is taken into memory, and written over
     /// the file from its beginning, which takes no new room.
     pub fn restart_from(&mut self, offset: u64, mut start: Vec<u8>) -> io::Result<()> {
         self.copy_to(offset, self.length(), &mut start)?;
         self.unsynced = start;
         self.synced = 0;
         self.written = 0;
-        self.has_old_tail = true;
-        self.distrust_sync();
+        self.needs_truncation = true;
+        self.invalidate_sync();
         Ok(())
     }
 
     fn fail(&mut self, error: io::Error) {
         self.failure = Some(error);
-        self.is_doubtful = true;
-        self.distrust_sync();
+        self.needs_rewrite = true;
+        self.invalidate_sync();
     }
 
-    fn distrust_sync(&mut self) {
+    fn invalidate_sync(&mut self) {
         self.sync.iter_mut().for_each(|sync| sync.covers = None);
     }
 
     fn write_out(&mut self) -> io::Result<()> {
         let mut outcome = self.write_rest();
-        // Only now that there is room, or each try would write it all again.
-        if outcome.is_ok() && std::mem::take(&mut self.is_doubtful) {
+        // Rewrite only once a write succeeds, or every failed attempt would repeat all of it.
+        if outcome.is_ok() && std::mem::take(&mut self.needs_rewrite) {
             self.written = 0;
             outcome = self.write_rest();
         }
-        if self.has_old_tail && self.written > 0 {
+        if self.needs_truncation && self.written > 0 {
             self.file.set_len(self.synced + self.written as u64)?;
-            self.has_old_tail = false;
+            self.needs_truncation = false;
         }
         outcome
     }

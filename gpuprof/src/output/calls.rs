@@ -1,6 +1,6 @@
-//! Every kind of driver call and ioctl, as a table with tabs between its columns.
+//! Every kind of driver call and ioctl, as a tab-separated table.
 
-use super::{labels, rows::whereabouts};
+use super::{labels, rows::host_and_rank};
 use crate::{
     analysis::{Calls, Profile, driver_calls},
     recording::{Activity, FrameKind},
@@ -10,7 +10,7 @@ use crate::{
 pub const COLUMNS: &str = "pid\ttid\tkind\tfunction\tcalls\tmicroseconds\tbytes_each\tdirection\t\
     host_memory\tkernel\tkernel_in_full\tgrid\tblock\tobject\terror\tgpu\tgpu_uuid\tstack\thost\trank";
 
-/// The rows of a profile, which must have kept its sizes.
+/// The rows of a profile, whose purpose must be `CallTables`.
 pub fn rows(profile: &Profile) -> Vec<String> {
     let row = |calls| cells(profile, &calls).map(|cell| printable(&cell)).join("\t");
     let mut rows = Vec::from_iter(driver_calls(profile).map(row));
@@ -20,21 +20,26 @@ pub fn rows(profile: &Profile) -> Vec<String> {
 
 fn cells(profile: &Profile, calls: &Calls<'_>) -> [String; 20] {
     let Calls { process, thread, site, detail, total } = calls;
-    let name_of = |kind| site.stack.inner(kind).map_or(String::new(), |it| it.name.to_string());
+    let name_of =
+        |kind| site.stack.inner(kind).map_or(String::new(), |frame| frame.name.to_string());
     let is_copy = site.activity == Activity::Copy;
     let kernel = site.stack.inner(FrameKind::Kernel);
 
     let location = calls.location(profile);
     let gpu = match location {
-        Some(it) => {
-            format!("{}{}", it.device.number(), if it.is_inferred { " (inferred)" } else { "" })
+        Some(location) => {
+            format!(
+                "{}{}",
+                location.device.number(),
+                if location.is_inferred { " (inferred)" } else { "" }
+            )
         }
         None if site.activity == Activity::Ioctl => String::new(),
         None => "unknown".into(),
     };
     let context = profile.names.contexts.get(&detail.context).map(|context| &context.what.uuid);
-    let uuid = location.map(|it| &it.device.uuid).or(context);
-    let [host, rank] = whereabouts(profile, Some(process));
+    let uuid = location.map(|location| &location.device.uuid).or(context);
+    let [host, rank] = host_and_rank(profile, Some(process));
 
     [
         process.pid.to_string(),
@@ -47,7 +52,10 @@ fn cells(profile: &Profile, calls: &Calls<'_>) -> [String; 20] {
         if is_copy { labels::direction(detail.direction()) } else { "" }.into(),
         labels::host_memory(detail).filter(|_| is_copy).unwrap_or_default().into(),
         kernel.map(labels::kernel).unwrap_or_default(),
-        kernel.filter(|it| !it.name.is_empty()).map(|it| it.file.to_string()).unwrap_or_default(),
+        kernel
+            .filter(|kernel| !kernel.name.is_empty())
+            .map(|kernel| kernel.file.to_string())
+            .unwrap_or_default(),
         detail.grid.map(labels::dimensions).unwrap_or_default(),
         detail.block.map(labels::dimensions).unwrap_or_default(),
         name_of(FrameKind::Object),

@@ -28,7 +28,9 @@ pub fn transfer_table(profile: &Profile) -> Vec<String> {
     transfers.sort_by_key(|transfer| Reverse(transfer.total.duration));
     let mut rest = transfers.split_off(LONGEST_TRANSFERS.min(transfers.len()));
     rest.sort_by_key(|transfer| Reverse(transfer.total.bytes));
-    transfers.extend(rest.into_iter().take(LARGEST_TRANSFERS).filter(|it| it.total.bytes > 0));
+    transfers.extend(
+        rest.into_iter().take(LARGEST_TRANSFERS).filter(|transfer| transfer.total.bytes > 0),
+    );
 
     let row = |&Transfer { place, function, copy, is_whole, total }: &Transfer<'_>| {
         let copied = copy.map_or("-".into(), |_| bytes(total.bytes));
@@ -50,7 +52,8 @@ pub fn transfer_table(profile: &Profile) -> Vec<String> {
 /// Those of allocations and contexts come first, then the most frequent.
 pub fn failures(profile: &Profile) -> Vec<String> {
     let mut groups = BTreeMap::<_, (u64, BTreeSet<u64>)>::new();
-    let has_failed = |it: &Calls<'_>| it.detail.status != 0 && it.site.activity != Activity::Ioctl;
+    let has_failed =
+        |calls: &Calls<'_>| calls.detail.status != 0 && calls.site.activity != Activity::Ioctl;
     for calls in analysis::driver_calls(profile).filter(has_failed) {
         let is_minor = !matches!(calls.site.activity, Activity::Allocate | Activity::SetUp);
         let key = (is_minor, calls.function(), where_and_why(profile, &calls));

@@ -45,8 +45,9 @@ pub fn summary(profile: &Profile) -> Vec<String> {
         text.push(format!("Pinned host memory, traced: up to {} in one process.", bytes(pinned)));
     }
     text.extend(
-        (profile.can_hold(DataKind::Allocations) && holdings.iter().any(|it| it.highest.is_some()))
-            .then(|| UNEXPLAINED.into()),
+        (profile.can_hold(DataKind::Allocations)
+            && holdings.iter().any(|holding| holding.highest.is_some()))
+        .then(|| UNEXPLAINED.into()),
     );
     text.extend((!lines.is_empty()).then(|| CACHING.into()));
     paragraph(text)
@@ -55,8 +56,9 @@ pub fn summary(profile: &Profile) -> Vec<String> {
 /// A few lines to stand under a picture.
 pub fn caption(profile: &Profile) -> Vec<String> {
     let mut holdings = analysis::gpu_usage(profile);
-    holdings.sort_by_key(|holding| Reverse(holding.highest.map(|it| it.bytes)));
-    let mut text = Vec::from_iter(holdings.iter().take(LINES).map(|it| balance(profile, it)));
+    holdings.sort_by_key(|holding| Reverse(holding.highest.map(|balance| balance.bytes)));
+    let mut text =
+        Vec::from_iter(holdings.iter().take(LINES).map(|holding| balance(profile, holding)));
     if let Some(line) = analysis::memory_by_line(profile).first() {
         let size = bytes(line.at_peak);
         let line = labels::place(line.place);
@@ -66,7 +68,8 @@ pub fn caption(profile: &Profile) -> Vec<String> {
 }
 
 fn balance(profile: &Profile, holding: &Holding<'_>) -> String {
-    let ordinal = holding.ordinal.map_or("CUDA's number unknown".into(), |it| format!("cuda:{it}"));
+    let ordinal =
+        holding.ordinal.map_or("CUDA's number unknown".into(), |ordinal| format!("cuda:{ordinal}"));
     let figures = match holding.highest {
         None => "NVML, which is asked once a second, gave no figure".into(),
         Some(balance) if !profile.can_hold(DataKind::Allocations) => {

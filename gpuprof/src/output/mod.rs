@@ -1,4 +1,4 @@
-//! Turns analysis into text and pictures.
+//! Renders the results of analysis as text, JSON, pictures and exports.
 
 pub mod calls;
 mod cuda;

@@ -1,6 +1,6 @@
-//! Measured GPU operations: as a table with tabs between its columns, and what they lack.
+//! Measured GPU operations: a tab-separated table, and notes on what it lacks.
 
-use super::{labels, rows::whereabouts};
+use super::{labels, rows::host_and_rank};
 use crate::{
     analysis::{Basis, Profile, Share, Total, Work},
     recording::{Activity, Device, FrameKind},
@@ -35,11 +35,19 @@ fn cells(profile: &Profile, device: &Device, work: &Work, total: Total) -> [Stri
     {
         caller = outer;
     }
-    let [host, rank] = whereabouts(profile, names.processes.get(&work.process));
+    let [host, rank] = host_and_rank(profile, names.processes.get(&work.process));
     [
         device.number(),
-        names.processes.get(&work.process).map(|it| it.pid.to_string()).unwrap_or_default(),
-        names.threads.get(&work.site.thread).map(|it| it.tid.to_string()).unwrap_or_default(),
+        names
+            .processes
+            .get(&work.process)
+            .map(|process| process.pid.to_string())
+            .unwrap_or_default(),
+        names
+            .threads
+            .get(&work.site.thread)
+            .map(|thread| thread.tid.to_string())
+            .unwrap_or_default(),
         kind.into(),
         kernel.map(labels::kernel).unwrap_or_default(),
         stack.inner(FrameKind::Cuda).map(|call| call.name.to_string()).unwrap_or_default(),
@@ -53,14 +61,14 @@ fn cells(profile: &Profile, device: &Device, work: &Work, total: Total) -> [Stri
     ]
 }
 
-/// What keeps measured operations from telling all.
+/// Notes on operations that were not measured, or came late.
 pub fn caveats(profile: &Profile) -> Vec<String> {
     let mut text = Vec::new();
     for (gpu, measured) in profile.gpus().filter_map(|gpu| Some((gpu, profile.measured(gpu)?))) {
         let number = gpu.device.number();
         if profile.gpu_time(gpu).1 == Basis::Estimated {
             text.push(format!(
-                "Note: GPU {number}: only part of the job's work was measured, so its tower is \
+                "Note: GPU {number}: only part of the job's work was measured, so its GPU time is \
                  NVML's estimate; `--view kernels` has that part."
             ));
             continue;
@@ -72,8 +80,8 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
         }
         if measured.late > 0 {
             text.push(format!(
-                "Note: GPU {number}: {} of operations came too late to be put in their places, \
-                 and were taken evenly from its idle time.",
+                "Note: GPU {number}: {} of operations were reported too late to be placed in time, \
+                 so they were subtracted evenly from its idle time.",
                 time(measured.late)
             ));
         }

@@ -1,4 +1,4 @@
-//! The rows of the tables that have tabs between their columns.
+//! The rows of the tab-separated tables.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ pub fn merged(columns: &str, rows: &[String]) -> Vec<String> {
 }
 
 /// The cells `host` and `rank`.
-pub fn whereabouts(profile: &Profile, process: Option<&Process>) -> [String; 2] {
-    let rank = process.and_then(|it| Some(it.rank.as_ref()?.number.to_string()));
+pub fn host_and_rank(profile: &Profile, process: Option<&Process>) -> [String; 2] {
+    let rank = process.and_then(|process| Some(process.rank.as_ref()?.number.to_string()));
     [profile.host().into(), rank.unwrap_or_default()]
 }

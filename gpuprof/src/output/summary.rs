@@ -1,4 +1,4 @@
-//! What `record` prints while it runs, and what is said of any recording's extent and gaps.
+//! What `record` prints while it runs, and the sentences on any recording's extent and gaps.
 
 use std::collections::BTreeSet;
 
@@ -71,22 +71,23 @@ pub fn extent(profile: &Profile) -> Vec<String> {
 }
 
 pub fn process_count(profile: &Profile) -> usize {
-    let chosen = profile.names.processes.values().filter(|it| profile.is_process_selected(it.key));
+    let chosen =
+        profile.names.processes.values().filter(|process| profile.is_process_selected(process.key));
     BTreeSet::from_iter(chosen.map(|process| process.pid)).len()
 }
 
 /// What is missing from a recording, a line for each cause.
-pub fn caveats(profile: &Profile, of_native_too: bool) -> Vec<String> {
+pub fn caveats(profile: &Profile, includes_native: bool) -> Vec<String> {
     let notes = profile.provenance.caveats();
     let is_native = |cause| matches!(cause, LossCause::NativeNotCopied | LossCause::NativeCutShort);
-    let losses = profile.losses.iter().filter(|(cause, _)| of_native_too || !is_native(**cause));
+    let losses = profile.losses.iter().filter(|(cause, _)| includes_native || !is_native(**cause));
     let losses = losses.map(|(&cause, &count)| loss(cause, count));
     let notes = notes.map(|note| format!("Note: {}.", printable(note)));
     let is_much = profile.unsampled()
         > (profile.total(Activity::Running).duration / 20).max(50 * MILLISECOND);
     let unsampled = is_much.then(|| {
         let time = time(profile.unsampled());
-        format!("Note: {time} of CPU time was in threads too brief to sample, whose lines therefore rank too low; raise -r.")
+        format!("Note: {time} of CPU time was in threads too brief to sample, so their lines rank too low; raise -r.")
     });
     let thinning = profile.last_checkpoint.cost.as_ref().and_then(thinning);
     notes
@@ -102,7 +103,7 @@ pub fn cost(profile: &Profile) -> Option<String> {
     let Checkpoint { time, agent_cpu, agent_peak_bytes, cost, .. } = profile.last_checkpoint;
     let cost = cost.filter(|_| time > 0)?;
     let budget =
-        cost.budget.map_or("no budget".into(), |it| format!("budget {}", fine_percent(it)));
+        cost.budget.map_or("no budget".into(), |share| format!("budget {}", fine_percent(share)));
     Some(format!(
         "Cost: ~{} of the most affected thread's time (estimated; {budget}). gpuprof itself used {} of CPU and {}.",
         fine_percent(cost.thread_share),
@@ -121,7 +122,7 @@ fn thinning(cost: &Cost) -> Option<String> {
         (
             cost.unprobed_launches,
             "about ",
-            "launches were not probed, and are extrapolated, but for brief threads'",
+            "launches were not probed, and are extrapolated, except in short-lived threads",
         ),
         (cost.skipped_switches, "about ", "context switches were skipped"),
     ];
@@ -152,7 +153,9 @@ fn loss(cause: LossCause, count: u64) -> String {
         LossCause::StackUnreadable => {
             (STACKS, "could not be walked while changing, cut at [unreadable]")
         }
-        LossCause::CodeGone => (STACKS, "held code that was freed unread, shown as [unknown code]"),
+        LossCause::CodeGone => {
+            (STACKS, "had code that was freed before it could be read, shown as [unknown code]")
+        }
         LossCause::UnknownFunction => (CALLS, "came from a mapping that gpuprof had not seen"),
         LossCause::NativeNotCopied => {
             (NATIVE, "could not be copied, shown as [native frames missing]")
@@ -168,7 +171,7 @@ fn loss(cause: LossCause, count: u64) -> String {
         }
         LossCause::Bookkeeping => (
             ("of them", "of them"),
-            "told of memory, contexts or names, so traced memory may be wrong, and some kernels unnamed",
+            "described memory, contexts or names, so traced memory may be wrong and some kernels unnamed",
         ),
         LossCause::OperationsDropped => (
             ("CUPTI record", "CUPTI records"),

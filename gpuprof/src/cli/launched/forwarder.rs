@@ -42,12 +42,12 @@ pub struct CommandState {
     pub observers: [Observer; 2],
     pub command: OnceLock<Pid>,
     pub status: SetOnce<ExitStatus>,
-    /// A bit for each signal that gpuprof has had.
+    /// A bit for each signal that gpuprof has received.
     pub received: AtomicU64,
 }
 
 impl CommandState {
-    /// The signal that gpuprof has had, and that the command died of or was never started for.
+    /// A signal that gpuprof received, and that killed the command or prevented its start.
     pub fn fatal_signal(&self) -> Option<c_int> {
         let was_received = |signal: &c_int| self.received.load(SeqCst) & bit(*signal) != 0;
         match self.command.get() {
@@ -144,7 +144,7 @@ impl Forwarder {
                 && signal == libc::SIGQUIT
                 && self.ended_at.is_some_and(|end| now > end + TIME_TO_FINISH)
             {
-                // The way out, should the last writes hang.
+                // Lets the user quit if the last writes hang.
                 // SAFETY: it only ends this process.
                 unsafe { libc::_exit(shell_status(status).into()) }
             }
@@ -162,7 +162,7 @@ impl Forwarder {
             let status = match waitpid(rustix::process::Pid::from_raw(command.as_raw()), options) {
                 Ok(None) => return,
                 Ok(Some((_, status))) => ExitStatus::from_raw(status.as_raw()),
-                // It is no child of ours.
+                // It is not our child.
                 Err(_) => ExitStatus::from_raw(1 << 8),
             };
             self.is_command_stopped = status.stopped_signal().is_some();
@@ -185,7 +185,8 @@ impl Forwarder {
         let Some(command) = self.running_command() else { return };
         let target = match scope {
             Scope::Gpuprof => command.as_raw(),
-            // It has made a group of its own, as `timeout` does. In our place it would have led ours.
+            // The command made its own group, as `timeout` does. Without gpuprof it would have
+            // led this group, and so received the signal.
             Scope::Group if getpgid(Some(command)) == Ok(command) && getpgrp() == getpid() => {
                 -command.as_raw()
             }

@@ -20,10 +20,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::cli::signals::{Action, FAULTS, catchable, set_action};
 
 static PIPE: AtomicI32 = AtomicI32::new(-1);
-/// The process that reports to the pipe, and as whom. Its other forks inherit the handler too.
+/// The one process that may write to the pipe, and its [`Receiver`]. Forks inherit the handler too.
 static REPORTER: AtomicI32 = AtomicI32::new(0);
 static RECEIVER: AtomicI32 = AtomicI32::new(Receiver::Gpuprof as i32);
-/// The flag with which a new gpuprof waits for the command, should this one crash.
+/// If this gpuprof crashes, it `exec`s another with this flag, which only waits for the command.
 static WAIT_FLAG: OnceLock<CString> = OnceLock::new();
 /// The command's status as a shell gives it, once it has been reaped.
 static STATUS: OnceLock<u8> = OnceLock::new();
@@ -60,7 +60,7 @@ impl SignalPipe {
         Ok(Self(reader.into()))
     }
 
-    /// Returns when there may be one, or after `limit`.
+    /// Returns when a signal may be ready, or after `limit`.
     pub fn wait(&self, limit: Option<Duration>) {
         let limit = limit.and_then(|limit| limit.try_into().ok());
         let _ = poll(&mut [PollFd::new(&self.0.as_fd(), PollFlags::IN)], limit.as_ref());
@@ -89,12 +89,12 @@ pub fn set_exit_status(status: u8) {
     STATUS.get_or_init(|| status);
 }
 
-/// Has [`SignalPipe::wait`] return, as a child's change would.
+/// Wakes [`SignalPipe::wait`], as a SIGCHLD would.
 pub fn wake() {
     report(libc::SIGCHLD, 0);
 }
 
-/// Does to this process what `signal` does where there is no handler.
+/// Raises `signal` with its default action.
 pub fn raise_unhandled(signal: c_int) {
     set_action(signal, Action::Default);
     // SAFETY: it takes no pointer.
@@ -105,7 +105,7 @@ pub fn install(signal: c_int) {
     set_action(signal, Action::Handle(handle));
 }
 
-/// It makes only system calls.
+/// Async-signal-safe: it makes only system calls.
 extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
     let pid = std::process::id() as i32;
@@ -113,7 +113,7 @@ extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
     // SAFETY: a signal that a process sent has that field.
     let sender = if is_from_kernel { 0 } else { unsafe { info.si_pid() } };
     let is_fault = FAULTS.contains(&signal);
-    // What we cause, as by a closed pipe or a limit, would not have reached the command.
+    // A signal that gpuprof itself causes, by a closed pipe or a limit, is not for the command.
     let is_own = sender == pid || is_from_kernel && (is_fault || signal == libc::SIGXCPU);
 
     if pid != REPORTER.load(SeqCst) {

@@ -91,7 +91,8 @@ impl Launcher {
             self.state.status.wait().await;
         }
         self.state.observers.iter().for_each(Observer::stop);
-        // Only a death by Ctrl-C ends a shell's loop, and only one by SIGTERM is clean to systemd.
+        // Die of the same signal: a shell's loop ends only if its child dies of SIGINT, and systemd
+        // counts death by SIGTERM as clean.
         if let Some(signal) = self.state.fatal_signal() {
             let _ = prctl::set_dumpable(false);
             handler::raise_unhandled(signal);
@@ -101,7 +102,7 @@ impl Launcher {
     }
 }
 
-/// Explains why the recording goes on after the command has ended. Returns if it must not.
+/// Explains why the recording goes on after the command has ended. Returns if it should stop.
 pub async fn mind_orphans(launcher: Option<&Launcher>) {
     if let Some(Launcher { state, is_started_by_init, .. }) = launcher {
         state.status.wait().await;
@@ -117,7 +118,7 @@ pub async fn mind_orphans(launcher: Option<&Launcher>) {
     std::future::pending().await
 }
 
-/// Whether Slurm, torchrun or MPI waits for us, and no person.
+/// Whether Slurm, torchrun or MPI is waiting for us, rather than a person.
 fn is_scheduled_task() -> bool {
     let Membership { job, rank } = Membership::own();
     (job.is_some() || rank.is_some()) && !progress::is_in_foreground()

@@ -20,9 +20,11 @@ pub fn not_started(program: &OsStr, error: &io::Error) -> ExitCode {
     let (status, cause, fix) = match error.kind() {
         io::ErrorKind::UnexpectedEof
         | io::ErrorKind::BrokenPipe
-        | io::ErrorKind::ConnectionReset => {
-            (126, "gpuprof was stopped as it was about to".into(), "the same again".into())
-        }
+        | io::ErrorKind::ConnectionReset => (
+            126,
+            "gpuprof was stopped before it could start the command".into(),
+            "run it again".into(),
+        ),
         io::ErrorKind::NotFound if exists() => (
             127,
             "the interpreter that it names does not exist".into(),

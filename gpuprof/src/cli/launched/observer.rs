@@ -1,4 +1,4 @@
-//! An idle child that tells which signals were sent to more than gpuprof alone.
+//! An idle child process that reports its signals, to show which were not for gpuprof alone.
 //!
 //! The kernel does not say whether a signal was for one process, its group or a whole cgroup.
 
@@ -19,7 +19,7 @@ use nix::{
 
 use super::handler::{self, Receiver};
 
-/// One that someone has stopped must not hold signals up for long.
+/// An observer that has been stopped must not delay signals for long.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Observer {
@@ -59,7 +59,7 @@ impl Observer {
     }
 }
 
-/// Its handler runs before a read returns, so an answer comes after the reports.
+/// The child's loop. The handler runs before a read returns, so each reply follows the reports.
 fn watch(receiver: Receiver, mut socket: UnixStream) -> io::Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     handler::report_as(receiver);

@@ -1,4 +1,4 @@
-//! Holds each signal back until it is known who else has had it.
+//! Delays each signal until it is known which other processes received it.
 
 use std::{
     collections::VecDeque,
@@ -14,7 +14,7 @@ pub const DELAY: Duration = Duration::from_millis(100);
 /// How long sudo may take to repeat a signal that went to its group.
 const SUDO_DELAY: Duration = Duration::from_millis(500);
 
-/// Whom a signal was sent to.
+/// Which processes a signal was sent to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Gpuprof,
@@ -28,7 +28,7 @@ struct PendingSignal {
     signal: c_int,
     sender: i32,
     due: Instant,
-    /// The observers that had it too.
+    /// The observers that also received it.
     seen_by: Vec<i32>,
 }
 

@@ -9,14 +9,14 @@ use std::{
 
 use crate::text::shell_word;
 
-/// Only the owner may read what tells of a job.
+/// Output describes a job, so only its owner may read it.
 pub const MODE: u32 = 0o600;
 
 pub fn create_new(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create_new(true).mode(MODE).open(path)
 }
 
-/// Succeeds on a file system that has no such thing.
+/// Succeeds on a file system that does not support syncing.
 pub fn sync(file: &File) -> io::Result<()> {
     match file.sync_data() {
         Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) => {
@@ -26,7 +26,7 @@ pub fn sync(file: &File) -> io::Result<()> {
     }
 }
 
-/// NFS may tell of a full disk or a quota only at the sync or the close.
+/// NFS may report a full disk or a quota only at the sync or the close.
 pub fn close(file: File) -> io::Result<()> {
     sync(&file)?;
     Ok(nix::unistd::close(file)?)
@@ -41,7 +41,7 @@ pub fn check_links(path: &Path) -> io::Result<()> {
     let user = nix::unistd::geteuid();
     let is_planted = |part: &&Path| {
         part.symlink_metadata()
-            .is_ok_and(|it| it.is_symlink() && ![0, user.as_raw()].contains(&it.uid()))
+            .is_ok_and(|link| link.is_symlink() && ![0, user.as_raw()].contains(&link.uid()))
     };
     let mut parts = path.ancestors().take(if user.is_root() { usize::MAX } else { 1 });
     parts.find(is_planted).map_or(Ok(()), |link| {

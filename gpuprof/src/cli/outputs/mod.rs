@@ -29,7 +29,7 @@ pub fn write_derived(
         write_file(path, write)
     };
     match written {
-        // As after `| head`, whose user has seen enough.
+        // A closed pipe, as after `| head`, is no error.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(unwritable(path, &error)),
         _ => Ok(()),
     }
@@ -57,7 +57,7 @@ pub fn spare_foreign_file(path: &Path, inputs: &[PathBuf], mark: &str) -> Result
     Ok(())
 }
 
-/// A regular file is replaced only by a whole one.
+/// A regular file is replaced atomically.
 fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     check_links(path)?;
     // `/dev/stdout` may lead to a file too, but stands for the descriptor.
@@ -76,7 +76,7 @@ fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>)
         return write(&mut file).and_then(|()| close(file));
     }
     if existing.is_some() {
-        // A rename would not heed a file's being read-only.
+        // A rename would ignore the file's permissions.
         rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
     }
     let draft =

@@ -1,4 +1,4 @@
-//! The `.gpuprof` file that `record` writes, and what happens while its disk takes no more.
+//! The `.gpuprof` file that `record` writes, and what happens while its disk is full.
 
 use std::{
     borrow::Cow,
@@ -25,15 +25,15 @@ use crate::{
     units::bytes,
 };
 
-/// What is kept in memory for a disk that takes no more.
-const MOST_HELD: u64 = 64 << 20;
+/// How much is kept in memory while the disk is full.
+const MAX_BUFFERED_BYTES: u64 = 64 << 20;
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 pub struct RecordingFile {
     pub path: PathBuf,
     writer: Writer<Storage>,
     flight: Option<Flight>,
-    most_held: u64,
+    max_buffered: u64,
     /// What is being left out for lack of room, and why.
     omission: Option<(Omission, String)>,
     last_checkpoint: u64,
@@ -49,7 +49,14 @@ impl RecordingFile {
             return Err(unwritable(&path, error));
         }
         let flight = window.map(|window| Flight::new(&path, window, &mut writer));
-        Ok(Self { path, writer, flight, most_held: MOST_HELD, omission: None, last_checkpoint: 0 })
+        Ok(Self {
+            path,
+            writer,
+            flight,
+            max_buffered: MAX_BUFFERED_BYTES,
+            omission: None,
+            last_checkpoint: 0,
+        })
     }
 
     pub fn drops_its_start(&self) -> bool {
@@ -75,7 +82,7 @@ impl RecordingFile {
                 "warning: cannot write {}: {}. Up to {} will be kept in memory until that works.",
                 quoted(&self.path),
                 file_error(error),
-                bytes(self.most_held)
+                bytes(self.max_buffered)
             ),
             (true, None) => say!("{} is being written again.", quoted(&self.path)),
             _ => {}
@@ -84,7 +91,7 @@ impl RecordingFile {
         match &mut self.flight {
             Some(flight) if is_last => flight.abandon(),
             Some(flight) => {
-                flight.cut_back(self.last_checkpoint, &mut self.writer.file, self.most_held)
+                flight.cut_back(self.last_checkpoint, &mut self.writer.file, self.max_buffered)
             }
             None => {}
         }
@@ -93,7 +100,7 @@ impl RecordingFile {
 
     fn omit_if_full<'a>(&mut self, batch: &'a [Record]) -> Cow<'a, [Record]> {
         let storage = &self.writer.file;
-        let is_full = storage.held() > self.most_held;
+        let is_full = storage.held() > self.max_buffered;
         if is_full && self.omission.is_none() {
             let why = storage.failure.as_ref().map_or("its disk does not answer".into(), reason);
             self.omission = Some((self.writer.omit_from(self.last_checkpoint), why));
@@ -128,7 +135,7 @@ impl RecordingFile {
         let mut folders = chosen.into_iter().chain(TEMPORARY_FOLDERS.map(PathBuf::from));
         let rescue = move || folders.find_map(|folder| rescue(storage, &folder, name).ok());
         let Ok(Some((path, file))) = as_invoker(rescue) else {
-            problem.cause += ", so it lacks its end; nor has any temporary folder room for it";
+            problem.cause += ", so it lacks its end, and no temporary folder has room for it";
             return Err(problem);
         };
         problem.fix = format!("free some space, then mv {} {}", quoted(&path), quoted(&self.path));

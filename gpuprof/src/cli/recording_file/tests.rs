@@ -75,14 +75,14 @@ fn batches(seed: u64) -> (Vec<Vec<Record>>, BTreeMap<String, u64>) {
 fn written(
     batches: &[Vec<Record>],
     full: std::ops::Range<usize>,
-    most_held: u64,
+    max_buffered: u64,
     window: Option<u64>,
 ) -> Vec<Record> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out.gpuprof");
     let mut file =
         RecordingFile::new(path.clone(), outputs::create_new(&path).unwrap(), window).unwrap();
-    file.most_held = most_held;
+    file.max_buffered = max_buffered;
     let disk = file.writer.file.file.clone();
     let full_disk = Arc::new(File::create("/dev/full").unwrap());
     for (second, batch) in batches.iter().enumerate() {
@@ -93,7 +93,7 @@ fn written(
         storage.await_sync(std::time::Duration::MAX);
         storage.file = if full.contains(&second) { full_disk.clone() } else { disk.clone() };
         file.append(batch).unwrap();
-        assert!(file.writer.file.held() < most_held + 4000, "it holds more than it may");
+        assert!(file.writer.file.held() < max_buffered + 4000, "it holds more than it may");
     }
     assert!(file.commit().unwrap().1.is_none());
     let mut records = Vec::new();
@@ -114,7 +114,7 @@ fn live_bytes(records: &[Record]) -> u64 {
 #[test]
 fn within_the_bound_a_full_disk_costs_nothing() {
     let (batches, _) = batches(0);
-    assert_eq!(written(&batches, 3..20, MOST_HELD, None), batches.concat());
+    assert_eq!(written(&batches, 3..20, MAX_BUFFERED_BYTES, None), batches.concat());
 }
 
 #[test]

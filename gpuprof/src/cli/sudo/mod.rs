@@ -1,7 +1,7 @@
-//! Gets rights for the recorder alone. The command is launched from here, and never meets sudo.
+//! Runs only the recorder through sudo. The command is launched by the unprivileged gpuprof.
 
-mod line;
 mod program;
+mod socket;
 
 use std::{
     env,
@@ -13,13 +13,13 @@ use std::{
 };
 
 use anyhow::Result;
-pub use line::Line;
-use line::Listener;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use program::Program;
+pub use socket::Line;
+use socket::Listener;
 use tokio::{
     process::{Child, Command},
     time::timeout,
@@ -36,7 +36,7 @@ use crate::{
     problem::{Problem, reason},
 };
 
-/// How long an interrupted sudo gets to put the terminal right.
+/// How long an interrupted sudo gets to restore the terminal.
 const TIME_TO_QUIT: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -57,15 +57,15 @@ pub struct Work<'a> {
     pub verb: &'a str,
     pub targets: &'a TargetArguments,
     pub command: &'a [OsString],
-    /// There is one wherever there is a command, but in the recorder that sudo has started.
+    /// Set when there is a command, except in the recorder that sudo has started.
     pub launcher: Option<&'a Launcher>,
     pub wants_ebpf: bool,
 }
 
 pub enum Role {
-    /// This process records, perhaps for the one at the other end of a line.
+    /// This process records, perhaps for the one at the other end of a socket.
     Recorder(Option<Line>),
-    /// Another has recorded.
+    /// A recorder under sudo has done the work.
     Done(ExitCode),
 }
 
@@ -75,25 +75,25 @@ impl SudoArguments {
         self.recorder_for.is_some()
     }
 
-    pub async fn settle(&self, work: Work<'_>, signals: &mut StopSignals) -> Result<Role> {
+    pub async fn settle(&self, request: Work<'_>, signals: &mut StopSignals) -> Result<Role> {
         if let Some(name) = &self.recorder_for {
-            let line = Line::connect(name).map_err(|error| {
+            let socket = Line::connect(name).map_err(|error| {
                 Problem::new(
                     "cannot reach the gpuprof that ran sudo",
                     reason(&error),
                     "sudo gpuprof ...",
                 )
             })?;
-            return Ok(Role::Recorder(Some(line)));
+            return Ok(Role::Recorder(Some(socket)));
         }
         if self.no_sudo || nix::unistd::geteuid().is_root() {
             return Ok(Role::Recorder(None));
         }
-        work.targets.check_existence()?;
-        let lacks_ebpf = work.wants_ebpf && !capture::may_use_ebpf();
+        request.targets.check_existence()?;
+        let lacks_ebpf = request.wants_ebpf && !capture::may_use_ebpf();
         let need = if lacks_ebpf && capture::would_root_help(true) {
             "eBPF"
-        } else if capture::would_root_help(false) && work.targets.are_unreadable() {
+        } else if capture::would_root_help(false) && request.targets.are_unreadable() {
             "Reading this job"
         } else {
             if lacks_ebpf {
@@ -103,7 +103,7 @@ impl SudoArguments {
         };
 
         if !env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .any(|it| it.join("sudo").is_file())
+            .any(|folder| folder.join("sudo").is_file())
         {
             say!("{need} needs root, and there is no sudo here. Going on without.");
             return Ok(Role::Recorder(None));
@@ -114,42 +114,42 @@ impl SudoArguments {
             "{need} needs root, so the recorder runs as `sudo {}`{}.{} --no-sudo declines.",
             quoted(&program.path),
             if program.copy.is_some() { ", a copy of gpuprof that root can read" } else { "" },
-            if work.command.is_empty() { "" } else { " The command runs as you." }
+            if request.command.is_empty() { "" } else { " The command runs as you." }
         );
-        let Ok(mut sudo) = work.through_sudo(&program.path, &listener.name).spawn() else {
+        let Ok(mut sudo) = request.through_sudo(&program.path, &listener.name).spawn() else {
             say!("sudo cannot be run. Going on without root.");
             return Ok(Role::Recorder(None));
         };
-        let line = tokio::select! {
+        let socket = tokio::select! {
             biased;
             signal = signals.next() => {
                 interrupt(&mut sudo).await;
                 return Ok(Role::Done(ExitCode::from(128 + signal as u8)));
             }
-            line = listener.accept() => line?,
+            socket = listener.accept() => socket?,
             _ = sudo.wait() => {
                 say!("sudo did not start the recorder. Going on without root.");
                 return Ok(Role::Recorder(None));
             }
         };
-        Ok(Role::Done(see_through(sudo, line, &work, signals).await?))
+        Ok(Role::Done(supervise(sudo, socket, &request, signals).await?))
     }
 }
 
 impl Work<'_> {
-    fn through_sudo(&self, program: &Path, socket: &str) -> Command {
+    fn through_sudo(&self, program: &Path, socket_name: &str) -> Command {
         let mut arguments = Vec::from_iter(env::args_os().skip(1));
         // sudo logs what it runs, and the command's arguments may hold secrets.
         arguments.truncate(arguments.len() - self.command.len().saturating_sub(1));
-        let verb = arguments.iter().position(|it| it == self.verb).unwrap_or(0);
-        arguments.insert(verb + 1, format!("--recorder-for={socket}").into());
+        let verb = arguments.iter().position(|argument| argument == self.verb).unwrap_or(0);
+        arguments.insert(verb + 1, format!("--recorder-for={socket_name}").into());
 
         let mut sudo = Command::new("sudo");
         if !progress::is_in_foreground() {
             sudo.arg("--non-interactive");
         }
         if !self.command.is_empty() {
-            // Only in a pipeline does sudo leave the terminal alone, and so to the command.
+            // sudo takes the terminal over unless it is in a pipeline, and the command needs it.
             sudo.stdin(Stdio::piped()).stdout(Stdio::piped());
         }
         signals::restore_in(sudo.as_std_mut());
@@ -159,11 +159,11 @@ impl Work<'_> {
 }
 
 /// Waits for a stop signal. In a recorder that sudo started, its socket closing counts as SIGTERM.
-pub async fn next_stop(signals: &mut StopSignals, line: Option<&Line>) -> Signal {
-    let Some(line) = line else { return signals.next().await };
+pub async fn next_stop(signals: &mut StopSignals, socket: Option<&Line>) -> Signal {
+    let Some(socket) = socket else { return signals.next().await };
     tokio::select! {
         signal = signals.next() => signal,
-        _ = line.stirred() => Signal::SIGTERM,
+        _ = socket.readable() => Signal::SIGTERM,
     }
 }
 
@@ -179,34 +179,34 @@ async fn interrupt(sudo: &mut Child) {
 }
 
 /// Launches the command when the recorder is ready for it, and returns the recorder's status.
-async fn see_through(
+async fn supervise(
     mut sudo: Child,
-    line: Line,
-    work: &Work<'_>,
+    socket: Line,
+    request: &Work<'_>,
     signals: &mut StopSignals,
 ) -> io::Result<ExitCode> {
-    let attend = async {
-        if line.answer().is_ok()
-            && let Some(launcher) = work.launcher
-            && let Ok(additions) = line.launch_request().await
+    let serve = async {
+        if socket.send_ready().is_ok()
+            && let Some(launcher) = request.launcher
+            && let Ok(additions) = socket.launch_request().await
         {
-            let spawned = launcher.spawn(work.command, additions);
+            let spawned = launcher.spawn(request.command, additions);
             // Should the recorder have gone, the job runs on without it.
-            let _ = line.report_launch(spawned.as_ref().copied());
+            let _ = socket.report_launch(spawned.as_ref().copied());
         }
         tokio::select! {
-            () = launched::mind_orphans(work.launcher) => {}
-            _ = line.stirred() => {}
+            () = launched::mind_orphans(request.launcher) => {}
+            _ = socket.readable() => {}
         }
     };
     let mut is_stopping = tokio::select! {
         biased;
         _ = signals.next() => true,
         _ = sudo.wait() => false,
-        () = attend => false,
+        () = serve => false,
     };
-    drop(line);
-    let has_command = work.launcher.is_some_and(Launcher::has_command);
+    drop(socket);
+    let has_command = request.launcher.is_some_and(Launcher::has_command);
     loop {
         tokio::select! {
             status = sudo.wait() => return Ok(launched::shell_status(status?).into()),

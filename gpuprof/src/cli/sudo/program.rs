@@ -21,7 +21,7 @@ impl Program {
     /// Its own path wherever that will do, since a rule in sudoers may name it.
     pub fn find() -> io::Result<Self> {
         let path = std::env::current_exe()?;
-        if !path.ancestors().any(is_closed_to_root) {
+        if !path.ancestors().any(is_unreadable_by_root) {
             return Ok(Self { path, copy: None });
         }
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
@@ -34,7 +34,7 @@ impl Program {
 }
 
 /// FUSE serves only its mounter, and a server such as NFS's may treat root as nobody.
-fn is_closed_to_root(path: &Path) -> bool {
+fn is_unreadable_by_root(path: &Path) -> bool {
     let kind = access::locate(path).ok().and_then(|file| access::served_as(&file));
     let needed = if path.is_dir() { libc::S_IXOTH } else { libc::S_IXOTH | libc::S_IROTH };
     let is_private = path.metadata().is_ok_and(|file| file.mode() & needed != needed);

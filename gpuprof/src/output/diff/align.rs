@@ -1,20 +1,20 @@
 //! Pairs the lines of one function before an edit with its lines after.
 //!
 //! Edits keep most lines in their order, and move neighbours by the same distance. So this is an
-//! alignment of two sequences, in which lines are alike if they read or call the same.
+//! alignment of two sequences, in which lines match if they have the same text or callees.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-/// Stands among a line's callees for the line's own weight.
+/// The key in a line's callees for its self weight.
 pub const ITSELF: usize = usize::MAX;
-/// For a pair that has moved as far as an earlier one. Equal shares of the weight give about 1.
+/// Scores. This is for a pair that moved as far as an earlier pair. Equal callees score about 1.
 const SAME_SHIFT: f64 = 0.5;
 const SAME_TEXT: f64 = 3.0;
-const UNLIKE: f64 = -0.2;
+const MISMATCH: f64 = -0.2;
 /// With more possible pairs, lines are paired by their numbers.
-const MOST_PAIRS: usize = 4_000_000;
+const MAX_PAIRS: usize = 4_000_000;
 
 #[derive(Default)]
 pub struct Line<'a> {
@@ -25,21 +25,22 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// The share of their weights that goes the same ways, and the part of that in calls.
-    fn kinship(&self, other: &Self) -> (f64, f64) {
-        let share =
-            |line: &Self, callee| line.callees.get(callee).map_or(0.0, |it| it / line.weight);
+    /// The share of weight that both lines spend alike, with and without self weight.
+    fn overlap(&self, other: &Self) -> (f64, f64) {
+        let share = |line: &Self, callee| {
+            line.callees.get(callee).map_or(0.0, |weight| weight / line.weight)
+        };
         let shared = |callee| share(self, callee).min(share(other, callee));
         let all: f64 = self.callees.keys().map(shared).sum();
         (all, all - shared(&ITSELF))
     }
 
-    fn reads_as(&self, other: &Self) -> Option<bool> {
+    fn has_same_text(&self, other: &Self) -> Option<bool> {
         Some(self.text? == other.text?)
     }
 
     fn has_calls_of(&self, other: &Self) -> bool {
-        other.kinship(self).1 > 0.0
+        other.overlap(self).1 > 0.0
     }
 }
 
@@ -48,19 +49,19 @@ impl Line<'_> {
 pub fn classes(sides: [&[Line<'_>]; 2]) -> [Vec<usize>; 2] {
     let [before, after] = sides;
     let mut pairs = in_order(before, after);
-    let loose = |side: usize, pairs: &[[usize; 2]]| {
+    let unpaired = |side: usize, pairs: &[[usize; 2]]| {
         let indices = 0..sides[side].len();
         Vec::from_iter(indices.filter(|&index| pairs.iter().all(|pair| pair[side] != index)))
     };
     // Lines that were moved past others.
-    let mut arrivals = loose(1, &pairs);
-    for old in loose(0, &pairs) {
+    let mut unpaired_after = unpaired(1, &pairs);
+    for old in unpaired(0, &pairs) {
         let line = &before[old];
-        let is_call = |new: &Line<'_>| before[old].kinship(new).1 > 0.5;
+        let is_call = |new: &Line<'_>| before[old].overlap(new).1 > 0.5;
         let is_same =
-            |&new: &usize| line.reads_as(&after[new]) == Some(true) || is_call(&after[new]);
-        if let Some(place) = arrivals.iter().position(is_same) {
-            pairs.push([old, arrivals.remove(place)]);
+            |&new: &usize| line.has_same_text(&after[new]) == Some(true) || is_call(&after[new]);
+        if let Some(place) = unpaired_after.iter().position(is_same) {
+            pairs.push([old, unpaired_after.remove(place)]);
         }
     }
     [0, 1].map(|side| {
@@ -78,14 +79,15 @@ pub fn classes(sides: [&[Line<'_>]; 2]) -> [Vec<usize>; 2] {
     })
 }
 
-/// The best pairs that do not cross.
+/// The best-scoring pairs that keep the lines' order.
 fn in_order(before: &[Line<'_>], after: &[Line<'_>]) -> Vec<[usize; 2]> {
-    if before.len() * after.len() > MOST_PAIRS {
-        let twin = |line: &Line<'_>| after.binary_search_by_key(&line.number, |it| it.number).ok();
+    if before.len() * after.len() > MAX_PAIRS {
+        let counterpart =
+            |line: &Line<'_>| after.binary_search_by_key(&line.number, |other| other.number).ok();
         return before
             .iter()
             .enumerate()
-            .filter_map(|(old, line)| Some([old, twin(line)?]))
+            .filter_map(|(old, line)| Some([old, counterpart(line)?]))
             .collect();
     }
     // A chain's score, and its last link.
@@ -103,7 +105,7 @@ fn in_order(before: &[Line<'_>], after: &[Line<'_>]) -> Vec<[usize; 2]> {
             let in_step = by_shift.get(&shift).map(|chain| (chain.0 + SAME_SHIFT, chain.1));
             let (score, link) = in_step.map_or(earlier[new], |chain| better(earlier[new], chain));
             let share = (one.weight / totals[0]).min(other.weight / totals[1]);
-            let chain = (score + likeness(one, other, share), Some(links.len()));
+            let chain = (score + similarity(one, other, share), Some(links.len()));
             links.push(([old, new], link));
             by_shift.entry(shift).and_modify(|kept| *kept = better(*kept, chain)).or_insert(chain);
             best[new + 1] = better(better(best[new + 1], best[new]), chain);
@@ -114,10 +116,11 @@ fn in_order(before: &[Line<'_>], after: &[Line<'_>]) -> Vec<[usize; 2]> {
 }
 
 /// Heavy lines count for more, since a light one may have been sampled in one run only.
-fn likeness(one: &Line<'_>, other: &Line<'_>, share: f64) -> f64 {
-    let (all, in_calls) = one.kinship(other);
-    let by_weights = if all > 0.0 { all.sqrt() * (0.1 + share.sqrt()) + in_calls } else { UNLIKE };
-    match one.reads_as(other) {
+fn similarity(one: &Line<'_>, other: &Line<'_>, share: f64) -> f64 {
+    let (all, in_calls) = one.overlap(other);
+    let by_weights =
+        if all > 0.0 { all.sqrt() * (0.1 + share.sqrt()) + in_calls } else { MISMATCH };
+    match one.has_same_text(other) {
         Some(true) => by_weights + SAME_TEXT,
         _ => by_weights,
     }

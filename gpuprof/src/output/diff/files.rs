@@ -23,12 +23,13 @@ pub fn renamed<'a>(
             sides[side].keys().copied().filter(|file| !sides[1 - side].contains_key(file)),
         )
     });
-    let likeness = |old: &str, new: &str| {
+    let similarity = |old: &str, new: &str| {
         let before = &sides[0][old];
         let after = &sides[1][new];
         let shared = before.intersection(after).count() as f64 / before.union(after).count() as f64;
-        let is_inside =
-            |long: &str, short: &str| long.strip_suffix(short).is_some_and(|it| it.ends_with('/'));
+        let is_inside = |long: &str, short: &str| {
+            long.strip_suffix(short).is_some_and(|prefix| prefix.ends_with('/'))
+        };
         // Every package has an `__init__.py`, and every file a `<module>`.
         let shares_function = before.intersection(after).any(|name| !name.starts_with('<'));
         let are_own = is_own(old) && is_own(new) && folder(old) == folder(new);
@@ -38,15 +39,16 @@ pub fn renamed<'a>(
             _ => 0.0,
         }
     };
-    let best = |others: &[&'a str], likeness: &dyn Fn(&str) -> f64| {
-        let scores = Vec::from_iter(others.iter().map(|&other| (likeness(other), other)));
-        let most = scores.iter().map(|it| it.0).fold(0.0, f64::max);
-        let mut firsts = scores.into_iter().filter(|it| it.0 > 0.0 && it.0 == most);
-        firsts.next().filter(|_| firsts.next().is_none()).map(|it| it.1)
+    let best = |others: &[&'a str], similarity: &dyn Fn(&str) -> f64| {
+        let scores = Vec::from_iter(others.iter().map(|&other| (similarity(other), other)));
+        let most = scores.iter().map(|(score, _)| *score).fold(0.0, f64::max);
+        let mut firsts = scores.into_iter().filter(|&(score, _)| score > 0.0 && score == most);
+        firsts.next().filter(|_| firsts.next().is_none()).map(|(_, file)| file)
     };
-    let twin = |&old: &&'a str| {
-        let twin = best(&new, &|new| likeness(old, new))?;
-        (best(&gone, &|old| likeness(old, twin)) == Some(old)).then_some((old, twin))
+    let counterpart = |&old: &&'a str| {
+        let counterpart = best(&new, &|new| similarity(old, new))?;
+        (best(&gone, &|old| similarity(old, counterpart)) == Some(old))
+            .then_some((old, counterpart))
     };
-    gone.iter().filter_map(twin).collect()
+    gone.iter().filter_map(counterpart).collect()
 }

@@ -69,7 +69,7 @@ impl<'a> Matching<'a> {
         for (function, lines) in functions {
             matching.add_function(
                 function,
-                lines.map(|it| it.into_values().unzip()),
+                lines.map(|by_number| by_number.into_values().unzip()),
                 ignores_lines,
             );
         }
@@ -80,7 +80,7 @@ impl<'a> Matching<'a> {
         matching
     }
 
-    /// Each side has its lines, and the labels by which it knows each.
+    /// Each side is its lines, and the labels that each line appears under.
     fn add_function(
         &mut self,
         (name, file): Function<'_>,
@@ -89,7 +89,7 @@ impl<'a> Matching<'a> {
     ) {
         let lacks_lines = |lines: &[Line<'_>]| matches!(lines, [only] if only.number == 0);
         let is_whole = ignores_lines || sides.iter().any(|(lines, _)| lacks_lines(lines));
-        // What stands on the function itself is paired with none of its lines.
+        // Weight with no line number belongs to the whole function, and is paired with no line.
         for (side, (lines, labels)) in sides.iter_mut().enumerate() {
             if lines.first().is_some_and(|line| line.number == 0) {
                 lines.remove(0);
@@ -102,8 +102,10 @@ impl<'a> Matching<'a> {
         for (side, (lines, labels)) in sides.iter().enumerate() {
             for (index, (line, labels)) in lines.iter().zip(labels).enumerate() {
                 let class = classes[side].get(index);
-                let later =
-                    classes[1].iter().position(|it| Some(it) == class).map(|it| after[it].number);
+                let later = classes[1]
+                    .iter()
+                    .position(|other| Some(other) == class)
+                    .map(|position| after[position].number);
                 let label = match later.unwrap_or(line.number) {
                     _ if is_whole => format!("{name} ({file})"),
                     // Its number now means another line.
@@ -121,19 +123,26 @@ impl<'a> Matching<'a> {
     fn match_programs(&mut self, sides: &'a [Side; 2], calls: &[Calls<'a>; 2]) {
         let programs = [0, 1].map(|side| {
             let roots = sides[side].folded.lines().filter_map(|(stack, _)| stack.split(';').next());
-            let workers = calls[side].keys().map(|it| it.0).filter(|it| it.starts_with("python"));
+            let workers = calls[side]
+                .keys()
+                .map(|(caller, _)| *caller)
+                .filter(|label| label.starts_with("python"));
             let all = BTreeSet::from_iter(roots.chain(workers)).into_iter();
             BTreeSet::from_iter(
-                all.filter(|it| !labels::is_gpu(it) && sides[side].folded.is_worker(it)),
+                all.filter(|label| !labels::is_gpu(label) && sides[side].folded.is_worker(label)),
             )
         });
         let [mut gone, mut new] = [0, 1]
             .map(|side| Vec::from_iter(programs[side].difference(&programs[1 - side]).copied()));
-        let script = |label: &'a str| label.strip_prefix("python")?.split_once(' ').map(|it| it.1);
+        let script = |label: &'a str| {
+            label.strip_prefix("python")?.split_once(' ').map(|(_, script)| script)
+        };
         gone.retain(|&old| {
-            let twin =
+            let counterpart =
                 new.iter().position(|&new| script(old).is_some() && script(old) == script(new));
-            twin.map(|twin| self.labels[0].insert(old, new.remove(twin).into())).is_none()
+            counterpart
+                .map(|counterpart| self.labels[0].insert(old, new.remove(counterpart).into()))
+                .is_none()
         });
         if let (&[old], &[new]) = (&gone[..], &new[..]) {
             self.labels[0].insert(old, new.into());
@@ -150,9 +159,11 @@ fn calls(side: &Side) -> Calls<'_> {
     for (stack, weight) in side.folded.lines() {
         let mut frames = stack.split(';').peekable();
         while let Some(frame) = frames.next() {
-            // Many a line waits for the GIL or a CPU, so that says nothing of which one it is.
-            let callee =
-                frames.peek().copied().filter(|it| !["[wait] cpu", "[wait] gil"].contains(it));
+            // Any line can wait for the GIL or a CPU, so those waits do not identify one.
+            let callee = frames
+                .peek()
+                .copied()
+                .filter(|callee| !["[wait] cpu", "[wait] gil"].contains(callee));
             *calls.entry((frame, callee)).or_default() += weight;
         }
     }

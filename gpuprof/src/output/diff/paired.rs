@@ -71,17 +71,17 @@ impl PairedStacks {
     }
 }
 
-/// What kind of time the stacks are that have this frame just above a GPU.
+/// The GPU's state in the stacks that have this frame right after the GPU's root.
 pub fn gpu_state(frame: Option<&str>) -> &'static str {
     let apart = ["[idle]", "[not measured]", "[other processes]", "[not selected]"];
     apart.into_iter().find(|part| Some(*part) == frame).unwrap_or("[busy]")
 }
 
-/// How both sides know their GPUs' time, and whether one measured what the other estimated.
+/// Whether GPU time was measured or estimated, in words, and whether the two sides differ in that.
 fn gpu_basis(gpus: [BTreeSet<(&str, &str)>; 2], notes: &mut Vec<String>) -> (String, bool) {
     let [names, bases] = [0, 1].map(|part| {
         gpus.each_ref().map(|gpus| {
-            let distinct = BTreeSet::from_iter(gpus.iter().map(|it| [it.0, it.1][part]));
+            let distinct = BTreeSet::from_iter(gpus.iter().map(|gpu| [gpu.0, gpu.1][part]));
             Vec::from_iter(distinct).join(" and ")
         })
     });
@@ -100,7 +100,7 @@ fn gpu_basis(gpus: [BTreeSet<(&str, &str)>; 2], notes: &mut Vec<String>) -> (Str
         if is_mixed { bases.join(", then ") } else { bases.into_iter().max().unwrap_or_default() };
     if is_mixed {
         notes.push(format!(
-            "GPU time was {basis}. Those differ even for one run, so only their totals are shown."
+            "GPU time was {basis}. Estimates and measurements differ even for one run, so only their totals are shown."
         ));
     } else if basis.contains(ESTIMATED) {
         notes.push("GPU time is estimated, so its lines are not ranked. `record --kernel-times` measures it.".into());

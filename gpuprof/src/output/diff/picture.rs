@@ -5,7 +5,7 @@ use std::io;
 
 use super::{paired::PairedStacks, scale::ratio};
 use crate::{
-    output::svg::{Block, Colour, Look, Omission, Outline, Sheet},
+    output::svg::{Block, BlockStyle, Colour, Decorations, Layout, Omission},
     text::printable,
 };
 
@@ -22,25 +22,29 @@ pub fn draw(
     title: &str,
     notes: &[String],
 ) -> io::Result<(String, Option<Omission>)> {
-    let mut stacks = Vec::from_iter(paired.stacks.iter().map(|(stack, it)| (stack.as_str(), *it)));
-    Outline::sort(&mut stacks);
-    let outline = Outline::new(&stacks, |weights| weights[0].max(weights[1]));
-    let look = |block: &Block<'_>| {
+    let mut stacks =
+        Vec::from_iter(paired.stacks.iter().map(|(stack, weights)| (stack.as_str(), *weights)));
+    Layout::sort(&mut stacks);
+    let layout = Layout::new(&stacks, |weights| weights[0].max(weights[1]));
+    let style = |block: &Block<'_>| {
         let weights =
-            [0, 1].map(|side| stacks[block.rows.clone()].iter().map(|it| it.1[side]).sum());
+            [0, 1].map(|side| stacks[block.rows.clone()].iter().map(|row| row.1[side]).sum());
         let [before, after] = weights.map(|weight| paired.scale.amount(weight));
         let is_estimate =
             block.stack.starts_with(&paired.gpu_root) && paired.is_gpu_time_estimated();
         let mark = if is_estimate { ", estimated" } else { "" };
-        Look {
+        BlockStyle {
             colour: colour(weights),
             note: format!("{before} to {after}, {}{mark}", ratio(weights)),
         }
     };
     let caption = Vec::from_iter([WIDTHS.into()].into_iter().chain(notes.iter().cloned()));
     let legend = vec![("new", NEW), ("more", MORE), ("same", SAME), ("less", LESS), ("gone", GONE)];
-    let sheet = Sheet { title: printable(title), legend, caption: &caption };
-    Ok((sheet.draw(&outline, &Vec::from_iter(outline.blocks.iter().map(look)))?, outline.omission))
+    let decorations = Decorations { title: printable(title), legend, caption: &caption };
+    Ok((
+        decorations.draw(&layout, &Vec::from_iter(layout.blocks.iter().map(style)))?,
+        layout.omission,
+    ))
 }
 
 fn colour(weights: [f64; 2]) -> Colour {
@@ -51,8 +55,9 @@ fn colour(weights: [f64; 2]) -> Colour {
             // Full at four times, or a quarter.
             let depth = ((1.0 - before.min(after) / before.max(after)) / 0.75).min(1.0);
             let full = if after > before { MORE } else { LESS };
-            [0, 1, 2].map(|it| {
-                (f64::from(SAME[it]) * (1.0 - depth) + f64::from(full[it]) * depth).round() as u8
+            [0, 1, 2].map(|channel| {
+                (f64::from(SAME[channel]) * (1.0 - depth) + f64::from(full[channel]) * depth)
+                    .round() as u8
             })
         }
     }

@@ -77,7 +77,7 @@ impl Scale {
     }
 }
 
-/// But for the rounding of sums.
+/// Allows for floating-point error.
 pub fn is_same([before, after]: [f64; 2]) -> bool {
     (after - before).abs() <= before.max(after) * 1e-9
 }

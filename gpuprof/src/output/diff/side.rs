@@ -14,10 +14,10 @@ use crate::{
     recording::FrameKind,
 };
 
-/// Whose each file is, by its path in labels. Those have lost the folders that tell it.
+/// Each file's author, by its path in labels. That path is too short to work the author out from.
 #[derive(Default)]
 pub(super) struct Authors {
-    /// From recordings and traces, and from folded files, which know less.
+    /// `known` is from recordings and traces, and overrides `guessed`, which is from folded files.
     known: FxHashMap<String, Author>,
     guessed: FxHashMap<String, Author>,
 }
@@ -39,7 +39,7 @@ pub struct Side {
     /// A folded file has none.
     pub duration: Option<u64>,
     pub(super) authors: Authors,
-    /// Files are as labels have them.
+    /// Source lines, by the path in labels and then by number.
     source: FxHashMap<String, FxHashMap<u32, String>>,
 }
 

@@ -14,12 +14,12 @@ use crate::{
     text::printable,
 };
 
-/// In each part of the table: own lines, and places inside them.
-const MOST_LINES: usize = 10;
-const MOST_INNER: usize = 8;
+/// For each part of the table: rows for the user's lines, and for what those call.
+const MAX_LINES: usize = 10;
+const MAX_INNER_ROWS: usize = 8;
 /// Smaller changes are left out, as a share of their part.
-const LEAST_CHANGE: f64 = 0.005;
-const LONGEST_LABEL: usize = 110;
+const MIN_CHANGE: f64 = 0.005;
+const MAX_LABEL_CHARS: usize = 110;
 
 type Weights = [f64; 2];
 
@@ -31,7 +31,7 @@ struct Part<'a> {
 }
 
 pub fn render(paired: &PairedStacks) -> Vec<String> {
-    // The threads come first, and are known by no part of a tower.
+    // By GPU state. `None`, which sorts first, is the threads' time.
     let mut parts = BTreeMap::<Option<&str>, Part<'_>>::new();
     for (stack, weights) in &paired.stacks {
         let frames = Vec::from_iter(stack.split(';'));
@@ -63,47 +63,46 @@ fn largest_changes(part: &Part<'_>, scale: Scale) -> Vec<String> {
     let size = |weights: &Weights| (weights[1] - weights[0]).abs();
     let threshold = |mut sizes: Vec<f64>, most: usize| {
         sizes.sort_by(|a, b| b.total_cmp(a));
-        let least = part.total[0].max(part.total[1]) * LEAST_CHANGE;
+        let least = part.total[0].max(part.total[1]) * MIN_CHANGE;
         sizes.get(most - 1).map_or(least, |size| size.max(least))
     };
-    let inner = part.lines.values().flat_map(|line| line.1.iter().filter(|it| !it.0.is_empty()));
-    let least_inner = threshold(inner.map(|it| size(it.1)).collect(), MOST_INNER);
-    let least_own = threshold(part.lines.values().map(|it| size(&it.0)).collect(), MOST_LINES);
+    let inner =
+        part.lines.values().flat_map(|line| line.1.iter().filter(|entry| !entry.0.is_empty()));
+    let least_inner = threshold(inner.map(|entry| size(entry.1)).collect(), MAX_INNER_ROWS);
+    let least_own = threshold(part.lines.values().map(|line| size(&line.0)).collect(), MAX_LINES);
 
     let mut lines = Vec::from_iter(&part.lines);
     lines.sort_by(|a, b| size(&b.1.0).total_cmp(&size(&a.1.0)));
     let mut text = Vec::new();
-    let mut room = MOST_INNER;
+    let mut room = MAX_INNER_ROWS;
     for (rank, (own, (weights, inside))) in lines.into_iter().enumerate() {
         let mut inside = Vec::from_iter(
-            inside.iter().filter(|it| !it.0.is_empty() && size(it.1) >= least_inner),
+            inside.iter().filter(|entry| !entry.0.is_empty() && size(entry.1) >= least_inner),
         );
         inside.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));
         inside.truncate(room);
         room -= inside.len();
         match inside[..] {
-            [] if rank >= MOST_LINES || size(weights) < least_own || is_same(*weights) => {}
-            [(only, its)] if its == weights => {
+            [] if rank >= MAX_LINES || size(weights) < least_own || is_same(*weights) => {}
+            [(only, inner_weights)] if inner_weights == weights => {
                 text.push(weights_row(scale, *weights, &format!("  {own}, in {only}")))
             }
             _ => {
                 text.push(weights_row(scale, *weights, &format!("  {own}")));
-                text.extend(
-                    inside
-                        .iter()
-                        .map(|(inner, its)| weights_row(scale, **its, &format!("    in {inner}"))),
-                );
+                text.extend(inside.iter().map(|(inner, inner_weights)| {
+                    weights_row(scale, **inner_weights, &format!("    in {inner}"))
+                }));
             }
         }
     }
     if text.is_empty() {
         let cells = Default::default();
-        text.push(row(cells, &format!("  no line changed by {}% of that", 100.0 * LEAST_CHANGE)));
+        text.push(row(cells, &format!("  no line changed by {}% of that", 100.0 * MIN_CHANGE)));
     }
     text
 }
 
-/// The user's innermost line, or the nearest thing to one, and what lies inside it.
+/// The user's frame, as the report chooses it, and the frames inside it that are worth naming.
 fn place<'a>(frames: &[&'a str], authors: &Authors) -> (&'a str, String) {
     let code = |index: usize| match python_parts(frames[index]) {
         Some((_, file, _)) => Some(Code::Python(authors.of(file).unwrap_or(Author::Library))),
@@ -125,7 +124,7 @@ fn weights_row(scale: Scale, weights: Weights, label: &str) -> String {
 
 fn row([before, after, change, ratio]: [String; 4], label: &str) -> String {
     let cut =
-        label.char_indices().nth(LONGEST_LABEL).map(|(end, _)| format!("{}...", &label[..end]));
+        label.char_indices().nth(MAX_LABEL_CHARS).map(|(end, _)| format!("{}...", &label[..end]));
     let label = printable(cut.as_deref().unwrap_or(label));
     format!("{before:>11} {after:>11} {change:>12} {ratio:>6}  {label}").trim_end().into()
 }

@@ -27,24 +27,24 @@ pub fn check_gpus(survey: &Result<Occupancy, Problem>) -> Vec<Check> {
     checks
         .extend(gpus.iter().filter(|gpu| gpu.device.gap(Metric::Access).is_none()).map(check_gpu));
 
-    let mut alike = BTreeMap::<_, Vec<String>>::new();
+    let mut by_finding = BTreeMap::<_, Vec<String>>::new();
     for OccupiedGpu { device, .. } in gpus {
         for (finding, gap) in Gap::by_cause(&device.gaps) {
             let is_serious = device
                 .gaps
                 .iter()
                 .any(|other| other.cause == gap.cause && other.metric().is_essential());
-            alike.entry((finding, &gap.fix, is_serious)).or_default().push(device.number());
+            by_finding.entry((finding, &gap.fix, is_serious)).or_default().push(device.number());
         }
     }
-    checks.extend(alike.into_iter().map(|((finding, fix, is_serious), numbers)| {
+    checks.extend(by_finding.into_iter().map(|((finding, fix, is_serious), numbers)| {
         let finding = format!("GPU {}: {finding}", short_list(numbers));
         match (fix.as_str(), is_serious) {
             ("", false) => Check::fine("metrics", finding),
             ("", true) => Check::warning(
                 "metrics",
                 finding,
-                "go by the waits and launches, which need no NVML",
+                "use the recorded waits and launches, which do not need NVML",
             ),
             (fix, _) => Check::warning("metrics", finding, fix),
         }
@@ -71,12 +71,13 @@ fn check_gpu(gpu: &OccupiedGpu) -> Check {
     let finding = Vec::from_iter(parts.into_iter().flatten()).join(", ");
     // A gap with no fix is only something that the card does not offer.
     let is_fault = |gap: &&Gap| !gap.fix.is_empty() && !gap.is_partial;
-    let mut basics = [Metric::Name, Metric::Load].into_iter().filter_map(|it| device.gap(it));
+    let mut basics =
+        [Metric::Name, Metric::Load].into_iter().filter_map(|metric| device.gap(metric));
     if let Some(gap) = basics.find(is_fault) {
         return Check::warning(subject, format!("{finding}; {}", gap.cause), &gap.fix);
     }
     let is_taken = !device.serves_mps && tenants.iter().any(|tenant| tenant.role != Role::Graphics);
-    let fix = format!("if that is not meant, `sudo nvidia-smi -i {} -c DEFAULT`", gpu.card());
+    let fix = format!("if that is not intended, `sudo nvidia-smi -i {} -c DEFAULT`", gpu.card());
     match mode {
         Some("prohibited") => Check::warning(subject, format!("{finding}; no job can use it"), fix),
         Some("exclusive process") if is_taken => {

@@ -31,7 +31,7 @@ pub fn text(checks: &[Check]) -> String {
     } else if !can_record(checks) {
         "Recording will work here, but not of that process."
     } else if checks.iter().any(|check| check.verdict == Verdict::Warning) {
-        "Recording will work, but for what the warnings name."
+        "Recording will work, with the limits that the warnings describe."
     } else {
         "Recording will work."
     };

@@ -31,9 +31,9 @@ pub fn check_contexts(
 
     let users = occupancy.gpus.iter().flat_map(|gpu| &gpu.tenants).filter_map(|tenant| tenant.pid);
     let workers = BTreeSet::from_iter(users.filter(|&user| is_descendant(user)));
-    let is_blind = |gpu: &OccupiedGpu| {
-        let has_strangers = gpu.tenants.iter().any(|tenant| tenant.pid.is_none());
-        has_strangers || gpu.device.may_hide_our_processes()
+    let may_miss_processes = |gpu: &OccupiedGpu| {
+        let has_unknown_pids = gpu.tenants.iter().any(|tenant| tenant.pid.is_none());
+        has_unknown_pids || gpu.device.may_hide_our_processes()
     };
     if !workers.is_empty() {
         let workers = Vec::from_iter(workers.iter().map(u32::to_string)).join(", ");
@@ -41,7 +41,7 @@ pub fn check_contexts(
             SUBJECT,
             format!("none, but its descendants have some, and are recorded with it: pid {workers}"),
         )
-    } else if occupancy.gpus.iter().any(is_blind) {
+    } else if occupancy.gpus.iter().any(may_miss_processes) {
         Check::warning(
             SUBJECT,
             "unknown: NVML cannot tell whose they are on every GPU",
@@ -78,11 +78,11 @@ pub fn check_numbering(
     };
     let ordinals = occupancy.ordinals(pid, visibility);
     let mut known = Vec::new();
-    let mut doubt = None;
+    let mut why_unknown = None;
     for OccupiedGpu { device, .. } in &occupancy.gpus {
         match ordinals.get(&device.index) {
             Some(&Ordinal::Is(ordinal)) => known.push((ordinal, device.number())),
-            Some(&Ordinal::Unknown(why)) => doubt = Some(why),
+            Some(&Ordinal::Unknown(why)) => why_unknown = Some(why),
             _ => {}
         }
     }
@@ -92,7 +92,7 @@ pub fn check_numbering(
     )
     .join(", ");
     let variables = visibility.variables();
-    match doubt {
+    match why_unknown {
         None if known.is_empty() => Check::warning(
             SUBJECT,
             format!("it sees no GPU ({variables})"),

@@ -71,7 +71,7 @@ pub fn view(view: View) -> String {
 
 /// A stack's frames as a folded line has them.
 pub fn stack(stack: &Stack) -> String {
-    let mut frames = Vec::from_iter(stack.frames().map(|it| foldable(&frame(it))));
+    let mut frames = Vec::from_iter(stack.frames().map(|each| foldable(&frame(each))));
     frames.reverse();
     frames.join(";")
 }
@@ -112,7 +112,7 @@ pub fn direction(direction: Direction) -> &'static str {
     }
 }
 
-/// `None` for a copy that leaves the host out.
+/// `None` for a copy that does not involve host memory.
 pub fn host_memory(detail: &Detail) -> Option<&'static str> {
     (detail.direction() != Direction::DeviceToDevice).then_some(match detail.host() {
         HostMemory::Unknown => "unknown",
@@ -168,7 +168,7 @@ pub fn frame(frame: &Frame) -> String {
     }
 }
 
-/// Makes a label fit to stand in a folded line, where `;` and a final number have meanings.
+/// Escapes a label for a folded line, where `;` separates frames and a final number is the weight.
 pub fn foldable(label: &str) -> String {
     let label = text::printable(label.trim()).replace(';', "\\x3b");
     match label.rsplit_once(' ') {

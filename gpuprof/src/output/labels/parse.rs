@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::text::file_name;
 
-/// Whether this label is the root of a GPU's tower.
+/// Whether this label is the root of a GPU's time.
 pub fn is_gpu(label: &str) -> bool {
     (label.starts_with("GPU ") || label.starts_with("GPUs: ")) && label.ends_with(')')
 }
@@ -20,14 +20,14 @@ pub fn python_parts(label: &str) -> Option<(&str, &str, Option<u32>)> {
     (!label.starts_with('[') && (has_suffix || is_script)).then_some((function, file, line))
 }
 
-/// A label without what tells like workers, ranks and their GPUs apart. Others stay as they are.
+/// Drops ids, ranks and hosts from the label of a process, thread or GPU, so that workers merge.
 pub fn without_ids(label: &str) -> Cow<'_, str> {
     let before = |marker| {
         let (name, id) = label.strip_suffix(')')?.rsplit_once(marker)?;
         id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'x').then_some(name)
     };
     if let Some(name) = before(" (pid ") {
-        let name = without_whereabouts(name);
+        let name = without_rank_and_host(name);
         // A title such as `VLLM::Worker_TP3` is numbered, but `bzip2` and `stage_2.py` are names.
         if name.contains("::") { without_numbers(name).into() } else { name.into() }
     } else if let Some(name) = before(" (tid ") {
@@ -41,21 +41,21 @@ pub fn without_ids(label: &str) -> Cow<'_, str> {
     } else if is_gpu(label)
         && let Some((_, rest)) = label.split_once(": ")
         && let Some((name, basis)) = rest.rsplit_once(" (")
-        && without_whereabouts(name) != name
+        && without_rank_and_host(name) != name
     {
-        format!("GPUs: {} ({basis}", without_whereabouts(name)).into()
+        format!("GPUs: {} ({basis}", without_rank_and_host(name)).into()
     } else {
         label.into()
     }
 }
 
-/// Drops each number that ends a word, and what joins it on.
+/// Drops each number that ends a word, and the separator before it.
 fn without_numbers(name: &str) -> String {
     let words = name.split_inclusive(|each: char| !each.is_alphanumeric());
     let mut kept = String::new();
     for word in words {
         let (word, joint) =
-            word.split_at(word.trim_end_matches(|it: char| !it.is_alphanumeric()).len());
+            word.split_at(word.trim_end_matches(|each: char| !each.is_alphanumeric()).len());
         let letters = word.trim_end_matches(|each: char| each.is_ascii_digit());
         if letters.is_empty() && !word.is_empty() {
             kept.truncate(kept.trim_end_matches(['-', '_', ' ', ':', '/', '#', '.']).len());
@@ -66,7 +66,7 @@ fn without_numbers(name: &str) -> String {
 }
 
 /// A label up to its rank or its host.
-fn without_whereabouts(label: &str) -> &str {
+fn without_rank_and_host(label: &str) -> &str {
     let end = [", rank ", ", on "].iter().filter_map(|mark| label.find(mark)).min();
     &label[..end.unwrap_or(label.len())]
 }
@@ -74,7 +74,7 @@ fn without_whereabouts(label: &str) -> &str {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn like_workers_lose_what_tells_them_apart() {
+    fn workers_lose_their_ids_ranks_and_hosts() {
         for (label, merged) in [
             ("python3.12 stage_2.py (pid 41)", "python3.12 stage_2.py"),
             ("python, rank 3 (pid 41)", "python"),

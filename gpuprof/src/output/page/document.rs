@@ -1,4 +1,4 @@
-//! Puts the page's parts into one file. Nothing from a recording is in it but as Base64.
+//! Puts the page's parts into one file. Data from a recording appears only as Base64.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use sha2::{Digest, Sha256};
@@ -20,16 +20,16 @@ const LIBRARIES: &[&str] = texts!("vendor": "prism-core.min.js", "prism-python.m
 const LICENCES: &[&str] = texts!("vendor": "LICENSE.prism", "LICENSE.inter");
 const FONT: &[u8] = include_bytes!("vendor/inter-latin-wght-normal.woff2");
 
-pub fn around(packed: &[u8]) -> String {
+pub fn assemble(packed: &[u8]) -> String {
     let style = STYLES.concat().replace("{{font}}", &STANDARD.encode(FONT));
     let libraries = LIBRARIES.join("\n");
     let script = bundle(MODULES);
     let policy = format!(
         "default-src 'none'; script-src {} {}; style-src {}; font-src data:; img-src data:; \
          base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'",
-        allowance(&libraries),
-        allowance(&script),
-        allowance(&style),
+        csp_hash(&libraries),
+        csp_hash(&script),
+        csp_hash(&style),
     );
     include_str!("page.html")
         .replace("{{policy}}", &policy)
@@ -51,8 +51,8 @@ fn bundle(modules: &[&str]) -> String {
     modules.iter().flat_map(|module| module.split_inclusive('\n')).filter(is_kept).collect()
 }
 
-/// How a content security policy names the one text that it lets run.
-fn allowance(text: &str) -> String {
+/// The hash by which a content security policy allows this script or style.
+fn csp_hash(text: &str) -> String {
     // A browser reads CRLF, which a checkout may have, as LF.
     format!("'sha256-{}'", STANDARD.encode(Sha256::digest(text.replace("\r\n", "\n"))))
 }

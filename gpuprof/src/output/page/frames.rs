@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Stands for all of a frame's callees that were too light to keep.
-pub const LUMP: u32 = 0;
+pub const PRUNED: u32 = 0;
 
 struct Entry<'a> {
     label: String,
@@ -22,18 +22,22 @@ struct Entry<'a> {
     origin: Option<&'a Frame>,
 }
 
-pub struct Frames<'a> {
+pub struct FrameTable<'a> {
     merges: bool,
     entries: Vec<Entry<'a>>,
     by_label: FxHashMap<String, u32>,
     by_frame: FxHashMap<&'a Frame, u32>,
 }
 
-impl<'a> Frames<'a> {
+impl<'a> FrameTable<'a> {
     pub fn new(merges: bool) -> Self {
-        let lump = Entry { label: "[lighter stacks]".into(), kind: "other", origin: None };
-        let (by_label, by_frame) = Default::default();
-        Self { merges, entries: vec![lump], by_label, by_frame }
+        let pruned = Entry { label: "[lighter stacks]".into(), kind: "other", origin: None };
+        Self {
+            merges,
+            entries: vec![pruned],
+            by_label: FxHashMap::default(),
+            by_frame: FxHashMap::default(),
+        }
     }
 
     pub fn label(&self, node: Node<'_>) -> String {
@@ -46,7 +50,7 @@ impl<'a> Frames<'a> {
         }
     }
 
-    /// Nodes that read alike share a number, as they share a frame in a folded file.
+    /// Nodes with equal labels share a number, as they share a frame in a folded file.
     pub fn number(&mut self, node: Node<'a>, ownership: &Ownership) -> u32 {
         let frame = if let Node::Frame(frame) = node { Some(frame) } else { None };
         if let Some(&known) = frame.and_then(|frame| self.by_frame.get(frame)) {
@@ -62,19 +66,19 @@ impl<'a> Frames<'a> {
         number
     }
 
-    pub fn used(&self) -> Used<'_> {
-        Used { all: &self.entries, numbers: FxHashMap::default(), order: Vec::new() }
+    pub fn used(&self) -> UsedFrames<'_> {
+        UsedFrames { all: &self.entries, numbers: FxHashMap::default(), order: Vec::new() }
     }
 }
 
-/// Those that are left after pruning, numbered anew.
-pub struct Used<'a> {
+/// The frames that are left after pruning, renumbered.
+pub struct UsedFrames<'a> {
     all: &'a [Entry<'a>],
     numbers: FxHashMap<u32, usize>,
     order: Vec<&'a Entry<'a>>,
 }
 
-impl Used<'_> {
+impl UsedFrames<'_> {
     pub fn number(&mut self, frame: u32) -> usize {
         *self.numbers.entry(frame).or_insert_with(|| {
             self.order.push(&self.all[frame as usize]);
@@ -83,8 +87,9 @@ impl Used<'_> {
     }
 
     pub fn to_json(&self) -> Value {
-        let column =
-            |cell: fn(&Entry) -> Value| Value::from_iter(self.order.iter().map(|it| cell(it)));
+        let column = |cell: fn(&Entry) -> Value| {
+            Value::from_iter(self.order.iter().map(|entry| cell(entry)))
+        };
         json!({
             "labels": column(|entry| entry.label.as_str().into()),
             "kinds": column(|entry| entry.kind.into()),

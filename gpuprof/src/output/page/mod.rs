@@ -21,13 +21,13 @@ use clap::ValueEnum;
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
-use self::{frames::Frames, graph::Limits, tree::Tree};
+use self::{frames::FrameTable, graph::Limits, tree::Tree};
 use crate::analysis::{Grid, Profile, View};
 
 /// Base64 adds a third, which leaves the page under 10 MB.
-const MOST_PACKED_BYTES: usize = 7_000_000;
+const MAX_PACKED_BYTES: usize = 7_000_000;
 /// The report's ranked tables, and how many rows of each are kept.
-const MOST_ROWS: [(&str, usize); 4] =
+const MAX_ROWS: [(&str, usize); 4] =
     [("lines", 5000), ("kernels", 2000), ("devices", 32), ("notes", 100)];
 
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// The profiles must keep slices. `files` has each one's index among the report's recordings.
+    /// The profiles must keep time slices. `files` has each one's index in the report's recordings.
     pub fn new(
         profiles: &[Profile],
         files: &[usize],
@@ -60,10 +60,10 @@ impl Page {
         let place = |profile| {
             (profile, Grid { delay: Profile::common_period(profile).start - start, ..grid })
         };
-        let placed = Vec::from_iter(profiles.iter().map(place));
-        let mut frames = Frames::new(options.merges);
+        let aligned = Vec::from_iter(profiles.iter().map(place));
+        let mut frames = FrameTable::new(options.merges);
         let trees = View::value_variants().iter();
-        let trees = Vec::from_iter(trees.map(|&it| Tree::grow(it, &placed, &mut frames)));
+        let trees = Vec::from_iter(trees.map(|&view| Tree::build(view, &aligned, &mut frames)));
         let source = sources::gather(if options.has_source { profiles } else { &[] });
 
         let (report, left_out) = with_short_tables(report);
@@ -81,22 +81,22 @@ impl Page {
             "sources": options.has_source.then(|| sources::to_json(&source)),
         });
         data["report"] = report;
-        data["timeline"] = timeline::lanes(&placed, &frames);
+        data["timeline"] = timeline::lanes(&aligned, &frames);
 
-        let mut limits = Limits::GENEROUS;
+        let mut limits = Limits::INITIAL;
         let packed = loop {
             let mut used = frames.used();
-            data["views"] = trees.iter().map(|it| graph::pack(it, limits, &mut used)).collect();
+            data["views"] = trees.iter().map(|tree| graph::pack(tree, limits, &mut used)).collect();
             data["frames"] = used.to_json();
             let packed = compress(&data)?;
             match limits.halved() {
-                Some(tighter) if packed.len() > MOST_PACKED_BYTES => limits = tighter,
+                Some(tighter) if packed.len() > MAX_PACKED_BYTES => limits = tighter,
                 _ => break packed,
             }
         };
         let pruned = trees.iter().filter(|tree| limits.prunes(tree));
         Ok(Self {
-            html: document::around(&packed),
+            html: document::assemble(&packed),
             sources: source.iter().map(|(file, lines)| (file.to_string(), lines.len())).collect(),
             pruned: pruned.map(Tree::name).collect(),
         })
@@ -108,7 +108,7 @@ fn with_short_tables(report: &Value) -> (Value, Value) {
     let mut short = json!({});
     let mut left_out = json!({});
     for (name, value) in report.as_object().into_iter().flatten() {
-        short[name] = match (value.as_array(), MOST_ROWS.iter().find(|it| it.0 == name)) {
+        short[name] = match (value.as_array(), MAX_ROWS.iter().find(|limit| limit.0 == name)) {
             (Some(rows), Some(&(_, most))) => {
                 left_out[name] = rows.len().saturating_sub(most).into();
                 rows.iter().take(most).cloned().collect()

@@ -24,7 +24,7 @@ pub fn to_json(files: &Files<'_>) -> Value {
     Value::from_iter(files.iter().map(|(file, lines)| {
         let lines = Vec::from_iter(lines);
         let runs = lines.chunk_by(|a, b| a.0 + 1 == *b.0).map(
-            |run| json!({ "first": run[0].0, "lines": Value::from_iter(run.iter().map(|it| *it.1)) }),
+            |run| json!({ "first": run[0].0, "lines": Value::from_iter(run.iter().map(|line| *line.1)) }),
         );
         json!({ "file": file, "runs": Value::from_iter(runs) })
     }))

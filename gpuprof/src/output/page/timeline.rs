@@ -4,25 +4,25 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde_json::{Value, json};
 
-use super::{frames::Frames, tree::Placed};
+use super::{frames::FrameTable, tree::AlignedProfile};
 use crate::{
     analysis::{Basis, Gpu, Grid, History, Levels, Node, Profile, Series, Share, View},
     recording::{Activity, DataKind, Process},
 };
 
-const MOST_THREADS: usize = 128;
+const MAX_THREADS: usize = 128;
 
 /// Amounts by slice.
 type Row = Vec<u64>;
 
-pub fn lanes(profiles: &[Placed<'_>], frames: &Frames<'_>) -> Value {
+pub fn lanes(profiles: &[AlignedProfile<'_>], frames: &FrameTable<'_>) -> Value {
     let gpus = profiles.iter().enumerate().flat_map(|(file, &(profile, grid))| {
         profile.gpus().map(move |gpu| gpu_lane(file, profile, gpu, grid))
     });
     let (threads, threads_left_out) = threads(profiles, frames);
     json!({
         "gpus": Value::from_iter(gpus),
-        "memory": Value::from_iter(profiles.iter().flat_map(|&(it, grid)| memory(it, grid, frames))),
+        "memory": Value::from_iter(profiles.iter().flat_map(|&(profile, grid)| memory(profile, grid, frames))),
         "launches": launches(profiles, frames),
         "threads": threads,
         "threadsLeftOut": threads_left_out,
@@ -42,9 +42,9 @@ fn thousandths(row: &Row, grid: Grid) -> Value {
 }
 
 fn gpu_lane(file: usize, profile: &Profile, gpu: &Gpu, grid: Grid) -> Value {
-    let (tower, basis) = profile.gpu_time(gpu);
+    let (gpu_time, basis) = profile.gpu_time(gpu);
     let [mut job, mut others, mut known] = [(); 3].map(|()| vec![0; grid.count]);
-    for (share, series) in tower.series().filter(|(share, _)| **share != Share::NotMeasured) {
+    for (share, series) in gpu_time.series().filter(|(share, _)| **share != Share::NotMeasured) {
         add(&mut known, series, grid);
         match share {
             Share::Job { .. } | Share::Work(_) => add(&mut job, series, grid),
@@ -67,10 +67,15 @@ fn gpu_lane(file: usize, profile: &Profile, gpu: &Gpu, grid: Grid) -> Value {
 /// A level that stops being known at `end`.
 fn until(levels: &Levels, end: u64, grid: Grid) -> Vec<Option<u64>> {
     let starts = (0..).map(|slice| slice * grid.width);
-    levels.on(grid).into_iter().zip(starts).map(|(it, start)| it.filter(|_| start < end)).collect()
+    levels
+        .on(grid)
+        .into_iter()
+        .zip(starts)
+        .map(|(level, start)| level.filter(|_| start < end))
+        .collect()
 }
 
-fn memory(profile: &Profile, grid: Grid, frames: &Frames<'_>) -> Vec<Value> {
+fn memory(profile: &Profile, grid: Grid, frames: &FrameTable<'_>) -> Vec<Value> {
     let lane = |(key, memory)| Some((profile.names.processes.get(key)?, memory));
     let lanes = profile.memory.processes.iter().filter_map(lane).map(|(process, memory)| {
         let end = lifetime(profile, process).saturating_add(grid.delay);
@@ -89,7 +94,7 @@ fn lifetime(profile: &Profile, process: &Process) -> u64 {
     profile.period().cut(process.end.unwrap_or(u64::MAX)).0.length()
 }
 
-fn launches(profiles: &[Placed<'_>], frames: &Frames<'_>) -> Value {
+fn launches(profiles: &[AlignedProfile<'_>], frames: &FrameTable<'_>) -> Value {
     let mut rows = BTreeMap::<String, Row>::new();
     for &(profile, grid) in profiles {
         View::Launches.visit_histories(profile, |path, _, history| {
@@ -102,15 +107,15 @@ fn launches(profiles: &[Placed<'_>], frames: &Frames<'_>) -> Value {
 }
 
 /// The busiest threads with their time in each state, and how many others there are.
-fn threads(profiles: &[Placed<'_>], frames: &Frames<'_>) -> (Value, usize) {
+fn threads(profiles: &[AlignedProfile<'_>], frames: &FrameTable<'_>) -> (Value, usize) {
     let mut threads = BTreeMap::<[String; 2], Vec<(&str, &Series, Grid)>>::new();
     for &(profile, grid) in profiles {
         let mut by_key = BTreeMap::new();
         View::Wall.visit_histories(profile, |path, _, history| {
-            if let (&[process, thread @ Node::Thread(_, it), ..], History::Accrued(series)) =
+            if let (&[process, thread @ Node::Thread(_, details), ..], History::Accrued(series)) =
                 (path, history)
             {
-                let own = by_key.entry(it.key).or_insert(([process, thread], Vec::new()));
+                let own = by_key.entry(details.key).or_insert(([process, thread], Vec::new()));
                 own.1.push((state(path, profile), series, grid));
             }
         });
@@ -123,13 +128,15 @@ fn threads(profiles: &[Placed<'_>], frames: &Frames<'_>) -> (Value, usize) {
         let active = parts.iter().filter(|(state, ..)| !["blocked", "lost"].contains(state));
         Reverse(active.map(|(_, series, _)| series.total).fold(0, u64::saturating_add))
     });
-    let lanes = threads.iter().take(MOST_THREADS).map(|([process, thread], parts)| {
+    let lanes = threads.iter().take(MAX_THREADS).map(|([process, thread], parts)| {
         let mut rows = BTreeMap::<&str, Row>::new();
-        parts.iter().for_each(|&(state, it, grid)| add(rows.entry(state).or_default(), it, grid));
+        parts
+            .iter()
+            .for_each(|&(state, series, grid)| add(rows.entry(state).or_default(), series, grid));
         let states = rows.iter().map(|(&state, row)| (state, thousandths(row, parts[0].2)));
         json!({ "process": process, "thread": thread, "states": Value::from_iter(states) })
     });
-    (lanes.collect(), threads.len().saturating_sub(MOST_THREADS))
+    (lanes.collect(), threads.len().saturating_sub(MAX_THREADS))
 }
 
 fn state(path: &[Node<'_>], profile: &Profile) -> &'static str {

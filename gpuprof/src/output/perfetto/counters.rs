@@ -1,4 +1,4 @@
-//! The graphs of a timeline: NVML's readings, traced memory, and sums of launches and copies.
+//! The counter tracks: NVML's readings, traced memory, and sums of launches and copies.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +38,7 @@ impl Metric {
 type Key = (Owner, Metric);
 
 #[derive(Default)]
-struct Graph {
+struct CounterTrack {
     track: Option<u64>,
     /// The latest, which is not written while it lies before the window.
     value: Option<f64>,
@@ -48,11 +48,11 @@ struct Graph {
 
 #[derive(Default)]
 pub struct Counters {
-    graphs: BTreeMap<Key, Graph>,
+    tracks: BTreeMap<Key, CounterTrack>,
     /// By the period's number, until no more are expected.
     sums: BTreeMap<(u64, Key), u64>,
     /// The number of the first period that is not written.
-    unsettled: u64,
+    first_unflushed: u64,
     /// By process and key.
     live: FxHashMap<(u32, u64), (Metric, u64)>,
 }
@@ -64,13 +64,13 @@ impl Counters {
         }
         for (name, unit, value) in [
             ("utilisation (NVML, sampled)", "%", reading.busy_percent.map(f64::from)),
-            ("memory in use (NVML)", BYTES, reading.used_bytes.map(|it| it as f64)),
-            ("power (NVML)", "W", reading.milliwatts.map(|it| f64::from(it) / 1000.0)),
+            ("memory in use (NVML)", BYTES, reading.used_bytes.map(|bytes| bytes as f64)),
+            ("power (NVML)", "W", reading.milliwatts.map(|power| f64::from(power) / 1000.0)),
             ("SM clock (NVML)", "MHz", reading.megahertz.map(f64::from)),
             ("SM activity (NVML, sampled)", "%", reading.sm_percent.map(f64::from)),
             ("tensor activity (NVML, sampled)", "%", reading.tensor_percent.map(f64::from)),
-            ("PCIe in (NVML, sampled)", "B/s", reading.pcie_in.map(|it| it as f64)),
-            ("PCIe out (NVML, sampled)", "B/s", reading.pcie_out.map(|it| it as f64)),
+            ("PCIe in (NVML, sampled)", "B/s", reading.pcie_in.map(|rate| rate as f64)),
+            ("PCIe out (NVML, sampled)", "B/s", reading.pcie_out.map(|rate| rate as f64)),
         ] {
             let key = (Owner::Gpu(reading.device), Metric::new(name, unit));
             value.inspect(|&value| self.set(key, reading.time, value, groups));
@@ -94,7 +94,7 @@ impl Counters {
         if groups.profile.is_process_selected(block.process)
             && self.live.insert((block.process, block.key), (metric, block.bytes)).is_none()
         {
-            self.raise(
+            self.add_to(
                 (Owner::Process(block.process), metric),
                 block.time,
                 block.bytes as f64,
@@ -105,7 +105,7 @@ impl Counters {
 
     pub fn free(&mut self, free: &Free, groups: &mut Groups<'_, '_>) {
         if let Some((metric, bytes)) = self.live.remove(&(free.process, free.key)) {
-            self.raise((Owner::Process(free.process), metric), free.time, -(bytes as f64), groups);
+            self.add_to((Owner::Process(free.process), metric), free.time, -(bytes as f64), groups);
         }
     }
 
@@ -118,12 +118,13 @@ impl Counters {
         };
         let period = Period { start: sum.first, end: sum.last.saturating_add(1) };
         let amount =
-            When::from(period).within(groups.asked, sum.weighted_count().saturating_mul(each));
+            When::from(period).within(groups.requested, sum.weighted_count().saturating_mul(each));
         if let Some((process, thread)) = groups.profile.names.owner(sum.site.thread)
             && groups.profile.is_thread_selected(thread.key)
             && amount > 0
         {
-            let number = (sum.first.max(groups.window.start) / SUM_PERIOD).max(self.unsettled);
+            let number =
+                (sum.first.max(groups.window.start) / SUM_PERIOD).max(self.first_unflushed);
             let total =
                 self.sums.entry((number, (Owner::Process(process.key), metric))).or_default();
             *total = total.saturating_add(amount);
@@ -131,12 +132,14 @@ impl Counters {
     }
 
     /// Writes the sums of the periods before `time`.
-    pub fn settle(&mut self, time: u64, groups: &mut Groups<'_, '_>) {
-        self.unsettled = self.unsettled.max(time / SUM_PERIOD);
-        while let Some(entry) = self.sums.first_entry().filter(|it| it.key().0 < self.unsettled) {
+    pub fn flush_before(&mut self, time: u64, groups: &mut Groups<'_, '_>) {
+        self.first_unflushed = self.first_unflushed.max(time / SUM_PERIOD);
+        while let Some(entry) =
+            self.sums.first_entry().filter(|entry| entry.key().0 < self.first_unflushed)
+        {
             let ((number, key), amount) = entry.remove_entry();
             let start = number * SUM_PERIOD;
-            let until = self.graphs.entry(key).or_default().until.replace(start + SUM_PERIOD);
+            let until = self.tracks.entry(key).or_default().until.replace(start + SUM_PERIOD);
             until
                 .filter(|&until| until < start)
                 .inspect(|&until| self.write(key, until, 0.0, groups));
@@ -145,47 +148,47 @@ impl Counters {
     }
 
     pub fn finish(mut self, groups: &mut Groups<'_, '_>) {
-        self.settle(u64::MAX, groups);
-        for key in Vec::from_iter(self.graphs.keys().copied()) {
+        self.flush_before(u64::MAX, groups);
+        for key in Vec::from_iter(self.tracks.keys().copied()) {
             let process_end = match key.0 {
                 Owner::Process(key) => {
-                    groups.profile.names.processes.get(&key).and_then(|it| it.end)
+                    groups.profile.names.processes.get(&key).and_then(|process| process.end)
                 }
                 _ => None,
             };
-            match self.graphs[&key].until.or(process_end) {
+            match self.tracks[&key].until.or(process_end) {
                 Some(end) if end < groups.window.start => {}
                 Some(end) if end < groups.window.end => self.set(key, end, 0.0, groups),
-                _ => self.catch_up(key, groups),
+                _ => self.write_initial_value(key, groups),
             }
         }
     }
 
-    fn raise(&mut self, key: Key, time: u64, change: f64, groups: &mut Groups<'_, '_>) {
-        let level = self.graphs.get(&key).and_then(|graph| graph.value).unwrap_or(0.0);
+    fn add_to(&mut self, key: Key, time: u64, change: f64, groups: &mut Groups<'_, '_>) {
+        let level = self.tracks.get(&key).and_then(|state| state.value).unwrap_or(0.0);
         self.set(key, time, level + change, groups);
     }
 
     fn set(&mut self, key: Key, time: u64, value: f64, groups: &mut Groups<'_, '_>) {
         if time < groups.window.start {
-            self.graphs.entry(key).or_default().value = Some(value);
+            self.tracks.entry(key).or_default().value = Some(value);
         } else if time <= groups.window.end {
-            self.catch_up(key, groups);
+            self.write_initial_value(key, groups);
             self.write(key, time, value, groups);
         }
     }
 
-    /// Starts a graph at the level that it had reached before the window.
-    fn catch_up(&mut self, key: Key, groups: &mut Groups<'_, '_>) {
-        if let Some(&Graph { track: None, value: Some(value), .. }) = self.graphs.get(&key) {
+    /// Starts a track at the level that it had reached before the window.
+    fn write_initial_value(&mut self, key: Key, groups: &mut Groups<'_, '_>) {
+        if let Some(&CounterTrack { track: None, value: Some(value), .. }) = self.tracks.get(&key) {
             self.write(key, groups.window.start, value, groups);
         }
     }
 
     fn write(&mut self, key: Key, time: u64, value: f64, groups: &mut Groups<'_, '_>) {
-        let graph = self.graphs.entry(key).or_default();
+        let state = self.tracks.entry(key).or_default();
         let (owner, Metric { name, unit, gpu }) = key;
-        let track = *graph.track.get_or_insert_with(|| {
+        let track = *state.track.get_or_insert_with(|| {
             let gpu = gpu.and_then(|index| groups.label(Owner::Gpu(index)));
             let name = gpu.map_or(name.into(), |gpu| format!("{name} on {gpu}"));
             let counter = Some(match unit {
@@ -195,7 +198,7 @@ impl Counters {
             let parent = groups.track(owner);
             groups.writer().track(Track { name, parent, counter, ..Track::default() })
         });
-        graph.value = Some(value);
+        state.value = Some(value);
         groups.writer().count(track, time, value);
     }
 }

@@ -49,8 +49,8 @@ pub enum Owner {
 pub struct Groups<'a, 'w> {
     shared: &'a mut SharedTracks<'w>,
     pub profile: &'a Profile,
-    /// The time that was asked for, and the part of it that the file covers.
-    pub asked: Period,
+    /// The time that was requested, and the part of it that the file covers.
+    pub requested: Period,
     pub window: Period,
     file_name: &'a str,
     /// Each with whether Perfetto knows it by its id.
@@ -60,8 +60,8 @@ pub struct Groups<'a, 'w> {
 impl<'a, 'w> Groups<'a, 'w> {
     pub fn new(shared: &'a mut SharedTracks<'w>, profile: &'a Profile, file_name: &'a str) -> Self {
         let window = profile.period();
-        let asked = profile.selection.window(window.start);
-        Self { shared, profile, asked, window, file_name, tracks: FxHashMap::default() }
+        let requested = profile.selection.window(window.start);
+        Self { shared, profile, requested, window, file_name, tracks: FxHashMap::default() }
     }
 
     pub fn writer(&mut self) -> &mut Writer<'w> {
@@ -77,9 +77,9 @@ impl<'a, 'w> Groups<'a, 'w> {
         let names = &self.profile.names;
         let label = match owner {
             Owner::Process(key) => labels::node(Node::Process(names.processes.get(&key)?)),
-            Owner::Thread(key) => {
-                names.owner(key).map(|it| labels::node(Node::Thread(it.0, it.1)))?
-            }
+            Owner::Thread(key) => names
+                .owner(key)
+                .map(|(process, thread)| labels::node(Node::Thread(process, thread)))?,
             Owner::Gpu(index) => labels::gpu(names.devices.get(&index)?),
         };
         Some(printable(&if self.shared.merges_workers {
@@ -90,10 +90,10 @@ impl<'a, 'w> Groups<'a, 'w> {
     }
 
     pub fn track(&mut self, owner: Owner) -> u64 {
-        self.track_and_standing(owner).0
+        self.track_and_has_id(owner).0
     }
 
-    fn track_and_standing(&mut self, owner: Owner) -> (u64, bool) {
+    fn track_and_has_id(&mut self, owner: Owner) -> (u64, bool) {
         if let Some(&known) = self.tracks.get(&owner) {
             return known;
         }
@@ -115,7 +115,7 @@ impl<'a, 'w> Groups<'a, 'w> {
                 }
             }
             Owner::Thread(key) if let Some((process, thread)) = names.owner(key) => {
-                let (parent, has_id) = self.track_and_standing(Owner::Process(process.key));
+                let (parent, has_id) = self.track_and_has_id(Owner::Process(process.key));
                 let pid = process.pid;
                 let tid = thread.tid;
                 track.parent = parent;

@@ -1,5 +1,5 @@
-//! Lays slices out. On one track they must nest, so those that overlap go to a twin of it, which
-//! Perfetto shows in the same row.
+//! Lays slices out. On one track they must nest, so those that overlap go to another of the same
+//! name, which Perfetto shows in the same row.
 
 use super::{
     wire::Track,
@@ -16,7 +16,7 @@ pub struct Lane {
     track: u64,
     /// Where its last slices end.
     pub until: u64,
-    /// Those that the next stack may prolong, outermost first.
+    /// The open slices, which the next stack may extend, outermost first.
     open: Vec<String>,
 }
 
@@ -54,7 +54,7 @@ impl Lanes {
 }
 
 impl Lane {
-    /// Adds a slice for each frame. Those that the stack just before it had too go on unbroken.
+    /// Adds a slice for each frame. Frames shared with the previous stack extend their slices.
     pub fn add_stack(
         &mut self,
         period: Period,

@@ -43,7 +43,7 @@ impl<'w> Trace<'w> {
 
     /// Starts on a file. `profile` is from an earlier reading of it.
     pub fn timeline<'a>(&'a mut self, profile: &'a Profile, name: &'a str) -> Timeline<'a, 'w> {
-        self.0.writer.count_from(unix_origin(profile).unwrap_or(0));
+        self.0.writer.set_origin(unix_origin(profile).unwrap_or(0));
         let notes = summary::caveats(profile, profile.shows_native()).join("\n");
         let details = Vec::from_iter((!notes.is_empty()).then_some(("notes", Value::Text(&notes))));
         let mut row = Lanes::new(0, "recordings".into());
@@ -95,8 +95,8 @@ impl Timeline<'_, '_> {
             Record::ProcessReading(reading) => counters.add_process(reading, groups),
             Record::Checkpoint(checkpoint) => {
                 let time = checkpoint.time.saturating_sub(SUMS_LAG);
-                threads.settle(time, groups);
-                counters.settle(time, groups);
+                threads.flush_before(time, groups);
+                counters.flush_before(time, groups);
             }
             _ => {}
         }

@@ -26,10 +26,10 @@ impl Streams {
     pub fn add(&mut self, Made { site, what }: &Made<Operation>, groups: &mut Groups<'_, '_>) {
         let profile = groups.profile;
         let whole = Period { start: what.start, end: what.end() };
-        let period = whole.clip(groups.asked);
+        let period = whole.clip(groups.requested);
         let is_chosen = profile.is_process_selected(what.process)
             && (site.thread == 0 || profile.is_thread_selected(site.thread));
-        if !is_chosen || period.length() == 0 && !groups.asked.contains(whole.start) {
+        if !is_chosen || period.length() == 0 && !groups.requested.contains(whole.start) {
             return;
         }
         let kernel = site.stack.inner(FrameKind::Kernel);
@@ -39,12 +39,19 @@ impl Streams {
             _ => ("kernel", kernel.map_or("(name unknown)".into(), labels::kernel)),
         };
 
-        let callers = groups.shown(&site.stack).frames().filter(|it| it.kind != FrameKind::Kernel);
-        let stack = Vec::from_iter(callers.map(|it| printable(&labels::frame(it)))).join("\n");
+        let callers =
+            groups.shown(&site.stack).frames().filter(|frame| frame.kind != FrameKind::Kernel);
+        let stack =
+            Vec::from_iter(callers.map(|frame| printable(&labels::frame(frame)))).join("\n");
         let texts = [
             ("launched_from", Some(stack)),
             ("thread", groups.label(Owner::Thread(site.thread))),
-            ("full_name", kernel.filter(|it| !it.name.is_empty()).map(|it| printable(&it.file))),
+            (
+                "full_name",
+                kernel
+                    .filter(|kernel| !kernel.name.is_empty())
+                    .map(|kernel| printable(&kernel.file)),
+            ),
             ("grid", what.detail.grid.map(labels::dimensions)),
             ("block", what.detail.block.map(labels::dimensions)),
         ];
@@ -53,8 +60,10 @@ impl Streams {
             ("queued_ns", Some(what.queued_for).filter(|&time| time > 0)),
             ("uncut_ns", (period != whole).then_some(what.duration)),
         ];
-        let texts = texts.iter().filter_map(|(name, it)| Some((*name, Value::Text(it.as_ref()?))));
-        let numbers = numbers.into_iter().filter_map(|(name, it)| Some((name, Value::Number(it?))));
+        let texts =
+            texts.iter().filter_map(|(name, text)| Some((*name, Value::Text(text.as_ref()?))));
+        let numbers =
+            numbers.into_iter().filter_map(|(name, number)| Some((name, Value::Number(number?))));
 
         let row = self.rows.entry((what.device, what.process, what.stream)).or_insert_with(|| {
             let process =

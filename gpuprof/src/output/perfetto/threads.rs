@@ -50,7 +50,8 @@ impl Threads {
 
     /// Takes the sum of a state.
     pub fn add_sum(&mut self, sum: &Sum, groups: &Groups<'_, '_>) {
-        let time = When::from(Period::of_sum(sum).0).within(groups.asked, sum.weighted_duration());
+        let time =
+            When::from(Period::of_sum(sum).0).within(groups.requested, sum.weighted_duration());
         if time > 0 && groups.profile.is_thread_selected(sum.site.thread) {
             let number = sum.first.max(groups.window.start) / SUM_PERIOD;
             let sums = self.sums.entry((number, sum.site.thread)).or_default();
@@ -68,7 +69,7 @@ impl Threads {
     }
 
     /// Writes the sums of the periods before `time`, each as a small flame graph.
-    pub fn settle(&mut self, time: u64, groups: &mut Groups<'_, '_>) {
+    pub fn flush_before(&mut self, time: u64, groups: &mut Groups<'_, '_>) {
         let later = self.sums.split_off(&(time / SUM_PERIOD, 0));
         for ((number, thread), sums) in std::mem::replace(&mut self.sums, later) {
             let mut stacks =
@@ -92,7 +93,7 @@ impl Threads {
         for wait in std::mem::take(&mut self.open_waits).into_values() {
             self.add_wait(&Wait { end: Some(groups.window.end), ..wait }, groups);
         }
-        self.settle(u64::MAX, groups);
+        self.flush_before(u64::MAX, groups);
         self.rows.values_mut().for_each(|row| row.finish(groups.writer()));
     }
 

@@ -7,8 +7,8 @@ pub const BEGIN: i32 = 1;
 pub const END: i32 = 2;
 pub const COUNTER: i32 = 4;
 /// Bits of [`Packet::flags`].
-pub const FORGETS_TEXTS: u32 = 1;
-pub const NEEDS_TEXTS: u32 = 2;
+pub const CLEARS_INTERNED: u32 = 1;
+pub const NEEDS_INTERNED: u32 = 2;
 /// Values of [`Clock::id`]. Packets are on the second, unless they say otherwise.
 pub const WALL_CLOCK: u32 = 1;
 pub const TRACE_CLOCK: u32 = 6;
@@ -27,7 +27,7 @@ pub struct Packet {
     #[prost(message, optional, tag = "11")]
     pub event: Option<Event>,
     #[prost(message, optional, tag = "12")]
-    pub texts: Option<Texts>,
+    pub texts: Option<InternedData>,
     #[prost(uint32, tag = "13")]
     pub flags: u32,
     #[prost(message, optional, tag = "60")]
@@ -90,7 +90,7 @@ pub struct Counter {
     pub unit_name: String,
 }
 
-/// Its texts are ids from [`Texts`].
+/// Its texts are ids from [`InternedData`].
 #[derive(Message)]
 pub struct Event {
     #[prost(uint64, optional, tag = "3")]
@@ -118,7 +118,7 @@ pub struct Detail {
 }
 
 #[derive(Message)]
-pub struct Texts {
+pub struct InternedData {
     #[prost(message, repeated, tag = "1")]
     pub categories: Vec<Text>,
     #[prost(message, repeated, tag = "2")]

@@ -4,11 +4,11 @@ use std::io::{self, BufWriter, Write};
 
 use rustc_hash::FxHashMap;
 
-use super::wire::{self, Clock, Clocks, Event, Packet, Text, Texts, Track};
+use super::wire::{self, Clock, Clocks, Event, InternedData, Packet, Text, Track};
 use crate::text::printable;
 
-/// With more bytes of text than this in hand, both sides forget them.
-const MOST_TEXT: usize = 32 << 20;
+/// Beyond this, the interned strings are cleared, here and in the reader.
+const MAX_INTERNED_BYTES: usize = 32 << 20;
 
 /// What a slice shows when it is clicked.
 pub enum Value<'a> {
@@ -22,29 +22,35 @@ pub struct Writer<'a> {
     outcome: io::Result<()>,
     buffer: Vec<u8>,
     tracks: u64,
-    /// One for each list of [`Texts`].
-    known: [FxHashMap<String, u64>; 4],
-    known_bytes: usize,
+    /// One for each list of [`InternedData`].
+    interned: [FxHashMap<String, u64>; 4],
+    interned_bytes: usize,
     /// The wall clock at the trace's time zero.
     origin: u64,
-    /// Is added to all times.
+    /// Added to all times.
     shift: u64,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(file: &'a mut dyn Write, origin: u64) -> Self {
-        let (buffer, tracks, known, known_bytes, shift) = Default::default();
-        let file = BufWriter::new(file);
-        let outcome = Ok(());
-        let mut writer = Self { file, outcome, buffer, tracks, known, known_bytes, origin, shift };
+        let mut writer = Self {
+            file: BufWriter::new(file),
+            outcome: Ok(()),
+            buffer: Vec::new(),
+            tracks: 0,
+            interned: Default::default(),
+            interned_bytes: 0,
+            origin,
+            shift: 0,
+        };
         let clocks = [(wire::TRACE_CLOCK, 0), (wire::WALL_CLOCK, origin)];
         let clocks = Some(Clocks { clocks: clocks.map(|(id, time)| Clock { id, time }).into() });
-        writer.send(Packet { clocks, flags: wire::FORGETS_TEXTS, ..Packet::default() });
+        writer.send(Packet { clocks, flags: wire::CLEARS_INTERNED, ..Packet::default() });
         writer
     }
 
     /// From now on, times count from this moment on the wall clock.
-    pub fn count_from(&mut self, unix_time: u64) {
+    pub fn set_origin(&mut self, unix_time: u64) {
         self.shift = unix_time.saturating_sub(self.origin);
     }
 
@@ -63,16 +69,16 @@ impl<'a> Writer<'a> {
         [category, name]: [&str; 2],
         details: &[(&str, Value<'_>)],
     ) {
-        if self.known_bytes > MOST_TEXT {
-            (self.known, self.known_bytes) = Default::default();
-            self.send(Packet { flags: wire::FORGETS_TEXTS, ..Packet::default() });
+        if self.interned_bytes > MAX_INTERNED_BYTES {
+            (self.interned, self.interned_bytes) = Default::default();
+            self.send(Packet { flags: wire::CLEARS_INTERNED, ..Packet::default() });
         }
         let mut new: [Vec<Text>; 4] = Default::default();
         let mut id = |list: usize, text: &str| {
-            self.known[list].get(text).copied().unwrap_or_else(|| {
-                let id = self.known[list].len() as u64 + 1;
-                self.known[list].insert(text.into(), id);
-                self.known_bytes += text.len();
+            self.interned[list].get(text).copied().unwrap_or_else(|| {
+                let id = self.interned[list].len() as u64 + 1;
+                self.interned[list].insert(text.into(), id);
+                self.interned_bytes += text.len();
                 // A stack has a line for each frame, and those are printable already.
                 let text = if list == 3 { text.into() } else { printable(text) };
                 new[list].push(Text { id, text });
@@ -92,7 +98,8 @@ impl<'a> Writer<'a> {
         let details = details.collect();
         let has_new = new.iter().any(|list| !list.is_empty());
         let [categories, names, detail_names, detail_values] = new;
-        let texts = has_new.then_some(Texts { categories, names, detail_names, detail_values });
+        let texts =
+            has_new.then_some(InternedData { categories, names, detail_names, detail_values });
         self.event(
             time,
             Event { category, details, kind: wire::BEGIN, name, track, value: None },
@@ -113,9 +120,9 @@ impl<'a> Writer<'a> {
         self.outcome.and_then(|()| self.file.flush())
     }
 
-    fn event(&mut self, time: u64, event: Event, texts: Option<Texts>) {
+    fn event(&mut self, time: u64, event: Event, texts: Option<InternedData>) {
         let time = Some(time.saturating_add(self.shift));
-        let flags = if event.kind == wire::BEGIN { wire::NEEDS_TEXTS } else { 0 };
+        let flags = if event.kind == wire::BEGIN { wire::NEEDS_INTERNED } else { 0 };
         self.send(Packet { time, event: Some(event), texts, flags, ..Packet::default() });
     }
 

@@ -19,8 +19,8 @@ use crate::{
     recording::SECOND,
 };
 
-const ESTIMATE: &str = "GPU time marked (estimated) is NVML's load. It stays on the common caller \
-                        of launches that nothing tells apart, as --kernel-times would.";
+const ESTIMATE: &str = "GPU time marked (estimated) is NVML's load. Where launches cannot be told \
+                        apart, it stays on their common caller; --kernel-times separates them.";
 
 pub struct Pprof {
     view: View,
@@ -36,9 +36,15 @@ pub struct Pprof {
 
 impl Pprof {
     pub fn new(view: View, merges_workers: bool) -> Self {
-        let (weights, periods, sample_rate, has_estimate) = Default::default();
-        let tables = Tables::new();
-        Self { view, merges_workers, tables, weights, periods, sample_rate, has_estimate }
+        Self {
+            view,
+            merges_workers,
+            tables: Tables::new(),
+            weights: BTreeMap::new(),
+            periods: Vec::new(),
+            sample_rate: 0,
+            has_estimate: false,
+        }
     }
 
     pub fn add(&mut self, profile: &Profile) {

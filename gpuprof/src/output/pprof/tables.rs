@@ -1,4 +1,4 @@
-//! Numbers the texts, functions and locations of a pprof file.
+//! Interns the strings, functions and locations of a pprof file.
 
 use rustc_hash::FxHashMap;
 
@@ -11,6 +11,7 @@ use crate::{
 
 const MAPPING: u64 = 1;
 
+#[derive(Default)]
 pub struct Tables {
     pub file: Profile,
     strings: FxHashMap<String, i64>,
@@ -21,8 +22,7 @@ pub struct Tables {
 
 impl Tables {
     pub fn new() -> Self {
-        let (file, strings, functions, locations, frames) = Default::default();
-        let mut tables = Self { file, strings, functions, locations, frames };
+        let mut tables = Self::default();
         tables.text("");
         // Tells readers not to look for a binary to take names from.
         let file = tables.text("gpuprof");
@@ -42,7 +42,7 @@ impl Tables {
         index
     }
 
-    /// The location of a step that is no code, such as a thread or a wait.
+    /// The location of a node that is not code, such as a thread or a wait.
     pub fn named(&mut self, name: &str) -> u64 {
         self.location(name, "", "", 0)
     }

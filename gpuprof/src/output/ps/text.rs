@@ -8,7 +8,7 @@ use crate::{
 
 const UNKNOWN: &str = "unknown";
 const HEADINGS: [&str; 7] = ["PID", "USER", "AGE", "MEMORY", "EST. LOAD", "CALLS IT", "COMMAND"];
-const LONGEST_COMMAND: usize = 120;
+const MAX_COMMAND_CHARS: usize = 120;
 const SHORT_ID: usize = 12;
 
 pub fn text(listing: &Listing<'_>) -> String {
@@ -117,8 +117,8 @@ fn command_line(command: &[String]) -> String {
         *program = file_name(program);
     }
     let line = words.join(" ");
-    match line.chars().count() > LONGEST_COMMAND {
-        true => format!("{line:.LONGEST_COMMAND$}..."),
+    match line.chars().count() > MAX_COMMAND_CHARS {
+        true => format!("{line:.MAX_COMMAND_CHARS$}..."),
         false => line,
     }
 }

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use super::canvas::Colour;
+use super::render::Colour;
 use crate::output::{
     folded::Folded,
     labels::{self, Category},

@@ -1,13 +1,13 @@
 //! The flame graph.
 
-mod canvas;
 mod colours;
-mod outline;
+mod layout;
+mod render;
 
 use std::{borrow::Cow, collections::BTreeSet, io};
 
-pub use canvas::{Colour, Look, OPEN_AT_ROOT, Sheet};
-pub use outline::{Block, Omission, Outline};
+pub use layout::{Block, Layout, Omission};
+pub use render::{BlockStyle, Colour, Decorations, OPEN_AT_ROOT};
 
 use super::{folded::Folded, labels::Category};
 use crate::{text, units};
@@ -20,13 +20,13 @@ pub fn draw(
 ) -> io::Result<(String, Option<Omission>)> {
     let stacks = folded.lines().map(|(stack, weight)| (shorten_imports(stack), weight));
     let mut stacks = Vec::from_iter(stacks);
-    Outline::sort(&mut stacks);
-    let outline = Outline::new(&stacks, |&weight| weight);
+    Layout::sort(&mut stacks);
+    let layout = Layout::new(&stacks, |&weight| weight);
 
     let unit = folded.measure().name();
-    let total = outline.blocks[0].width;
+    let total = layout.blocks[0].width;
     let mut categories = BTreeSet::new();
-    let look = |block: &Block<'_>| {
+    let style = |block: &Block<'_>| {
         let amount = match block.width {
             width if width < 100.0 && (width - width.round()).abs() > 0.001 => {
                 format!("{width:.3}")
@@ -34,7 +34,7 @@ pub fn draw(
             width => units::grouped(width.round() as u64),
         };
         if block.is_root() {
-            return Look {
+            return BlockStyle {
                 colour: colours::shade(Category::Other, ""),
                 note: format!("{amount} {unit}, 100%"),
             };
@@ -42,18 +42,18 @@ pub fn draw(
         let category = colours::category(block.stack, folded);
         categories.insert(category);
         let note = format!("{amount} {unit}, {:.2}%", 100.0 * block.width / total);
-        Look { colour: colours::shade(category, block.label()), note }
+        BlockStyle { colour: colours::shade(category, block.label()), note }
     };
-    let looks = Vec::from_iter(outline.blocks.iter().map(look));
-    let sheet = Sheet {
+    let styles = Vec::from_iter(layout.blocks.iter().map(style));
+    let decorations = Decorations {
         title: format!("{} (widths in {unit})", text::printable(title)),
         legend: categories.into_iter().map(colours::legend).collect(),
         caption,
     };
-    Ok((sheet.draw(&outline, &looks)?, outline.omission))
+    Ok((decorations.draw(&layout, &styles)?, layout.omission))
 }
 
-/// The stack, with each run of the import machinery cut to its first. It would treble the height.
+/// Cuts each run of `importlib` frames to its first, since they would treble the graph's height.
 pub fn shorten_imports(stack: &str) -> Cow<'_, str> {
     let is_machinery = |frame: &str| frame.contains(" (<frozen importlib._bootstrap");
     if !is_machinery(stack) {

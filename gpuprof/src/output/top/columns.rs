@@ -58,7 +58,7 @@ impl Column {
     }
 }
 
-pub fn choose(board: &Board, query: &Query, width: usize, has_bars: bool) -> Vec<Column> {
+pub fn choose(snapshot: &Board, query: &Query, width: usize, has_bars: bool) -> Vec<Column> {
     use Column::*;
     let mut columns = Vec::new();
     let mut used = NAME_WIDTH;
@@ -71,12 +71,12 @@ pub fn choose(board: &Board, query: &Query, width: usize, has_bars: bool) -> Vec
         }
         fits
     };
-    // The most telling come first.
+    // In order of importance.
     add(&[Amount]);
     if has_bars {
         add(&[Bar]);
     }
-    if query.grouping == Grouping::Process && !board.gauges.is_empty() {
+    if query.grouping == Grouping::Process && !snapshot.gauges.is_empty() {
         add(&[GpuShare, GpuMemory]);
     }
     match query.view {
@@ -84,9 +84,9 @@ pub fn choose(board: &Board, query: &Query, width: usize, has_bars: bool) -> Vec
         View::Launches | View::Ioctls | View::Copies => add(&[Rate]),
         _ => false,
     };
-    let has_driver = board.profile.names.processes.values().any(|process| process.has_driver);
+    let has_driver = snapshot.profile.names.processes.values().any(|process| process.has_driver);
     if has_driver
-        && board.profile.can_hold(DataKind::DriverCalls)
+        && snapshot.profile.can_hold(DataKind::DriverCalls)
         && query.view.unit() == Unit::Nanoseconds
     {
         add(&[Launches]);

@@ -1,4 +1,4 @@
-//! The threads that show boards and read keys. Nothing waits for them, as a terminal can block.
+//! The threads that show snapshots and read keys. Nothing waits for them, as a terminal can block.
 
 use std::{
     io::{self, Write, stdout},
@@ -23,10 +23,10 @@ use crate::{
     recording::SECOND,
 };
 
-/// How soon it is noticed that the terminal is ours again, or no longer.
-const GLANCE: Duration = Duration::from_millis(100);
+/// How often to check whether gpuprof is in the foreground.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Keys beyond these are dropped while the terminal is blocked.
-const MOST_EVENTS: usize = 256;
+const MAX_EVENTS: usize = 256;
 /// Wide enough for all columns and long names.
 const PLAIN_WIDTH: usize = 200;
 
@@ -40,8 +40,8 @@ pub enum Event {
 
 pub struct Display {
     /// Only the latest is kept.
-    board: Mutex<Option<Arc<Board>>>,
-    /// The last words, once the last board is there.
+    snapshot: Mutex<Option<Arc<Board>>>,
+    /// The text to print at exit. It is set after the last snapshot.
     ending: OnceLock<String>,
     events: SyncSender<Event>,
     /// The user has quit, or nothing can be shown any more.
@@ -52,16 +52,16 @@ pub struct Display {
 
 impl Display {
     pub fn start(query: Query, has_screen: bool) -> io::Result<Arc<Self>> {
-        let (events, inbox) = sync_channel(MOST_EVENTS);
+        let (events, inbox) = sync_channel(MAX_EVENTS);
         let display = Arc::new(Self {
-            board: Mutex::default(),
+            snapshot: Mutex::default(),
             ending: OnceLock::new(),
             events,
             quit: Notify::new(),
             done: Notify::new(),
             failure: OnceLock::new(),
         });
-        terminal::give_back_at_panic();
+        terminal::restore_on_panic();
         if has_screen {
             let display = display.clone();
             thread::Builder::new().name("keys".into()).spawn(move || display.read_keys())?;
@@ -73,7 +73,7 @@ impl Display {
             } else {
                 this.run_plain(query, &inbox)
             };
-            if let Err(error) = last_query.and_then(|query| this.sum_up(query)) {
+            if let Err(error) = last_query.and_then(|query| this.print_totals(query)) {
                 let _ = this.failure.set(error);
             }
             this.quit.notify_one();
@@ -82,14 +82,14 @@ impl Display {
         Ok(display)
     }
 
-    pub fn show(&self, board: Board) {
-        let mut latest = self.board.lock().unwrap_or_else(PoisonError::into_inner);
-        *latest = Some(Arc::new(board));
+    pub fn show(&self, snapshot: Board) {
+        let mut latest = self.snapshot.lock().unwrap_or_else(PoisonError::into_inner);
+        *latest = Some(Arc::new(snapshot));
         self.send(Event::Changed);
     }
 
-    pub fn end(&self, last_words: String) {
-        let _ = self.ending.set(last_words);
+    pub fn end(&self, closing_text: String) {
+        let _ = self.ending.set(closing_text);
         self.send(Event::Changed);
     }
 
@@ -97,8 +97,8 @@ impl Display {
         let _ = self.events.try_send(event);
     }
 
-    fn board(&self) -> Option<Arc<Board>> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    fn snapshot(&self) -> Option<Arc<Board>> {
+        self.snapshot.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     fn run_screen(&self, query: Query, inbox: &Receiver<Event>) -> io::Result<Query> {
@@ -109,11 +109,11 @@ impl Display {
                 terminal = Some(Terminal::take()?);
             }
             if let Some(terminal) = &mut terminal {
-                self.board().into_iter().for_each(|board| screen.update(board));
+                self.snapshot().into_iter().for_each(|snapshot| screen.update(snapshot));
                 terminal.draw(|frame| layout::draw(&mut screen, frame))?;
             }
-            let patience = if terminal.is_some() { Duration::MAX } else { GLANCE };
-            for event in inbox.recv_timeout(patience).into_iter().chain(inbox.try_iter()) {
+            let timeout = if terminal.is_some() { Duration::MAX } else { POLL_INTERVAL };
+            for event in inbox.recv_timeout(timeout).into_iter().chain(inbox.try_iter()) {
                 match event {
                     Event::Changed => {}
                     Event::Key(key) => screen.press(key),
@@ -131,23 +131,25 @@ impl Display {
     fn run_plain(&self, query: Query, inbox: &Receiver<Event>) -> io::Result<Query> {
         let mut due = WINDOW;
         while inbox.recv().is_ok() && self.ending.get().is_none() {
-            if let Some(board) = self.board().filter(|board| board.now() >= due) {
-                due = board.now() - board.now() % SECOND + WINDOW;
-                writeln!(stdout(), "{}", plain::text(&board, &query, PLAIN_WIDTH))?;
+            if let Some(snapshot) = self.snapshot().filter(|snapshot| snapshot.now() >= due) {
+                due = snapshot.now() - snapshot.now() % SECOND + WINDOW;
+                writeln!(stdout(), "{}", plain::text(&snapshot, &query, PLAIN_WIDTH))?;
             }
         }
         Ok(query)
     }
 
-    fn sum_up(&self, query: Query) -> io::Result<()> {
+    fn print_totals(&self, query: Query) -> io::Result<()> {
         let query = Query { is_all_time: true, ..query };
         let width = terminal::width();
-        let totals = self.board().map(|it| plain::text(&it, &query, width.unwrap_or(PLAIN_WIDTH)));
+        let totals = self
+            .snapshot()
+            .map(|snapshot| plain::text(&snapshot, &query, width.unwrap_or(PLAIN_WIDTH)));
         writeln!(
             stdout(),
             "{}{}",
             totals.unwrap_or_default(),
-            self.ending.get().map_or("", |it| it)
+            self.ending.get().map_or("", String::as_str)
         )
     }
 
@@ -155,12 +157,12 @@ impl Display {
     fn read_keys(&self) {
         loop {
             // What is typed while gpuprof does not have the terminal is for the shell.
-            if !terminal::is_taken() {
-                thread::sleep(GLANCE);
+            if !terminal::is_active() {
+                thread::sleep(POLL_INTERVAL);
                 continue;
             }
-            let event =
-                event::poll(GLANCE).and_then(|is_ready| is_ready.then(event::read).transpose());
+            let event = event::poll(POLL_INTERVAL)
+                .and_then(|is_ready| is_ready.then(event::read).transpose());
             match event {
                 Ok(None) => {}
                 Ok(Some(event::Event::Key(key))) => self.press(key),

@@ -9,7 +9,7 @@ use ratatui::{
     widgets::{Block, BorderType, Padding, RenderDirection, Sparkline},
 };
 
-use super::style::{self, ALARM, GPU, percent, shortened, text};
+use super::style::{self, ALARM, GPU, percent, text, truncated};
 use crate::{
     analysis::live::{Board, Gauge},
     recording::{Metric, THROTTLE_REASONS},
@@ -18,11 +18,11 @@ use crate::{
 
 pub const PANEL_HEIGHT: u16 = 6;
 pub const PANEL_WIDTH: u16 = 70;
-const METERS_WIDTH: u16 = 42;
+const METRICS_WIDTH: u16 = 42;
 const BAR_WIDTH: usize = 12;
 const SHORT_HISTORY: usize = 10;
 
-struct Meter {
+struct MetricRow {
     name: &'static str,
     metric: Metric,
     value: Option<String>,
@@ -30,34 +30,35 @@ struct Meter {
     share: Option<f64>,
 }
 
-fn meters(gauge: &Gauge) -> [Meter; 4] {
-    let meter = |name, metric, value, share| Meter { name, metric, value, share };
+fn metric_rows(gauge: &Gauge) -> [MetricRow; 4] {
+    let row = |name, metric, value, share| MetricRow { name, metric, value, share };
     let share = |part: Option<u64>, all: Option<u64>| Some(part? as f64 / all?.max(1) as f64);
     let of = |all: Option<String>| all.map(|all| format!(" of {all}")).unwrap_or_default();
 
     let load = share(gauge.load().map(u64::from), Some(100));
-    let used = gauge.latest(|it| it.used_bytes);
+    let used = gauge.latest(|reading| reading.used_bytes);
     let size = gauge.device.memory_bytes;
     let memory = used.map(|used| bytes(used) + &of(size.map(bytes)));
-    let [clock, top] =
-        [gauge.latest(|it| it.megahertz), gauge.device.top_megahertz].map(|it| it.map(u64::from));
+    let [clock, top] = [gauge.latest(|reading| reading.megahertz), gauge.device.top_megahertz]
+        .map(|clock| clock.map(u64::from));
     let megahertz = clock.map(|clock| format!("{}{} MHz", grouped(clock), of(top.map(grouped))));
-    let watts = gauge.latest(|it| it.milliwatts).map(|power| format!("{} W", power / 1000));
+    let watts =
+        gauge.latest(|reading| reading.milliwatts).map(|power| format!("{} W", power / 1000));
     [
-        meter("load", Metric::Load, load.map(percent), load),
-        meter("memory", Metric::MemoryUse, memory, share(used, size)),
-        meter("clock", Metric::Clock, megahertz, share(clock, top)),
-        meter("power", Metric::Power, watts, None),
+        row("load", Metric::Load, load.map(percent), load),
+        row("memory", Metric::MemoryUse, memory, share(used, size)),
+        row("clock", Metric::Clock, megahertz, share(clock, top)),
+        row("power", Metric::Power, watts, None),
     ]
 }
 
 fn why_unknown(gauge: &Gauge, metric: Metric) -> &str {
     let gap = gauge.device.gap(metric).or(gauge.device.gap(Metric::Access));
-    gap.map_or("NVML has not answered lately", |gap| &gap.cause)
+    gap.map_or("no recent NVML reading", |gap| &gap.cause)
 }
 
 fn throttling(gauge: &Gauge) -> Span<'static> {
-    let Some(bits) = gauge.latest(|it| it.throttle_reasons) else {
+    let Some(bits) = gauge.latest(|reading| reading.throttle_reasons) else {
         return "throttling unknown".dim();
     };
     let reasons = THROTTLE_REASONS.iter().filter(|(reason, _)| bits & reason != 0);
@@ -74,8 +75,10 @@ fn job_share(gauge: &Gauge) -> Option<String> {
 }
 
 fn activity(gauge: &Gauge) -> Option<String> {
-    let sm = gauge.latest(|it| it.sm_percent)?;
-    let tensor = gauge.latest(|it| it.tensor_percent).map(|it| format!(", tensor cores {it:.0}%"));
+    let sm = gauge.latest(|reading| reading.sm_percent)?;
+    let tensor = gauge
+        .latest(|reading| reading.tensor_percent)
+        .map(|tensor| format!(", tensor cores {tensor:.0}%"));
     Some(format!("SMs {sm:.0}%{}", tensor.unwrap_or_default()))
 }
 
@@ -90,7 +93,7 @@ pub fn draw_panel(frame: &mut Frame<'_>, area: Rect, gauge: &Gauge) {
         .padding(Padding::horizontal(1))
         .title(padded(name.bold()))
         .title_bottom(padded(throttling(gauge)));
-    let columns = Layout::horizontal([Constraint::Length(METERS_WIDTH), Constraint::Fill(1)]);
+    let columns = Layout::horizontal([Constraint::Length(METRICS_WIDTH), Constraint::Fill(1)]);
     let [left, chart] = columns.spacing(1).areas(block.inner(area));
     if let Some(share) = job_share(gauge) {
         block = block.title(padded(share.into()).right_aligned());
@@ -98,11 +101,11 @@ pub fn draw_panel(frame: &mut Frame<'_>, area: Rect, gauge: &Gauge) {
     let caption = format!("load, last {} s", chart.width);
     frame.render_widget(block.title_bottom(padded(caption.dim()).right_aligned()), area);
 
-    let lines = meters(gauge).map(|Meter { name, metric, value, share }| {
+    let lines = metric_rows(gauge).map(|MetricRow { name, metric, value, share }| {
         let mut line = Line::from(format!("{name:<7}").dim());
         let Some(value) = value else {
             let why = format!("unknown: {}", why_unknown(gauge, metric));
-            return line + text(shortened(&why, usize::from(METERS_WIDTH) - 7)).italic();
+            return line + text(truncated(&why, usize::from(METRICS_WIDTH) - 7)).italic();
         };
         if let Some(share) = share {
             let is_full = metric == Metric::MemoryUse && share > 0.95;
@@ -122,7 +125,7 @@ pub fn draw_panel(frame: &mut Frame<'_>, area: Rect, gauge: &Gauge) {
     let history = Sparkline::default().data(loads).max(100).direction(RenderDirection::RightToLeft);
     frame.render_widget(history.fg(GPU), chart);
     // As in a bar, dots show how far it could reach.
-    for position in chart.positions().filter(|it| (chart.right() - it.x) % 2 == 1) {
+    for position in chart.positions().filter(|position| (chart.right() - position.x) % 2 == 1) {
         let cell = &mut frame.buffer_mut()[position];
         if cell.symbol() == " " {
             cell.set_symbol("·").set_style(Style::reset().dim());
@@ -149,7 +152,7 @@ pub fn line(gauge: &Gauge, has_history: bool, width: usize) -> Line<'static> {
         line.extend([" ".into(), String::from_iter((0..SHORT_HISTORY).rev().map(step)).fg(GPU)]);
     }
     let [load, memory, clock, power] =
-        meters(gauge).map(|Meter { name, metric, value, .. }| match value {
+        metric_rows(gauge).map(|MetricRow { name, metric, value, .. }| match value {
             None => format!("{name} unknown").italic(),
             Some(value) if metric == Metric::Load => format!("{value:>4} busy").bold(),
             Some(value) => value.into(),
@@ -167,10 +170,10 @@ pub fn line(gauge: &Gauge, has_history: bool, width: usize) -> Line<'static> {
 }
 
 /// Why there are no gauges, if there are none.
-pub fn why_none(board: &Board) -> Option<String> {
-    let profile = &board.profile;
+pub fn why_none(snapshot: &Board) -> Option<String> {
+    let profile = &snapshot.profile;
     let is_starting =
         profile.names.devices.is_empty() && profile.provenance.why_no_nvml().is_none();
-    let why = profile.why_no_gpu().filter(|_| board.gauges.is_empty())?;
+    let why = profile.why_no_gpu().filter(|_| snapshot.gauges.is_empty())?;
     Some(format!("No GPU data: {}.", if is_starting { "NVML has not answered yet" } else { why }))
 }

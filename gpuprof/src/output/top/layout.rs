@@ -12,7 +12,7 @@ use super::{
     pages,
     screen::{Page, Screen},
     status,
-    style::{ACCENT, ALARM, apart, shortened, text, wrapped},
+    style::{ACCENT, ALARM, justified, text, truncated, wrapped},
     table::{self, Table},
 };
 use crate::{
@@ -23,16 +23,16 @@ use crate::{
 /// What the tabs, the heading and a few rows need. All else gives way to them.
 const TABLE_HEIGHT: u16 = 5;
 /// From this height on, there is room for empty lines.
-const ROOMY: u16 = 28;
-const MOST_NOTES: usize = 2;
+const SPACIOUS_HEIGHT: u16 = 28;
+const MAX_NOTES: usize = 2;
 
 /// The part of the screen that is still free.
-struct Space<'a, 'b> {
+struct FreeArea<'a, 'b> {
     frame: &'a mut Frame<'b>,
     free: Rect,
 }
 
-impl Space<'_, '_> {
+impl FreeArea<'_, '_> {
     fn spare(&self) -> u16 {
         self.free.height.saturating_sub(TABLE_HEIGHT)
     }
@@ -60,40 +60,39 @@ impl Space<'_, '_> {
 pub fn draw(screen: &mut Screen, frame: &mut Frame<'_>) {
     let whole = frame.area();
     let free = whole.inner(Margin::new((whole.width >= 60).into(), 0));
-    let mut space = Space { frame, free };
+    let mut space = FreeArea { frame, free };
     let width = usize::from(free.width);
-    let Some(board) = screen.board.clone() else {
-        return space.above("Counting the first second… q quits.".dim());
+    let Some(snapshot) = screen.snapshot.clone() else {
+        return space.above("Collecting the first second of data… q quits.".dim());
     };
     space.below(help(screen, width));
     if space.spare() > 0 {
-        space.above(title(screen, &board, width));
+        space.above(title(screen, &snapshot, width));
     }
-    let notes = status::notes(&board, &screen.query);
+    let notes = status::notes(&snapshot, &screen.query);
     let is_repeated = matches!(screen.page, Page::Notes);
-    let count =
-        if is_repeated { 0 } else { MOST_NOTES.min(usize::from(space.spare().div_ceil(4))) };
+    let count = if is_repeated { 0 } else { MAX_NOTES.min(usize::from(space.spare().div_ceil(4))) };
     for note in notes.iter().take(count).rev() {
-        let line = Line::from(shortened(note, width));
+        let line = Line::from(truncated(note, width));
         space.below(if status::is_loss(note) { line.fg(ALARM) } else { line.italic() });
     }
-    draw_gpus(&mut space, &board);
-    draw_verdict(&mut space, &board);
-    if whole.height >= ROOMY {
+    draw_gpus(&mut space, &snapshot);
+    draw_verdict(&mut space, &snapshot);
+    if whole.height >= SPACIOUS_HEIGHT {
         space.take(1);
     }
     if space.free.height > 2 {
-        space.above(tabs(screen, &board, width));
+        space.above(tabs(screen, &snapshot, width));
     }
-    if whole.height >= ROOMY {
+    if whole.height >= SPACIOUS_HEIGHT {
         space.take(1);
     }
     let (title, lines) = match &screen.page {
-        Page::Table => return draw_table(screen, space, &board),
+        Page::Table => return draw_table(screen, space, &snapshot),
         Page::Stack(subject, stack) => {
-            pages::stack(&board, &screen.query, (subject, screen.row_of(subject)), stack)
+            pages::stack(&snapshot, &screen.query, (subject, screen.row_of(subject)), stack)
         }
-        Page::Notes => pages::notes(&board, &screen.query, width),
+        Page::Notes => pages::notes(&snapshot, &screen.query, width),
         Page::Keys => pages::keys(),
     };
     space.above(title);
@@ -107,13 +106,13 @@ pub fn draw(screen: &mut Screen, frame: &mut Frame<'_>) {
         .render_widget(Text::from_iter(lines.into_iter().skip(screen.first_line)), space.free);
 }
 
-fn draw_table(screen: &mut Screen, mut space: Space<'_, '_>, board: &Board) {
+fn draw_table(screen: &mut Screen, mut space: FreeArea<'_, '_>, snapshot: &Board) {
     let width = usize::from(space.free.width);
     if screen.rows.is_empty() {
-        let why = table::why_empty(board, &screen.query);
+        let why = table::why_empty(snapshot, &screen.query);
         return wrapped(&why, width).into_iter().for_each(|line| space.above(line.italic()));
     }
-    let table = Table::new(board, &screen.query, &screen.rows, width, true);
+    let table = Table::new(snapshot, &screen.query, &screen.rows, width, true);
     if space.free.height > 1 {
         space.above(table.heading());
     }
@@ -127,17 +126,18 @@ fn draw_table(screen: &mut Screen, mut space: Space<'_, '_>, board: &Board) {
     (screen.first_row, screen.height) = (first, height);
 }
 
-fn title(screen: &Screen, board: &Board, width: usize) -> Line<'static> {
-    let mut right = Line::from(status::clock(board.now()).dim());
+fn title(screen: &Screen, snapshot: &Board, width: usize) -> Line<'static> {
+    let mut right = Line::from(status::clock(snapshot.now()).dim());
     if screen.is_paused {
         right.spans.splice(..0, [" paused ".fg(ALARM).reversed().bold(), " ".into()]);
     }
     let name = "gpuprof top  ";
-    let job = shortened(&status::job(board), width.saturating_sub(name.len() + right.width() + 2));
-    apart(Line::from(vec![name.fg(ACCENT).bold(), job.into()]), right, width)
+    let job =
+        truncated(&status::job(snapshot), width.saturating_sub(name.len() + right.width() + 2));
+    justified(Line::from(vec![name.fg(ACCENT).bold(), job.into()]), right, width)
 }
 
-fn tabs(screen: &Screen, board: &Board, width: usize) -> Line<'static> {
+fn tabs(screen: &Screen, snapshot: &Board, width: usize) -> Line<'static> {
     let tab = |(index, view)| match format!(" {} ", labels::view(view)) {
         name if view == screen.query.view => vec![name.fg(ACCENT).reversed().bold()],
         name if width < 100 => vec![name.dim()],
@@ -146,14 +146,14 @@ fn tabs(screen: &Screen, board: &Board, width: usize) -> Line<'static> {
     let all = Line::from_iter(VIEWS.into_iter().enumerate().flat_map(tab));
     let mut scope = Line::from(status::period(&screen.query).bold());
     if let Some(owner) = screen.query.only {
-        let only = shortened(&format!("only {}", status::owner(board, owner)), width / 2);
+        let only = truncated(&format!("only {}", status::owner(snapshot, owner)), width / 2);
         scope.spans.splice(..0, [only.fg(ACCENT).bold(), ", ".into()]);
     }
     let fits = all.width() + scope.width() + 2 <= width;
-    apart(if fits { all } else { tab((0, screen.query.view)).into() }, scope, width)
+    justified(if fits { all } else { tab((0, screen.query.view)).into() }, scope, width)
 }
 
-/// As many keys as fit, and always the two that lead further.
+/// As many keys as fit, and always those for quitting and for help.
 fn help(screen: &Screen, width: usize) -> Line<'static> {
     let query = &screen.query;
     let mut keys = match screen.page {
@@ -163,7 +163,7 @@ fn help(screen: &Screen, width: usize) -> Line<'static> {
             ("Enter", if query.grouping == Default::default() { "stack" } else { "its lines" }),
             ("a", if query.is_all_time { "recent" } else { "all time" }),
             ("i", if query.is_innermost { "own lines" } else { "innermost" }),
-            ("Space", if screen.is_paused { "go on" } else { "pause" }),
+            ("Space", if screen.is_paused { "resume" } else { "pause" }),
             ("n", "notes"),
         ],
         Page::Stack(..) => vec![("←→", "other stacks"), ("↑↓", "scroll")],
@@ -182,10 +182,10 @@ fn help(screen: &Screen, width: usize) -> Line<'static> {
     keys.into_iter().map(spans).take_while(fits).flatten().chain(last.spans).collect()
 }
 
-/// With gauges its room is kept even while it has nothing to say, so that the table does not jump.
-fn draw_verdict(space: &mut Space<'_, '_>, board: &Board) {
-    let verdict = status::verdict(board);
-    if verdict.is_none() && board.gauges.is_empty() {
+/// With a GPU, its rows are reserved even while there is no verdict, so that the table does not jump.
+fn draw_verdict(space: &mut FreeArea<'_, '_>, snapshot: &Board) {
+    let verdict = status::verdict(snapshot);
+    if verdict.is_none() && snapshot.gauges.is_empty() {
         return;
     }
     let [title, text, finding] = verdict.unwrap_or_default();
@@ -197,27 +197,27 @@ fn draw_verdict(space: &mut Space<'_, '_>, board: &Board) {
     }));
     let lines = [
         Line::from(vec![title.bold(), " ".into(), sentence.into()]),
-        shortened(&finding, width).fg(ACCENT).into(),
+        truncated(&finding, width).fg(ACCENT).into(),
     ];
     let room = usize::from(space.spare().div_ceil(3));
     lines.into_iter().take(room).for_each(|line| space.above(line));
 }
 
-fn draw_gpus(space: &mut Space<'_, '_>, board: &Board) {
+fn draw_gpus(space: &mut FreeArea<'_, '_>, snapshot: &Board) {
     let width = space.free.width;
-    let count = board.gauges.len();
+    let count = snapshot.gauges.len();
     let room = usize::from(space.spare().min(space.free.height / 2));
-    if let Some(why) = gauges::why_none(board) {
+    if let Some(why) = gauges::why_none(snapshot) {
         let lines = wrapped(&text(why).content, width.into());
         lines.into_iter().take(room).for_each(|line| space.above(line.italic()));
     } else if width >= PANEL_WIDTH && count * usize::from(PANEL_HEIGHT) <= room {
-        for gauge in &board.gauges {
+        for gauge in &snapshot.gauges {
             let area = space.take(PANEL_HEIGHT);
             gauges::draw_panel(space.frame, area, gauge);
         }
     } else {
         let shown = if count > room && room > 1 { room - 1 } else { room };
-        for gauge in board.gauges.iter().take(shown) {
+        for gauge in snapshot.gauges.iter().take(shown) {
             space.above(gauges::line(gauge, width >= 60, width.into()));
         }
         if count > room && shown < room {

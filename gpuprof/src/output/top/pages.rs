@@ -16,17 +16,17 @@ use crate::{
 };
 
 const KEYS: [(&str, &str); 12] = [
-    ("↑ ↓  j k", "Choose a row. PgUp, PgDn, Home and End go further"),
+    ("↑ ↓  j k", "Choose a row. PgUp, PgDn, Home and End jump"),
     ("← →  1-8", "Choose a view"),
     ("Tab  g", "Group by line, process or thread"),
     ("Enter", "On a line, show its stacks. On a process or thread, show only its lines"),
     ("Esc", "Go back"),
     ("a", "Count all time, or only the last few seconds"),
-    ("i", "Show the innermost lines, in libraries too, or your own lines that led there"),
+    ("i", "Switch between your own lines and the innermost lines, including libraries'"),
     ("Space  p", "Pause the screen. Counting goes on"),
     ("n", "Show all losses and notes"),
     ("?  h", "Show these keys"),
-    ("Ctrl-L", "Draw the screen anew"),
+    ("Ctrl-L", "Redraw the screen"),
     ("q  Ctrl-C", "Quit. The job runs on"),
 ];
 
@@ -37,8 +37,8 @@ pub fn keys() -> (Line<'static>, Vec<Line<'static>>) {
     ("Keys".bold().into(), KEYS.map(line).into())
 }
 
-pub fn notes(board: &Board, query: &Query, width: usize) -> (Line<'static>, Vec<Line<'static>>) {
-    let mut notes = status::all_notes(board, query);
+pub fn notes(snapshot: &Board, query: &Query, width: usize) -> (Line<'static>, Vec<Line<'static>>) {
+    let mut notes = status::all_notes(snapshot, query);
     if !notes.iter().any(|note| status::is_loss(note)) {
         notes.push("Lost: nothing.".into());
     }
@@ -49,15 +49,15 @@ pub fn notes(board: &Board, query: &Query, width: usize) -> (Line<'static>, Vec<
 
 /// One of the stacks of `subject`, whose `row` is gone if nothing has lately happened there.
 pub fn stack(
-    board: &Board,
+    snapshot: &Board,
     query: &Query,
     (subject, row): (&Subject, Option<&Row>),
     (stack, activity): &(Stack, Activity),
 ) -> (Line<'static>, Vec<Line<'static>>) {
-    let (name, place) = subject_parts(board, subject);
+    let (name, place) = subject_parts(snapshot, subject);
     let mut title = Line::from(vec![text(name).bold(), " ".into(), text(place).fg(ACCENT).bold()]);
     let stacks = row.map(Row::stacks).unwrap_or_default();
-    let index = stacks.iter().position(|it| (it.0, it.1) == (stack, *activity));
+    let index = stacks.iter().position(|other| (other.0, other.1) == (stack, *activity));
     title.push_span(match index.zip(row) {
         Some((index, row)) => format!(
             "  stack {} of {}: {}, {} of this line",
@@ -74,7 +74,7 @@ pub fn stack(
         let is_subject = matches!(subject, Subject::Line(Some(line)) if line == frame);
         let mark = Span::from(if is_subject { "  ▶ " } else { "    " });
         let line = Line::from(vec![mark, text(name), " ".into(), text(place).fg(ACCENT)]);
-        let is_own = board.profile.ownership.is_own(frame);
+        let is_own = snapshot.profile.ownership.is_own(frame);
         match (is_subject, is_own) {
             (true, _) => line.bold(),
             (false, true) => line,

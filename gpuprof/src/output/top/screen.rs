@@ -20,15 +20,15 @@ pub enum Page {
 pub struct Screen {
     pub query: Query,
     /// The grouping to go back to, from the lines of one process or thread.
-    pub wider: Option<Grouping>,
+    pub outer_grouping: Option<Grouping>,
     pub page: Page,
     pub is_paused: bool,
     /// `None` in the first second.
-    pub board: Option<Arc<Board>>,
+    pub snapshot: Option<Arc<Board>>,
     pub rows: Vec<Row>,
     /// The row that the cursor follows as the order changes. Without one, it stays at the top.
-    pub chosen: Option<Subject>,
-    /// The first row, or line of another page, that is in sight, and how many fit.
+    pub selected: Option<Subject>,
+    /// The first row, or line of another page, that is visible, and how many fit.
     pub first_row: usize,
     pub first_line: usize,
     pub height: usize,
@@ -38,33 +38,36 @@ impl Screen {
     pub fn new(query: Query) -> Self {
         Self {
             query,
-            wider: None,
+            outer_grouping: None,
             page: Page::Table,
             is_paused: false,
-            board: None,
+            snapshot: None,
             rows: Vec::new(),
-            chosen: None,
+            selected: None,
             first_row: 0,
             first_line: 0,
             height: 0,
         }
     }
 
-    pub fn update(&mut self, board: Arc<Board>) {
-        let is_known =
-            self.board.as_ref().is_some_and(|it| self.is_paused || Arc::ptr_eq(it, &board));
+    pub fn update(&mut self, snapshot: Arc<Board>) {
+        let is_known = self
+            .snapshot
+            .as_ref()
+            .is_some_and(|shown| self.is_paused || Arc::ptr_eq(shown, &snapshot));
         if !is_known {
-            self.board = Some(board);
+            self.snapshot = Some(snapshot);
             self.rank();
         }
     }
 
     pub fn rank(&mut self) {
-        self.rows = self.board.as_ref().map(|board| board.rank(&self.query)).unwrap_or_default();
+        self.rows =
+            self.snapshot.as_ref().map(|snapshot| snapshot.rank(&self.query)).unwrap_or_default();
     }
 
     pub fn cursor(&self) -> usize {
-        self.rows.iter().position(|row| Some(&row.subject) == self.chosen.as_ref()).unwrap_or(0)
+        self.rows.iter().position(|row| Some(&row.subject) == self.selected.as_ref()).unwrap_or(0)
     }
 
     pub fn row_of(&self, subject: &Subject) -> Option<&Row> {
@@ -74,12 +77,12 @@ impl Screen {
     pub fn press(&mut self, key: KeyCode) {
         use KeyCode::*;
         let before = self.query;
-        let leap = self.height.max(1) as isize;
+        let page_height = self.height.max(1) as isize;
         match key {
             Up | Char('k') => self.go_down(-1),
             Down | Char('j') => self.go_down(1),
-            PageUp => self.go_down(-leap),
-            PageDown => self.go_down(leap),
+            PageUp => self.go_down(-page_height),
+            PageDown => self.go_down(page_height),
             Home => self.go_down(isize::MIN),
             End => self.go_down(isize::MAX),
             Left => self.go_right(-1),
@@ -114,30 +117,30 @@ impl Screen {
         }
         let last = self.rows.len().saturating_sub(1);
         let cursor = self.cursor().saturating_add_signed(steps).min(last);
-        self.chosen = self.rows.get(cursor).filter(|_| cursor > 0).map(|row| row.subject.clone());
+        self.selected = self.rows.get(cursor).filter(|_| cursor > 0).map(|row| row.subject.clone());
     }
 
     fn go_right(&mut self, steps: isize) {
         let Page::Stack(subject, shown) = &self.page else {
             return (self.query.view, self.page) =
-                (turn(&VIEWS, self.query.view, steps), Page::Table);
+                (cycle(&VIEWS, self.query.view, steps), Page::Table);
         };
         let stacks = self.row_of(subject).into_iter().flat_map(|row| row.stacks());
         let stacks = Vec::from_iter(stacks.map(|(stack, activity, _)| (stack.clone(), activity)));
-        self.page = Page::Stack(subject.clone(), turn(&stacks, shown.clone(), steps));
+        self.page = Page::Stack(subject.clone(), cycle(&stacks, shown.clone(), steps));
         self.first_line = 0;
     }
 
     fn regroup(&mut self, steps: isize) {
         let order = [Grouping::Line, Grouping::Process, Grouping::Thread];
-        self.query.grouping = turn(&order, self.query.grouping, steps);
+        self.query.grouping = cycle(&order, self.query.grouping, steps);
         self.page = Page::Table;
     }
 
     fn open(&mut self) {
         let Some(row) = self.rows.get(self.cursor()) else { return };
         if let Subject::Owner(owner) = row.subject {
-            self.wider.get_or_insert(self.query.grouping);
+            self.outer_grouping.get_or_insert(self.query.grouping);
             (self.query.only, self.query.grouping) = (Some(owner), Grouping::Line);
         } else if let Some(&(stack, activity, _)) = row.stacks().first() {
             self.page = Page::Stack(row.subject.clone(), (stack.clone(), activity));
@@ -148,8 +151,8 @@ impl Screen {
     fn go_back(&mut self) {
         if !matches!(self.page, Page::Table) {
             self.page = Page::Table;
-        } else if let Some(grouping) = self.wider.take() {
-            self.chosen = self.query.only.take().map(Subject::Owner);
+        } else if let Some(grouping) = self.outer_grouping.take() {
+            self.selected = self.query.only.take().map(Subject::Owner);
             self.query.grouping = grouping;
         }
     }
@@ -160,9 +163,9 @@ impl Screen {
     }
 }
 
-/// What lies `steps` after `present`, going round. The first, if `present` is not among them.
-fn turn<T: Clone + PartialEq>(all: &[T], present: T, steps: isize) -> T {
-    let index = all.iter().position(|it| *it == present);
+/// The item `steps` after `present`, wrapping around. The first, if `present` is not among them.
+fn cycle<T: Clone + PartialEq>(all: &[T], present: T, steps: isize) -> T {
+    let index = all.iter().position(|item| *item == present);
     let next = index.map_or(0, |index| (index as isize + steps).rem_euclid(all.len() as isize));
     all.get(next as usize).cloned().unwrap_or(present)
 }

@@ -1,4 +1,4 @@
-//! What is said of the job as a whole.
+//! The text about the whole job: its name, the verdict and the notes.
 
 use super::gauges;
 use crate::{
@@ -13,28 +13,28 @@ use crate::{
 };
 
 /// Its first process, and how many are running.
-pub fn job(board: &Board) -> String {
-    let all = board.profile.names.processes.values();
+pub fn job(snapshot: &Board) -> String {
+    let all = snapshot.profile.names.processes.values();
     let running = all.clone().filter(|process| process.end.is_none());
     let Some(first) = running.clone().chain(all).next() else { return String::new() };
     let others = match running.count() {
         0 | 1 => String::new(),
         count => format!(" and {}", counted(count as u64 - 1, "other process", "other processes")),
     };
-    owner(board, Owner::Process(first.key)) + &others
+    owner(snapshot, Owner::Process(first.key)) + &others
 }
 
 /// The verdict on the window in a few words, in a sentence, and the line that is most to blame.
-pub fn verdict(board: &Board) -> Option<[String; 3]> {
-    let Report { verdict, findings, .. } = board.report.as_ref()?;
+pub fn verdict(snapshot: &Board) -> Option<[String; 3]> {
+    let Report { verdict, findings, .. } = snapshot.report.as_ref()?;
     let is_wait = |finding: &Finding| ["hang", "long-wait"].contains(&finding.kind);
     let (title, text) = match verdict.kind {
         // So short a window cannot tell a hang from a long step.
         "hung" | "unknown" if findings.iter().any(is_wait) => {
             ("In one long wait", "The job is hung if this lasts.")
         }
-        // The place of the gauges says that already.
-        "no-gpu" | "unknown" if board.gauges.is_empty() => return None,
+        // The GPU panel already says so.
+        "no-gpu" | "unknown" if snapshot.gauges.is_empty() => return None,
         _ => (verdict.title, &*verdict.text),
     };
     let mark = if verdict.is_estimated { " (estimated)" } else { "" };
@@ -46,21 +46,21 @@ pub fn verdict(board: &Board) -> Option<[String; 3]> {
     Some([&format!("{title}{mark}."), text, &finding.unwrap_or_default()].map(printable))
 }
 
-pub fn owner(board: &Board, owner: Owner) -> String {
-    let (name, place) = owner_parts(board, owner);
+pub fn owner(snapshot: &Board, owner: Owner) -> String {
+    let (name, place) = owner_parts(snapshot, owner);
     printable(&format!("{name} {place}"))
 }
 
 /// Its name, and its id.
-pub fn owner_parts(board: &Board, owner: Owner) -> (String, String) {
+pub fn owner_parts(snapshot: &Board, owner: Owner) -> (String, String) {
     let ended = |end: Option<u64>| if end.is_some() { ", ended" } else { "" };
     let parts = match owner {
-        Owner::Process(key) => board.process(key).map(|process| {
+        Owner::Process(key) => snapshot.process(key).map(|process| {
             (labels::program(process), format!("(pid {}{})", process.pid, ended(process.end)))
         }),
-        Owner::Thread(key) => board.thread(key).and_then(|thread| {
+        Owner::Thread(key) => snapshot.thread(key).and_then(|thread| {
             let id = format!("(tid {}{})", thread.tid, ended(thread.end));
-            Some((thread.shown_name(board.process(thread.process)?).into(), id))
+            Some((thread.shown_name(snapshot.process(thread.process)?).into(), id))
         }),
     };
     parts.unwrap_or_else(|| ("[others]".into(), "(ended)".into()))
@@ -90,8 +90,8 @@ pub fn rows(query: &Query) -> &'static str {
 }
 
 /// What is missing and why, losses first.
-pub fn notes(board: &Board, query: &Query) -> Vec<String> {
-    let profile = &board.profile;
+pub fn notes(snapshot: &Board, query: &Query) -> Vec<String> {
+    let profile = &snapshot.profile;
     let mut notes = summary::caveats(profile, profile.shows_native());
     notes.sort_by_key(|note| !is_loss(note));
 
@@ -107,15 +107,15 @@ pub fn notes(board: &Board, query: &Query) -> Vec<String> {
         use Metric::*;
         matches!(gap.metric(), MemorySize | MemoryUse | Power | Clock | Throttling | LoadByProcess)
     };
-    let gaps = Gap::explain_by_gpu(board.gauges.iter().map(|gauge| &gauge.device), is_gauged);
+    let gaps = Gap::explain_by_gpu(snapshot.gauges.iter().map(|gauge| &gauge.device), is_gauged);
     notes.extend(gaps.iter().map(|gap| printable(&format!("Note: {gap}."))));
     notes
 }
 
 /// As [`notes`], after the reason why there are no gauges.
-pub fn all_notes(board: &Board, query: &Query) -> Vec<String> {
-    let no_gpu = gauges::why_none(board).map(|why| printable(&why));
-    no_gpu.into_iter().chain(notes(board, query)).collect()
+pub fn all_notes(snapshot: &Board, query: &Query) -> Vec<String> {
+    let no_gpu = gauges::why_none(snapshot).map(|why| printable(&why));
+    no_gpu.into_iter().chain(notes(snapshot, query)).collect()
 }
 
 pub fn is_loss(note: &str) -> bool {

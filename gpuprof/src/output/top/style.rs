@@ -47,7 +47,7 @@ pub fn percent(share: f64) -> String {
 }
 
 /// Cuts the end off what takes more than `width` cells.
-pub fn shortened(words: &str, width: usize) -> String {
+pub fn truncated(words: &str, width: usize) -> String {
     if Span::raw(words).width() <= width {
         return words.into();
     }
@@ -74,7 +74,7 @@ pub fn wrapped(sentence: &str, width: usize) -> Vec<String> {
 }
 
 /// One line with `right` at its end, if there is room for both.
-pub fn apart(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
+pub fn justified(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
     if let Some(gap @ 2..) = width.checked_sub(left.width() + right.width()) {
         left.push_span(" ".repeat(gap));
         left.extend(right.spans);

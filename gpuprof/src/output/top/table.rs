@@ -8,7 +8,7 @@ use ratatui::{
 use super::{
     columns::{self, Column},
     status,
-    style::{self, ACCENT, colour, percent, shortened, text},
+    style::{self, ACCENT, colour, percent, text, truncated},
 };
 use crate::{
     analysis::{
@@ -24,7 +24,7 @@ use crate::{
 const SHARE_WIDTH: usize = 6;
 
 pub struct Table<'a> {
-    board: &'a Board,
+    snapshot: &'a Board,
     query: &'a Query,
     columns: Vec<Column>,
     total: u64,
@@ -35,16 +35,16 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     /// Plain text has no bars.
     pub fn new(
-        board: &'a Board,
+        snapshot: &'a Board,
         query: &'a Query,
         rows: &[Row],
         width: usize,
         has_bars: bool,
     ) -> Self {
-        let columns = columns::choose(board, query, width.saturating_sub(SHARE_WIDTH), has_bars);
+        let columns = columns::choose(snapshot, query, width.saturating_sub(SHARE_WIDTH), has_bars);
         let total = rows.iter().map(|row| row.amount).fold(0, u64::saturating_add);
         let heaviest = rows.first().map_or(0, |row| row.amount);
-        Self { board, query, columns, total, heaviest, width }
+        Self { snapshot, query, columns, total, heaviest, width }
     }
 
     pub fn heading(&self) -> Line<'static> {
@@ -63,7 +63,7 @@ impl<'a> Table<'a> {
         (line + Span::from(format!("  {}", status::rows(self.query)))).bold()
     }
 
-    pub fn row(&self, row: &Row, is_chosen: bool) -> Line<'static> {
+    pub fn row(&self, row: &Row, is_selected: bool) -> Line<'static> {
         let share = match row.amount as f64 / self.total as f64 {
             ..0.005 => "<1%".into(),
             share => percent(share),
@@ -78,19 +78,19 @@ impl<'a> Table<'a> {
             }
         }
         line.push_span(" ");
-        let (name, place) = subject_parts(self.board, &row.subject);
+        let (name, place) = subject_parts(self.snapshot, &row.subject);
         // A long name must not push out the file and the line.
         let room = self.width.saturating_sub(line.width() + text(&place).width() + 2);
-        let name = format!(" {} ", shortened(&printable(&name), room.max(8)));
+        let name = format!(" {} ", truncated(&printable(&name), room.max(8)));
         let place = text(if place.is_empty() { place } else { place + " " }).fg(ACCENT);
-        if is_chosen {
+        if is_selected {
             line.extend([name.into(), place].map(|span| span.fg(ACCENT).reversed().bold()));
         } else {
             line.extend([name.into(), place]);
         }
         let room = self.width.saturating_sub(line.width());
         let remark = self.remark(row).filter(|_| room > 12);
-        line.extend(remark.map(|it| shortened(&printable(&format!(" {it}")), room).dim()));
+        line.extend(remark.map(|remark| truncated(&printable(&format!(" {remark}")), room).dim()));
         line
     }
 
@@ -101,14 +101,16 @@ impl<'a> Table<'a> {
     fn bar(&self, row: &Row) -> Vec<Span<'static>> {
         let share = |amount: u64| amount as f64 / self.heaviest as f64;
         let parts: Vec<(f64, Color)> = match self.query.view.unit() {
-            Unit::Nanoseconds => State::ALL.map(|it| (share(row.time(it)), colour(it))).into(),
+            Unit::Nanoseconds => {
+                State::ALL.map(|state| (share(row.time(state)), colour(state))).into()
+            }
             Unit::Calls | Unit::Bytes => vec![(share(row.amount), ACCENT)],
         };
         style::bar(&parts, Column::Bar.width() - 1)
     }
 
     fn cell(&self, row: &Row, column: Column) -> Option<String> {
-        let board = self.board;
+        let snapshot = self.snapshot;
         let view = self.query.view;
         let shown = |value: u64, view| (value > 0).then(|| amount(view, value));
         let process = match row.subject {
@@ -119,7 +121,7 @@ impl<'a> Table<'a> {
             Column::Bar => None,
             Column::Amount => shown(row.amount, view),
             Column::Rate => {
-                let seconds = board.duration(self.query) as f64 / SECOND as f64;
+                let seconds = snapshot.duration(self.query) as f64 / SECOND as f64;
                 match row.amount as f64 / seconds {
                     rate @ ..10.0 if view.unit() == Unit::Calls => Some(format!("{rate:.1}")),
                     rate => shown(rate.round() as u64, view),
@@ -131,11 +133,11 @@ impl<'a> Table<'a> {
                 Some(Column::State(most).title(view).into())
             }
             Column::Launches => shown(row.launches, View::Launches),
-            Column::GpuShare => match board.gpu_share(process?, self.query) {
+            Column::GpuShare => match snapshot.gpu_share(process?, self.query) {
                 Some(share) => (share > 0.0).then(|| format!("~{}", percent(share))),
                 None => Some("unknown".into()),
             },
-            Column::GpuMemory => board.gpu_bytes(process?).map(bytes),
+            Column::GpuMemory => snapshot.gpu_bytes(process?).map(bytes),
         }
     }
 
@@ -144,8 +146,8 @@ impl<'a> Table<'a> {
         match &row.subject {
             Subject::Owner(Owner::Process(_)) => None,
             Subject::Owner(Owner::Thread(key)) => {
-                let process = Owner::Process(self.board.thread(*key)?.process);
-                Some(format!("in {}", status::owner(self.board, process)))
+                let process = Owner::Process(self.snapshot.thread(*key)?.process);
+                Some(format!("in {}", status::owner(self.snapshot, process)))
             }
             Subject::Line(line) => {
                 let (stack, activity, _) = *row.stacks().first()?;
@@ -175,11 +177,11 @@ pub fn wait_label(activity: Activity) -> Option<String> {
 }
 
 /// Its name, and where it is.
-pub fn subject_parts(board: &Board, subject: &Subject) -> (String, String) {
+pub fn subject_parts(snapshot: &Board, subject: &Subject) -> (String, String) {
     match subject {
         Subject::Line(Some(frame)) => frame_parts(frame),
         Subject::Line(None) => (labels::place(None), String::new()),
-        Subject::Owner(owner) => status::owner_parts(board, *owner),
+        Subject::Owner(owner) => status::owner_parts(snapshot, *owner),
     }
 }
 
@@ -192,10 +194,10 @@ pub fn frame_parts(frame: &Frame) -> (String, String) {
 }
 
 /// Why the table has no rows.
-pub fn why_empty(board: &Board, query: &Query) -> String {
+pub fn why_empty(snapshot: &Board, query: &Query) -> String {
     let why = match query.only {
         Some(_) => "it has none in this view",
-        None => query.view.why_empty(&board.profile),
+        None => query.view.why_empty(&snapshot.profile),
     };
     let why = why.replace(" while it was recorded", "").replace("it was recorded", "gpuprof runs");
     printable(&format!("Nothing to show for {}: {why}.", status::period(query)))

@@ -24,16 +24,16 @@ use ratatui::{
 use rustix::{process::getpgrp, termios};
 
 /// A panic, or the thread that stops gpuprof, must know this while another thread is stuck drawing.
-static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 
-/// Whether there is one that can show a screen.
+/// Whether there is a terminal that can show the interactive screen.
 pub fn is_usable() -> bool {
     let has_keys = io::stdin().is_terminal() || std::fs::File::open("/dev/tty").is_ok();
     stdout().is_terminal() && has_keys && env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
-pub fn is_taken() -> bool {
-    IS_TAKEN.load(SeqCst)
+pub fn is_active() -> bool {
+    IS_ACTIVE.load(SeqCst)
 }
 
 /// Whether another job has it, as after `bg`. Touching it then would stop gpuprof.
@@ -54,7 +54,7 @@ impl Terminal {
         let output = io::BufWriter::with_capacity(1 << 16, stdout());
         let terminal =
             Self(ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(output))?));
-        IS_TAKEN.store(true, SeqCst);
+        IS_ACTIVE.store(true, SeqCst);
         enable_raw_mode()?;
         // A terminal that takes a character for wider than we do must not scroll.
         execute!(stdout(), EnterAlternateScreen, DisableLineWrap, Clear(ClearType::All))?;
@@ -76,38 +76,38 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        // Or else ratatui tries that as it is dropped, and panics if the terminal has hung up.
+        // ratatui's own drop shows the cursor, and panics if the terminal has hung up.
         if self.0.show_cursor().is_ok() {
             // SAFETY: it is not used again.
             unsafe { ManuallyDrop::drop(&mut self.0) };
         }
-        give_back();
+        restore();
     }
 }
 
-fn give_back() {
-    if is_taken() {
+fn restore() {
+    if is_active() {
         let _ = disable_raw_mode();
         let _ = execute!(stdout(), EnableLineWrap, LeaveAlternateScreen, Show);
-        IS_TAKEN.store(false, SeqCst);
+        IS_ACTIVE.store(false, SeqCst);
     }
 }
 
 /// After a panic in any thread, gives the terminal back before the message, and ends gpuprof.
-pub fn give_back_at_panic() {
+pub fn restore_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         let mut output = stdout().lock();
-        give_back();
+        restore();
         let _ = output.flush();
         report(panic);
         std::process::exit(101);
     }));
 }
 
-/// Makes room in a terminal that has stopped reading, so that the screen can still be left.
+/// Discards output that the terminal has not read, so that restoring it cannot block.
 pub fn unblock() {
-    if is_taken() {
+    if is_active() {
         let _ = termios::tcflush(stdout(), termios::QueueSelector::OFlush);
     }
 }

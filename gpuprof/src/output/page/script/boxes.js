@@ -3,8 +3,8 @@
 
 /** @import { Graph } from "./weights.js" */
 
-/** @typedef {(node: number, weight: number) => void} Offer */
-/** @typedef {(box: Box, offer: Offer) => void} Expander Offers what goes under a box. */
+/** @typedef {(node: number, weight: number) => void} AddChild */
+/** @typedef {(box: Box, addChild: AddChild) => void} Expander Calls `addChild` for each of a box's children. */
 
 export class Box {
   /** @type {Box[] | null} */
@@ -98,13 +98,13 @@ export function rootBox(graph, weights, { isInverted, foldsLibraries }) {
  * @returns {Expander}
  */
 function callees({ firstChildren, nextSiblings }, totals, hidden) {
-  return (box, offer) => {
+  return (box, addChild) => {
     const parents = [...box.members.keys()];
     for (const parent of parents) {
       for (let node = firstChildren[parent]; node; node = nextSiblings[node]) {
         if (totals[node] <= 0) continue;
         if (hidden[node]) parents.push(node);
-        else offer(node, totals[node]);
+        else addChild(node, totals[node]);
       }
     }
   };
@@ -117,13 +117,13 @@ function callees({ firstChildren, nextSiblings }, totals, hidden) {
  * @returns {Expander}
  */
 function callers({ parents }, weights, hidden) {
-  return (box, offer) => {
-    /** @type {Offer} */
-    const offerShown = (node, weight) => {
+  return (box, addChild) => {
+    /** @type {AddChild} */
+    const addShown = (node, weight) => {
       while (hidden[node]) node = parents[node];
-      if (node > 0 && weight > 0) offer(node, weight);
+      if (node > 0 && weight > 0) addChild(node, weight);
     };
-    if (box.parent) box.members.forEach((weight, node) => offerShown(parents[node], weight));
-    else weights.forEach((weight, node) => offerShown(node, weight));
+    if (box.parent) box.members.forEach((weight, node) => addShown(parents[node], weight));
+    else weights.forEach((weight, node) => addShown(node, weight));
   };
 }

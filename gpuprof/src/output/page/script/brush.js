@@ -4,12 +4,12 @@
 /** @import { Range } from "./store.js" */
 import { el } from "./dom.js";
 import { momentText } from "./format.js";
-import { placeOf } from "./lane-picture.js";
-import { choices, choose, follow } from "./store.js";
+import { positionOfSlice } from "./lane-picture.js";
+import { choices, choose, subscribe } from "./store.js";
 import { hideTooltip } from "./tooltip.js";
 
 /** A shorter drag is a click, in pixels. */
-const SHORTEST_DRAG = 3;
+const MIN_DRAG = 3;
 
 /**
  * @param {Grid} grid
@@ -35,11 +35,11 @@ export function timeOf(grid, slice) {
 export function rangeBrush(grid, onHover) {
   const pane = el("div", "pane", edgeHandle(grid, "from"), edgeHandle(grid, "to"));
   const brush = el("div", { id: "brush" }, pane, el("div", "crosshair"));
-  follow(["range"], () => {
+  subscribe(["range"], () => {
     const { from, to } = shownRange(grid);
     brush.classList.toggle("has-range", choices.range !== null);
-    brush.style.setProperty("--from", `${placeOf(grid, from) * 100}%`);
-    brush.style.setProperty("--to", `${placeOf(grid, to) * 100}%`);
+    brush.style.setProperty("--from", `${positionOfSlice(grid, from) * 100}%`);
+    brush.style.setProperty("--to", `${positionOfSlice(grid, to) * 100}%`);
   });
 
   /** @param {PointerEvent} event */
@@ -62,9 +62,9 @@ export function rangeBrush(grid, onHover) {
     hideTooltip();
   });
   brush.addEventListener("pointermove", (event) => {
-    brush.style.setProperty("--pointer", `${placeOf(grid, positionOf(event)) * 100}%`);
+    brush.style.setProperty("--pointer", `${positionOfSlice(grid, positionOf(event)) * 100}%`);
     if (!drag) return onHover(event, Math.min(Math.floor(positionOf(event)), grid.count - 1));
-    drag.hasMoved ||= Math.abs(event.clientX - drag.x) >= SHORTEST_DRAG;
+    drag.hasMoved ||= Math.abs(event.clientX - drag.x) >= MIN_DRAG;
     if (drag.hasMoved) drag.move(Math.round(positionOf(event)));
   });
   brush.addEventListener("pointerup", () => {
@@ -118,7 +118,7 @@ function edgeHandle(grid, side) {
     "aria-valuemin": 0,
     "aria-valuemax": grid.count,
   });
-  follow(["range"], () => {
+  subscribe(["range"], () => {
     const edge = shownRange(grid)[side];
     handle.ariaValueNow = String(edge);
     handle.ariaValueText = `${momentText(timeOf(grid, edge), grid.width)} s`;

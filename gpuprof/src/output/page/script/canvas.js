@@ -7,13 +7,13 @@ import { colourOf } from "./theme.js";
  * Clears a canvas, and readies it to be drawn on in CSS pixels.
  * @param {HTMLCanvasElement} canvas
  */
-export function blank(canvas) {
+export function clearCanvas(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
-  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  return { pen, width, height };
+  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return { context, width, height };
 }
 
 /**
@@ -21,7 +21,7 @@ export function blank(canvas) {
  * @param {Element} element
  * @param {() => void} draw
  */
-export function keepDrawn(element, draw) {
+export function redrawOnChange(element, draw) {
   let drawnWidth = 0;
   new ResizeObserver(() => {
     // Drawing may change the height, which an observer must not do.
@@ -33,20 +33,20 @@ export function keepDrawn(element, draw) {
 
 /**
  * Slanted stripes, which mark an estimate.
- * @param {CanvasRenderingContext2D} pen
+ * @param {CanvasRenderingContext2D} context
  */
-export function stripes(pen) {
+export function stripes(context) {
   const size = Math.round(7 * devicePixelRatio);
   const tile = el("canvas", { width: size, height: size });
-  const tilePen = /** @type {CanvasRenderingContext2D} */ (tile.getContext("2d"));
-  tilePen.strokeStyle = colourOf("stripe");
-  tilePen.lineWidth = size / 4;
+  const tileContext = /** @type {CanvasRenderingContext2D} */ (tile.getContext("2d"));
+  tileContext.strokeStyle = colourOf("stripe");
+  tileContext.lineWidth = size / 4;
   for (const shift of [-size, 0, size]) {
-    tilePen.moveTo(shift - size, 2 * size);
-    tilePen.lineTo(shift + 2 * size, -size);
+    tileContext.moveTo(shift - size, 2 * size);
+    tileContext.lineTo(shift + 2 * size, -size);
   }
-  tilePen.stroke();
-  const pattern = /** @type {CanvasPattern} */ (pen.createPattern(tile, "repeat"));
+  tileContext.stroke();
+  const pattern = /** @type {CanvasPattern} */ (context.createPattern(tile, "repeat"));
   pattern.setTransform(new DOMMatrix().scale(1 / devicePixelRatio));
   return pattern;
 }

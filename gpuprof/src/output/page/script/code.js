@@ -3,7 +3,7 @@
 import { el } from "./dom.js";
 
 /** Prism's patterns can take quadratic time, so longer lines stay plain. */
-const LONGEST_COLOURED = 1000;
+const MAX_COLOURED_CHARS = 1000;
 
 /**
  * @param {string[]} lines In a row.
@@ -11,7 +11,7 @@ const LONGEST_COLOURED = 1000;
  */
 export function colouredLines(lines) {
   const text = lines.map((line) => line.replaceAll("\n", "\\n")).join("\n");
-  const isPlain = lines.some((line) => line.length > LONGEST_COLOURED);
+  const isPlain = lines.some((line) => line.length > MAX_COLOURED_CHARS);
   const coloured = [el("code")];
   /** @type {(piece: PrismText, type: string) => void} */
   const add = (piece, type) => {

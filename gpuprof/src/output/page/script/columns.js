@@ -82,7 +82,7 @@ function estimateRemark(lines) {
   const time = (/** @type {LineRow} */ line) => line.gpu_seconds ?? 0;
   const most = lines.reduce((top, line) => (time(line) > time(top) ? line : top));
   return (
-    "GPU time is an estimate. It stays on a function when nothing tells its lines apart, as " +
-    `\`--kernel-times\` would. The most, ≈ ${timeText(time(most))}, is on ${most.label}.`
+    "GPU time is an estimate. It stays on a function whose lines cannot be told apart; " +
+    `\`--kernel-times\` measures each line. The largest share, ≈ ${timeText(time(most))}, is on ${most.label}.`
   );
 }

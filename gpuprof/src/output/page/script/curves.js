@@ -1,9 +1,9 @@
 // GPU memory over the whole of a run whose recording keeps only its end.
 
 /** @import { Curve, Data } from "./data.js" */
-import { blank, keepDrawn } from "./canvas.js";
+import { clearCanvas, redrawOnChange } from "./canvas.js";
 import { el, section } from "./dom.js";
-import { bytesText, fileName, highest, timeText } from "./format.js";
+import { bytesText, fileName, maxOf, timeText } from "./format.js";
 import { colourOf } from "./theme.js";
 
 /** @param {Data} data */
@@ -17,7 +17,7 @@ export function curvesSection({ report: { recordings }, drawn }) {
   const aside = el(
     "span",
     "muted",
-    "GPU memory since the start. All else is of the latest stretch",
+    "GPU memory since the start. The rest of the page covers only the part that was kept",
   );
   return section("whole-run", "Whole run", aside, el("div", "card", rows));
 }
@@ -28,19 +28,19 @@ export function curvesSection({ report: { recordings }, drawn }) {
  * @param {number} seconds
  */
 function curveRow({ gpu, peak_bytes: peaks }, whose, seconds) {
-  const top = highest(peaks);
+  const top = maxOf(peaks);
   const known = peaks.filter((bytes) => bytes !== null);
   const title = whose + (gpu === null ? "Traced memory" : `In use on GPU ${gpu}`);
   const length = seconds < 7200 ? timeText(seconds) : `${(seconds / 3600).toFixed(1)} h`;
   const canvas = el("canvas", { role: "img", "aria-label": title });
-  keepDrawn(canvas, () => {
-    const { pen, width, height } = blank(canvas);
+  redrawOnChange(canvas, () => {
+    const { context, width, height } = clearCanvas(canvas);
     /** @param {number} step */
     const left = (step) => Math.round((width * step) / peaks.length);
-    pen.fillStyle = colourOf(gpu === null ? "memory" : "memory-held");
+    context.fillStyle = colourOf(gpu === null ? "memory" : "memory-held");
     peaks.forEach((bytes, step) => {
-      const tall = (height * (bytes ?? 0)) / Math.max(top, 1);
-      pen.fillRect(left(step), height - tall, left(step + 1) - left(step), tall);
+      const barHeight = (height * (bytes ?? 0)) / Math.max(top, 1);
+      context.fillRect(left(step), height - barHeight, left(step + 1) - left(step), barHeight);
     });
   });
   const [first, last] = [known[0], known.at(-1)].map((bytes) => bytesText(bytes ?? 0));

@@ -179,11 +179,11 @@
  * @property {number | null} busy_percent
  * @property {number | null} memory_bytes
  * @property {number | null} peak_used_bytes
- * @property {Tenant[]} processes
+ * @property {GpuProcess[]} processes
  */
 
 /**
- * @typedef {object} Tenant
+ * @typedef {object} GpuProcess
  * @property {number} pid
  * @property {number | null} rank
  * @property {string} command
@@ -220,7 +220,8 @@ export function viewNamed(data, name) {
  */
 export function processCount({ labels, kinds }) {
   const processes = labels.filter((_, frame) => kinds[frame] === "process");
-  return new Set(processes.map((it) => it.match(/(, on \S+)? \(pid \d+\)$/)?.[0] ?? it)).size;
+  return new Set(processes.map((label) => label.match(/(, on \S+)? \(pid \d+\)$/)?.[0] ?? label))
+    .size;
 }
 
 /** @typedef {{skipped_calls: number, unprobed_launches: number}} Cost */

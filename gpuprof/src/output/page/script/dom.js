@@ -42,7 +42,7 @@ export function visible(text) {
 }
 
 /** @param {string} selector Of something that page.html has. */
-export function part(selector) {
+export function pageElement(selector) {
   return /** @type {HTMLElement} */ (document.querySelector(selector));
 }
 
@@ -109,8 +109,8 @@ export function legend(entries) {
  * @param {number} share
  * @param {string} colour
  */
-export function meter(share, colour) {
-  const element = el("span", "meter");
+export function progressBar(share, colour) {
+  const element = el("span", "progress-bar");
   element.style.setProperty("--share", `${Math.min(share, 1) * 100}%`);
   element.style.setProperty("--colour", `var(--${colour})`);
   return element;

@@ -4,12 +4,12 @@
 /** @import { Sources } from "./source.js" */
 import { colouredLines } from "./code.js";
 import { viewNamed } from "./data.js";
-import { button, el, estimateTag, inferredTag, meter, prose, section } from "./dom.js";
+import { button, el, estimateTag, inferredTag, progressBar, prose, section } from "./dom.js";
 import { findInFlame } from "./flame.js";
-import { about, counted, timeText } from "./format.js";
+import { counted, estimateMark, timeText } from "./format.js";
 
 /** @type {Record<string, string>} The view that best shows each kind. `time` shows the others. */
-const TELLING_VIEWS = {
+const VIEW_FOR_FINDING = {
   "gpu-starved": "gpu-idle",
   "launch-bound": "launches",
   "pageable-copy": "copies",
@@ -52,9 +52,9 @@ function findingHead({ report }, { kind, title, estimated, rank, host, ...findin
   const stake = finding.seconds_at_stake;
   const whose = [rank !== null && `rank ${rank}`, host].filter(Boolean).join(" on ");
   const figure = stake !== null && [
-    el("strong", "", about(estimated) + timeText(stake)),
+    el("strong", "", estimateMark(estimated) + timeText(stake)),
     el("span", "muted", " at stake"),
-    meter(Math.min(1, stake / report.verdict.working_seconds), "warning"),
+    progressBar(Math.min(1, stake / report.verdict.working_seconds), "warning"),
   ];
   return el(
     "summary",
@@ -102,7 +102,7 @@ function findingBody(data, { kind, line, evidence, advice }, sources) {
         label.startsWith(`${line.function} (`)
       : label === `[op] ${line?.function}`,
   );
-  const views = [TELLING_VIEWS[kind] ?? "time", "wall"];
+  const views = [VIEW_FOR_FINDING[kind] ?? "time", "wall"];
   const view = views.find((name) => viewNamed(data, name).frames.includes(frame, 1));
   const find = view && button("Show in the flame graph", () => findInFlame(view, labels[frame]));
   return el(

@@ -2,14 +2,14 @@
 
 /** @import { Box } from "./boxes.js" */
 /** @import { Placed } from "./flame-picture.js" */
-import { keepDrawn } from "./canvas.js";
+import { redrawOnChange } from "./canvas.js";
 import { el } from "./dom.js";
 import { ROW_HEIGHT, layOut, paintFlame } from "./flame-picture.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
-const FEWEST_ROWS = 10;
-const MOST_ROWS = 28;
-const SLIVER = 8;
+const MIN_ROWS = 10;
+const MAX_ROWS = 28;
+const MIN_VISIBLE_WIDTH = 8;
 const FLAME_KEYS =
   "Flame graph. Arrow keys move, Enter zooms, Escape zooms out, S opens the source.";
 
@@ -22,11 +22,11 @@ const FLAME_KEYS =
 
 export class FlameCanvas {
   #canvas = el("canvas");
-  #sheet = el("div", "", this.#canvas);
+  #content = el("div", "", this.#canvas);
   element = el(
     "div",
     { id: "flame", tabindex: 0, role: "application", "aria-label": FLAME_KEYS },
-    this.#sheet,
+    this.#content,
   );
   /** @type {Placed[][]} */
   #rows = [];
@@ -47,7 +47,7 @@ export class FlameCanvas {
   constructor(root, host) {
     this.#wanted = this.#focus = this.#selected = root;
     this.#host = host;
-    keepDrawn(this.element, () => this.#arrange());
+    redrawOnChange(this.element, () => this.#arrange());
     this.element.addEventListener("scroll", () => this.#hover(null));
     this.element.addEventListener("keydown", (event) => this.#press(event));
     for (const type of ["focus", "blur"]) this.element.addEventListener(type, () => this.#paint());
@@ -92,10 +92,12 @@ export class FlameCanvas {
   #arrange() {
     this.#rows = layOut(this.#focus, Math.max(this.element.clientWidth, 1));
     // Rows that hold only slivers are left to scrolling.
-    const lastWide = this.#rows.findLastIndex((row) => row.some(({ width }) => width > SLIVER));
-    const rows = Math.max(Math.min(lastWide + 2, this.#rows.length), FEWEST_ROWS);
-    this.#sheet.style.height = `${Math.max(this.#rows.length, rows) * ROW_HEIGHT}px`;
-    this.#canvas.style.height = `${Math.min(rows, MOST_ROWS) * ROW_HEIGHT}px`;
+    const lastWide = this.#rows.findLastIndex((row) =>
+      row.some(({ width }) => width > MIN_VISIBLE_WIDTH),
+    );
+    const rows = Math.max(Math.min(lastWide + 2, this.#rows.length), MIN_ROWS);
+    this.#content.style.height = `${Math.max(this.#rows.length, rows) * ROW_HEIGHT}px`;
+    this.#canvas.style.height = `${Math.min(rows, MAX_ROWS) * ROW_HEIGHT}px`;
     this.element.style.height = this.#canvas.style.height;
     this.#paint();
   }
@@ -103,7 +105,7 @@ export class FlameCanvas {
   #paint() {
     const cursor = this.element.matches(":focus-visible") ? this.#selected : null;
     const { scrollTop, clientHeight, scrollHeight } = this.element;
-    this.#canvas.classList.toggle("goes-on", scrollTop + clientHeight < scrollHeight - 1);
+    this.#canvas.classList.toggle("has-more", scrollTop + clientHeight < scrollHeight - 1);
     paintFlame(this.#canvas, this.#rows, {
       top: scrollTop,
       focus: this.#focus,

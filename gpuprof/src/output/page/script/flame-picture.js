@@ -1,17 +1,17 @@
 // Where the boxes of a flame graph go, and how they look.
 
 /** @import { Box } from "./boxes.js" */
-import { blank, stripes } from "./canvas.js";
+import { clearCanvas, stripes } from "./canvas.js";
 import { visible } from "./dom.js";
 import { colourOf } from "./theme.js";
 
 export const ROW_HEIGHT = 21;
 export const FLAME_FONT = '450 11.5px "Inter", system-ui, sans-serif';
-const NARROWEST_BOX = 0.6;
-const NARROWEST_LABEL = 26;
+const MIN_BOX_WIDTH = 0.6;
+const MIN_LABEL_WIDTH = 26;
 
 /** @type {Record<string, [colour: string, name: string]>} By a frame's kind. */
-export const FAMILIES = {
+export const KIND_STYLES = {
   own: ["frame-own", "Your code"],
   library: ["frame-library", "Library"],
   operator: ["frame-operator", "Operator"],
@@ -41,7 +41,7 @@ export function layOut(focus, width) {
     const row = [];
     for (let { box: parent, left } of rows[rows.length - 1]) {
       for (const box of parent.children) {
-        if (box.weight * scale < NARROWEST_BOX) break;
+        if (box.weight * scale < MIN_BOX_WIDTH) break;
         row.push({ box, left, width: box.weight * scale });
         left += box.weight * scale;
       }
@@ -57,45 +57,49 @@ export function layOut(focus, width) {
  * @param {{top: number, focus: Box, outlined: Box | null, matches: boolean[] | null}} state
  */
 export function paintFlame(canvas, rows, { top, focus, outlined, matches }) {
-  const { pen, height } = blank(canvas);
-  const estimate = stripes(pen);
-  pen.font = FLAME_FONT;
-  pen.textBaseline = "middle";
+  const { context, height } = clearCanvas(canvas);
+  const estimate = stripes(context);
+  context.font = FLAME_FONT;
+  context.textBaseline = "middle";
   const shown = rows.slice(Math.floor(top / ROW_HEIGHT), Math.ceil((top + height) / ROW_HEIGHT));
   for (const { box, left, width } of shown.flat()) {
     const y = box.depth * ROW_HEIGHT - top;
     const isFaint = matches ? !matches[box.frame] : box.depth < focus.depth;
-    const colour = matches?.[box.frame] ? "frame-match" : FAMILIES[box.kind]?.[0];
-    pen.globalAlpha = isFaint ? 0.28 : 1;
-    pen.fillStyle = colourOf(colour ?? "frame-other");
-    pen.beginPath();
-    pen.roundRect(left, y, width > 2 ? width - 1 : width, ROW_HEIGHT - 1, width > 8 ? 3 : 0);
-    pen.fill();
+    const colour = matches?.[box.frame] ? "frame-match" : KIND_STYLES[box.kind]?.[0];
+    context.globalAlpha = isFaint ? 0.28 : 1;
+    context.fillStyle = colourOf(colour ?? "frame-other");
+    context.beginPath();
+    context.roundRect(left, y, width > 2 ? width - 1 : width, ROW_HEIGHT - 1, width > 8 ? 3 : 0);
+    context.fill();
     if (box.isEstimated) {
-      pen.fillStyle = estimate;
-      pen.fill();
+      context.fillStyle = estimate;
+      context.fill();
     }
-    pen.globalAlpha = 1;
-    pen.fillStyle = colourOf(isFaint ? "muted" : "frame-text");
-    pen.strokeStyle = colourOf("text");
+    context.globalAlpha = 1;
+    context.fillStyle = colourOf(isFaint ? "muted" : "frame-text");
+    context.strokeStyle = colourOf("text");
     if (box === outlined) {
-      pen.lineWidth = 1.5;
-      pen.stroke();
+      context.lineWidth = 1.5;
+      context.stroke();
     }
-    if (width < NARROWEST_LABEL) continue;
-    pen.fillText(shortened(pen, visible(box.label), width - 11), left + 6, y + ROW_HEIGHT / 2);
+    if (width < MIN_LABEL_WIDTH) continue;
+    context.fillText(
+      truncated(context, visible(box.label), width - 11),
+      left + 6,
+      y + ROW_HEIGHT / 2,
+    );
   }
 }
 
 /**
- * @param {CanvasRenderingContext2D} pen
+ * @param {CanvasRenderingContext2D} context
  * @param {string} text
  * @param {number} room
  */
-function shortened(pen, text, room) {
-  const { width } = pen.measureText(text);
+function truncated(context, text, room) {
+  const { width } = context.measureText(text);
   if (width <= room) return text;
   let length = Math.floor((text.length * room) / width);
-  while (length > 0 && pen.measureText(`${text.slice(0, length)}…`).width > room) length--;
+  while (length > 0 && context.measureText(`${text.slice(0, length)}…`).width > room) length--;
   return length > 0 ? `${text.slice(0, length)}…` : "";
 }

@@ -5,14 +5,22 @@
 /** @import { Sources } from "./source.js" */
 import { rootBox } from "./boxes.js";
 import { viewNamed } from "./data.js";
-import { button, el, estimateTag, fill, legend, missing, part } from "./dom.js";
+import { button, el, estimateTag, fill, legend, missing, pageElement } from "./dom.js";
 import { FlameCanvas } from "./flame-canvas.js";
-import { FAMILIES } from "./flame-picture.js";
-import { about, counted, grouped, percentText, sum, timeText, weightText } from "./format.js";
-import { choices, choose, follow } from "./store.js";
+import { KIND_STYLES } from "./flame-picture.js";
+import {
+  counted,
+  estimateMark,
+  grouped,
+  percentText,
+  sum,
+  timeText,
+  weightText,
+} from "./format.js";
+import { choices, choose, subscribe } from "./store.js";
 import { Graph, matchFrames } from "./weights.js";
 
-/** @type {Record<string, string>} Those that a capital letter does not make. */
+/** @type {Record<string, string>} Titles that are not just the capitalised name. */
 const VIEW_TITLES = {
   cpu: "CPU",
   gil: "GIL",
@@ -57,7 +65,7 @@ export function flamePanel(data, sources) {
       weight && `${weightText(weight, graph.view.unit)} · ${percentText(weight / root.weight)}`;
     fill(found, matches && (share || "No match"));
   };
-  follow(["view", "process", "range", "isInverted", "foldsLibraries"], () => {
+  subscribe(["view", "process", "range", "isInverted", "foldsLibraries"], () => {
     const keepsZoom = graph.view.name === choices.view && wasInverted === choices.isInverted;
     if (graph.view.name !== choices.view) graph = new Graph(data, viewNamed(data, choices.view));
     wasInverted = choices.isInverted;
@@ -72,7 +80,7 @@ export function flamePanel(data, sources) {
     fill(keys, !isEmpty && flameLegend(graph));
     countMatches();
   });
-  follow(["query"], () => {
+  subscribe(["query"], () => {
     matches = choices.query ? matchFrames(data.frames, choices.query) : null;
     picture.highlight(matches);
     countMatches();
@@ -84,7 +92,12 @@ export function flamePanel(data, sources) {
     found,
     searchField(),
     toggle("invert", "Invert", "isInverted", "Put the innermost frames first"),
-    toggle("fold", "Fold libraries", "foldsLibraries", "Hide what libraries call in libraries"),
+    toggle(
+      "fold",
+      "Fold libraries",
+      "foldsLibraries",
+      "Hide calls from one library frame to another",
+    ),
     zoomOut,
   );
   return el(
@@ -106,8 +119,8 @@ export function flamePanel(data, sources) {
 export function findInFlame(view, label) {
   choose({ view, query: label, process: null, range: null });
   location.hash = "profile";
-  part("#profile").scrollIntoView();
-  part("#flame").focus({ preventScroll: true });
+  pageElement("#profile").scrollIntoView();
+  pageElement("#flame").focus({ preventScroll: true });
 }
 
 /** @param {View} view */
@@ -128,9 +141,9 @@ function boxFigures(box) {
   const own = box.weight - sum(box.children.map((child) => child.weight));
   const hasOwn = !choices.isInverted && box.children.length > 0 && own >= 1;
   return [
-    el("strong", "", about(box.isEstimated) + weightText(box.weight, unit)),
+    el("strong", "", estimateMark(box.isEstimated) + weightText(box.weight, unit)),
     el("span", "muted", `${percentText(box.weight / box.path[0].weight)} of all`),
-    hasOwn && el("span", "muted", `${weightText(own, unit)} in itself`),
+    hasOwn && el("span", "muted", `${weightText(own, unit)} self`),
     box.isEstimated && estimateTag(),
   ];
 }
@@ -145,10 +158,10 @@ function flameCaption({ view, data, isEstimated }, weights, root) {
   const estimated = sum(weights.filter((_, node) => isEstimated[node]));
   const isAllEstimated = estimated > 0.9999 * root.weight;
   const title = `${grouped(root.weight)} ${view.unit}`;
-  const total = about(isAllEstimated) + weightText(root.weight, view.unit);
+  const total = estimateMark(isAllEstimated) + weightText(root.weight, view.unit);
   const step = timeText((view.span * data.grid.width) / 1e9);
   const isHeld = view.isLevel && choices.range;
-  const held = `Traced GPU memory at each process's fullest moment in the range, checked every ${step}`;
+  const held = `Traced GPU memory at each process's peak in the range, checked every ${step}`;
   const { lumped } = view;
   const caveats = [
     lumped &&
@@ -166,8 +179,8 @@ function flameCaption({ view, data, isEstimated }, weights, root) {
 /** @param {Graph} graph */
 function flameLegend({ view, data }) {
   const kinds = new Set(view.frames.map((frame) => data.frames.kinds[frame]));
-  const families = Object.entries(FAMILIES).filter(([kind]) => kinds.has(kind));
-  const entries = new Map(families.map(([, family]) => family));
+  const styles = Object.entries(KIND_STYLES).filter(([kind]) => kinds.has(kind));
+  const entries = new Map(styles.map(([, style]) => style));
   if (kinds.has("estimate")) entries.set("striped", "Estimated");
   return legend([...entries]);
 }
@@ -178,7 +191,7 @@ function viewTabs({ views }) {
     const { name } = view;
     const radio = el("input", { type: "radio", name: "view", value: name });
     radio.addEventListener("change", () => choose({ view: name }));
-    follow(["view"], () => (radio.checked = choices.view === name));
+    subscribe(["view"], () => (radio.checked = choices.view === name));
     const look = isEmptyView(view)
       ? { class: "is-empty", title: view.whyEmpty }
       : { class: "", title: view.help };
@@ -197,7 +210,7 @@ function searchField() {
   });
   field.ariaLabel = "Search frames";
   field.addEventListener("input", () => choose({ query: field.value }));
-  follow(["query"], () => (field.value = choices.query));
+  subscribe(["query"], () => (field.value = choices.query));
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || document.activeElement?.matches("[type=search]")) return;
     event.preventDefault();
@@ -215,6 +228,6 @@ function searchField() {
  */
 function toggle(id, text, key, title) {
   const element = button(text, () => choose({ [key]: !choices[key] }), { id, title });
-  follow([key], () => (element.ariaPressed = String(choices[key])));
+  subscribe([key], () => (element.ariaPressed = String(choices[key])));
   return element;
 }

@@ -73,7 +73,7 @@ export function momentText(nanoseconds, step) {
 }
 
 /** @param {boolean} isEstimated */
-export function about(isEstimated) {
+export function estimateMark(isEstimated) {
   return isEstimated ? "≈ " : "";
 }
 
@@ -90,7 +90,7 @@ export function sum(values) {
 }
 
 /** @param {Iterable<number | null>} values */
-export function highest(values) {
+export function maxOf(values) {
   let most = 0;
   for (const value of values) most = Math.max(most, value ?? 0);
   return most;

@@ -2,13 +2,13 @@
 
 /** @import { Grid } from "./data.js" */
 /** @import { Lane, Layer } from "./lanes.js" */
-import { blank, stripes } from "./canvas.js";
-import { highest } from "./format.js";
+import { clearCanvas, stripes } from "./canvas.js";
+import { maxOf } from "./format.js";
 import { colourOf } from "./theme.js";
 
 /**
  * @typedef {object} Plot
- * @property {CanvasRenderingContext2D} pen
+ * @property {CanvasRenderingContext2D} context
  * @property {(slice: number) => number} x
  * @property {(value: number) => number} y
  */
@@ -18,7 +18,7 @@ import { colourOf } from "./theme.js";
  * @param {Grid} grid
  * @param {number} slice
  */
-export function placeOf(grid, slice) {
+export function positionOfSlice(grid, slice) {
   return Math.min(1, (slice * grid.width) / Math.max(grid.duration, 1));
 }
 
@@ -28,12 +28,13 @@ export function placeOf(grid, slice) {
  * @param {Grid} grid
  */
 export function paintLane(canvas, lane, grid) {
-  const { pen, width, height } = blank(canvas);
-  const top = lane.top ?? 1.08 * highest(lane.layers.flatMap((layer) => layer.values));
+  const { context, width, height } = clearCanvas(canvas);
+  const top = lane.top ?? 1.08 * maxOf(lane.layers.flatMap((layer) => layer.values));
   /** @type {Plot} On whole pixels, or neighbours would leave seams. */
   const plot = {
-    pen,
-    x: (slice) => Math.round(placeOf(grid, slice) * width * devicePixelRatio) / devicePixelRatio,
+    context,
+    x: (slice) =>
+      Math.round(positionOfSlice(grid, slice) * width * devicePixelRatio) / devicePixelRatio,
     y: (value) => height * (1 - value / top),
   };
   const floors = new Float64Array(grid.count);
@@ -52,34 +53,34 @@ export function paintLane(canvas, lane, grid) {
  * @param {Float64Array} floors What is already stacked in each slice. This adds to them.
  * @param {boolean} isEstimated
  */
-function paintArea({ pen, x, y }, { colour, values }, floors, isEstimated) {
-  pen.beginPath();
+function paintArea({ context, x, y }, { colour, values }, floors, isEstimated) {
+  context.beginPath();
   values.forEach((value, slice) => {
     if (!value) return;
     const floor = y(floors[slice]);
     floors[slice] += value;
-    pen.rect(x(slice), floor, x(slice + 1) - x(slice), y(floors[slice]) - floor);
+    context.rect(x(slice), floor, x(slice + 1) - x(slice), y(floors[slice]) - floor);
   });
-  pen.fillStyle = colourOf(colour);
-  pen.fill();
+  context.fillStyle = colourOf(colour);
+  context.fill();
   if (!isEstimated) return;
-  pen.fillStyle = stripes(pen);
-  pen.fill();
+  context.fillStyle = stripes(context);
+  context.fill();
 }
 
 /**
  * @param {Plot} plot
  * @param {Layer} layer
  */
-function paintLine({ pen, x, y }, { colour, values }) {
-  pen.beginPath();
+function paintLine({ context, x, y }, { colour, values }) {
+  context.beginPath();
   values.forEach((value, slice) => {
     if (value === null) return;
-    if ((values[slice - 1] ?? null) === null) pen.moveTo(x(slice), y(value));
-    else pen.lineTo(x(slice), y(value));
-    pen.lineTo(x(slice + 1), y(value));
+    if ((values[slice - 1] ?? null) === null) context.moveTo(x(slice), y(value));
+    else context.lineTo(x(slice), y(value));
+    context.lineTo(x(slice + 1), y(value));
   });
-  pen.strokeStyle = colourOf(colour);
-  pen.lineWidth = 1.5;
-  pen.stroke();
+  context.strokeStyle = colourOf(colour);
+  context.lineWidth = 1.5;
+  context.stroke();
 }

@@ -3,7 +3,7 @@
 /** @import { Data, GpuLane, ThreadLane, Values } from "./data.js" */
 /** @import { Range } from "./store.js" */
 import { viewNamed } from "./data.js";
-import { about, bytesText, fileName, grouped, highest, percentText, sum } from "./format.js";
+import { bytesText, estimateMark, fileName, grouped, maxOf, percentText, sum } from "./format.js";
 
 /** @typedef {{name: string, colour: string, values: Values, isLine?: boolean}} Layer */
 
@@ -99,11 +99,11 @@ function sliceShare({ grid }, slice) {
  */
 function busyLane({ report, drawn }, { file, number, name, isEstimated, job, others, known }) {
   const title = `GPU ${number} busy`;
-  if (highest(known) === 0) return missingLane(title, "nothing tells its load in this time");
+  if (maxOf(known) === 0) return missingLane(title, "its load was not recorded in this period");
   /** @param {number[]} times */
   const shares = (times) => times.map((time, slice) => (known[slice] ? time / known[slice] : null));
   const layers = [{ name: "GPU busy", colour: "busy", values: shares(job) }];
-  if (highest(others) > 0) {
+  if (maxOf(others) > 0) {
     layers.push({
       name: "Busy, not known to be for the job",
       colour: "busy-others",
@@ -118,10 +118,12 @@ function busyLane({ report, drawn }, { file, number, name, isEstimated, job, oth
     top: 1,
     isEstimated,
     marksGaps: true,
-    text: (share) => about(isEstimated) + percentText(share),
+    text: (share) => estimateMark(isEstimated) + percentText(share),
     summary({ from, to }) {
       const [ours, theirs, all] = [job, others, known].map((row) => sum(row.slice(from, to)));
-      return all ? about(isEstimated) + percentText(Math.min(1, (ours + theirs) / all)) : "unknown";
+      return all
+        ? estimateMark(isEstimated) + percentText(Math.min(1, (ours + theirs) / all))
+        : "unknown";
     },
   };
 }
@@ -150,25 +152,27 @@ function memoryLane(data, process) {
   const all = addedUp(process === null ? gpus.map((gpu) => gpu.used) : []);
   const layers = [
     { name: "Traced memory", colour: "memory", values: traced },
-    { name: "Used by all on the GPU", colour: "memory-all", values: all, isLine: true },
+    { name: "Used by all processes", colour: "memory-all", values: all, isLine: true },
     { name: "Held by the job", colour: "memory-held", values: held, isLine: true },
-  ].filter((layer) => highest(layer.values) > 0);
+  ].filter((layer) => maxOf(layer.values) > 0);
   if (layers.length === 0) {
     const why = viewNamed(data, "gpu-memory").whyEmpty;
     return missingLane(
       "GPU memory",
-      process && memory.length ? "none is known of this process" : why,
+      process && memory.length ? "none was recorded for this process" : why,
     );
   }
   const own = layers.filter((layer) => layer.values !== all);
   return {
     title: "GPU memory",
-    detail: own.length > 0 ? "At its highest" : "Highest, of all processes",
+    detail: own.length > 0 ? "Peak" : "Peak, all processes",
     layers,
     text: bytesText,
     summary({ from, to }) {
-      const values = (own.length > 0 ? own : layers).flatMap((it) => it.values.slice(from, to));
-      return values.some((value) => value !== null) ? bytesText(highest(values)) : "unknown";
+      const values = (own.length > 0 ? own : layers).flatMap((layer) =>
+        layer.values.slice(from, to),
+      );
+      return values.some((value) => value !== null) ? bytesText(maxOf(values)) : "unknown";
     },
   };
 }

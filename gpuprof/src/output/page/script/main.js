@@ -3,7 +3,7 @@
 /** @import { Data } from "./data.js" */
 import { curvesSection } from "./curves.js";
 import { unpack } from "./data.js";
-import { el, fill, missing, part, section, visible } from "./dom.js";
+import { el, fill, missing, pageElement, section, visible } from "./dom.js";
 import { findingsSection } from "./findings.js";
 import { FLAME_FONT } from "./flame-picture.js";
 import { flamePanel } from "./flame.js";
@@ -18,9 +18,9 @@ import { sharedControls, timelinePanel } from "./timeline.js";
 /** @param {HTMLElement[]} sections */
 function startNavigation(sections) {
   const links = sections.map(({ id, ariaLabel }) => el("a", { href: `#${id}` }, ariaLabel));
-  fill(part("nav"), links);
+  fill(pageElement("nav"), links);
   const markCurrent = () => {
-    const current = sections.findLastIndex((it) => it.getBoundingClientRect().top < 140);
+    const current = sections.findLastIndex((element) => element.getBoundingClientRect().top < 140);
     links.forEach(
       (link, index) => (link.ariaCurrent = index === Math.max(current, 0) ? "true" : null),
     );
@@ -32,14 +32,14 @@ function startNavigation(sections) {
 /** @param {Data} data */
 function partialRemark({ drawn, report }) {
   const files = `${drawn.length} of the ${report.recordings.length} files`;
-  const text = `The timeline and the flame graph are of ${files}, those of named ranks first`;
+  const text = `The timeline and the flame graph show ${files}, starting with ranks that findings name`;
   return missing("Not all ranks", `${text}. \`--rank\` chooses others`);
 }
 
 async function openPage() {
   // A canvas does not wait for its font.
   const [data] = await Promise.all([
-    unpack(part("#data").textContent),
+    unpack(pageElement("#data").textContent),
     document.fonts.load(FLAME_FONT),
   ]);
   setUnits(data.units);
@@ -62,10 +62,10 @@ async function openPage() {
     kernelsSection(data),
     devicesSection(data),
     notesSection(data),
-  ].filter((it) => it !== null);
+  ].filter((element) => element !== null);
   document.title = visible(`${subjectOf(data.report)} · gpuprof`);
-  fill(part("#subject"), subjectOf(data.report));
-  fill(part("main"), sections, el("footer", "faint", `Made by gpuprof ${data.version}`));
+  fill(pageElement("#subject"), subjectOf(data.report));
+  fill(pageElement("main"), sections, el("footer", "faint", `Made by gpuprof ${data.version}`));
   startNavigation(sections);
   sections.find(({ id }) => `#${id}` === location.hash)?.scrollIntoView();
 }
@@ -75,10 +75,12 @@ try {
   await openPage();
 } catch (error) {
   fill(
-    part("main"),
+    pageElement("main"),
     missing("This page cannot be opened", `${error}. Make it again with \`gpuprof report --html\``),
   );
   throw error;
 } finally {
-  requestAnimationFrame(() => requestAnimationFrame(() => (part("main").ariaBusy = "false")));
+  requestAnimationFrame(() =>
+    requestAnimationFrame(() => (pageElement("main").ariaBusy = "false")),
+  );
 }

@@ -2,15 +2,15 @@
 
 /** @import { Data, Rank } from "./data.js" */
 /** @import { Column } from "./table.js" */
-import { blank, keepDrawn } from "./canvas.js";
+import { clearCanvas, redrawOnChange } from "./canvas.js";
 import { el, legend, section } from "./dom.js";
 import { counted, grouped, timeText } from "./format.js";
 import { figureTable } from "./table.js";
 import { colourOf } from "./theme.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
-const TALLEST_RANK = 22;
-const TALLEST_MAP = 512;
+const MAX_RANK_HEIGHT = 22;
+const MAX_MAP_HEIGHT = 512;
 const RANK_GUTTER = 64;
 const RANK_LABEL_HEIGHT = 16;
 
@@ -21,7 +21,7 @@ export function ranksSection({ report: { ranks } }) {
   const runs = [];
   for (const rank of ranks) (runs[rank.run] ??= []).push(rank);
   const keys = legend([
-    ["state-running", "At its own work"],
+    ["state-running", "Working"],
     ["state-gpu", "Waiting for other ranks or its GPU"],
   ]);
   return section("ranks", "Ranks", el("div", "keys", keys), runs.map(runCard));
@@ -67,26 +67,41 @@ function runCard(ranks) {
 function rankColumns(ranks) {
   /** @type {Column<Rank>[]} */
   const columns = [
-    { title: "Own time", colour: "state-running", value: (it) => it.own_seconds, text: timeText },
+    {
+      title: "Own time",
+      colour: "state-running",
+      value: (rank) => rank.own_seconds,
+      text: timeText,
+    },
     {
       title: "Rank wait",
       colour: "state-ranks",
-      value: (it) => it.rank_wait_seconds,
+      value: (rank) => rank.rank_wait_seconds,
       text: timeText,
     },
-    { title: "GPU wait", colour: "state-gpu", value: (it) => it.gpu_wait_seconds, text: timeText },
-    { title: "Collectives", colour: "busy", value: (it) => it.collective_seconds, text: timeText },
+    {
+      title: "GPU wait",
+      colour: "state-gpu",
+      value: (rank) => rank.gpu_wait_seconds,
+      text: timeText,
+    },
+    {
+      title: "Collectives",
+      colour: "busy",
+      value: (rank) => rank.collective_seconds,
+      text: timeText,
+    },
     {
       title: "GPU busy",
-      value: (it) => it.gpu?.busy_percent ?? null,
+      value: (rank) => rank.gpu?.busy_percent ?? null,
       text: (percent) => `${Math.round(percent)}%`,
-      isEstimated: ranks.some((it) => it.gpu?.estimated),
+      isEstimated: ranks.some((rank) => rank.gpu?.estimated),
     },
-    { title: "Launches", value: (it) => it.launches, text: grouped },
+    { title: "Launches", value: (rank) => rank.launches, text: grouped },
     {
       title: "Last launch",
-      value: (it) => it.seconds_since_launch,
-      text: (it) => `${timeText(it)} ago`,
+      value: (rank) => rank.seconds_since_launch,
+      text: (seconds) => `${timeText(seconds)} ago`,
     },
   ];
   return columns.filter((column) => ranks.some(column.value));
@@ -95,16 +110,19 @@ function rankColumns(ranks) {
 /** @param {Rank[]} ranks */
 function heatMap(ranks) {
   const canvas = el("canvas", { role: "img", "aria-label": "When each rank waited" });
-  const tall = Math.max(1, Math.min(TALLEST_RANK, Math.floor(TALLEST_MAP / ranks.length)));
+  const rowHeight = Math.max(
+    1,
+    Math.min(MAX_RANK_HEIGHT, Math.floor(MAX_MAP_HEIGHT / ranks.length)),
+  );
   const slices = ranks[0].waiting_percents.length;
-  canvas.style.height = `${tall * ranks.length}px`;
-  keepDrawn(canvas, () => drawHeat(canvas, ranks, tall));
+  canvas.style.height = `${rowHeight * ranks.length}px`;
+  redrawOnChange(canvas, () => drawHeat(canvas, ranks, rowHeight));
   canvas.addEventListener("pointerleave", hideTooltip);
   canvas.addEventListener("pointermove", (event) => {
     const slice = Math.floor(
       ((event.offsetX - RANK_GUTTER) / (canvas.clientWidth - RANK_GUTTER)) * slices,
     );
-    const rank = ranks[Math.floor(event.offsetY / tall)];
+    const rank = ranks[Math.floor(event.offsetY / rowHeight)];
     const percent = rank?.waiting_percents[slice];
     if (percent === undefined) return hideTooltip();
     const what = percent === null ? "Not recorded" : `Waited ${percent}% of the time`;
@@ -120,40 +138,40 @@ function heatMap(ranks) {
 /**
  * @param {HTMLCanvasElement} canvas
  * @param {Rank[]} ranks
- * @param {number} tall The height of a row.
+ * @param {number} rowHeight The height of a row.
  */
-function drawHeat(canvas, ranks, tall) {
-  const { pen, width, height } = blank(canvas);
+function drawHeat(canvas, ranks, rowHeight) {
+  const { context, width, height } = clearCanvas(canvas);
   const [working, waiting] = ["state-running", "state-gpu"].map(colourOf);
   const slices = ranks[0].waiting_percents.length;
   /** @param {number} slice */
   const left = (slice) => Math.round(RANK_GUTTER + ((width - RANK_GUTTER) * slice) / slices);
-  const filled = tall > 8 ? tall - 2 : tall;
+  const filled = rowHeight > 8 ? rowHeight - 2 : rowHeight;
   ranks.forEach(({ waiting_percents }, row) =>
     waiting_percents.forEach((percent, slice) => {
       if (percent === null) return;
-      pen.globalAlpha = 0.12 + (0.88 * Math.abs(percent - 50)) / 50;
-      pen.fillStyle = percent < 50 ? working : waiting;
-      pen.fillRect(left(slice), row * tall, left(slice + 1) - left(slice), filled);
+      context.globalAlpha = 0.12 + (0.88 * Math.abs(percent - 50)) / 50;
+      context.fillStyle = percent < 50 ? working : waiting;
+      context.fillRect(left(slice), row * rowHeight, left(slice + 1) - left(slice), filled);
     }),
   );
 
-  pen.globalAlpha = 1;
-  pen.font = "12px Inter, sans-serif";
-  pen.textBaseline = "middle";
-  pen.textAlign = "right";
-  const every = 2 ** Math.max(0, Math.ceil(Math.log2(RANK_LABEL_HEIGHT / tall)));
+  context.globalAlpha = 1;
+  context.font = "12px Inter, sans-serif";
+  context.textBaseline = "middle";
+  context.textAlign = "right";
+  const every = 2 ** Math.max(0, Math.ceil(Math.log2(RANK_LABEL_HEIGHT / rowHeight)));
   const rows = [...ranks.keys()];
   /** @type {number[]} */
   const taken = [];
   for (const row of [
-    ...rows.filter((it) => ranks[it].finding),
-    ...rows.filter((it) => it % every === 0),
+    ...rows.filter((row) => ranks[row].finding),
+    ...rows.filter((row) => row % every === 0),
   ]) {
-    const y = Math.max(7, Math.min(height - 7, row * tall + filled / 2));
+    const y = Math.max(7, Math.min(height - 7, row * rowHeight + filled / 2));
     if (taken.some((other) => Math.abs(other - y) < RANK_LABEL_HEIGHT - 3)) continue;
     taken.push(y);
-    pen.fillStyle = colourOf(ranks[row].finding ? "bad" : "muted");
-    pen.fillText(`${ranks[row].finding ? "▶ " : ""}${ranks[row].rank}`, RANK_GUTTER - 10, y);
+    context.fillStyle = colourOf(ranks[row].finding ? "bad" : "muted");
+    context.fillText(`${ranks[row].finding ? "▶ " : ""}${ranks[row].rank}`, RANK_GUTTER - 10, y);
   }
 }

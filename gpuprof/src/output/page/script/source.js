@@ -6,7 +6,7 @@ import { colouredLines } from "./code.js";
 import { lineColumns } from "./columns.js";
 import { el, fill, missing, section } from "./dom.js";
 import { counted, fileName, sum } from "./format.js";
-import { columnTitle, figureCell, fullBars } from "./table.js";
+import { barMaxima, columnTitle, figureCell } from "./table.js";
 
 export class Sources {
   #data;
@@ -115,7 +115,7 @@ function sourceTable(data, { file, runs }) {
   const own =
     outer.length > 0 ? outer : lines.flatMap((row) => row.inner).filter((row) => row.file === file);
   const columns = lineColumns(data).columns.filter((column) => own.some(column.value));
-  const highs = fullBars(columns, lines);
+  const maxima = barMaxima(columns, lines);
   /** @type {Map<number | null, LineRow[]>} A line may hold several functions, as with a comprehension. */
   const byLine = new Map();
   for (const row of own) byLine.set(row.line, [...(byLine.get(row.line) ?? []), row]);
@@ -124,7 +124,7 @@ function sourceTable(data, { file, runs }) {
   const figuresOf = (rows) =>
     columns.map((column, index) => {
       const value = sum(rows.map(column.value));
-      return value > 0 ? figureCell(column, value, highs[index]) : el("td");
+      return value > 0 ? figureCell(column, value, maxima[index]) : el("td");
     });
   /** @type {Map<number, HTMLElement[]>} What stands on a whole function, above its first line with figures. */
   const functionRows = new Map();
@@ -139,7 +139,9 @@ function sourceTable(data, { file, runs }) {
   /** @type {(code: HTMLElement, line: number) => Child} */
   const codeRow = (code, line) => {
     const figures = figuresOf(byLine.get(line) ?? []);
-    const raised = findings.filter((it) => it.line?.file === file && it.line.line === line);
+    const raised = findings.filter(
+      (finding) => finding.line?.file === file && finding.line.line === line,
+    );
     const tags = raised.map(({ title, kind }) => el("span", { class: "tag warning", title }, kind));
     const attributes = { "data-line": line, class: byLine.has(line) ? "has-figures" : "" };
     return el(
@@ -163,7 +165,9 @@ function sourceTable(data, { file, runs }) {
     ]);
     return [skipped > 0 && el("tr", "gap", gap), ...codeRows];
   });
-  const heads = columns.map((it) => el("th", { scope: "col", class: "figure" }, columnTitle(it)));
+  const heads = columns.map((column) =>
+    el("th", { scope: "col", class: "figure" }, columnTitle(column)),
+  );
   const head = el("tr", "", heads, el("th", "number", "Line"), el("th", "code", fileName(file)));
   return el("table", "", el("thead", "", head), el("tbody", "", rows));
 }

@@ -15,17 +15,17 @@ export const choices = {
 
 /** @typedef {keyof typeof choices} Choice */
 
-/** @type {{keys: Choice[], react: () => void}[]} */
-const followers = [];
+/** @type {{keys: Choice[], listener: () => void}[]} */
+const subscribers = [];
 
 /**
- * Calls `react` now, and whenever one of these choices changes.
+ * Calls `listener` now, and whenever one of these choices changes.
  * @param {Choice[]} keys
- * @param {() => void} react
+ * @param {() => void} listener
  */
-export function follow(keys, react) {
-  followers.push({ keys, react });
-  react();
+export function subscribe(keys, listener) {
+  subscribers.push({ keys, listener });
+  listener();
 }
 
 /** @param {Partial<typeof choices>} changes */
@@ -34,7 +34,7 @@ export function choose(changes) {
   Object.assign(choices, changes);
   /** @param {Choice} key */
   const hasChanged = (key) => JSON.stringify(before[key]) !== JSON.stringify(choices[key]);
-  for (const { keys, react } of followers) {
-    if (keys.some(hasChanged)) react();
+  for (const { keys, listener } of subscribers) {
+    if (keys.some(hasChanged)) listener();
   }
 }

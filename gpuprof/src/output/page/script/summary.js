@@ -3,8 +3,17 @@
 /** @import { Data, Report } from "./data.js" */
 /** @import { Child } from "./dom.js" */
 import { viewNamed } from "./data.js";
-import { el, estimateTag, meter, prose } from "./dom.js";
-import { about, bytesText, counted, fileName, grouped, highest, sum, timeText } from "./format.js";
+import { el, estimateTag, progressBar, prose } from "./dom.js";
+import {
+  bytesText,
+  counted,
+  estimateMark,
+  fileName,
+  grouped,
+  maxOf,
+  sum,
+  timeText,
+} from "./format.js";
 
 /** @type {Record<string, string>} Any other verdict is a warning. */
 const TONES = {
@@ -28,7 +37,7 @@ export function subjectOf({ recordings }) {
 /** @param {Data} data */
 export function summarySection(data) {
   const { verdict, recordings } = data.report;
-  const hosts = [...new Set(recordings.map((it) => it.host))].filter(Boolean);
+  const hosts = [...new Set(recordings.map((recording) => recording.host))].filter(Boolean);
   const started = recordings[0].started?.replace(/T([\d:]+).*Z$/, " $1 UTC");
   const origin = [hosts.length > 2 ? counted(hosts.length, "host") : hosts.join(", "), started];
   const words = el(
@@ -60,11 +69,11 @@ function tiles(data) {
     verdict.kind === "waiting" ? verdict.gpu_busy_percent : verdict.working_gpu_busy_percent;
   const isOfWork = Math.round(busy ?? 0) !== Math.round(verdict.gpu_busy_percent ?? 0);
   const isEstimated = data.timeline.gpus.some((gpu) => gpu.isEstimated);
-  const launches = sum(recordings.map((it) => it.launches));
-  const isExtrapolated = recordings.some((it) => it.cost?.unprobed_launches);
-  const peak = highest(devices.map((device) => device.peak_used_bytes));
+  const launches = sum(recordings.map((recording) => recording.launches));
+  const isExtrapolated = recordings.some((recording) => recording.cost?.unprobed_launches);
+  const peak = maxOf(devices.map((device) => device.peak_used_bytes));
   const fullest = devices.find((device) => device.peak_used_bytes === peak);
-  const processes = sum(recordings.map((it) => it.processes));
+  const processes = sum(recordings.map((recording) => recording.processes));
   /** @type {(title: string, view: string) => Child} */
   const absent = (title, view) => {
     const why = viewNamed(data, view).whyEmpty;
@@ -90,14 +99,14 @@ function tiles(data) {
       ? absent("GPU busy", "gpu")
       : tile(
           isOfWork ? "Busy while working" : "GPU busy",
-          `${about(isEstimated)}${Math.round(busy)}%`,
-          meter(busy / 100, "busy"),
+          `${estimateMark(isEstimated)}${Math.round(busy)}%`,
+          progressBar(busy / 100, "busy"),
         ),
     duration,
     launches > 0
       ? tile(
           "Launches",
-          about(isExtrapolated) + grouped(launches),
+          estimateMark(isExtrapolated) + grouped(launches),
           `${grouped(launches / seconds)} a second`,
         )
       : absent("Launches", "launches"),

@@ -1,8 +1,8 @@
 // Tables of figures that can be sorted and filtered.
 
 /** @import { Child } from "./dom.js" */
-import { button, el, fill, meter } from "./dom.js";
-import { about, grouped, highest } from "./format.js";
+import { button, el, fill, progressBar } from "./dom.js";
+import { estimateMark, grouped, maxOf } from "./format.js";
 
 /**
  * @template Row
@@ -26,8 +26,13 @@ const FURTHER_ROWS = 100;
 export function figureCell({ text, colour, isEstimated = false }, value, most) {
   if (value === null) return el("td", "figure faint", "unknown");
   if (value === 0) return el("td", { class: "figure faint", title: "None" }, "–");
-  const bar = colour && !isEstimated && meter(value / most, colour);
-  return el("td", isEstimated ? "figure muted" : "figure", about(isEstimated) + text(value), bar);
+  const bar = colour && !isEstimated && progressBar(value / most, colour);
+  return el(
+    "td",
+    isEstimated ? "figure muted" : "figure",
+    estimateMark(isEstimated) + text(value),
+    bar,
+  );
 }
 
 /**
@@ -36,10 +41,10 @@ export function figureCell({ text, colour, isEstimated = false }, value, most) {
  * @param {Column<Row>[]} columns
  * @param {Row[]} rows
  */
-export function fullBars(columns, rows) {
-  const highs = columns.map((it) => (it.isEstimated ? 0 : highest(rows.map(it.value))));
+export function barMaxima(columns, rows) {
+  const maxima = columns.map((column) => (column.isEstimated ? 0 : maxOf(rows.map(column.value))));
   return columns.map(({ text }) =>
-    highest(highs.filter((_, index) => columns[index].text === text)),
+    maxOf(maxima.filter((_, index) => columns[index].text === text)),
   );
 }
 
@@ -62,7 +67,7 @@ export function columnTitle({ title, isEstimated }) {
  * @param {{field: HTMLInputElement, text: (row: Row) => string}} [table.filter]
  */
 export function figureTable({ title, rows, name, parts, columns, filter }) {
-  const highs = fullBars(columns, rows);
+  const maxima = barMaxima(columns, rows);
   /** Those whose parts are shown. */
   const opened = new Set(rows.slice(0, 1));
   const body = el("tbody");
@@ -90,7 +95,9 @@ export function figureTable({ title, rows, name, parts, columns, filter }) {
 
   /** @type {(row: Row, look: string, opener?: Child) => HTMLElement} */
   const tableRow = (row, look, opener) => {
-    const cells = columns.map((it, index) => figureCell(it, it.value(row), highs[index]));
+    const cells = columns.map((column, index) =>
+      figureCell(column, column.value(row), maxima[index]),
+    );
     return el("tr", look, el("td", "subject", opener, name(row)), cells);
   };
 
@@ -119,7 +126,7 @@ export function figureTable({ title, rows, name, parts, columns, filter }) {
     const nothing = el("tr", "", el("td", { class: "muted", colspan: heads.length }, "No match"));
     fill(body, shown.length > 0 ? shown : nothing);
     columns.forEach(
-      (it, index) => (heads[index + 1].ariaSort = it === order ? "descending" : null),
+      (column, index) => (heads[index + 1].ariaSort = column === order ? "descending" : null),
     );
     fill(more, `Show more (${grouped(kept.length - limit)} left)`);
     more.hidden = kept.length <= limit;

@@ -1,13 +1,13 @@
 // The sections of lines, kernels, devices and notes.
 
-/** @import { Data, Device, Kernel, LineRow, Tenant } from "./data.js" */
+/** @import { Data, Device, Kernel, LineRow, GpuProcess } from "./data.js" */
 /** @import { Sources } from "./source.js" */
 /** @import { Column } from "./table.js" */
 import { colouredLines } from "./code.js";
 import { lineColumns } from "./columns.js";
 import { isThinned, viewNamed } from "./data.js";
-import { el, estimateTag, inferredTag, meter, missing, prose, section } from "./dom.js";
-import { about, bytesText, counted, grouped, sum, timeText } from "./format.js";
+import { el, estimateTag, inferredTag, missing, progressBar, prose, section } from "./dom.js";
+import { bytesText, counted, estimateMark, grouped, sum, timeText } from "./format.js";
 import { figureTable } from "./table.js";
 
 /** @param {string} placeholder */
@@ -88,7 +88,7 @@ export function kernelsSection(data) {
     {
       title: "Launches",
       colour: "launches",
-      value: (it) => it.launches,
+      value: (row) => row.launches,
       text: grouped,
       isEstimated: isThinned(data.report),
     },
@@ -101,7 +101,7 @@ export function kernelsSection(data) {
     columns.unshift({
       title: "GPU time",
       colour: "busy",
-      value: (it) => it.seconds,
+      value: (row) => row.seconds,
       text: timeText,
     });
     columns.push({ title: "Mean", value: mean, text: timeText });
@@ -142,7 +142,7 @@ function deviceCard({ number, name, host, uuid, basis, processes, ...device }) {
       "gauge",
       el("span", "muted", title),
       el("strong", "", text ?? "unknown"),
-      share !== null && meter(share, colour),
+      share !== null && progressBar(share, colour),
     );
   const memory = used === null ? null : bytesText(used) + (size ? ` of ${bytesText(size)}` : "");
   const head = el(
@@ -157,20 +157,20 @@ function deviceCard({ number, name, host, uuid, basis, processes, ...device }) {
     isEstimated ? estimateTag() : basis && el("span", "tag good", basis),
     gauge(
       "Busy",
-      busy === null ? null : `${about(isEstimated)}${Math.round(busy)}%`,
+      busy === null ? null : `${estimateMark(isEstimated)}${Math.round(busy)}%`,
       busy && busy / 100,
       "busy",
     ),
     gauge("Peak memory", memory, used && size && used / size, "memory-held"),
   );
-  /** @type {Column<Tenant>[]} */
+  /** @type {Column<GpuProcess>[]} */
   const columns = [
-    { title: "Launches", value: (it) => it.launches, text: grouped },
-    { title: "GPU time", value: (it) => it.gpu_seconds, text: timeText, isEstimated },
-    { title: "Peak memory", value: (it) => it.peak_bytes, text: bytesText },
+    { title: "Launches", value: (row) => row.launches, text: grouped },
+    { title: "GPU time", value: (row) => row.gpu_seconds, text: timeText, isEstimated },
+    { title: "Peak memory", value: (row) => row.peak_bytes, text: bytesText },
   ];
-  /** @param {Tenant} tenant */
-  const tenantName = ({ pid, rank, command, cuda_index, likely_stray }) => [
+  /** @param {GpuProcess} process */
+  const processName = ({ pid, rank, command, cuda_index, likely_stray }) => [
     likely_stray && el("span", "tag warning", "likely stray"),
     el(
       "span",
@@ -182,7 +182,7 @@ function deviceCard({ number, name, host, uuid, basis, processes, ...device }) {
   ];
   const table =
     processes.length > 0 &&
-    figureTable({ title: "Process", rows: processes, columns, name: tenantName });
+    figureTable({ title: "Process", rows: processes, columns, name: processName });
   return el("div", "card", head, table);
 }
 

@@ -1,6 +1,6 @@
 // Light and dark: the system's choice, until the reader makes another.
 
-import { el, part } from "./dom.js";
+import { el, pageElement } from "./dom.js";
 
 const SYSTEM_IS_DARK = matchMedia("(prefers-color-scheme: dark)");
 /** @type {Map<string, string>} */
@@ -12,7 +12,7 @@ function isDark() {
 }
 
 export function startTheme() {
-  const toggle = part("#theme");
+  const toggle = pageElement("#theme");
   const apply = () => {
     toggle.ariaPressed = String(isDark());
     resolvedColours.clear();

@@ -3,17 +3,17 @@
 /** @import { Data, Grid, ThreadLane } from "./data.js" */
 /** @import { Lane } from "./lanes.js" */
 import { rangeBrush, shownRange, timeOf } from "./brush.js";
-import { keepDrawn } from "./canvas.js";
+import { redrawOnChange } from "./canvas.js";
 import { processCount, viewNamed } from "./data.js";
 import { button, el, fill, legend, prose, swatch } from "./dom.js";
 import { counted, grouped, momentText, sum, timeText } from "./format.js";
 import { paintLane } from "./lane-picture.js";
 import { gpuLanes, missingLane, threadLane } from "./lanes.js";
-import { choices, choose, follow } from "./store.js";
+import { choices, choose, subscribe } from "./store.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
 const FIRST_THREADS = 4;
-const MOST_TICKS = 12;
+const MAX_TICKS = 12;
 
 /** @param {Data} data */
 export function timelinePanel(data) {
@@ -37,10 +37,12 @@ export function timelinePanel(data) {
     rows.forEach((row) => fill(row.figure, row.lane.summary(shownRange(grid))));
   function rebuild() {
     const { process } = choices;
-    const threads = timeline.threads.filter((it) => process === null || it.process === process);
+    const threads = timeline.threads.filter(
+      (thread) => process === null || thread.process === process,
+    );
     const first = busyThreads(threads);
     const shown = showsAllThreads ? threads : first;
-    const lanes = [...gpuLanes(data, process), ...shown.map((it) => threadLane(data, it))];
+    const lanes = [...gpuLanes(data, process), ...shown.map((thread) => threadLane(data, thread))];
     if (threads.length === 0) lanes.push(missingLane("Threads", whyNoThreads(data)));
     rows = lanes.map(laneRow);
     fill(
@@ -57,9 +59,9 @@ export function timelinePanel(data) {
     summarise();
     paint();
   }
-  follow(["process"], rebuild);
-  follow(["range"], summarise);
-  keepDrawn(list, paint);
+  subscribe(["process"], rebuild);
+  subscribe(["range"], summarise);
+  redrawOnChange(list, paint);
 
   const brush = rangeBrush(grid, (event, slice) => {
     const row = rows.find(({ element }) => event.clientY < element.getBoundingClientRect().bottom);
@@ -83,7 +85,7 @@ export function sharedControls(data) {
   const { grid, frames } = data;
   const readout = el("span", { id: "range" });
   const clear = button("Clear range", () => choose({ range: null }), { id: "clear-range" });
-  follow(["range"], () => {
+  subscribe(["range"], () => {
     const { range } = choices;
     clear.hidden = !range;
     if (!range) return fill(readout, el("span", "muted", "Drag on the timeline to choose a range"));
@@ -105,7 +107,10 @@ export function sharedControls(data) {
   filter.addEventListener("change", () =>
     choose({ process: processes[filter.selectedIndex - 1] ?? null }),
   );
-  follow(["process"], () => (filter.selectedIndex = processes.indexOf(choices.process ?? "") + 1));
+  subscribe(
+    ["process"],
+    () => (filter.selectedIndex = processes.indexOf(choices.process ?? "") + 1),
+  );
   return el("div", "tools", readout, clear, filter);
 }
 
@@ -121,7 +126,7 @@ function busyThreads(threads) {
 /** @param {Data} data */
 function whyNoThreads(data) {
   if (choices.process === null) return viewNamed(data, "wall").whyEmpty;
-  return `this process has none among the ${data.timeline.threads.length} that have lanes`;
+  return `only the ${data.timeline.threads.length} busiest threads are shown, and none is in this process`;
 }
 
 /** @param {Lane} lane */
@@ -181,15 +186,14 @@ function sliceFigures(grid, lane, slice) {
   );
   return [
     heading,
-    ...(figures.length > 0 ? figures : [el("div", "muted", "Nothing is known of this time")]),
+    ...(figures.length > 0 ? figures : [el("div", "muted", "No data for this moment")]),
   ];
 }
 
 /** @param {Grid} grid */
 function timeAxis({ start: origin, duration }) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(duration / MOST_TICKS, 1)));
-  const step =
-    power * ([1, 2, 5].find((factor) => duration / (power * factor) <= MOST_TICKS) ?? 10);
+  const power = 10 ** Math.floor(Math.log10(Math.max(duration / MAX_TICKS, 1)));
+  const step = power * ([1, 2, 5].find((factor) => duration / (power * factor) <= MAX_TICKS) ?? 10);
   const ticks = [];
   // The last few percent have no room for a label.
   for (let time = Math.ceil(origin / step) * step; time < origin + 0.96 * duration; time += step) {

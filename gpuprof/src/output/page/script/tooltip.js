@@ -1,7 +1,7 @@
 // The one box that follows the pointer.
 
 /** @import { Child } from "./dom.js" */
-import { fill, part } from "./dom.js";
+import { fill, pageElement } from "./dom.js";
 
 const POINTER_GAP = 14;
 
@@ -10,7 +10,7 @@ const POINTER_GAP = 14;
  * @param {...(Child | Child[])} content
  */
 export function showTooltip({ clientX, clientY }, ...content) {
-  const tooltip = part("#tooltip");
+  const tooltip = pageElement("#tooltip");
   fill(tooltip, ...content);
   tooltip.hidden = false;
   /** @type {(at: number, size: number, room: number) => number} */
@@ -21,5 +21,5 @@ export function showTooltip({ clientX, clientY }, ...content) {
 }
 
 export function hideTooltip() {
-  part("#tooltip").hidden = true;
+  pageElement("#tooltip").hidden = true;
 }

@@ -107,7 +107,7 @@ export class Graph {
     /** @type {Map<number, number>} */
     const fullestSteps = new Map();
     const hasLived = new Set(
-      data.timeline.memory.filter((it) => it.end > from).map((it) => it.process),
+      data.timeline.memory.filter((lane) => lane.end > from).map((lane) => lane.process),
     );
     for (const [owner, own] of changes) {
       if (!hasLived.has(data.frames.labels[owner])) continue;

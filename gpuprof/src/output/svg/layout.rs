@@ -5,17 +5,17 @@ use std::{collections::BinaryHeap, fmt, ops::Range};
 use crate::units::grouped;
 
 /// Narrower frames are left out, as a share of the whole.
-const NARROWEST: f64 = 1e-4;
+const MIN_SHARE: f64 = 1e-4;
 /// A browser takes seconds to open and zoom more.
-const MOST_BLOCKS: usize = 25_000;
+const MAX_BLOCKS: usize = 25_000;
 
 /// A frame, for all the stacks that reach it by one path.
 pub struct Block<'a> {
     /// That path, with the frame itself.
     pub stack: &'a str,
-    /// An index of [`Outline::blocks`].
+    /// An index of [`Layout::blocks`].
     pub parent: Option<usize>,
-    /// Where those stacks are.
+    /// The range of those stacks in the sorted input.
     pub rows: Range<usize>,
     pub width: f64,
 }
@@ -30,8 +30,8 @@ impl Block<'_> {
     }
 }
 
-pub struct Outline<'a> {
-    /// The first stands for the whole. Each comes after its parent.
+pub struct Layout<'a> {
+    /// The first is the root. Each comes after its parent.
     pub blocks: Vec<Block<'a>>,
     pub omission: Option<Omission>,
 }
@@ -40,7 +40,7 @@ pub struct Outline<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Omission {
     stacks: usize,
-    /// Of the whole: all of those stacks, and the widest frame among those left out.
+    /// As shares of the total: the weight of those stacks, and the widest omitted frame.
     pub share: f64,
     widest: f64,
 }
@@ -51,15 +51,15 @@ impl fmt::Display for Omission {
             f,
             "Frames up to {:.2}% wide are left out, and count in their callers. That shortens {} of \
              the stacks, with {:.1}% of the weight.",
-            100.0 * self.widest.max(NARROWEST),
+            100.0 * self.widest.max(MIN_SHARE),
             grouped(self.stacks as u64),
             100.0 * self.share,
         )
     }
 }
 
-impl<'a> Outline<'a> {
-    /// Frame by frame, so that the stacks through any frame are side by side.
+impl<'a> Layout<'a> {
+    /// Sorts frame by frame, so that stacks with a common prefix are adjacent.
     pub fn sort<S: AsRef<str>, T>(stacks: &mut [(S, T)]) {
         stacks.sort_by(|a, b| a.0.as_ref().split(';').cmp(b.0.as_ref().split(';')));
     }
@@ -70,15 +70,15 @@ impl<'a> Outline<'a> {
             let width = stacks[rows.clone()].iter().map(|row| width(&row.1)).sum();
             Block { stack, parent, rows, width }
         };
-        let mut outline = Self { blocks: Vec::new(), omission: None };
+        let mut layout = Self { blocks: Vec::new(), omission: None };
         let whole = block("", None, 0..stacks.len());
         let total = whole.width;
         // Positive floats are in the order of their bits.
         let mut waiting = vec![Some(whole)];
         let mut widest = BinaryHeap::from([(total.to_bits(), 0)]);
         while let Some(next) = widest.pop().and_then(|(_, index)| waiting[index].take()) {
-            if outline.blocks.len() >= MOST_BLOCKS {
-                outline.omit(&next, total);
+            if layout.blocks.len() >= MAX_BLOCKS {
+                layout.omit(&next, total);
                 continue;
             }
             let from = if next.is_root() { 0 } else { next.stack.len() + 1 };
@@ -93,8 +93,8 @@ impl<'a> Outline<'a> {
                 let like = stacks[start..next.rows.end].iter().take_while(|row| path(row) == first);
                 let rows = start..start + like.count();
                 start = rows.end;
-                match first.map(|stack| block(stack, Some(outline.blocks.len()), rows)) {
-                    Some(child) if child.width < total * NARROWEST => outline.omit(&child, total),
+                match first.map(|stack| block(stack, Some(layout.blocks.len()), rows)) {
+                    Some(child) if child.width < total * MIN_SHARE => layout.omit(&child, total),
                     Some(child) => {
                         widest.push((child.width.to_bits(), waiting.len()));
                         waiting.push(Some(child));
@@ -102,9 +102,9 @@ impl<'a> Outline<'a> {
                     None => {}
                 }
             }
-            outline.blocks.push(next);
+            layout.blocks.push(next);
         }
-        outline
+        layout
     }
 
     fn omit(&mut self, block: &Block<'_>, total: f64) {

@@ -1,4 +1,4 @@
-//! Has inferno draw an outline, with our own colours, tooltips, legend and caption.
+//! Draws a layout with inferno, with our own colours, tooltips, legend and caption.
 
 use std::{fmt::Write, io};
 
@@ -7,43 +7,44 @@ use inferno::flamegraph::{
     color::{BackgroundColor, Color, PaletteMap},
 };
 
-use super::outline::Outline;
+use super::layout::Layout;
 use crate::text;
 
 /// inferno counts in integers, so widths are scaled to about this total.
 const SCALED_TOTAL: f64 = 1e12;
 const CAPTION_LINE: usize = 18;
-/// The top of a tall picture is mostly empty.
+/// Scrolls to the bottom, since the top of a tall picture is mostly empty.
 pub const OPEN_AT_ROOT: &str = "<script>addEventListener('load', () => scrollTo(0, 1e6))</script>";
 /// inferno colours by name, so each block's name ends in this and its index. No label has it.
 const MARK: char = '\u{1}';
 
 pub type Colour = [u8; 3];
 
-pub struct Look {
+pub struct BlockStyle {
     pub colour: Colour,
-    /// What its tooltip says in brackets. It must hold none itself.
+    /// Shown in parentheses in its tooltip, so it must contain none.
     pub note: String,
 }
 
-/// What stands around the frames.
-pub struct Sheet<'a> {
+/// The title, legend and caption around the frames.
+pub struct Decorations<'a> {
     pub title: String,
     pub legend: Vec<(&'static str, Colour)>,
     pub caption: &'a [String],
 }
 
-impl Sheet<'_> {
-    /// There is a look for each block.
-    pub fn draw(&self, outline: &Outline<'_>, looks: &[Look]) -> io::Result<String> {
-        let blocks = &outline.blocks;
+impl Decorations<'_> {
+    /// `styles` has an entry for each block.
+    pub fn draw(&self, layout: &Layout<'_>, styles: &[BlockStyle]) -> io::Result<String> {
+        let blocks = &layout.blocks;
         let name = |index: usize| match index {
             0 => String::new(),
             _ => format!("{}{MARK}{index}", blocks[index].label()),
         };
         let mut palette = PaletteMap::default();
         let mut own_widths = Vec::from_iter(blocks.iter().map(|block| block.width));
-        for (index, (block, Look { colour: [r, g, b], .. })) in blocks.iter().zip(looks).enumerate()
+        for (index, (block, BlockStyle { colour: [r, g, b], .. })) in
+            blocks.iter().zip(styles).enumerate()
         {
             palette.insert(name(index), Color { r: *r, g: *g, b: *b });
             block.parent.inspect(|&parent| own_widths[parent] -= block.width);
@@ -53,7 +54,7 @@ impl Sheet<'_> {
             let path = std::iter::successors(Some(index), |&index| blocks[index].parent);
             let mut frames =
                 Vec::from_iter(path.filter(|&index| index > 0 && width > 0.0).map(name));
-            // inferno cannot give the whole a width of its own.
+            // inferno cannot give the root any self weight, so that goes to a filler frame.
             frames.extend((index == 0).then(|| format!("[too narrow to draw]{MARK}")));
             frames.reverse();
             (width > 0.0).then(|| format!("{} {width}", frames.join(";")))
@@ -73,10 +74,11 @@ impl Sheet<'_> {
         let mut picture = Vec::new();
         flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut picture)?;
 
-        let mut picture = with_notes(&String::from_utf8(picture).map_err(io::Error::other)?, looks);
+        let mut picture =
+            with_notes(&String::from_utf8(picture).map_err(io::Error::other)?, styles);
         let end = picture.rfind("</svg>").unwrap_or(picture.len());
         picture.insert_str(end, &(self.legend() + OPEN_AT_ROOT));
-        let omission = outline.omission.map(|omission| omission.to_string());
+        let omission = layout.omission.map(|omission| omission.to_string());
         let caption = Vec::from_iter(self.caption.iter().cloned().chain(omission));
         Ok(with_caption(&picture, &caption).unwrap_or(picture))
     }
@@ -97,7 +99,7 @@ impl Sheet<'_> {
 }
 
 /// Takes the marks out of labels, and puts each block's note in its tooltip.
-fn with_notes(picture: &str, looks: &[Look]) -> String {
+fn with_notes(picture: &str, styles: &[BlockStyle]) -> String {
     let picture = picture.replacen("<title>all (", &format!("<title>all{MARK}0 ("), 1);
     let mut pieces = picture.split(MARK);
     let mut clean = pieces.next().unwrap_or_default().to_owned();
@@ -105,7 +107,7 @@ fn with_notes(picture: &str, looks: &[Look]) -> String {
         let (marked, rest) = piece.split_at(piece.find('<').unwrap_or(0));
         if rest.starts_with("</title>") {
             let index = marked.split(' ').next().and_then(|index| index.parse::<usize>().ok());
-            let note = index.map_or("left out", |index| &looks[index].note);
+            let note = index.map_or("left out", |index| &styles[index].note);
             let _ = write!(clean, " ({})", escaped(note));
         }
         clean += rest;

@@ -1,7 +1,7 @@
 //! The socket between gpuprof as the user started it and its recorder, which is root.
 //!
-//! sudo passes on no descriptor, and the user may not signal root, so the recorder calls back. It
-//! stops when the line closes. For a launch it sends variables, and gets a PID or an error.
+//! sudo passes on no descriptor, and the user may not signal root, so the recorder connects back. It
+//! stops when the socket closes. For a launch it sends variables, and gets a PID or an error.
 
 use std::{
     env,
@@ -40,20 +40,20 @@ impl Listener {
         loop {
             let stream = self.socket.accept().await?.0.into_std()?;
             stream.set_nonblocking(false)?;
-            if let Ok(line) = Line::with_user(stream, 0) {
-                return Ok(line);
+            if let Ok(socket) = Line::with_user(stream, 0) {
+                return Ok(socket);
             }
         }
     }
 }
 
 impl Line {
-    /// The recorder's end. Returns once the other end has taken the call.
+    /// The recorder's end. Returns once the other end has replied.
     pub fn connect(name: &str) -> io::Result<Self> {
         let stream = net::UnixStream::connect_addr(&net::SocketAddr::from_abstract_name(name)?)?;
         let user = env::var("SUDO_UID").ok().and_then(|id| id.parse().ok());
-        let line = Self::with_user(stream, user.unwrap_or(0))?;
-        line.receive().map(|_| line)
+        let socket = Self::with_user(stream, user.unwrap_or(0))?;
+        socket.receive().map(|_| socket)
     }
 
     /// Anyone can reach an abstract socket.
@@ -66,7 +66,7 @@ impl Line {
     }
 
     /// Lets the recorder begin.
-    pub fn answer(&self) -> io::Result<()> {
+    pub fn send_ready(&self) -> io::Result<()> {
         self.send(0)
     }
 
@@ -78,13 +78,13 @@ impl Line {
         let block = Vec::from_iter(entries.flatten().copied());
         self.send(block.len() as i32)?;
         (&self.stream).write_all(&block)?;
-        let answer = self.receive()?;
-        u32::try_from(answer).map_err(|_| io::Error::from_raw_os_error(answer.wrapping_neg()))
+        let reply = self.receive()?;
+        u32::try_from(reply).map_err(|_| io::Error::from_raw_os_error(reply.wrapping_neg()))
     }
 
     /// Fails if the recorder ends without asking.
     pub async fn launch_request(&self) -> io::Result<Additions> {
-        self.stirred().await?;
+        self.readable().await?;
         let mut block = vec![0; self.receive()? as usize];
         (&self.stream).read_exact(&mut block)?;
         Ok(Vec::from_iter(capture::parse_variables(&block)))
@@ -92,12 +92,15 @@ impl Line {
 
     pub fn report_launch(&self, outcome: Result<u32, &io::Error>) -> io::Result<()> {
         self.send(
-            outcome.map_or_else(|it| -it.raw_os_error().unwrap_or(libc::EINVAL), |it| it as i32),
+            outcome.map_or_else(
+                |error| -error.raw_os_error().unwrap_or(libc::EINVAL),
+                |pid| pid as i32,
+            ),
         )
     }
 
     /// Returns when the other end has sent something, or has closed.
-    pub async fn stirred(&self) -> io::Result<()> {
+    pub async fn readable(&self) -> io::Result<()> {
         // SAFETY: the stream owns its descriptor, and never changes it.
         let watched = unsafe { AsyncFd::register(self.stream.try_clone()?) }?;
         watched.readable().await.map(drop)
