@@ -71,7 +71,7 @@ pub struct Forwarder {
     arrivals: SignalPipe,
     queue: SignalQueue,
     /// Signals from before the command began.
-    early: Vec<c_int>,
+    early: Vec<ReceivedSignal>,
     /// The last signal that asked us to suspend, and when it came.
     suspend: Option<(c_int, Instant)>,
     is_command_stopped: bool,
@@ -113,9 +113,11 @@ impl Forwarder {
             while let Some((signal, scope)) = self.queue.take_due(now) {
                 self.forward(signal, scope);
             }
-            if self.running_command().is_some() {
-                for signal in std::mem::take(&mut self.early) {
-                    self.forward(signal, Scope::Gpuprof);
+            if let Some(command) = self.running_command() {
+                // The command itself may have signalled us before we learnt its PID.
+                let early = std::mem::take(&mut self.early);
+                for arrival in early.iter().filter(|arrival| arrival.sender != command.as_raw()) {
+                    self.forward(arrival.signal, Scope::Gpuprof);
                 }
             }
             self.suspend_if_asked();
@@ -139,7 +141,7 @@ impl Forwarder {
             } else if signal == libc::SIGCONT {
                 self.suspend = None;
             } else if command.is_none() {
-                self.early.push(signal);
+                self.early.push(arrival);
             } else if let Some(&status) = self.state.status.get()
                 && signal == libc::SIGQUIT
                 && self.ended_at.is_some_and(|end| now > end + TIME_TO_FINISH)
