@@ -1,28 +1,38 @@
-//! Reads a symbol from left to right, by the grammar of the Itanium C++ ABI.
+//! A recursive-descent parser for the grammar of the Itanium C++ ABI.
+//!
+//! Names, types and expressions all contain each other, so the grammar is in one file.
 
 use std::borrow::Cow;
 
-use super::{DEEPEST, Id, Node, Signature, last_part};
+use super::{
+    ast::{MAX_DEPTH, Node, NodeId, Signature, bare_name, has_result},
+    codes::{
+        BUILTIN_TYPES, EXPRESSION_FORMS, OPERATORS,
+        Part::{self, Expression, Expressions, Operand, Type},
+        SPECIAL_ENTITY_NAMES, SPECIAL_TYPE_NAMES, STD_ABBREVIATIONS,
+    },
+    cursor::Cursor,
+};
 
-pub struct Parser<'a> {
-    pub rest: &'a str,
-    pub nodes: Vec<Node<'a>>,
+struct Parser<'a> {
+    input: Cursor<'a>,
+    nodes: Vec<Node<'a>>,
     /// What `S_`, `S0_` and so on refer to.
-    pub substitutions: Vec<Id>,
+    substitutions: Vec<NodeId>,
     /// Whether to read `sr` as GCC wrote it before version 11.
-    pub has_old_scopes: bool,
+    has_old_scopes: bool,
     /// In the type of a conversion, where arguments after a parameter are the operator's own.
-    pub is_in_conversion: bool,
+    is_in_conversion: bool,
     depth: u32,
 }
 
 /// The nodes, and the one that is the whole symbol.
-pub fn parse(symbol: &str) -> Option<(Vec<Node<'_>>, Id)> {
+pub fn parse(symbol: &str) -> Option<(Vec<Node<'_>>, NodeId)> {
     // A compiler's name for a part or a copy follows the dot, as in `.cold`.
     let rest = symbol.strip_prefix("_Z")?.split('.').next()?;
     [false, true].into_iter().find_map(|has_old_scopes| {
         let mut parser = Parser {
-            rest,
+            input: Cursor { rest },
             nodes: Vec::with_capacity(rest.len() / 2),
             substitutions: Vec::new(),
             has_old_scopes,
@@ -30,141 +40,458 @@ pub fn parse(symbol: &str) -> Option<(Vec<Node<'_>>, Id)> {
             depth: 0,
         };
         let root = parser.encoding()?;
-        parser.rest.is_empty().then_some((parser.nodes, root))
+        parser.input.rest.is_empty().then_some((parser.nodes, root))
     })
 }
 
 impl<'a> Parser<'a> {
-    /// Zero past the end.
-    pub fn peek(&self, ahead: usize) -> u8 {
-        self.rest.as_bytes().get(ahead).copied().unwrap_or(0)
-    }
-
-    pub fn eat(&mut self, start: &str) -> bool {
-        self.rest.strip_prefix(start).map(|rest| self.rest = rest).is_some()
-    }
-
-    pub fn expect(&mut self, start: &str) -> Option<()> {
-        self.eat(start).then_some(())
-    }
-
-    /// The value of the row whose code comes next.
-    pub fn eat_one_of<T: Copy>(&mut self, table: &[(&str, T)]) -> Option<T> {
-        let first = self.peek(0);
-        let mut rows = table.iter().filter(|(code, _)| code.as_bytes()[0] == first);
-        rows.find(|(code, _)| self.eat(code)).map(|&(_, value)| value)
-    }
-
-    /// `is_wanted` must hold only for ASCII.
-    pub fn take_while(&mut self, is_wanted: impl Fn(&u8) -> bool) -> &'a str {
-        let (taken, rest) = self.rest.split_at(self.rest.bytes().take_while(is_wanted).count());
-        self.rest = rest;
-        taken
-    }
-
-    pub fn digits(&mut self) -> &'a str {
-        self.take_while(u8::is_ascii_digit)
-    }
-
-    /// `_` is 0, `0_` is 1, and so on.
-    pub fn index(&mut self, radix: u32) -> Option<usize> {
-        let digits = self.take_while(|&byte| char::from(byte).is_digit(radix));
-        self.expect("_")?;
-        match digits {
-            "" => Some(0),
-            _ => Some(usize::from(u16::from_str_radix(digits, radix).ok()?) + 1),
-        }
-    }
-
-    pub fn add(&mut self, node: Node<'a>) -> Id {
+    fn add(&mut self, node: Node<'a>) -> NodeId {
         self.nodes.push(node);
         self.nodes.len() - 1
     }
 
-    pub fn text(&mut self, text: impl Into<Cow<'a, str>>) -> Id {
+    fn text(&mut self, text: impl Into<Cow<'a, str>>) -> NodeId {
         self.add(Node::Text(text.into()))
     }
 
-    pub fn format(&mut self, format: &'static str, parts: &[Id]) -> Id {
+    fn format(&mut self, format: &'static str, parts: &[NodeId]) -> NodeId {
         self.add(Node::Format(format, parts.to_vec()))
     }
 
-    /// Every circle of calls goes through this.
-    pub fn deeper<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        self.depth = Some(self.depth + 1).filter(|&depth| depth <= DEEPEST)?;
+    /// Every recursive call goes through this, which bounds the depth.
+    fn recurse<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        self.depth = Some(self.depth + 1).filter(|&depth| depth <= MAX_DEPTH)?;
         let found = read(self);
         self.depth -= 1;
         found
     }
 
-    pub fn until(&mut self, end: &str, read: fn(&mut Self) -> Option<Id>) -> Option<Vec<Id>> {
+    fn until(&mut self, end: &str, read: fn(&mut Self) -> Option<NodeId>) -> Option<Vec<NodeId>> {
         let mut all = Vec::new();
-        while !self.eat(end) {
+        while !self.input.eat(end) {
             all.push(read(self)?);
         }
         Some(all)
     }
 
     /// A function, a variable, or something that the compiler has made for one.
-    pub fn encoding(&mut self) -> Option<Id> {
-        self.deeper(|parser| {
-            if matches!(parser.peek(0), b'T' | b'G') {
-                return parser.generated();
+    fn encoding(&mut self) -> Option<NodeId> {
+        self.recurse(|parser| {
+            if matches!(parser.input.peek(0), b'T' | b'G') {
+                return parser.special_name();
             }
             let (name, qualifiers) = parser.name()?;
-            if matches!(parser.peek(0), 0 | b'E') {
+            if matches!(parser.input.peek(0), 0 | b'E') {
                 return Some(name);
             }
-            let result = if parser.has_result(name) { Some(parser.kind()?) } else { None };
+            let result =
+                if has_result(&parser.nodes, name) { Some(parser.parse_type()?) } else { None };
             let parameters = parser.parameters()?;
             Some(parser.add(Node::Function(name, Signature { result, parameters, qualifiers })))
         })
     }
 
-    fn has_result(&self, name: Id) -> bool {
-        let Node::Template(template, _) = self.nodes[last_part(&self.nodes, name)] else {
-            return false;
-        };
-        !matches!(self.nodes[self.bare_name(template)], Node::Special(..))
-    }
-
-    fn generated(&mut self) -> Option<Id> {
-        const FOR_TYPES: [(&str, &str); 4] = [
-            ("TV", "vtable for #"),
-            ("TT", "VTT for #"),
-            ("TI", "typeinfo for #"),
-            ("TS", "typeinfo name for #"),
-        ];
-        const FOR_NAMES: [(&str, &str); 4] = [
-            ("TH", "TLS init function for #"),
-            ("TW", "TLS wrapper function for #"),
-            ("GV", "guard variable for #"),
-            ("GTt", "transaction clone for #"),
-        ];
-        let (format, subject) = if let Some(format) = self.eat_one_of(&FOR_TYPES) {
-            (format, self.kind()?)
-        } else if let Some(format) = self.eat_one_of(&FOR_NAMES) {
+    fn special_name(&mut self) -> Option<NodeId> {
+        let (format, subject) = if let Some(format) = self.input.eat_one_of(&SPECIAL_TYPE_NAMES) {
+            (format, self.parse_type()?)
+        } else if let Some(format) = self.input.eat_one_of(&SPECIAL_ENTITY_NAMES) {
             (format, self.encoding()?)
-        } else if self.eat("Tc") {
-            self.thunk_offset()?;
-            self.thunk_offset()?;
+        } else if self.input.eat("Tc") {
+            self.input.thunk_offset()?;
+            self.input.thunk_offset()?;
             ("covariant return thunk to #", self.encoding()?)
         } else {
-            self.expect("T")?;
-            (self.thunk_offset()?, self.encoding()?)
+            self.input.expect("T")?;
+            (self.input.thunk_offset()?, self.encoding()?)
         };
         Some(self.format(format, &[subject]))
     }
 
-    /// Skips it, and returns the format of such a thunk's name.
-    fn thunk_offset(&mut self) -> Option<&'static str> {
-        let kinds = [("h", (1, "non-virtual thunk to #")), ("v", (2, "virtual thunk to #"))];
-        let (numbers, format) = self.eat_one_of(&kinds)?;
-        for _ in 0..numbers {
-            self.eat("n");
-            self.digits();
-            self.expect("_")?;
+    // Names and template arguments.
+
+    /// With the qualifiers of a member function, such as ` const`.
+    fn name(&mut self) -> Option<(NodeId, String)> {
+        if self.input.eat("N") {
+            let qualifiers = self.input.qualifiers().to_owned() + self.input.reference_qualifier();
+            return Some((self.nested_name()?, qualifiers));
+        } else if self.input.eat("Z") {
+            return self.recurse(Self::local_name);
         }
-        Some(format)
+        let is_substitution = self.input.peek(0) == b'S' && self.input.peek(1) != b't';
+        let name = if is_substitution {
+            self.substitution()?
+        } else {
+            let scope = self.input.eat("St").then(|| self.text("std"));
+            self.name_within(scope)?
+        };
+        if self.input.peek(0) == b'I' && !is_substitution {
+            self.substitutions.push(name);
+        }
+        Some((self.with_arguments(name)?, String::new()))
+    }
+
+    fn nested_name(&mut self) -> Option<NodeId> {
+        let mut so_far = None;
+        loop {
+            let is_new = self.input.peek(0) != b'S';
+            let name = match (so_far, self.input.peek(0), self.input.peek(1)) {
+                (None, b'S', b't') => self.input.expect("St").map(|()| self.text("std"))?,
+                (None, b'S', _) => self.substitution()?,
+                (None, b'T', _) => self.template_parameter()?,
+                (None, b'D', b't' | b'T') => self.decltype()?,
+                (Some(template), b'I', _) => self.with_arguments(template)?,
+                _ => self.name_within(so_far)?,
+            };
+            if self.input.eat("E") {
+                return Some(name);
+            }
+            // It follows a member whose initializer has a lambda.
+            self.input.eat("M");
+            self.substitutions.extend(is_new.then_some(name));
+            so_far = Some(name);
+        }
+    }
+
+    fn local_name(&mut self) -> Option<(NodeId, String)> {
+        let mut function = self.encoding()?;
+        self.input.expect("E")?;
+        if self.input.eat("d") {
+            let number = self.input.index(10)? + 1;
+            let argument = self.text(format!("{{default arg#{number}}}"));
+            function = self.add(Node::Local(function, argument));
+        }
+        let (name, qualifiers) = if self.input.eat("s") {
+            (self.text("string literal"), String::new())
+        } else {
+            self.name()?
+        };
+        self.input.skip_discriminator();
+        Some((self.add(Node::Local(function, name)), qualifiers))
+    }
+
+    fn name_within(&mut self, scope: Option<NodeId>) -> Option<NodeId> {
+        // It marks a static function or variable.
+        self.input.eat("L");
+        let mut name = match (self.input.peek(0), self.input.peek(1)) {
+            (b'0'..=b'9', _) => self.source_name()?,
+            (b'C', _) | (b'D', b'0'..=b'5') => self.constructor_or_destructor(scope?)?,
+            (b'U', _) => self.unnamed_type()?,
+            _ => self.operator_name()?,
+        };
+        while self.input.eat("B") {
+            let tag = self.input.identifier()?;
+            name = self.add(Node::Tagged(name, tag));
+        }
+        Some(scope.map_or(name, |scope| self.add(Node::Nested(scope, name))))
+    }
+
+    fn source_name(&mut self) -> Option<NodeId> {
+        let name = self.input.identifier()?;
+        Some(self.text(if name.starts_with("_GLOBAL__N") { "(anonymous namespace)" } else { name }))
+    }
+
+    fn constructor_or_destructor(&mut self, class: NodeId) -> Option<NodeId> {
+        let is_inherited = self.input.rest.starts_with("CI");
+        let prefix = self.input.eat_one_of(&[("CI", ""), ("C", ""), ("D", "~")])?;
+        self.input.rest = self.input.rest.strip_prefix(|digit: char| digit.is_ascii_digit())?;
+        let class = if is_inherited { self.parse_type()? } else { class };
+        Some(self.add(Node::Special(prefix, bare_name(&self.nodes, class))))
+    }
+
+    fn unnamed_type(&mut self) -> Option<NodeId> {
+        if self.input.eat("Ut") {
+            let number = self.input.index(10)? + 1;
+            return Some(self.text(format!("{{unnamed type#{number}}}")));
+        }
+        self.input.expect("Ul")?;
+        let parameters = self.parameters()?;
+        self.input.expect("E")?;
+        let number = self.input.index(10)? + 1;
+        Some(self.add(Node::Lambda { parameters, number }))
+    }
+
+    fn operator_name(&mut self) -> Option<NodeId> {
+        if self.input.eat("cv") {
+            let before = std::mem::replace(&mut self.is_in_conversion, true);
+            let target = self.parse_type()?;
+            self.is_in_conversion = before;
+            return Some(self.add(Node::Special("operator ", target)));
+        } else if self.input.eat("li") {
+            let suffix = self.source_name()?;
+            return Some(self.format("operator\"\" #", &[suffix]));
+        }
+        let (sign, _) = self.input.eat_one_of(&OPERATORS)?;
+        let space = if sign.starts_with(char::is_alphabetic) { " " } else { "" };
+        Some(self.text(format!("operator{space}{sign}")))
+    }
+
+    fn substitution(&mut self) -> Option<NodeId> {
+        if let Some(name) = self.input.eat_one_of(&STD_ABBREVIATIONS) {
+            let scope = self.text("std");
+            let name = self.text(name);
+            return Some(self.add(Node::Nested(scope, name)));
+        }
+        self.input.expect("S")?;
+        let index = self.input.index(36)?;
+        self.substitutions.get(index).copied()
+    }
+
+    fn template_parameter(&mut self) -> Option<NodeId> {
+        self.input.expect("T")?;
+        let index = self.input.index(10)?;
+        Some(self.add(Node::Parameter(index)))
+    }
+
+    /// The name itself if no template arguments follow.
+    fn with_arguments(&mut self, name: NodeId) -> Option<NodeId> {
+        if !self.input.eat("I") {
+            return Some(name);
+        }
+        let before = std::mem::take(&mut self.is_in_conversion);
+        let arguments = self.until("E", Self::template_argument)?;
+        self.is_in_conversion = before;
+        Some(self.add(Node::Template(name, arguments)))
+    }
+
+    fn template_argument(&mut self) -> Option<NodeId> {
+        if self.input.eat("X") {
+            let expression = self.expression()?;
+            self.input.expect("E").map(|()| expression)
+        } else if self.input.eat("J") || self.input.eat("I") {
+            let members = self.recurse(|parser| parser.until("E", Self::template_argument))?;
+            Some(self.add(Node::Pack(members)))
+        } else if self.input.eat("Tn") {
+            // Clang gives the type of a parameter before its value.
+            self.parse_type()?;
+            self.recurse(Self::template_argument)
+        } else if self.input.peek(0) == b'L' {
+            self.expression()
+        } else {
+            self.parse_type()
+        }
+    }
+
+    // Types.
+
+    fn parse_type(&mut self) -> Option<NodeId> {
+        if let Some(name) = self.input.eat_one_of(&BUILTIN_TYPES) {
+            return Some(self.text(name));
+        }
+        let type_id = if self.input.peek(0) == b'S' && self.input.peek(1) != b't' {
+            let known = self.substitution()?;
+            if self.input.peek(0) != b'I' {
+                return Some(known);
+            }
+            self.recurse(|parser| parser.with_arguments(known))?
+        } else {
+            self.recurse(Self::compound_type)?
+        };
+        self.substitutions.push(type_id);
+        Some(type_id)
+    }
+
+    fn compound_type(&mut self) -> Option<NodeId> {
+        let qualifiers = self.input.qualifiers();
+        let node = if self.input.peek(0) == b'F' || self.input.rest.starts_with("Do") {
+            Node::FunctionType(self.signature(qualifiers)?)
+        } else if !qualifiers.is_empty() {
+            Node::Qualified(self.parse_type()?, qualifiers)
+        } else if let Some(sign) = self.input.eat_one_of(&[("P", "*"), ("R", "&"), ("O", "&&")]) {
+            Node::Pointer(self.parse_type()?, sign)
+        } else if let Some(word) =
+            self.input.eat_one_of(&[("C", " _Complex"), ("G", " _Imaginary")])
+        {
+            Node::Qualified(self.parse_type()?, word)
+        } else if self.input.eat("A") {
+            Node::Array { length: self.length()?, element: self.parse_type()? }
+        } else if self.input.eat("M") {
+            Node::MemberPointer { class: self.parse_type()?, member: self.parse_type()? }
+        } else if self.input.eat("Dp") {
+            Node::Expansion(self.parse_type()?)
+        } else if self.input.eat("Dv") {
+            self.input.eat("_");
+            let length = self.length()?;
+            Node::Format("# __vector(#)", vec![self.parse_type()?, length])
+        } else {
+            return self.named_type();
+        };
+        Some(self.add(node))
+    }
+
+    fn named_type(&mut self) -> Option<NodeId> {
+        match self.input.peek(0) {
+            b'D' => self.decltype(),
+            b'T' => {
+                let parameter = self.template_parameter()?;
+                if self.input.peek(0) != b'I' || self.is_in_conversion {
+                    return Some(parameter);
+                }
+                self.substitutions.push(parameter);
+                self.with_arguments(parameter)
+            }
+            b'u' => self.input.expect("u").and_then(|()| self.source_name()),
+            b'0'..=b'9' | b'N' | b'Z' | b'S' => Some(self.name()?.0),
+            _ => None,
+        }
+    }
+
+    /// The length of an array or a vector.
+    fn length(&mut self) -> Option<NodeId> {
+        let digits = self.input.digits();
+        let is_computed = digits.is_empty() && self.input.peek(0) != b'_';
+        let length = if is_computed { self.expression()? } else { self.text(digits) };
+        self.input.expect("_").map(|()| length)
+    }
+
+    fn decltype(&mut self) -> Option<NodeId> {
+        self.input.eat_one_of(&[("Dt", ()), ("DT", ())])?;
+        let expression = self.expression()?;
+        self.input.expect("E").map(|()| self.format("decltype (#)", &[expression]))
+    }
+
+    fn signature(&mut self, qualifiers: &str) -> Option<Signature> {
+        let exceptions = if self.input.eat("Do") { " noexcept" } else { "" };
+        self.input.expect("F")?;
+        // It marks `extern "C"`.
+        self.input.eat("Y");
+        let result = Some(self.parse_type()?);
+        let parameters = self.parameters()?;
+        let qualifiers = [qualifiers, self.input.reference_qualifier(), exceptions].concat();
+        self.input.expect("E").map(|()| Signature { result, parameters, qualifiers })
+    }
+
+    fn parameters(&mut self) -> Option<Vec<NodeId>> {
+        let mut parameters = Vec::new();
+        if !self.input.eat("v") {
+            parameters.push(self.parse_type()?);
+        }
+        while !matches!(
+            (self.input.peek(0), self.input.peek(1)),
+            (0 | b'E', _) | (b'R' | b'O', b'E')
+        ) {
+            parameters.push(self.parse_type()?);
+        }
+        Some(parameters)
+    }
+
+    // Expressions, which templates have in their arguments and return types.
+
+    fn expression(&mut self) -> Option<NodeId> {
+        self.recurse(|parser| {
+            if let Some((format, parts)) = parser.input.eat_one_of(&EXPRESSION_FORMS) {
+                let parts = parts.iter().map(|&part| parser.part(part)).collect::<Option<_>>()?;
+                Some(parser.add(Node::Format(format, parts)))
+            } else if parser.input.eat("nw") {
+                parser.new_expression()
+            } else if let Some((sign, operands)) = parser.input.eat_one_of(&OPERATORS) {
+                parser.operation(sign, operands)
+            } else {
+                parser.other_expression()
+            }
+        })
+    }
+
+    fn part(&mut self, part: Part) -> Option<NodeId> {
+        let node = match part {
+            Type => return self.parse_type(),
+            Expression => return self.expression(),
+            Operand => Node::Operand(self.expression()?),
+            Expressions => Node::List(self.until("E", Self::expression)?),
+        };
+        Some(self.add(node))
+    }
+
+    fn new_expression(&mut self) -> Option<NodeId> {
+        // Placement arguments are left out.
+        self.until("_", Self::expression)?;
+        let allocated = self.parse_type()?;
+        let format =
+            self.input.eat_one_of(&[("pi", "new #(#)"), ("il", "new #{#}")]).unwrap_or("new ##");
+        let values = self.part(Expressions)?;
+        Some(self.format(format, &[allocated, values]))
+    }
+
+    fn operation(&mut self, sign: &'static str, operands: u8) -> Option<NodeId> {
+        let text = self.text(sign);
+        let mut first = self.expression().filter(|_| operands > 0)?;
+        // The address of a plain function is written without its parameters.
+        if let Node::Function(name, Signature { result: None, qualifiers, .. }) = &self.nodes[first]
+            && qualifiers.is_empty()
+            && matches!(self.nodes[*name], Node::Nested(..))
+        {
+            first = *name;
+        }
+        let first = self.add(Node::Operand(first));
+        if operands == 1 {
+            return Some(self.format("##", &[text, first]));
+        }
+        let second = self.part(Operand)?;
+        // Or it would seem to close a template's arguments.
+        Some(self.format(if sign == ">" { "(###)" } else { "###" }, &[first, text, second]))
+    }
+
+    fn other_expression(&mut self) -> Option<NodeId> {
+        if self.input.eat("L") {
+            self.literal()
+        } else if self.input.peek(0) == b'T' {
+            self.template_parameter()
+        } else if self.input.eat("fpT") {
+            Some(self.text("this"))
+        } else if self.input.eat("fp") {
+            self.function_parameter()
+        } else if self.input.eat("fL") {
+            self.input.digits();
+            self.input.expect("p").and_then(|()| self.function_parameter())
+        } else if self.input.eat("sp") {
+            let pattern = self.expression()?;
+            Some(self.add(Node::Expansion(pattern)))
+        } else if self.input.eat("cv") {
+            let type_id = self.parse_type()?;
+            let (format, part) =
+                if self.input.eat("_") { ("(#)(#)", Expressions) } else { ("(#)#", Operand) };
+            let value = self.part(part)?;
+            Some(self.format(format, &[type_id, value]))
+        } else {
+            let scope = if self.input.eat("sr") { Some(self.unresolved_scope()?) } else { None };
+            self.unresolved_name(scope)
+        }
+    }
+
+    fn function_parameter(&mut self) -> Option<NodeId> {
+        self.input.qualifiers();
+        let number = self.input.index(10)? + 1;
+        Some(self.text(format!("{{parm#{number}}}")))
+    }
+
+    fn unresolved_scope(&mut self) -> Option<NodeId> {
+        if self.has_old_scopes || !self.input.peek(0).is_ascii_digit() {
+            return self.parse_type();
+        }
+        let mut scope = self.unresolved_name(None)?;
+        while !self.input.eat("E") {
+            scope = self.unresolved_name(Some(scope))?;
+        }
+        Some(scope)
+    }
+
+    fn unresolved_name(&mut self, scope: Option<NodeId>) -> Option<NodeId> {
+        // It comes before the name of an operator.
+        self.input.eat("on");
+        let name = self.name_within(scope)?;
+        self.with_arguments(name)
+    }
+
+    fn literal(&mut self) -> Option<NodeId> {
+        let literal = if self.input.eat("_Z") || self.input.eat("Z") {
+            self.encoding()?
+        } else {
+            let type_id = self.parse_type()?;
+            let is_negative = self.input.eat("n");
+            match self.input.take_while(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+                "" => type_id,
+                digits => self.add(Node::Literal { type_id, is_negative, digits }),
+            }
+        };
+        self.input.expect("E").map(|()| literal)
     }
 }

@@ -4,10 +4,10 @@
 
 use std::mem::{replace, take};
 
-use super::{DEEPEST, Detail, Id, Node, Signature, last_part};
+use super::ast::{MAX_DEPTH, Node, NodeId, Signature, last_part};
 
 /// A node may write nothing, so the name's length alone would not bound the work.
-const STEPS_FOR_A_BYTE: usize = 4;
+const STEPS_PER_BYTE: usize = 4;
 const NUMBER_SUFFIXES: [(&str, &str); 6] = [
     ("int", ""),
     ("unsigned int", "u"),
@@ -17,9 +17,16 @@ const NUMBER_SUFFIXES: [(&str, &str); 6] = [
     ("unsigned long long", "ull"),
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Without the function's result and parameters, and without the types of numbers.
+    Name,
+    Full,
+}
+
 /// The arguments of a function template, and those that they in turn may refer to.
 struct Template<'a> {
-    arguments: &'a [Id],
+    arguments: &'a [NodeId],
     outer: Scope<'a>,
 }
 
@@ -36,30 +43,30 @@ struct Printer<'a> {
     nodes: &'a [Node<'a>],
     detail: Detail,
     text: String,
-    longest: usize,
+    max_bytes: usize,
     steps_left: usize,
     depth: u32,
     member: Option<Member>,
-    /// There a template parameter is one of the lambda's own `auto`s.
+    /// Inside a lambda's parameters, a template parameter is one of the lambda's own `auto`s.
     is_in_lambda: bool,
 }
 
-pub fn print(nodes: &[Node<'_>], root: Id, detail: Detail, longest: usize) -> Option<String> {
+pub fn print(nodes: &[Node<'_>], root: NodeId, detail: Detail, max_bytes: usize) -> Option<String> {
     let mut printer = Printer {
         nodes,
         detail,
         text: String::new(),
-        longest,
-        steps_left: longest.saturating_mul(STEPS_FOR_A_BYTE),
+        max_bytes,
+        steps_left: max_bytes.saturating_mul(STEPS_PER_BYTE),
         depth: 0,
         member: None,
         is_in_lambda: false,
     };
     match nodes[root] {
         Node::Function(name, _) if detail == Detail::Name => {
-            printer.whole(name, printer.template_of(name, None).as_ref())
+            printer.print(name, printer.template_of(name, None).as_ref())
         }
-        _ => printer.whole(root, None),
+        _ => printer.print(root, None),
     }?;
     Some(printer.text)
 }
@@ -71,22 +78,22 @@ impl<'a> Printer<'a> {
     }
 
     fn write(&mut self, text: &str) -> Option<()> {
-        // What an empty pack has written is taken back, and must count all the same.
+        // Text for an empty pack is removed again, but still counts as work.
         self.spend(text.len())?;
-        (self.text.len() + text.len() <= self.longest).then(|| self.text.push_str(text))
+        (self.text.len() + text.len() <= self.max_bytes).then(|| self.text.push_str(text))
     }
 
-    /// Every circle of calls goes through this.
-    fn deeper<T>(&mut self, print: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+    /// Every recursive call goes through this, which bounds the depth.
+    fn recurse<T>(&mut self, print: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.spend(1)?;
-        self.depth = Some(self.depth + 1).filter(|&depth| depth <= DEEPEST)?;
+        self.depth = Some(self.depth + 1).filter(|&depth| depth <= MAX_DEPTH)?;
         let printed = print(self);
         self.depth -= 1;
         printed
     }
 
     /// Follows template parameters to their arguments.
-    fn resolve<'s>(&mut self, mut id: Id, mut scope: Scope<'s>) -> Option<(Id, Scope<'s>)> {
+    fn resolve<'s>(&mut self, mut id: NodeId, mut scope: Scope<'s>) -> Option<(NodeId, Scope<'s>)> {
         while let Node::Parameter(index) = self.nodes[id]
             && !self.is_in_lambda
         {
@@ -104,14 +111,14 @@ impl<'a> Printer<'a> {
         Some((id, scope))
     }
 
-    fn whole(&mut self, id: Id, scope: Scope<'_>) -> Option<()> {
+    fn print(&mut self, id: NodeId, scope: Scope<'_>) -> Option<()> {
         if self.left(id, scope)? { self.right(id, scope) } else { Some(()) }
     }
 
     /// Returns whether there is a right part.
-    fn left(&mut self, id: Id, scope: Scope<'_>) -> Option<bool> {
+    fn left(&mut self, id: NodeId, scope: Scope<'_>) -> Option<bool> {
         let (id, scope) = self.resolve(id, scope)?;
-        self.deeper(|printer| match printer.nodes[id] {
+        self.recurse(|printer| match printer.nodes[id] {
             Node::Qualified(inner, qualifiers) => {
                 let has_right = printer.left(inner, scope)?;
                 // The template's argument may have them already.
@@ -131,7 +138,7 @@ impl<'a> Printer<'a> {
                 let has_right = printer.left(member, scope)?;
                 let opening = printer.opening(member, scope)?;
                 printer.write(if opening.is_empty() { " " } else { opening })?;
-                printer.whole(class, scope)?;
+                printer.print(class, scope)?;
                 printer.write("::*").map(|()| has_right)
             }
             Node::Array { element, .. } => printer.left(element, scope).map(|_| true),
@@ -142,9 +149,9 @@ impl<'a> Printer<'a> {
         })
     }
 
-    fn right(&mut self, id: Id, scope: Scope<'_>) -> Option<()> {
+    fn right(&mut self, id: NodeId, scope: Scope<'_>) -> Option<()> {
         let (id, scope) = self.resolve(id, scope)?;
-        self.deeper(|printer| match printer.nodes[id] {
+        self.recurse(|printer| match printer.nodes[id] {
             Node::Qualified(inner, _) => printer.right(inner, scope),
             Node::Pointer(target, sign) => {
                 let (target, scope, _) = printer.collapse(target, scope, sign)?;
@@ -153,7 +160,7 @@ impl<'a> Printer<'a> {
             Node::MemberPointer { member, .. } => printer.close(member, scope),
             Node::Array { length, element } => {
                 printer.write(if printer.text.ends_with(']') { "[" } else { " [" })?;
-                printer.whole(length, scope)?;
+                printer.print(length, scope)?;
                 printer.write("]")?;
                 printer.right(element, scope)
             }
@@ -168,31 +175,31 @@ impl<'a> Printer<'a> {
     /// A reference to a reference is one reference, and `&&` only if both are.
     fn collapse<'s>(
         &mut self,
-        target: Id,
+        target: NodeId,
         scope: Scope<'s>,
         sign: &'static str,
-    ) -> Option<(Id, Scope<'s>, &'static str)> {
+    ) -> Option<(NodeId, Scope<'s>, &'static str)> {
         let (target, scope) = self.resolve(target, scope)?;
         match self.nodes[target] {
             Node::Pointer(inner, other) if sign != "*" && other != "*" => {
-                self.deeper(|printer| printer.collapse(inner, scope, sign.min(other)))
+                self.recurse(|printer| printer.collapse(inner, scope, sign.min(other)))
             }
             _ => Some((target, scope, sign)),
         }
     }
 
     /// What must come before the sign of a pointer to this.
-    fn opening(&mut self, target: Id, scope: Scope<'_>) -> Option<&'static str> {
+    fn opening(&mut self, target: NodeId, scope: Scope<'_>) -> Option<&'static str> {
         let (target, scope) = self.resolve(target, scope)?;
         match self.nodes[target] {
-            Node::Qualified(inner, _) => self.deeper(|printer| printer.opening(inner, scope)),
+            Node::Qualified(inner, _) => self.recurse(|printer| printer.opening(inner, scope)),
             Node::Array { .. } => Some(" ("),
             Node::FunctionType(_) => Some("("),
             _ => Some(""),
         }
     }
 
-    fn close(&mut self, target: Id, scope: Scope<'_>) -> Option<()> {
+    fn close(&mut self, target: NodeId, scope: Scope<'_>) -> Option<()> {
         if !self.opening(target, scope)?.is_empty() {
             self.write(")")?;
         }
@@ -200,13 +207,13 @@ impl<'a> Printer<'a> {
     }
 
     /// The left part of a function's result. Returns whether there is a right one.
-    fn result(&mut self, result: Id, scope: Scope<'_>) -> Option<bool> {
+    fn result(&mut self, result: NodeId, scope: Scope<'_>) -> Option<bool> {
         let has_right = self.left(result, scope)?;
         self.write(if has_right { "" } else { " " }).map(|()| has_right)
     }
 
     /// For a node that has no right part.
-    fn plain(&mut self, id: Id, scope: Scope<'_>) -> Option<()> {
+    fn plain(&mut self, id: NodeId, scope: Scope<'_>) -> Option<()> {
         match self.nodes[id] {
             Node::Text(ref text) => self.write(text),
             Node::Format(format, ref parts) => self.format(format, parts, scope),
@@ -215,22 +222,22 @@ impl<'a> Printer<'a> {
             Node::Local(outer, name) => {
                 match &self.nodes[outer] {
                     Node::Function(name, signature) => self.function(*name, signature, None, scope),
-                    _ => self.whole(outer, scope),
+                    _ => self.print(outer, scope),
                 }?;
                 self.format("::#", &[name], scope)
             }
             Node::Tagged(name, tag) => {
-                self.whole(name, scope)?;
+                self.print(name, scope)?;
                 ["[abi:", tag, "]"].into_iter().try_for_each(|text| self.write(text))
             }
             Node::Template(name, ref arguments) => {
-                self.whole(name, scope)?;
+                self.print(name, scope)?;
                 self.write(if self.text.ends_with('<') { " <" } else { "<" })?;
                 self.list(arguments, scope)?;
                 self.write(if self.text.ends_with('>') { " >" } else { ">" })
             }
             Node::Special(prefix, name) => {
-                self.write(prefix).and_then(|()| self.whole(name, scope))
+                self.write(prefix).and_then(|()| self.print(name, scope))
             }
             Node::Lambda { ref parameters, number } => {
                 self.write("{lambda(")?;
@@ -244,8 +251,8 @@ impl<'a> Printer<'a> {
             Node::Function(name, ref signature) => {
                 self.function(name, signature, signature.result, scope)
             }
-            Node::Literal { kind, is_negative, digits } => {
-                self.literal(kind, is_negative, digits, scope)
+            Node::Literal { type_id, is_negative, digits } => {
+                self.literal(type_id, is_negative, digits, scope)
             }
             Node::Operand(inner) => {
                 let is_name = matches!(self.nodes[inner], Node::Text(_) | Node::Nested(..));
@@ -255,21 +262,21 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn format(&mut self, format: &str, parts: &[Id], scope: Scope<'_>) -> Option<()> {
+    fn format(&mut self, format: &str, parts: &[NodeId], scope: Scope<'_>) -> Option<()> {
         let mut parts = parts.iter();
         format.split('#').try_for_each(|text| {
             self.write(text)?;
-            parts.next().map_or(Some(()), |&part| self.whole(part, scope))
+            parts.next().map_or(Some(()), |&part| self.print(part, scope))
         })
     }
 
-    fn list(&mut self, members: &[Id], scope: Scope<'_>) -> Option<()> {
+    fn list(&mut self, members: &[NodeId], scope: Scope<'_>) -> Option<()> {
         let start = self.text.len();
         for &member in members {
             let before = self.text.len();
             self.write(if before == start { "" } else { ", " })?;
             let after_comma = self.text.len();
-            self.whole(member, scope)?;
+            self.print(member, scope)?;
             if self.text.len() == after_comma {
                 self.text.truncate(before);
             }
@@ -277,10 +284,10 @@ impl<'a> Printer<'a> {
         Some(())
     }
 
-    fn expand(&mut self, pattern: Id, scope: Scope<'_>) -> Option<()> {
+    fn expand(&mut self, pattern: NodeId, scope: Scope<'_>) -> Option<()> {
         let start = self.text.len();
         let outer = self.member.replace(Member { index: 0, pack_length: None });
-        self.whole(pattern, scope)?;
+        self.print(pattern, scope)?;
         match self.member?.pack_length {
             None => self.write("...")?,
             Some(0) => self.text.truncate(start),
@@ -295,7 +302,7 @@ impl<'a> Printer<'a> {
         Some(())
     }
 
-    fn template_of<'s>(&self, function: Id, outer: Scope<'s>) -> Option<Template<'s>>
+    fn template_of<'s>(&self, function: NodeId, outer: Scope<'s>) -> Option<Template<'s>>
     where
         'a: 's,
     {
@@ -307,9 +314,9 @@ impl<'a> Printer<'a> {
 
     fn function(
         &mut self,
-        name: Id,
+        name: NodeId,
         signature: &Signature,
-        result: Option<Id>,
+        result: Option<NodeId>,
         outer: Scope<'_>,
     ) -> Option<()> {
         let template = self.template_of(name, outer);
@@ -317,7 +324,7 @@ impl<'a> Printer<'a> {
         let was_in_lambda = take(&mut self.is_in_lambda);
         let has_right = result.map_or(Some(false), |result| self.result(result, scope))?;
         // Only the name of a conversion can refer to its own arguments.
-        self.whole(name, if signature.result.is_none() { outer.or(scope) } else { outer })?;
+        self.print(name, if signature.result.is_none() { outer.or(scope) } else { outer })?;
         self.parameters(signature, scope)?;
         if has_right {
             self.right(result?, scope)?;
@@ -335,12 +342,12 @@ impl<'a> Printer<'a> {
 
     fn literal(
         &mut self,
-        kind: Id,
+        type_id: NodeId,
         is_negative: bool,
         digits: &str,
         scope: Scope<'_>,
     ) -> Option<()> {
-        let name = if let Node::Text(name) = &self.nodes[kind] { name } else { "" };
+        let name = if let Node::Text(name) = &self.nodes[type_id] { name } else { "" };
         if name == "bool" {
             return self.write(if digits == "0" { "false" } else { "true" });
         }
@@ -348,7 +355,7 @@ impl<'a> Printer<'a> {
         if self.detail == Detail::Full {
             match NUMBER_SUFFIXES.iter().find(|(number, _)| *number == name) {
                 Some((_, letters)) => suffix = letters,
-                None => self.format("(#)", &[kind], scope)?,
+                None => self.format("(#)", &[type_id], scope)?,
             }
         }
         let sign = if is_negative { "-" } else { "" };

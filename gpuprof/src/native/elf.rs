@@ -1,3 +1,5 @@
+//! Reads the layout and exported symbols of an ELF file, which may be malformed.
+
 use std::{ops::Range, os::unix::fs::FileExt};
 
 use anyhow::{Context, Result, ensure};
@@ -8,15 +10,15 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Mapping, code::IS_ARM64};
+use super::code::IS_ARM64;
 use crate::access::JobFile;
 
 /// Far above the largest real table, libtorch's.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
-/// Of segments, and of sections. Linked files have a few dozen, and a sparse one can claim billions.
+/// For segments and for sections. Real files have a few dozen; a sparse one can claim billions.
 const MAX_HEADERS: usize = 1024;
 /// No section or symbol that is looked for has a longer name.
-const LONGEST_NAME: usize = 128;
+const MAX_NAME_BYTES: usize = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
@@ -43,7 +45,7 @@ impl Section {
         Ok(self.length)
     }
 
-    /// With `read`, not `mmap`: a file that shrinks must not kill the agent.
+    /// With `read`, not `mmap`: a file that shrinks must not kill the recorder with `SIGBUS`.
     pub fn read(self, file: &JobFile) -> Option<Vec<u8>> {
         let mut bytes =
             vec![0; (self.length <= MAX_SECTION_BYTES).then_some(self.length)? as usize];
@@ -57,6 +59,12 @@ struct Segment {
     /// With the zeros that follow its contents.
     memory_length: u64,
     flags: u32,
+}
+
+/// Where a part of a file lies in a process.
+pub struct MappedRange {
+    pub addresses: Range<u64>,
+    pub file_offset: u64,
 }
 
 /// The layout of an ELF file, and some of the symbols that it exports.
@@ -102,7 +110,7 @@ impl Elf {
                 let address = section.sh_addr(endian);
                 let offset = section.sh_offset(endian);
                 let name = table.section_name(endian, section).ok();
-                let name = name.filter(|name| name.len() <= LONGEST_NAME)?.to_vec();
+                let name = name.filter(|name| name.len() <= MAX_NAME_BYTES)?.to_vec();
                 Some((name, Section { address, offset, length: section.sh_size(endian) }))
             })
             .collect();
@@ -127,7 +135,8 @@ impl Elf {
         // The table may lack NULs, and each symbol would then search all of it.
         let name_at = |start: u32| {
             let rest = names.get(start as usize..)?;
-            str::from_utf8(&rest[..memchr::memchr(0, &rest[..rest.len().min(LONGEST_NAME)])?]).ok()
+            str::from_utf8(&rest[..memchr::memchr(0, &rest[..rest.len().min(MAX_NAME_BYTES)])?])
+                .ok()
         };
         for symbol in object::pod::slice_from_all_bytes::<Sym64<_>>(&symbols).unwrap_or_default() {
             if !symbol.is_undefined(LittleEndian)
@@ -165,13 +174,14 @@ impl Elf {
     }
 
     /// What to add to a linked address, given one of this file's executable mappings.
-    pub fn load_bias(&self, mapping: &Mapping) -> Option<u64> {
-        let mapped_end = mapping.file_offset(mapping.end);
+    pub fn load_bias(&self, mapping: impl Into<MappedRange>) -> Option<u64> {
+        let MappedRange { addresses, file_offset } = mapping.into();
+        let mapped_end = (addresses.end - addresses.start).wrapping_add(file_offset);
         let executable = self.segments.iter().filter(|segment| segment.flags & PF_X != 0);
         let code = executable.map(|segment| segment.contents).find(|code| {
-            code.offset < mapped_end && mapping.offset < code.offset.saturating_add(code.length)
+            code.offset < mapped_end && file_offset < code.offset.saturating_add(code.length)
         })?;
-        let file_start = mapping.start.wrapping_sub(mapping.offset);
+        let file_start = addresses.start.wrapping_sub(file_offset);
         Some(file_start.wrapping_add(code.offset).wrapping_sub(code.address))
     }
 }

@@ -5,12 +5,12 @@ use std::{
     thread,
 };
 
-/// The frames that took the stack, and are no part of it.
+/// Prefixes of the functions that capture a stack, which are left out of it.
 const OWN_FRAMES: [&str; 5] = ["bpf_", "__bpf_", "__traceiter_", "srso_", "perf_trace_"];
 
 #[derive(Default)]
 struct Table {
-    /// Each function's address, and where its name lies in `names`. By address.
+    /// Each function's address, and the start and end of its name in `names`. Sorted.
     functions: Vec<(u64, u32, u32)>,
     names: String,
 }
@@ -24,19 +24,19 @@ impl KernelSymbols {
         let table = Arc::new(OnceLock::new());
         let shared = table.clone();
         // Without the thread, the first look-up reads it.
-        let _ = thread::Builder::new().spawn(move || _ = shared.get_or_init(read));
+        let _ = thread::Builder::new().spawn(move || _ = shared.get_or_init(read_kallsyms));
         Self(table)
     }
 
     /// The names of the functions in a stack, innermost first. Hidden addresses have none.
     pub fn names<'a>(&'a self, addresses: &'a [u64]) -> impl Iterator<Item = &'a str> {
         let name = |&address: &u64| {
-            let Table { functions, names } = self.0.get_or_init(read);
+            let Table { functions, names } = self.0.get_or_init(read_kallsyms);
             let after = functions.partition_point(|function| function.0 < address);
             let &(_, start, end) = functions.get(after.checked_sub(1)?)?;
             Some(&names[start as usize..end as usize])
         };
-        // The listing was made before our own program was loaded, so that has a neighbour's name.
+        // The listing was made before our own program was loaded, which so gets a neighbour's name.
         let named: Vec<_> = addresses.iter().filter_map(name).collect();
         let is_own = |name: &&str| OWN_FRAMES.iter().any(|start| name.starts_with(start));
         let own = named.iter().take(6).rposition(is_own).map_or(0, |last| last + 1);
@@ -44,7 +44,7 @@ impl KernelSymbols {
     }
 }
 
-fn read() -> Table {
+fn read_kallsyms() -> Table {
     let mut table = Table::default();
     for line in std::fs::read_to_string("/proc/kallsyms").unwrap_or_default().lines() {
         let mut fields = line.split_ascii_whitespace();

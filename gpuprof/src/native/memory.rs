@@ -1,3 +1,5 @@
+//! Reads the memory of another process.
+
 use std::{cell::RefCell, io};
 
 use gpuprof_common::{events::PAGE, python::Memory};
@@ -8,31 +10,31 @@ use crate::access;
 
 /// Reads another process without stopping it.
 pub struct RemoteMemory {
-    handle: u32,
+    tid: u32,
     can_hang: bool,
 }
 
 impl RemoteMemory {
-    /// `handle` is a living thread of the process.
-    pub fn new(handle: u32) -> Self {
-        Self { handle, can_hang: access::can_hang(handle) }
+    /// `tid` is any living thread of the process.
+    pub fn new(tid: u32) -> Self {
+        Self { tid, can_hang: access::can_hang(tid) }
     }
 }
 
 impl Memory for RemoteMemory {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        let process = Process { pid: self.handle as i32 };
+        let process = Process { pid: self.tid as i32 };
         if !self.can_hang {
             return process.read(address as usize, into).ok();
         }
         let length = into.len();
         let copy = move || process.copy(address as usize, length).map_err(io::Error::other);
-        into.copy_from_slice(&access::ask_process(self.handle, copy).ok()?);
+        into.copy_from_slice(&access::ask_process(self.tid, copy).ok()?);
         Some(())
     }
 }
 
-/// Reads whole pages, and each only once. So what lies close together is seen at one instant.
+/// Reads whole pages, each only once, so that nearby values are from the same instant.
 pub struct Paged<'a, M> {
     memory: &'a M,
     pages: RefCell<FxHashMap<u64, Option<Box<[u8; PAGE]>>>>,

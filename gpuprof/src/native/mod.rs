@@ -1,24 +1,27 @@
 //! A process's memory, the files mapped into it, and the stacks of its machine code.
 
-mod allowance;
 pub mod code;
 mod elf;
+mod got;
 mod kernel;
 mod mappings;
 mod memory;
 mod module;
-mod opening;
-mod references;
-mod search;
+mod modules;
+mod stack_scan;
 mod symbols;
-mod tables;
+mod table_budget;
 mod threads;
 mod unwind;
+mod unwind_tables;
+mod walk;
 
 pub use elf::{Elf, Symbol};
 pub use kernel::KernelSymbols;
-pub use mappings::{FileId, Mapping, Mappings};
+pub use mappings::{Mapping, Mappings};
 pub use memory::{Paged, RemoteMemory};
-pub use module::{Module, Modules};
+pub use module::{FileId, Module};
+pub use modules::Modules;
 pub use threads::{Task, TurnCounter, Turns, numbered_entries};
-pub use unwind::{NativeFrame, NativeStack, unwind};
+pub use unwind::unwind;
+pub use walk::{NativeFrame, NativeStack};

@@ -20,9 +20,9 @@ use crate::{
     text,
 };
 
-const LONGEST_SYMBOL: usize = 8192;
-/// With the arguments that are then dropped.
-const LONGEST_DEMANGLED: usize = 256 << 10;
+const MAX_SYMBOL_BYTES: usize = 8192;
+/// Before template arguments and parameters are dropped.
+const MAX_DEMANGLED_BYTES: usize = 256 << 10;
 
 struct Function {
     address: u64,
@@ -85,7 +85,7 @@ impl Symbols {
     }
 
     fn symbol(&self, file: &JobFile, function: &Function) -> Option<String> {
-        let mut symbol = [0; LONGEST_SYMBOL];
+        let mut symbol = [0; MAX_SYMBOL_BYTES];
         let position = self.strings.offset.saturating_add(function.name.into());
         let length = file.read_at(&mut symbol, position).ok()?;
         Some(text::from_c_buffer(&symbol[..length]))
@@ -98,9 +98,9 @@ fn demangle(symbol: &str) -> String {
     // What follows is a symbol's version, or the compiler's name for a part, as in `.cold`.
     let plain = symbol.split(['.', '@']).next().unwrap_or(symbol);
     let cpp = || {
-        demangle::cpp(plain, Detail::Name, LONGEST_DEMANGLED).map(|name| without_arguments(&name))
+        demangle::cpp(plain, Detail::Name, MAX_DEMANGLED_BYTES).map(|name| without_arguments(&name))
     };
-    text::cut(rust().or_else(cpp).unwrap_or_else(|| plain.to_owned()), LONGEST_SYMBOL)
+    text::cut(rust().or_else(cpp).unwrap_or_else(|| plain.to_owned()), MAX_SYMBOL_BYTES)
 }
 
 /// Empties the brackets in a C++ name. In PyTorch, they run to pages.

@@ -1,4 +1,7 @@
-//! What the kernel tells of a thread that is not stopped.
+//! What `/proc` tells of a thread, without stopping it.
+//!
+//! The files are parsed here, since a thread's name may hold any bytes, and polling reads them
+//! too often for procfs, which parses every field.
 
 use std::{
     fs::{self, File},
@@ -10,9 +13,9 @@ use gpuprof_common::{events::Registers, maps::ARM64_ROBUST_LIST, python::Memory}
 use super::code::IS_ARM64;
 use crate::text;
 
-/// The C library's block for a thread starts at the thread pointer, is aligned so, and is smaller.
-const BLOCK_ALIGNMENT: u64 = 64;
-const BLOCK_BYTES: u64 = 4096;
+/// glibc's thread control block starts at the thread pointer. Its alignment, and a bound on its size.
+const TCB_ALIGNMENT: u64 = 64;
+const MAX_TCB_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Task {
@@ -89,7 +92,7 @@ impl Task {
 
     /// Its `pthread_t`, which is also Python's ident for it.
     ///
-    /// glibc registers a list head inside each thread's block, and the kernel tells its address.
+    /// glibc registers a list head inside each thread's control block, and the kernel tells its address.
     /// Unlike the id in a thread's state, that works before 3.11 and across PID namespaces.
     pub fn pointer(self, memory: &impl Memory) -> Option<u64> {
         let mut head = 0u64;
@@ -99,28 +102,29 @@ impl Task {
         if IS_ARM64 {
             return head.checked_sub(ARM64_ROBUST_LIST);
         }
-        let last = head.checked_sub(1)? / BLOCK_ALIGNMENT * BLOCK_ALIGNMENT;
+        let last = head.checked_sub(1)? / TCB_ALIGNMENT * TCB_ALIGNMENT;
         let mut starts =
-            (last.checked_sub(BLOCK_BYTES)?..=last).rev().step_by(BLOCK_ALIGNMENT as usize);
+            (last.checked_sub(MAX_TCB_BYTES)?..=last).rev().step_by(TCB_ALIGNMENT as usize);
         // The block holds its own address twice.
         starts.find(|&start| {
-            [0, 16].iter().all(|at| memory.word(start.wrapping_add(*at)) == Some(start))
+            [0, 16].iter().all(|&offset| memory.word(start.wrapping_add(offset)) == Some(start))
         })
     }
 
-    /// `None` on a kernel that keeps no such counts.
+    /// Opens its `schedstat`, which some kernels lack.
     pub fn turns(self) -> Option<TurnCounter> {
         File::open(self.path("schedstat")).ok().map(TurnCounter)
     }
 }
 
-/// Reads how often a thread has had a CPU. It stays with the thread, should its id be reused.
+/// A thread's open `schedstat`. It stays with the thread, should its id be reused.
 pub struct TurnCounter(File);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Turns {
-    count: u64,
-    /// The nanoseconds that it has waited for them.
+    /// How often it has been given a CPU.
+    timeslices: u64,
+    /// The nanoseconds that it has spent in the run queue.
     pub delay: u64,
 }
 
@@ -130,8 +134,8 @@ impl TurnCounter {
         let length = self.0.read_at(&mut line, 0).ok()?;
         let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace().map(str::parse);
         let delay = numbers.nth(1)?.ok()?;
-        let count = numbers.next()?.ok()?;
-        (count > 0).then_some(Turns { count, delay })
+        let timeslices = numbers.next()?.ok()?;
+        (timeslices > 0).then_some(Turns { timeslices, delay })
     }
 }
 

@@ -1,9 +1,6 @@
 //! arm64: the few instructions that make addresses, or branch.
 
-use super::{
-    CallKind, Reference,
-    flow::{Flow, Source, Step},
-};
+use super::instruction::{CallKind, Flow, LiftedInstruction, Reference, Source};
 
 /// `x0` to `x18`, and `x30`.
 const CHANGED_BY_CALL: u32 = ((1 << 19) - 1) | 1 << 30;
@@ -60,7 +57,7 @@ fn decode_one(word: u32, address: u64) -> Instruction {
     let to = bits(0, 5) as usize;
     let from = bits(5, 5) as usize;
     let distance = signed(5, 19) << 2 | bits(29, 2) as i64;
-    // A subtraction or a conjunction, with a number or a register, whose result goes nowhere.
+    // A subtraction or an `and`, with a number or a register, whose result goes nowhere.
     let comparisons = [0x7100_001f, 0x6b00_001f, 0x7200_001f, 0x6a00_001f];
 
     if is(0x9f00_0000, 0x1000_0000) {
@@ -94,11 +91,11 @@ fn decode_one(word: u32, address: u64) -> Instruction {
 }
 
 /// An address takes two instructions, which may lie far apart. So a register is taken to keep its
-/// value until another such instruction sets it, which at worst adds an address of nothing.
+/// value until another such instruction sets it, which at worst reports a spurious address.
 pub fn references(code: &[u8], start: u64) -> Vec<Reference> {
-    let mut held = [None; 32];
+    let mut registers = [None; 32];
     let reference = |(_, instruction)| {
-        let plus = |from: usize, amount| match held[from] {
+        let plus = |from: usize, amount| match registers[from] {
             Some(Reference::Address(address)) => Some(u64::wrapping_add(address, amount)),
             _ => None,
         };
@@ -112,7 +109,7 @@ pub fn references(code: &[u8], start: u64) -> Vec<Reference> {
             Instruction::Load { to, from, offset } => (to, plus(from, offset).map(Reference::Load)),
             Instruction::Call(target) => return Some(Reference::Call(target)),
             Instruction::CallRegister(from) | Instruction::BranchRegister(from) => {
-                return match held[from]? {
+                return match registers[from]? {
                     Reference::Address(target) => Some(Reference::Call(target)),
                     Reference::Load(place) => Some(Reference::CallThrough(place)),
                     _ => None,
@@ -120,15 +117,15 @@ pub fn references(code: &[u8], start: u64) -> Vec<Reference> {
             }
             _ => return None,
         };
-        held[to] = value;
+        registers[to] = value;
         value.filter(|_| !matches!(instruction, Instruction::Page { .. }))
     };
     decode(code, start).filter_map(reference).collect()
 }
 
-pub fn steps(code: &[u8], start: u64) -> Vec<Step> {
+pub fn lift(code: &[u8], start: u64) -> Vec<LiftedInstruction> {
     let words = code.as_chunks().0.iter().copied().map(u32::from_le_bytes);
-    let step = |(word, (address, instruction)): (u32, (u64, Instruction))| {
+    let lift_one = |(word, (address, instruction)): (u32, (u64, Instruction))| {
         let is = |mask: u32, pattern: u32| word & mask == pattern;
         let flow = match instruction {
             Instruction::Call(target) => Flow::Call(Some(Source::Number(target))),
@@ -151,9 +148,9 @@ pub fn steps(code: &[u8], start: u64) -> Vec<Step> {
             _ => 0,
         };
         let source = result(word, instruction).filter(|_| word & 31 != NO_REGISTER);
-        Step { addresses: address..address.wrapping_add(4), flow, changes, source }
+        LiftedInstruction { addresses: address..address.wrapping_add(4), flow, changes, source }
     };
-    words.zip(decode(code, start)).map(step).collect()
+    words.zip(decode(code, start)).map(lift_one).collect()
 }
 
 /// What an instruction puts in its first register.

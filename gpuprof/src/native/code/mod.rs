@@ -1,42 +1,26 @@
 //! Reads machine code. Both decoders are always built, so that either machine tests both.
 
 pub mod arm64;
-mod flow;
+mod dataflow;
+mod instruction;
 mod x86_64;
 
-pub use flow::{Call, Function, Step, Value};
+pub use dataflow::{Call, Function, Value};
+pub use instruction::{CallKind, LiftedInstruction, Reference};
 
 pub const IS_ARM64: bool = cfg!(target_arch = "aarch64");
 /// What a call puts on the stack.
 pub const PUSHED_BY_CALL: u64 = if IS_ARM64 { 0 } else { 8 };
-pub const LONGEST_CALL: usize = if IS_ARM64 { 4 } else { 7 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallKind {
-    Direct,
-    Indirect,
-}
-
-/// What an instruction does with an address that the code alone gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reference {
-    /// Takes it as a value.
-    Address(u64),
-    /// Reads the word there.
-    Load(u64),
-    Call(u64),
-    /// Calls, or jumps to, what the word there points to.
-    CallThrough(u64),
-}
+pub const MAX_CALL_BYTES: usize = if IS_ARM64 { 4 } else { 7 };
 
 /// `address` is where the code starts.
 pub fn references(code: &[u8], address: u64) -> Vec<Reference> {
     if IS_ARM64 { arm64::references(code, address) } else { x86_64::references(code, address) }
 }
 
-/// As [`references`], for following values from one instruction to another.
-pub fn steps(code: &[u8], address: u64) -> Vec<Step> {
-    if IS_ARM64 { arm64::steps(code, address) } else { x86_64::steps(code, address) }
+/// Decodes `code`, which starts at `address`, for [`Function`].
+pub fn lift(code: &[u8], address: u64) -> Vec<LiftedInstruction> {
+    if IS_ARM64 { arm64::lift(code, address) } else { x86_64::lift(code, address) }
 }
 
 /// The call that `code` ends in, if its last bytes can be read as one.
@@ -46,13 +30,13 @@ pub fn last_call(code: &[u8]) -> Option<CallKind> {
 
 /// A return address without the signature that arm64's pointer authentication may have put in it.
 #[cfg(target_arch = "aarch64")]
-pub fn unsigned(mut address: u64) -> u64 {
+pub fn strip_signature(mut address: u64) -> u64 {
     // SAFETY: this is `xpaclri`, which changes only that register. Older processors skip it.
     unsafe { std::arch::asm!("hint #7", inout("lr") address, options(pure, nomem, nostack)) };
     address
 }
 
 #[cfg(not(target_arch = "aarch64"))]
-pub fn unsigned(address: u64) -> u64 {
+pub fn strip_signature(address: u64) -> u64 {
     address
 }

@@ -6,27 +6,27 @@ use iced_x86::{
     Register::{R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI},
 };
 
-use super::{
-    CallKind, Reference,
-    flow::{Flow, Source, Step},
-};
+use super::instruction::{CallKind, Flow, LiftedInstruction, Reference, Source};
 
-const SHORTEST_CALL: usize = 2;
-/// In the order of their numbers in a [`Step`]: the arguments, the others that a call may change,
+const MIN_CALL_BYTES: usize = 2;
+/// In the order of their numbers in a [`LiftedInstruction`]: the arguments, the others that a call may change,
 /// and the rest.
 const REGISTERS: [Register; 15] =
     [RDI, RSI, RDX, RCX, R8, R9, RAX, R10, R11, RBX, RBP, R12, R13, R14, R15];
 const CHANGED_BY_CALL: u32 = (1 << 9) - 1;
 
 pub fn references(code: &[u8], address: u64) -> Vec<Reference> {
-    let reference = |it: Instruction| {
-        let relative = it.is_ip_rel_memory_operand().then(|| it.ip_rel_memory_address());
-        match (it.mnemonic(), it.op1_kind()) {
-            _ if it.is_call_near() => Some(Reference::Call(it.near_branch_target())),
+    let reference = |instruction: Instruction| {
+        let relative =
+            instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
+        match (instruction.mnemonic(), instruction.op1_kind()) {
+            _ if instruction.is_call_near() => {
+                Some(Reference::Call(instruction.near_branch_target()))
+            }
             (Mnemonic::Call | Mnemonic::Jmp, _) => relative.map(Reference::CallThrough),
             (Mnemonic::Lea, _) => relative.map(Reference::Address),
             (Mnemonic::Mov | Mnemonic::Movq, OpKind::Memory) => relative.map(Reference::Load),
-            (Mnemonic::Mov, _) => it.try_immediate(1).ok().map(Reference::Address),
+            (Mnemonic::Mov, _) => instruction.try_immediate(1).ok().map(Reference::Address),
             _ => None,
         }
     };
@@ -34,23 +34,23 @@ pub fn references(code: &[u8], address: u64) -> Vec<Reference> {
     instructions.into_iter().filter_map(reference).collect()
 }
 
-pub fn steps(code: &[u8], address: u64) -> Vec<Step> {
+pub fn lift(code: &[u8], address: u64) -> Vec<LiftedInstruction> {
     let mut factory = InstructionInfoFactory::new();
-    let step = |instruction: Instruction| {
+    let lift_one = |instruction: Instruction| {
         let used = factory.info(&instruction).used_registers().iter();
         let changes = used
             .filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead))
             .filter_map(|used| number(used.register()))
             .fold(0, |mask, register| mask | 1 << register);
         let flow = flow(&instruction);
-        Step {
+        LiftedInstruction {
             addresses: instruction.ip()..instruction.next_ip(),
             changes: if matches!(flow, Flow::Call(_)) { CHANGED_BY_CALL } else { changes },
             source: result(&instruction),
             flow,
         }
     };
-    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().map(step).collect()
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().map(lift_one).collect()
 }
 
 fn number(register: Register) -> Option<usize> {
@@ -98,7 +98,7 @@ fn operand(instruction: &Instruction, position: u32) -> Option<Source> {
 }
 
 pub fn last_call(code: &[u8]) -> Option<CallKind> {
-    (SHORTEST_CALL..=code.len()).rev().find_map(|length| {
+    (MIN_CALL_BYTES..=code.len()).rev().find_map(|length| {
         let call = Decoder::new(64, &code[code.len() - length..], DecoderOptions::NONE).decode();
         let kind = call.is_call_near().then_some(CallKind::Direct);
         kind.or(call.is_call_near_indirect().then_some(CallKind::Indirect))

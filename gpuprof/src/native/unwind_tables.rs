@@ -14,25 +14,25 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Elf,
-    code::{IS_ARM64, unsigned},
+    code::{IS_ARM64, strip_signature},
 };
 use crate::access::JobFile;
 
 const MAX_CACHED_ROWS: usize = 1 << 16;
-/// The file is the target's, and an expression can loop.
+/// The file is the job's, and an expression can loop.
 const MAX_OPERATIONS: u32 = 256;
-/// Each new address runs through its function's entry, and with no index through all before it.
-const LONGEST_ENTRY: usize = 256 << 10;
-const LONGEST_UNINDEXED: usize = 4 << 20;
+/// Each look-up runs through its function's FDE, and with no index through all before it.
+const MAX_FDE_BYTES: usize = 256 << 10;
+const MAX_UNINDEXED_BYTES: usize = 4 << 20;
 
 const RETURN_ADDRESS: Register = if IS_ARM64 { AArch64::X30 } else { X86_64::RA };
 const SP: Register = if IS_ARM64 { AArch64::SP } else { X86_64::RSP };
 const BP: Register = if IS_ARM64 { AArch64::X29 } else { X86_64::RBP };
 const BX: Register = if IS_ARM64 { AArch64::X19 } else { X86_64::RBX };
 
-/// The registers that compilers find frames by.
+/// The registers that unwind rules use.
 #[derive(Clone, Copy)]
-pub struct State {
+pub struct FrameState {
     pub ip: u64,
     pub sp: u64,
     pub bp: Option<u64>,
@@ -45,29 +45,29 @@ pub struct State {
     pub is_interrupted: bool,
 }
 
-pub enum Outcome {
-    Caller(State),
+pub enum Unwound {
+    Caller(FrameState),
     /// The frame is the first of its thread.
-    Start,
+    Outermost,
 }
 
 #[derive(Clone)]
 struct Row {
-    frame: CfaRule<usize>,
+    cfa: CfaRule<usize>,
     /// For `ip`, `bp` and `bx`.
     saved: [Option<RegisterRule<usize>>; 3],
     encoding: Encoding,
     is_signal_frame: bool,
 }
 
-pub struct Tables {
+pub struct UnwindTables {
     frames: Vec<u8>,
     index: Vec<u8>,
     bases: BaseAddresses,
     rows: RefCell<FxHashMap<u64, Option<Row>>>,
 }
 
-impl Tables {
+impl UnwindTables {
     pub fn read(file: &JobFile, elf: &Elf) -> Option<Self> {
         let frames = elf.section(".eh_frame")?;
         let index = elf.section(".eh_frame_hdr");
@@ -82,9 +82,9 @@ impl Tables {
     pub fn step(
         &self,
         address: u64,
-        state: &State,
+        state: &FrameState,
         read: &mut impl FnMut(u64) -> Option<u64>,
-    ) -> Option<Outcome> {
+    ) -> Option<Unwound> {
         let mut rows = self.rows.borrow_mut();
         if rows.len() > MAX_CACHED_ROWS {
             rows.clear();
@@ -93,9 +93,9 @@ impl Tables {
         let [ip, bp, bx] = &row.saved;
         // On arm64, no rule means that it is still in the link register.
         if matches!(ip, Some(RegisterRule::Undefined)) || ip.is_none() && !IS_ARM64 {
-            return Some(Outcome::Start);
+            return Some(Unwound::Outermost);
         }
-        let sp = match &row.frame {
+        let sp = match &row.cfa {
             CfaRule::RegisterAndOffset { register, offset } => {
                 state.get(*register)?.wrapping_add_signed(*offset)
             }
@@ -115,15 +115,15 @@ impl Tables {
             Some(RegisterRule::Offset(offset)) => Some(sp.wrapping_add_signed(*offset)),
             _ => None,
         };
-        let ip = unsigned(restore(ip, state.link)?);
-        let caller = State {
+        let ip = strip_signature(restore(ip, state.link)?);
+        let caller = FrameState {
             bx: restore(bx, state.bx),
             is_interrupted: row.is_signal_frame,
-            ..State::returning(ip, sp, restore(bp, state.bp), return_slot)
+            ..FrameState::after_call(ip, sp, restore(bp, state.bp), return_slot)
         };
         // On arm64 a frame may take no room, or lie within its caller's, as libffi's does.
         let is_progress = sp > state.sp || IS_ARM64 && sp == state.sp && ip != state.ip;
-        is_progress.then_some(Outcome::Caller(caller))
+        is_progress.then_some(Unwound::Caller(caller))
     }
 
     /// The stack pointer at a linked address, if `bp` points to where its caller's was saved.
@@ -132,7 +132,7 @@ impl Tables {
         let (
             CfaRule::RegisterAndOffset { register: SP, offset },
             Some(RegisterRule::Offset(saved)),
-        ) = (row.frame, &row.saved[1])
+        ) = (row.cfa, &row.saved[1])
         else {
             return None;
         };
@@ -154,15 +154,15 @@ impl Tables {
             Some(table) => {
                 table.fde_for_address(&section, bases, address, EhFrame::cie_from_offset)
             }
-            None if self.frames.len() > LONGEST_UNINDEXED => return None,
+            None if self.frames.len() > MAX_UNINDEXED_BYTES => return None,
             None => section.fde_for_address(bases, address, EhFrame::cie_from_offset),
         };
         let entry = entry.ok()?;
         let mut context = UnwindContext::new();
-        (entry.entry_len().max(entry.cie().entry_len()) <= LONGEST_ENTRY).then_some(())?;
+        (entry.entry_len().max(entry.cie().entry_len()) <= MAX_FDE_BYTES).then_some(())?;
         let row = entry.unwind_info_for_address(&section, bases, &mut context, address).ok()?;
         Some(Row {
-            frame: row.cfa().clone(),
+            cfa: row.cfa().clone(),
             saved: [RETURN_ADDRESS, BP, BX].map(|register| row.register(register)),
             encoding: entry.cie().encoding(),
             is_signal_frame: entry.is_signal_trampoline(),
@@ -174,7 +174,7 @@ impl Tables {
         expression: &UnwindExpression<usize>,
         row: &Row,
         initial: Option<u64>,
-        state: &State,
+        state: &FrameState,
         read: &mut impl FnMut(u64) -> Option<u64>,
     ) -> Option<u64> {
         let mut evaluation = expression.get(&self.section()).ok()?.evaluation(row.encoding);
@@ -200,9 +200,9 @@ impl Tables {
     }
 }
 
-impl State {
-    /// That of a function which has made a call.
-    pub fn returning(ip: u64, sp: u64, bp: Option<u64>, return_slot: Option<u64>) -> Self {
+impl FrameState {
+    /// The state of a caller, in which `ip` is a return address.
+    pub fn after_call(ip: u64, sp: u64, bp: Option<u64>, return_slot: Option<u64>) -> Self {
         Self { ip, sp, bp, bx: None, link: None, return_slot, is_interrupted: false }
     }
 

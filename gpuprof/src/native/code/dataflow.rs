@@ -1,58 +1,18 @@
-//! Finds what a function passes to a call, by following each way to that call backwards.
+//! Finds what a function passes to a call, by following each path to that call backwards.
 //!
-//! The nearest instruction that sets the register is not enough: compilers merge the like ends of
+//! The nearest instruction that sets the register is not enough: compilers merge the identical ends of
 //! several branches, so one call can be reached with several values.
 
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// A value is followed through no more copies and sums than this.
-const DEEPEST: u32 = 6;
-/// Nor through more instructions, since the code is the job's and can be of any shape.
-const MOST_STEPS: usize = 100_000;
+use super::instruction::{Flow, LiftedInstruction, Source};
 
-/// One instruction, on either machine. The registers of a call's arguments are numbered from zero.
-pub struct Step {
-    pub addresses: Range<u64>,
-    pub flow: Flow,
-    /// The registers that it may change, a bit for each.
-    pub changes: u32,
-    /// What it puts in the one that it changes, if that is known.
-    pub source: Option<Source>,
-}
-
-/// Where the processor goes after an instruction.
-#[derive(Clone, Copy)]
-pub enum Flow {
-    Next,
-    /// Does nothing, and may only fill the gap before a label.
-    Padding,
-    Call(Option<Source>),
-    /// There, or to the next instruction.
-    Branch(u64),
-    Jump(u64),
-    /// As for a `switch`.
-    ComputedJump,
-    End,
-}
-
-impl Flow {
-    pub fn target(self) -> Option<u64> {
-        match self {
-            Self::Branch(target) | Self::Jump(target) => Some(target),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Source {
-    Number(u64),
-    Sum { register: usize, amount: u64 },
-    WordAt(u64),
-    Word { register: usize, offset: u64 },
-}
+/// How many moves and additions a value is followed through.
+const MAX_DEPTH: u32 = 6;
+/// How many instructions one search may visit, since the code is the job's and can be of any shape.
+const MAX_STEPS: usize = 100_000;
 
 /// Addresses are as linked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,10 +25,10 @@ pub enum Value {
 }
 
 pub struct Function {
-    steps: Vec<Step>,
-    /// For each step, whether the one before it leads to it.
-    follows: Vec<bool>,
-    /// The steps that jump to an address.
+    instructions: Vec<LiftedInstruction>,
+    /// For each instruction, whether the one before it falls through to it.
+    falls_through: Vec<bool>,
+    /// The instructions that jump to an address.
     jumps: FxHashMap<u64, Vec<usize>>,
     computed_jumps: Vec<usize>,
 }
@@ -80,21 +40,23 @@ pub struct Call<'a> {
 }
 
 impl Function {
-    /// The first step is the entry. `never_returns` is asked of the addresses that are called.
-    pub fn new(steps: Vec<Step>, never_returns: impl Fn(u64) -> bool) -> Self {
+    /// The first instruction is the entry. `never_returns` is asked of the addresses that are called.
+    pub fn new(instructions: Vec<LiftedInstruction>, never_returns: impl Fn(u64) -> bool) -> Self {
         let mut jumps = FxHashMap::<_, Vec<_>>::default();
         let mut computed_jumps = Vec::new();
-        for (index, step) in steps.iter().enumerate() {
-            if let Some(target) = step.flow.target() {
+        for (index, instruction) in instructions.iter().enumerate() {
+            if let Some(target) = instruction.flow.target() {
                 jumps.entry(target).or_default().push(index);
-            } else if matches!(step.flow, Flow::ComputedJump) {
+            } else if matches!(instruction.flow, Flow::ComputedJump) {
                 computed_jumps.push(index);
             }
         }
-        let mut follows = vec![false];
-        for (index, (step, next)) in steps.iter().zip(steps.iter().skip(1)).enumerate() {
-            let goes_on = match step.flow {
-                // Only a label can follow such a call, and asking is slow.
+        let mut falls_through = vec![false];
+        for (index, (instruction, next)) in
+            instructions.iter().zip(instructions.iter().skip(1)).enumerate()
+        {
+            let continues = match instruction.flow {
+                // Asking is slow, and only a jump target can follow a call that never returns.
                 Flow::Call(Some(Source::Number(target)))
                     if matches!(next.flow, Flow::Padding)
                         || jumps.contains_key(&next.addresses.start) =>
@@ -103,50 +65,52 @@ impl Function {
                 }
                 Flow::Next | Flow::Call(_) | Flow::Branch(_) => true,
                 Flow::Padding => {
-                    index == 0 || follows[index] || jumps.contains_key(&step.addresses.start)
+                    index == 0
+                        || falls_through[index]
+                        || jumps.contains_key(&instruction.addresses.start)
                 }
                 Flow::Jump(_) | Flow::ComputedJump | Flow::End => false,
             };
-            follows.push(goes_on && step.addresses.end == next.addresses.start);
+            falls_through.push(continues && instruction.addresses.end == next.addresses.start);
         }
-        Self { steps, follows, jumps, computed_jumps }
+        Self { instructions, falls_through, jumps, computed_jumps }
     }
 
     pub fn calls(&self) -> impl Iterator<Item = Call<'_>> {
-        let is_call = |index: &usize| matches!(self.steps[*index].flow, Flow::Call(_));
-        (0..self.steps.len()).filter(is_call).map(|index| Call { function: self, index })
+        let is_call = |index: &usize| matches!(self.instructions[*index].flow, Flow::Call(_));
+        (0..self.instructions.len()).filter(is_call).map(|index| Call { function: self, index })
     }
 }
 
 impl Call<'_> {
     pub fn addresses(self) -> Range<u64> {
-        self.function.steps[self.index].addresses.clone()
+        self.function.instructions[self.index].addresses.clone()
     }
 
     pub fn target(self) -> Option<Value> {
-        let Flow::Call(target) = self.function.steps[self.index].flow else { return None };
-        Search::new(self.function, &|_| true).evaluate(target?, self.index, 0)
+        let Flow::Call(target) = self.function.instructions[self.index].flow else { return None };
+        ValueSearch::new(self.function, &|_| true).evaluate(target?, self.index, 0)
     }
 
-    /// `None` unless it is the same on every way here. `could_be` says which values make sense.
+    /// `None` unless it is the same on every path here. `could_be` says which values make sense.
     pub fn argument(self, position: usize, could_be: &dyn Fn(Value) -> bool) -> Option<Value> {
-        Search::new(self.function, could_be).value(position, self.index, 0)
+        ValueSearch::new(self.function, could_be).value(position, self.index, 0)
     }
 }
 
-struct Search<'a> {
+struct ValueSearch<'a> {
     function: &'a Function,
     could_be: &'a dyn Fn(Value) -> bool,
     steps_left: usize,
     is_at_switch: bool,
 }
 
-impl<'a> Search<'a> {
+impl<'a> ValueSearch<'a> {
     fn new(function: &'a Function, could_be: &'a dyn Fn(Value) -> bool) -> Self {
-        Self { function, could_be, steps_left: MOST_STEPS, is_at_switch: false }
+        Self { function, could_be, steps_left: MAX_STEPS, is_at_switch: false }
     }
 
-    /// What a register holds as the step at `index` starts.
+    /// What a register holds as the instruction at `index` starts.
     fn value(&mut self, register: usize, index: usize, depth: u32) -> Option<Value> {
         let function = self.function;
         let mut found = None;
@@ -154,8 +118,8 @@ impl<'a> Search<'a> {
         let mut seen = FxHashSet::default();
         let mut pending = vec![index];
         while let Some(index) = pending.pop() {
-            let jumps = function.jumps.get(&function.steps[index].addresses.start);
-            let previous = function.follows[index].then(|| index - 1);
+            let jumps = function.jumps.get(&function.instructions[index].addresses.start);
+            let previous = function.falls_through[index].then(|| index - 1);
             if index == 0 {
                 agrees(Value::Argument(register))?;
             } else if jumps.is_none() && previous.is_none() {
@@ -164,18 +128,18 @@ impl<'a> Search<'a> {
             }
             for before in jumps.into_iter().flatten().copied().chain(previous) {
                 self.steps_left = self.steps_left.checked_sub(1)?;
-                let step = &function.steps[before];
-                match (seen.insert(before), step.changes & 1 << register != 0) {
+                let instruction = &function.instructions[before];
+                match (seen.insert(before), instruction.changes & 1 << register != 0) {
                     (false, _) => {}
                     (true, false) => pending.push(before),
-                    (true, true) => agrees(self.evaluate(step.source?, before, depth)?)?,
+                    (true, true) => agrees(self.evaluate(instruction.source?, before, depth)?)?,
                 }
             }
         }
         found.filter(|&value| !self.switch_has_other(register, value))
     }
 
-    /// A `switch` may jump to any of the steps that were followed, with what it has in the register.
+    /// A `switch` may jump to any of the instructions that were followed, with what it has in the register.
     fn switch_has_other(&mut self, register: usize, value: Value) -> bool {
         if std::mem::replace(&mut self.is_at_switch, true) {
             return false;
@@ -190,7 +154,7 @@ impl<'a> Search<'a> {
 
     fn evaluate(&mut self, source: Source, index: usize, depth: u32) -> Option<Value> {
         let mut held =
-            |register| (depth < DEEPEST).then(|| self.value(register, index, depth + 1))?;
+            |register| (depth < MAX_DEPTH).then(|| self.value(register, index, depth + 1))?;
         let plus = |value, amount| match value {
             Value::Address(address) => Some(u64::wrapping_add(address, amount)),
             Value::WordAt(_) | Value::Argument(_) => None,
@@ -215,7 +179,7 @@ mod tests {
     }
 
     fn of_x86(code: &[&[u8]]) -> Vec<Option<Value>> {
-        first_arguments(&Function::new(x86_64::steps(&code.concat(), 0), |_| false))
+        first_arguments(&Function::new(x86_64::lift(&code.concat(), 0), |_| false))
     }
 
     const CALL: &[u8] = &[0xe8, 0, 1, 0, 0];
@@ -260,9 +224,9 @@ mod tests {
             0xf940_0260, // ldr x0, [x19]
             0x9400_0100, // bl
         ];
-        let steps = arm64::steps(words.map(u32::to_le_bytes).as_flattened(), 0x10000);
+        let instructions = arm64::lift(words.map(u32::to_le_bytes).as_flattened(), 0x10000);
         assert_eq!(
-            first_arguments(&Function::new(steps, |_| false)),
+            first_arguments(&Function::new(instructions, |_| false)),
             [Some(Value::Argument(2)), Some(Value::WordAt(0x12118)), None]
         );
     }
