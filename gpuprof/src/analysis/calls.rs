@@ -12,7 +12,7 @@ use super::{
 };
 use crate::recording::{Activity, Detail, Frame, FrameKind, Process, Site, Thread};
 
-/// Like calls of one thread.
+/// One thread's calls from one stack, with equal arguments.
 pub struct Calls<'a> {
     pub process: &'a Process,
     pub thread: &'a Thread,
@@ -50,7 +50,7 @@ fn is_listed_whole(function: &str) -> bool {
     function.contains("Memcpy") || function.contains("Synchronize")
 }
 
-/// Each group of like calls of one thread.
+/// All the profile's calls, in groups.
 pub fn driver_calls(profile: &Profile) -> impl Iterator<Item = Calls<'_>> {
     profile.by_site.iter().filter(|((site, _), _)| !site.activity.is_state()).filter_map(
         |((site, detail), &Tally { total, .. })| {

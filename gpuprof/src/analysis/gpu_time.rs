@@ -1,4 +1,4 @@
-//! A GPU's time, shared out.
+//! A GPU's time by stack: what its flame graph shows.
 
 use rustc_hash::FxHashMap;
 
@@ -21,6 +21,7 @@ pub enum Basis {
     Sums,
 }
 
+/// How sure it is that estimated time was the process's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Certainty {
     /// NVML named the process.
@@ -29,7 +30,7 @@ pub enum Certainty {
     MayIncludeOthers,
 }
 
-/// What like operations have in common.
+/// What operations of one kind have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Work {
     pub process: u32,
@@ -38,7 +39,7 @@ pub struct Work {
     pub detail: Detail,
 }
 
-/// Whom a part of a GPU's time is put down to.
+/// What a part of a GPU's time is attributed to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Share {
     /// An estimate. `line` is `None` if the process launched nothing while it was recorded.
@@ -50,16 +51,19 @@ pub enum Share {
         is_common: bool,
         certainty: Certainty,
         /// Whether the launches may have gone to another of the process's GPUs.
-        is_any_gpus: bool,
+        may_be_other_gpu: bool,
     },
+    /// Busy for processes outside the job.
     Others,
     /// The job's, but outside the selection.
     Unselected,
+    /// Busy, for an unknown process.
     Unknown,
     /// A measurement.
     Work(Work),
+    /// In a hole in the measurements.
     NotMeasured,
-    /// Idle, while a thread that feeds it was doing this.
+    /// Idle, while a thread that launches its work was doing this.
     Idle(Option<Site>),
     /// Idle, though this, its next operation, had been launched.
     Queued(Work),
@@ -89,7 +93,7 @@ impl Share {
     }
 }
 
-/// Times are nanoseconds.
+/// One GPU's time, by [`Share`]. Times are nanoseconds.
 #[derive(Clone, Default)]
 pub struct GpuTime {
     scope: Scope,
@@ -114,7 +118,9 @@ impl GpuTime {
     }
 
     pub fn time_of(&self, wanted: impl Fn(&Share) -> bool) -> u64 {
-        self.shares().filter(|(share, _)| wanted(share)).fold(0, |sum, it| sum.saturating_add(it.1))
+        self.shares()
+            .filter(|(share, _)| wanted(share))
+            .fold(0, |sum, (_, time)| sum.saturating_add(time))
     }
 
     /// The job's busy time, by the keys of its processes.
@@ -150,8 +156,10 @@ impl GpuTime {
         for (series, part) in split(moved, self.weighted(wanted)) {
             series.scale_to(series.total.saturating_sub(part));
         }
-        let weighted =
-            other.shares.drain(..).map(|it| (it.1.total, it)).map(|(total, it)| (it, total));
+        let weighted = other.shares.drain(..).map(|(share, series)| {
+            let total = series.total;
+            ((share, series), total)
+        });
         for ((share, mut series), part) in split(moved, weighted.collect()) {
             series.scale_to(part);
             self.shares.entry(share).or_default().absorb(series);
@@ -160,7 +168,11 @@ impl GpuTime {
 
     fn weighted(&mut self, wanted: impl Fn(&Share) -> bool) -> Vec<(&mut Series, u64)> {
         let all = self.shares.iter_mut().filter(|(share, _)| wanted(share));
-        all.map(|(_, series)| (series.total, series)).map(|(total, it)| (it, total)).collect()
+        all.map(|(_, series)| {
+            let total = series.total;
+            (series, total)
+        })
+        .collect()
     }
 
     pub(super) fn replace(&mut self, replacement: impl Fn(&Share) -> Option<Share>) {
@@ -169,17 +181,17 @@ impl GpuTime {
         }
     }
 
-    /// Returns whether it lumped any stacks together.
+    /// Returns whether it merged any stacks.
     pub(super) fn prune(&mut self) -> bool {
         let depth = |share: &Share| share.clone().stack_mut().map_or(0, |stack| stack.depth());
         let lightest = prune::take_lightest(&mut *self.shares, depth, |series| series.total);
-        let has_lumped = !lightest.is_empty();
+        let has_merged = !lightest.is_empty();
         for (mut share, series) in lightest {
             if let Some(stack) = share.stack_mut() {
                 *stack = prune::placeholder();
             }
             self.shares.entry(share).or_default().absorb(series);
         }
-        has_lumped
+        has_merged
     }
 }

@@ -1,4 +1,4 @@
-//! What each process has on each GPU: contexts, work and memory.
+//! Which GPUs each process uses, and its contexts, work and memory on each.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,7 @@ const STRAY_RATIO: u64 = 100;
 /// A context with this share of a process's launches is what keeps its one busy GPU busy.
 const MAIN_SHARE: u64 = 10;
 
+/// The GPU that a context or an allocation is on.
 #[derive(Clone, Copy)]
 pub struct Location<'a> {
     pub device: &'a Device,
@@ -17,24 +18,25 @@ pub struct Location<'a> {
     pub is_inferred: bool,
 }
 
-/// One process's part of one GPU.
+/// One process's use of one GPU.
 pub struct Holding<'a> {
     pub process: &'a Process,
     pub device: &'a Device,
     /// CUDA's number for the GPU in this process.
     pub ordinal: Option<u32>,
-    /// The first context there that was seen being made.
+    /// The first context there whose creation was seen.
     pub context: Option<&'a Made<Context>>,
     pub made: Option<&'a Made<Context>>, // OLD
-    /// Whether none of those that were seen being made can be the one here.
+    /// Whether its context here was created before the recording began.
     pub was_there_before: bool,
     /// When NVML's figure was highest, and nearest to the traced peak.
     pub highest: Option<Balance>,
     pub near_peak: Option<Balance>,
+    /// Whether its context here looks accidental, since nearly all its work is on another GPU.
     pub is_stray: bool,
 }
 
-/// NVML's figure, and how much was traced at that moment.
+/// A process's memory on one GPU according to NVML, and how much was traced at that moment.
 #[derive(Clone, Copy, Default)]
 pub struct Balance {
     pub bytes: u64,
@@ -51,7 +53,7 @@ impl Balance {
     }
 }
 
-/// The GPU of something that a process has, if that can be told.
+/// The GPU of a process's context or allocation, if that can be told.
 pub fn locate(profile: &Profile, process: u32, device_ref: DeviceRef) -> Option<Location<'_>> {
     if let Some(device) = profile.names.device_of(process, device_ref) {
         return Some(Location { device, is_inferred: false });
@@ -79,7 +81,7 @@ pub fn locate(profile: &Profile, process: u32, device_ref: DeviceRef) -> Option<
     busy.map(|gpu| Location { device: &gpu.device, is_inferred: true })
 }
 
-/// In the order of processes, then of GPUs.
+/// Each process's use of each of its GPUs, in the order of processes and then of GPUs.
 pub fn gpu_usage(profile: &Profile) -> Vec<Holding<'_>> {
     let estimate = |gpu: &Gpu| (gpu.device.index, gpu.estimate.time_by_process());
     let estimates = BTreeMap::from_iter(profile.gpus().map(estimate));
@@ -89,20 +91,21 @@ pub fn gpu_usage(profile: &Profile) -> Vec<Holding<'_>> {
         let mut launches = BTreeMap::<Option<u32>, u64>::new();
         for (context, count) in launches_of(profile, process.key) {
             let location = locate(profile, process.key, (context, None));
-            let total = launches.entry(location.map(|it| it.device.index)).or_default();
+            let total = launches.entry(location.map(|location| location.device.index)).or_default();
             *total = total.saturating_add(count);
         }
         let launches_on = |gpu: &Gpu| launches.get(&Some(gpu.device.index)).copied().unwrap_or(0);
         let busy = |gpu: &Gpu| estimates[&gpu.device.index].get(&process.key).copied().unwrap_or(0);
-        let is_dwarfed = |gpu: &Gpu, work: &dyn Fn(&Gpu) -> u64| {
+        let is_far_below_another = |gpu: &Gpu, work: &dyn Fn(&Gpu) -> u64| {
             gpus.iter().any(|other| work(other) > work(gpu).saturating_mul(STRAY_RATIO))
         };
         for &gpu in &gpus {
-            let less_busy = is_dwarfed(gpu, &busy);
-            let less_fed = is_dwarfed(gpu, &launches_on);
-            let are_all_placed = !launches.contains_key(&None);
-            let is_stray = less_busy && (less_fed || launches_on(gpu) == 0 && are_all_placed)
-                || less_fed && busy(gpu) == 0 && gpu.observed() > 0 && are_all_placed;
+            let is_less_busy = is_far_below_another(gpu, &busy);
+            let has_fewer_launches = is_far_below_another(gpu, &launches_on);
+            let are_all_located = !launches.contains_key(&None);
+            let is_stray = is_less_busy
+                && (has_fewer_launches || launches_on(gpu) == 0 && are_all_located)
+                || has_fewer_launches && busy(gpu) == 0 && gpu.observed() > 0 && are_all_located;
             usages.push(usage_of(profile, process, &gpu.device, is_stray));
         }
     }
@@ -117,15 +120,16 @@ fn usage_of<'a>(
 ) -> Holding<'a> {
     let key = process.key;
     let is_here = |device_ref| {
-        locate(profile, key, device_ref).is_some_and(|it| it.device.index == device.index)
+        locate(profile, key, device_ref)
+            .is_some_and(|location| location.device.index == device.index)
     };
     let memory = profile.memory.processes.get(&key);
     let readings = memory.and_then(|memory| memory.readings.get(&device.index));
-    let highest = readings.map(|it| balance(profile, key, device, &it.highest));
-    let fullest = readings.map(|it| balance(profile, key, device, &it.fullest));
-    let mut seen_made = profile.names.contexts_of(key).filter(|context| context.site.thread != 0);
-    let made = seen_made.clone().find(|context| is_here((context.what.key, None)));
-    let is_astray =
+    let highest = readings.map(|readings| balance(profile, key, device, &readings.highest));
+    let fullest = readings.map(|readings| balance(profile, key, device, &readings.fullest));
+    let mut created = profile.names.contexts_of(key).filter(|context| context.site.thread != 0);
+    let made = created.clone().find(|context| is_here((context.what.key, None)));
+    let has_unknown_gpu =
         |context: &Made<Context>| locate(profile, key, (context.what.key, None)).is_none();
     let held = profile.gpus().filter(|gpu| gpu.is_used_by(key)).map(|gpu| gpu.device.index);
     Holding {
@@ -136,7 +140,7 @@ fn usage_of<'a>(
         context: made,
         was_there_before: made.is_none()
             && profile.can_hold(DataKind::DriverCalls)
-            && !seen_made.any(is_astray),
+            && !created.any(has_unknown_gpu),
         highest,
         near_peak: if memory.is_some_and(|memory| memory.peak > 0) { fullest } else { highest },
         is_stray,
@@ -158,22 +162,25 @@ fn balance(profile: &Profile, process: u32, device: &Device, reading: &Reading) 
     balance
 }
 
-/// NVML may have missed the peak. What a pool had lent then, it may have held in reserve when asked.
+/// The memory that NVML counts and no traced allocation explains, at the process's peak.
+///
+/// NVML may have missed the peak. What a pool had handed out then, it may have held in reserve at
+/// the time of the reading.
 pub(super) fn untraced_at_peak(profile: &Profile, usage: &Holding<'_>, balance: Balance) -> u64 {
     let key = usage.process.key;
     let mut traced = 0u64;
     let mut pooled = 0u64;
     for (origin, at_peak, _) in
-        profile.memory.processes.get(&key).iter().flat_map(|it| it.origins())
+        profile.memory.processes.get(&key).iter().flat_map(|memory| memory.origins())
     {
         let location = locate(profile, key, origin.device_ref);
-        let is_here = location.is_some_and(|it| it.device.index == usage.device.index);
+        let is_here = location.is_some_and(|location| location.device.index == usage.device.index);
         let bytes = if is_here && origin.kind != MemoryKind::Managed { at_peak } else { 0 };
         traced = traced.saturating_add(bytes);
         pooled = pooled.saturating_add(if origin.kind == MemoryKind::Pooled { bytes } else { 0 });
     }
-    let lent = pooled.min(traced.saturating_sub(balance.traced));
-    balance.unexplained().checked_sub(lent).unwrap_or(balance.unexplained())
+    let handed_out = pooled.min(traced.saturating_sub(balance.traced));
+    balance.unexplained().checked_sub(handed_out).unwrap_or(balance.unexplained())
 }
 
 fn first_context<'a>(

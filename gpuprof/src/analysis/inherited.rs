@@ -1,4 +1,7 @@
-//! Takes from a worker process's stacks the frames that it inherited, which are its parent's lines.
+//! Removes from a worker process's stacks the frames that it inherited from its parent.
+//!
+//! This covers `multiprocessing`, what is built on it, and gunicorn. After a bare `os.fork()` the child
+//! goes on in its stack, which stays whole.
 
 use rustc_hash::FxHashMap;
 
@@ -8,7 +11,7 @@ use crate::{
     recording::{Site, Stack},
 };
 
-const MOST_REMEMBERED: usize = 200_000;
+const MAX_REMEMBERED: usize = 200_000;
 
 #[derive(Default)]
 pub struct InheritedFrames {
@@ -17,7 +20,7 @@ pub struct InheritedFrames {
     trimmed: FxHashMap<(Stack, Lineage), Stack>,
 }
 
-/// How a thread came by its stack.
+/// Where a thread got its outer frames from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Lineage {
     /// It has no inherited frames, which spares most threads any work.
@@ -38,7 +41,7 @@ impl InheritedFrames {
         if lineage == Lineage::Fresh {
             return None;
         }
-        if self.trimmed.len() > MOST_REMEMBERED {
+        if self.trimmed.len() > MAX_REMEMBERED {
             self.trimmed.clear();
         }
         let mut unknown = Vec::new();

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    frameworks::AUTOGRAD_THREAD,
+    frameworks::backward::is_autograd_thread,
     recording::{FrameKind, Sum, Thread},
 };
 
@@ -26,7 +26,7 @@ impl LoopThreads {
         let Some(thread) = threads.get(&sum.site.thread) else { return };
         let line = sum.site.stack.to_python_line().split();
         if line.is_none_or(|(frame, _)| frame.kind == FrameKind::Inferred)
-            || thread.name.starts_with(AUTOGRAD_THREAD)
+            || is_autograd_thread(&thread.name)
         {
             return;
         }

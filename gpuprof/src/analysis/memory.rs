@@ -17,9 +17,9 @@ use crate::recording::{
 };
 
 /// A reading reaches the recording sooner than this after the allocations of its time.
-const LATEST_READING: u64 = 5 * SECOND;
+const MAX_READING_DELAY: u64 = 5 * SECOND;
 /// NVML counts a change before its call returns, and takes a while to answer.
-const BLUR: u64 = 5 * MILLISECOND;
+const TIME_TOLERANCE: u64 = 5 * MILLISECOND;
 
 /// Allocations that are alike in all but size.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -30,9 +30,9 @@ pub struct AllocationSite {
 }
 
 #[derive(Default)]
-struct Level {
+struct SiteMemory {
     live: u64,
-    /// What `live` was at the process's peak, if it has changed since that peak, which is numbered.
+    /// The number of a peak of the process, and `live` at that peak. Set at the first change after it.
     at_peak: (u64, u64),
     /// Its live allocations, the most that there have been, and when it last made one.
     count: u64,
@@ -48,7 +48,7 @@ pub struct Reading {
     pub bytes: u64,
     pub traced: BTreeMap<DeviceRef, u64>,
     /// Whether nothing changed around that moment, so that the two surely belong together.
-    is_sharp: bool,
+    is_stable: bool,
 }
 
 impl Reading {
@@ -65,10 +65,10 @@ pub struct Readings {
 
 #[derive(Default)]
 pub struct ProcessMemory {
-    /// Of all its GPUs together.
+    /// The most traced bytes, on all its GPUs together.
     pub peak: u64,
     pub pinned_peak: u64,
-    /// That were live at one time.
+    /// The most that were live at one time.
     pub most_allocations: usize,
     pub traced: Levels,
     /// NVML's figure, by its index.
@@ -77,8 +77,8 @@ pub struct ProcessMemory {
     pub readings: BTreeMap<u32, Readings>,
     live: u64,
     pinned: u64,
-    peaks: u64,
-    levels: FxHashMap<AllocationSite, Level>,
+    peak_number: u64,
+    sites: FxHashMap<AllocationSite, SiteMemory>,
     /// By key, with their sizes.
     allocations: FxHashMap<u64, (AllocationSite, u64)>,
     /// What NVML should count now, and the latest changes to that, each with its time.
@@ -87,42 +87,44 @@ pub struct ProcessMemory {
 }
 
 impl ProcessMemory {
-    /// Each origin's bytes at the process's peak, and at the end.
+    /// Each allocation site's bytes at the process's peak, and at the end.
     pub fn origins(&self) -> impl Iterator<Item = (&AllocationSite, u64, u64)> {
-        self.levels.iter().map(|(origin, &Level { live, at_peak: (peak, bytes), .. })| {
-            (origin, if peak == self.peaks { bytes } else { live }, live)
+        self.sites.iter().map(|(site, &SiteMemory { live, at_peak: (peak, bytes), .. })| {
+            (site, if peak == self.peak_number { bytes } else { live }, live)
         })
     }
 
-    /// The origins that have had several allocations at once and made one after `time`, each with its
+    /// The sites that have had several allocations at once and made one after `time`, each with its
     /// bytes at the process's peak.
     pub(super) fn hoarders(&self, time: u64) -> impl Iterator<Item = (&AllocationSite, u64)> {
-        let hoards = move |level: &Level| level.most >= 3 && level.last_raised > time;
-        self.origins().filter(move |it| hoards(&self.levels[it.0])).map(|it| (it.0, it.1))
+        let is_growing = move |usage: &SiteMemory| usage.most >= 3 && usage.last_raised > time;
+        self.origins()
+            .filter(move |(site, ..)| is_growing(&self.sites[*site]))
+            .map(|(site, at_peak, _)| (site, at_peak))
     }
 
-    pub(super) fn history(&self, origin: &AllocationSite) -> History<'_> {
-        let Level { raised, lowered, .. } = &self.levels[origin];
+    pub(super) fn history(&self, site: &AllocationSite) -> History<'_> {
+        let SiteMemory { raised, lowered, .. } = &self.sites[site];
         History::Held { raised, lowered }
     }
 
-    fn change(&mut self, origin: &AllocationSite, bytes: i64, time: u64, scope: Scope) {
+    fn change(&mut self, site: &AllocationSite, bytes: i64, time: u64, scope: Scope) {
         // Before the window there are no peaks, only what is live as it opens.
         let is_early = time < scope.window.start;
-        if origin.kind == MemoryKind::Pinned {
+        if site.kind == MemoryKind::Pinned {
             self.pinned = self.pinned.saturating_add_signed(bytes);
             return self.pinned_peak = self.pinned.max(if is_early { 0 } else { self.pinned_peak });
         }
-        let level = self.levels.entry(origin.clone()).or_default();
-        if level.at_peak.0 != self.peaks {
-            level.at_peak = (self.peaks, level.live);
+        let usage = self.sites.entry(site.clone()).or_default();
+        if usage.at_peak.0 != self.peak_number {
+            usage.at_peak = (self.peak_number, usage.live);
         }
-        level.live = level.live.saturating_add_signed(bytes);
-        level.count = level.count.saturating_add_signed(bytes.signum());
-        level.most = level.most.max(level.count);
-        level.last_raised = if bytes > 0 { time } else { level.last_raised };
+        usage.live = usage.live.saturating_add_signed(bytes);
+        usage.count = usage.count.saturating_add_signed(bytes.signum());
+        usage.most = usage.most.max(usage.count);
+        usage.last_raised = if bytes > 0 { time } else { usage.last_raised };
         let counted_at = time.max(scope.window.start);
-        let series = if bytes < 0 { &mut level.lowered } else { &mut level.raised };
+        let series = if bytes < 0 { &mut usage.lowered } else { &mut usage.raised };
         series.add(scope, Period::instant(counted_at).into(), bytes.unsigned_abs());
         self.live = self.live.saturating_add_signed(bytes);
         if is_early {
@@ -130,36 +132,47 @@ impl ProcessMemory {
         }
         self.traced.add(scope.window, counted_at, self.live);
         if self.live > self.peak || is_early {
-            (self.peak, self.peaks) = (self.live, self.peaks + 1);
+            self.peak = self.live;
+            self.peak_number += 1;
         }
         // NVML leaves managed memory out of a process's figure.
-        if origin.kind != MemoryKind::Managed {
-            let counted = self.counted.entry(origin.device_ref).or_default();
+        if site.kind != MemoryKind::Managed {
+            let counted = self.counted.entry(site.device_ref).or_default();
             *counted = counted.saturating_add_signed(bytes);
-            self.changes.push_back((time, origin.device_ref, bytes));
+            self.changes.push_back((time, site.device_ref, bytes));
         }
     }
 
     fn read(&mut self, device: u32, bytes: u64, time: u64) {
-        let is_sharp = self.changes.iter().all(|change| change.0.abs_diff(time) > BLUR);
-        let mut moment = Reading { bytes, traced: self.counted.clone(), is_sharp };
+        let is_stable = self.changes.iter().all(|change| change.0.abs_diff(time) > TIME_TOLERANCE);
+        let mut candidate = Reading { bytes, traced: self.counted.clone(), is_stable };
         // Of what was traced around that time, NVML has seen the most that fits.
-        let fit = |it: &Reading| (it.total() <= bytes, Reverse(it.total().abs_diff(bytes)));
-        let mut new = moment.clone();
-        let since = self.changes.iter().rev().filter(|change| change.0 > time.saturating_sub(BLUR));
+        let fit = |reading: &Reading| {
+            (reading.total() <= bytes, Reverse(reading.total().abs_diff(bytes)))
+        };
+        let mut new = candidate.clone();
+        let since = self
+            .changes
+            .iter()
+            .rev()
+            .filter(|change| change.0 > time.saturating_sub(TIME_TOLERANCE));
         for &(changed, device_ref, change) in since {
-            moment.traced.entry(device_ref).and_modify(|it| *it = it.saturating_sub_signed(change));
-            if changed > time.saturating_add(BLUR) || fit(&moment) > fit(&new) {
-                new = moment.clone();
+            candidate
+                .traced
+                .entry(device_ref)
+                .and_modify(|traced| *traced = traced.saturating_sub_signed(change));
+            if changed > time.saturating_add(TIME_TOLERANCE) || fit(&candidate) > fit(&new) {
+                new = candidate.clone();
             }
         }
         let first = || Readings { highest: new.clone(), fullest: new.clone() };
         let Readings { highest, fullest } = self.readings.entry(device).or_insert_with(first);
-        let fullness = |it: &Reading| (it.total(), it.is_sharp, Reverse(it.bytes));
+        let fullness =
+            |reading: &Reading| (reading.total(), reading.is_stable, Reverse(reading.bytes));
         if fullness(&new) >= fullness(fullest) {
             *fullest = new.clone();
         }
-        let height = |it: &Reading| (it.bytes, it.is_sharp, it.total());
+        let height = |reading: &Reading| (reading.bytes, reading.is_stable, reading.total());
         if height(&new) >= height(highest) {
             *highest = new;
         }
@@ -171,7 +184,7 @@ pub struct Memory {
     /// By key.
     pub processes: BTreeMap<u32, ProcessMemory>,
     pub scope: Scope,
-    /// Readings whose moment the allocations have yet to reach, each with its process's key.
+    /// Readings that are newer than the allocations so far, each with its process's key.
     pending: Vec<(u32, ProcessReading)>,
 }
 
@@ -185,18 +198,18 @@ impl Memory {
                 let Allocation { key, context, ordinal, bytes, time, .. } = *what;
                 let stack = site.stack.clone();
                 let kind = what.kind();
-                let origin = AllocationSite { stack, kind, device_ref: (context, ordinal) };
+                let site = AllocationSite { stack, kind, device_ref: (context, ordinal) };
                 let memory = self.processes.entry(what.process).or_default();
                 // Each segment repeats those that are live.
-                if memory.allocations.insert(key, (origin.clone(), bytes)).is_none() {
-                    memory.change(&origin, signed(bytes), time, scope);
+                if memory.allocations.insert(key, (site.clone(), bytes)).is_none() {
+                    memory.change(&site, signed(bytes), time, scope);
                     memory.most_allocations = memory.most_allocations.max(memory.allocations.len());
                 }
             }
             Record::Free(free) if free.time < window.end => {
                 let memory = self.processes.entry(free.process).or_default();
-                if let Some((origin, bytes)) = memory.allocations.remove(&free.key) {
-                    memory.change(&origin, -signed(bytes), free.time, scope);
+                if let Some((site, bytes)) = memory.allocations.remove(&free.key) {
+                    memory.change(&site, -signed(bytes), free.time, scope);
                 }
             }
             Record::ProcessReading(reading)
@@ -205,7 +218,9 @@ impl Memory {
                 self.pending
                     .extend(names.process_of_reading(reading).map(|key| (key, reading.clone())));
             }
-            Record::Checkpoint(checkpoint) => self.settle(checkpoint.time.saturating_sub(BLUR)),
+            Record::Checkpoint(checkpoint) => {
+                self.settle(checkpoint.time.saturating_sub(TIME_TOLERANCE))
+            }
             _ => {}
         }
     }
@@ -223,7 +238,7 @@ impl Memory {
             used.add(self.scope.window, reading.time, bytes);
         }
         for memory in self.processes.values_mut() {
-            memory.changes.retain(|change| change.0 >= time.saturating_sub(LATEST_READING));
+            memory.changes.retain(|change| change.0 >= time.saturating_sub(MAX_READING_DELAY));
         }
     }
 }

@@ -1,4 +1,8 @@
-//! Answers drawn from records. Nothing here knows where they came from.
+//! What the records of a recording or a trace add up to.
+//!
+//! A [`Profile`] takes the records one at a time and feeds its parts, each of which owns its state:
+//! totals by site, GPU memory, estimated and measured GPU time, and symptoms. Everything else is a
+//! function of a finished profile: the views, the queries on calls and GPU usage, and the report.
 
 mod attribution;
 mod calls;
@@ -24,10 +28,10 @@ mod report;
 mod selection;
 mod series;
 mod site_totals;
-mod snapshot;
 mod symptoms;
 mod table;
 mod tally;
+mod thread_groups;
 mod thread_states;
 mod views;
 
@@ -46,7 +50,7 @@ pub use profile::Profile;
 pub use report::*;
 pub use selection::Selection;
 pub use series::{Grid, History, Levels, Series, When};
-pub use snapshot::{Group, group_alike};
 pub use tally::{CpuSplit, Tally, Total};
+pub use thread_groups::{Group, group_alike};
 use thread_states as doings; // OLD
 pub use views::{Node, Unit, View};

@@ -9,21 +9,19 @@ use super::{
     numbering::{Ordinal, cuda_ordinals},
 };
 use crate::{
-    frameworks::Rest,
-    recording::{
-        Context, Device, Launcher, Made, Process, ProcessReading, SECOND, Site, Sum, Thread,
-    },
+    frameworks::{Rest, launchers::only_starts},
+    recording::{Context, Device, Made, Process, ProcessReading, Rank, SECOND, Site, Sum, Thread},
 };
 
 /// Far more than one host runs.
-const MOST_JOBS: usize = 256;
+const MAX_JOBS: usize = 256;
 /// NVML can still name a process for this long after it has ended.
 const LISTED_AFTER_EXIT: u64 = 2 * SECOND;
 
 /// What is known of where something is: its context's key, and CUDA's number for its device.
 pub type DeviceRef = (u32, Option<u32>);
 
-/// The job's processes, threads and contexts, by key.
+/// The job's processes, threads and contexts, each by its key, and its GPUs.
 #[derive(Default)]
 pub struct Names {
     pub processes: BTreeMap<u32, Process>,
@@ -86,7 +84,8 @@ impl Names {
     pub fn ordinal_of(&self, process: u32, device: &Device, held: &[u32]) -> Option<u32> {
         let seen = |device: &Device| {
             let contexts = self.contexts_of(process).map(|context| &context.what);
-            let mut here = contexts.filter(|it| !it.uuid.is_empty() && it.uuid == device.uuid);
+            let mut here =
+                contexts.filter(|context| !context.uuid.is_empty() && context.uuid == device.uuid);
             here.find_map(|context| context.ordinal)
         };
         seen(device).or_else(|| {
@@ -103,28 +102,20 @@ impl Names {
         })
     }
 
-    /// Takes the rank from a process that only starts the real ones, as torchrun does in a task of Slurm's.
+    /// Removes the rank of each process that only starts the real ranks.
     pub(super) fn drop_launchers_ranks(&mut self) {
         let ranks = self.processes.values().filter_map(|process| process.rank.as_ref());
-        let kinds =
-            FxHashSet::from_iter(ranks.map(|it| (it.launcher(), it.job.clone(), it.world_size)));
-        let kinds = Vec::from_iter(kinds.into_iter().take(MOST_JOBS));
+        // The ranks of one job differ only in their numbers and steps.
+        let jobs = ranks.map(|rank| Rank { number: 0, step: None, ..rank.clone() });
+        let jobs = Vec::from_iter(FxHashSet::from_iter(jobs).into_iter().take(MAX_JOBS));
         for process in self.processes.values_mut() {
-            process.rank.take_if(|rank| {
-                kinds.iter().any(|(launcher, job, size)| {
-                    // A script that copies Slurm's rank into `RANK` starts no others.
-                    let starts_others = *launcher == Launcher::Torchrun || *size != rank.world_size;
-                    *launcher > rank.launcher()
-                        && starts_others
-                        && (*job == rank.job || rank.job.is_empty())
-                })
-            });
+            process.rank.take_if(|rank| jobs.iter().any(|job| only_starts(rank, job)));
         }
     }
 
     /// Its parent, that one's parent, and so on.
     pub fn ancestors<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
-        let parent = |it: &&Process| self.processes.get(&it.parent);
+        let parent = |child: &&Process| self.processes.get(&child.parent);
         std::iter::successors(parent(&process), parent).take(64)
     }
 
@@ -148,8 +139,10 @@ impl Names {
 
     /// The main thread of the process that is likeliest to be on its way to using a GPU.
     pub fn leading_thread(&self) -> Option<u32> {
-        let rank = |it: &&Process| (!it.has_driver, it.python.is_empty(), it.end.is_some());
-        self.main_thread(self.processes.values().min_by_key(rank)?.key)
+        let priority = |process: &&Process| {
+            (!process.has_driver, process.python.is_empty(), process.end.is_some())
+        };
+        self.main_thread(self.processes.values().min_by_key(priority)?.key)
     }
 
     /// The key of the job's process that NVML means, if it means one.

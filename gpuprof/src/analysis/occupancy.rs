@@ -1,4 +1,4 @@
-//! Who is on each GPU now, from one survey of them.
+//! The processes on each GPU now, from one round of readings.
 
 use std::collections::BTreeMap;
 
@@ -49,11 +49,11 @@ impl Occupancy {
                 _ => {}
             }
         }
-        let with_tenants = |(gpu, readings): (OccupiedGpu, Vec<_>)| OccupiedGpu {
-            tenants: tenants(&gpu, &readings),
+        let with_processes = |(gpu, readings): (OccupiedGpu, Vec<_>)| OccupiedGpu {
+            tenants: list_processes(&gpu, &readings),
             ..gpu
         };
-        let mut gpus = Vec::from_iter(gpus.into_values().map(with_tenants));
+        let mut gpus = Vec::from_iter(gpus.into_values().map(with_processes));
         gpus.sort_by_key(OccupiedGpu::card);
         Self { gpus }
     }
@@ -61,8 +61,8 @@ impl Occupancy {
     /// Where a process has a CUDA context.
     pub fn contexts_of(&self, pid: u32) -> impl Iterator<Item = (&OccupiedGpu, &Tenant)> {
         let all =
-            self.gpus.iter().flat_map(|gpu| gpu.tenants.iter().map(move |tenant| (gpu, tenant)));
-        all.filter(move |(_, tenant)| tenant.pid == Some(pid) && tenant.role != Role::Graphics)
+            self.gpus.iter().flat_map(|gpu| gpu.tenants.iter().map(move |process| (gpu, process)));
+        all.filter(move |(_, process)| process.pid == Some(pid) && process.role != Role::Graphics)
     }
 
     /// CUDA's numbers in a process, by [`Device::index`].
@@ -77,17 +77,17 @@ impl Occupancy {
 
     /// The GPU that a process really works on, if this context of it looks like an accident: it
     /// is bare and known to be idle, while the other is busy or holds far more.
-    pub fn strayed_from(&self, tenant: &Tenant) -> Option<&Device> {
-        let bytes = tenant.bytes.filter(|&bytes| bytes <= BARE_CONTEXT_BYTES)?;
-        let is_busy = |tenant: &Tenant| tenant.busy_percent.is_some_and(|percent| percent > 0);
-        if tenant.busy_percent != Some(0) || tenant.role != Role::Compute {
+    pub fn strayed_from(&self, process: &Tenant) -> Option<&Device> {
+        let bytes = process.bytes.filter(|&bytes| bytes <= BARE_CONTEXT_BYTES)?;
+        let is_busy = |process: &Tenant| process.busy_percent.is_some_and(|percent| percent > 0);
+        if process.busy_percent != Some(0) || process.role != Role::Compute {
             return None;
         }
-        let is_home = |other: &Tenant| {
+        let is_main = |other: &Tenant| {
             other.bytes.is_some_and(|there| there >= 2 * bytes || there >= bytes && is_busy(other))
         };
-        let homes = self.contexts_of(tenant.pid?).filter(|(_, other)| is_home(other));
-        homes.max_by_key(|(_, other)| other.bytes).map(|(gpu, _)| &gpu.device)
+        let main_gpus = self.contexts_of(process.pid?).filter(|(_, other)| is_main(other));
+        main_gpus.max_by_key(|(_, other)| other.bytes).map(|(gpu, _)| &gpu.device)
     }
 }
 
@@ -106,11 +106,11 @@ impl OccupiedGpu {
     }
 }
 
-fn tenants(gpu: &OccupiedGpu, readings: &[&ProcessReading]) -> Vec<Tenant> {
+fn list_processes(gpu: &OccupiedGpu, readings: &[&ProcessReading]) -> Vec<Tenant> {
     let (listings, shares): (Vec<&ProcessReading>, Vec<_>) =
         readings.iter().partition(|reading| reading.is_listing());
-    // A process can be on several lists. The role that says most wins.
-    let rank = |role| {
+    // A process can be on several lists. The most specific role wins.
+    let priority = |role| {
         [Role::Graphics, Role::Compute, Role::MpsServer, Role::MpsClient]
             .iter()
             .position(|&each| each == role)
@@ -118,15 +118,15 @@ fn tenants(gpu: &OccupiedGpu, readings: &[&ProcessReading]) -> Vec<Tenant> {
     let mut by_pid = BTreeMap::new();
     for listing in listings {
         let kept = by_pid.entry((listing.pid, listing.host_pid)).or_insert(listing);
-        if rank(listing.role()) > rank(kept.role()) {
+        if priority(listing.role()) > priority(kept.role()) {
             *kept = listing;
         }
     }
 
-    // NVML leaves out the processes that were idle, but can also credit a busy GPU to no one.
+    // NVML leaves out the processes that were idle, but can also name no process for a busy GPU.
     let is_accounted_for = gpu.device.gap(Metric::LoadByProcess).is_none()
         && (!shares.is_empty() || gpu.reading.busy_percent == Some(0));
-    let tenant = |listing: &ProcessReading| {
+    let process = |listing: &ProcessReading| {
         let own = shares
             .iter()
             .filter(|share| (share.pid, share.host_pid) == (listing.pid, listing.host_pid));
@@ -142,5 +142,5 @@ fn tenants(gpu: &OccupiedGpu, readings: &[&ProcessReading]) -> Vec<Tenant> {
             busy_percent: latest.or(would_be_named.then_some(0)),
         }
     };
-    by_pid.into_values().map(tenant).collect()
+    by_pid.into_values().map(process).collect()
 }

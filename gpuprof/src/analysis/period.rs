@@ -1,8 +1,8 @@
-//! Stretches of time, and ways to share time out.
+//! Periods of time, and ways to divide an amount of it.
 
 use crate::recording::{SUM_PERIOD, Sum};
 
-/// A stretch of the recording's time.
+/// A span of the recording's time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period {
     pub start: u64,

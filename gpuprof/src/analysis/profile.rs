@@ -437,7 +437,7 @@ impl Profile {
         self.measured.is_shared(gpu)
     }
 
-    /// The totals of like operations, each at its full length.
+    /// The totals of the measured operations, each at its full length.
     pub fn operations(&self) -> impl Iterator<Item = (&Device, &Work, Total)> {
         let gpus = self.gpus().filter_map(|gpu| Some((&gpu.device, self.measured(gpu)?)));
         gpus.flat_map(|(device, measured)| {

@@ -1,11 +1,11 @@
-//! Bounds a table of stacks by lumping its lightest together.
+//! Bounds a table of stacks by merging its lightest entries.
 
 use crate::recording::{Frame, Stack};
 
 /// About 50 MB of folded text.
 const MAX_FRAMES: usize = 1_200_000;
 
-/// What stands for the stacks that were removed.
+/// The stack that replaces those that were removed.
 pub fn placeholder() -> Stack {
     Stack::default().push(Frame::gap("lightest stacks"))
 }

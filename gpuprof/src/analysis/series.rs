@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::period::{Period, split};
 
 /// A window is cut into at most this many slices, and over half as many.
-const MOST_SLICES: u64 = 512;
+const MAX_SLICES: u64 = 512;
 
 /// The time that a profile counts, and whether it keeps its totals by slice.
 #[derive(Clone, Copy)]
@@ -26,13 +26,13 @@ pub struct Grid {
     /// A power of two, so that a series can be made coarser as the recording grows.
     pub width: u64,
     pub count: usize,
-    /// How long after its start a series begins that is put on it.
+    /// The time from the grid's start to that of the series that is put on it.
     pub delay: u64,
 }
 
 impl Grid {
     pub fn covering(duration: u64) -> Self {
-        let width = duration.div_ceil(MOST_SLICES).next_power_of_two();
+        let width = duration.div_ceil(MAX_SLICES).next_power_of_two();
         Self { width, count: duration.div_ceil(width).max(1) as usize, delay: 0 }
     }
 
@@ -41,7 +41,7 @@ impl Grid {
     }
 }
 
-/// When an amount came about: over `period`, in step with `measure` of its parts.
+/// When an amount accrued: over `period`, in proportion to `measure` of its parts.
 #[derive(Clone, Copy)]
 pub struct When<'a> {
     pub period: Period,
@@ -55,7 +55,7 @@ impl From<Period> for When<'_> {
 }
 
 impl When<'_> {
-    /// How much of `amount` had come about before `time`. Differences of these always add up.
+    /// How much of `amount` had accrued before `time`. Differences of these always add up.
     fn before(self, time: u64, amount: u64) -> u64 {
         match time {
             _ if time <= self.period.start => 0,
@@ -112,7 +112,8 @@ impl Series {
 
     /// Keeps its shape.
     pub fn scale_to(&mut self, total: u64) {
-        (self.total, self.parts) = (total, split(total, std::mem::take(&mut self.parts)).collect());
+        self.total = total;
+        self.parts = split(total, std::mem::take(&mut self.parts)).collect();
     }
 
     /// The slices that have any of it, in order, each with its part.
@@ -126,19 +127,19 @@ impl Series {
             Some(last) if last.0 == slice => last.1 = last.1.saturating_add(part),
             _ => self.parts.extend((part > 0).then_some((slice, part))),
         }
-        if self.parts.len() > 2 * MOST_SLICES as usize {
-            self.tidy();
+        if self.parts.len() > 2 * MAX_SLICES as usize {
+            self.merge_parts();
         }
     }
 
     fn widen(&mut self, width: u64) {
         if width > self.width {
             self.width = width;
-            self.tidy();
+            self.merge_parts();
         }
     }
 
-    fn tidy(&mut self) {
+    fn merge_parts(&mut self) {
         self.parts.iter_mut().for_each(|(time, _)| *time -= *time % self.width);
         self.parts = summed(std::mem::take(&mut self.parts));
     }
@@ -153,7 +154,7 @@ fn summed<K: Ord + Copy>(mut parts: Vec<(K, u64)>) -> Vec<(K, u64)> {
     parts
 }
 
-/// How a weight came about, for a profile that keeps slices.
+/// How a weight accrued over time, for a profile that keeps slices.
 #[derive(Clone, Copy)]
 pub enum History<'a> {
     Accrued(&'a Series),
@@ -196,7 +197,8 @@ impl Levels {
         tail.dedup_by(|next, kept| {
             let is_same = next.time / width <= kept.time / width;
             if is_same {
-                (kept.lowest, kept.latest) = (kept.lowest.min(next.lowest), next.latest);
+                kept.lowest = kept.lowest.min(next.lowest);
+                kept.latest = next.latest;
                 kept.highest = kept.highest.max(next.highest);
             }
             is_same
@@ -207,10 +209,12 @@ impl Levels {
     /// From the lowest to the highest in `period`, with the value that it began with.
     pub(super) fn during(&self, period: Period) -> Option<RangeInclusive<u64>> {
         let (before, rest) =
-            self.slices.split_at(self.slices.partition_point(|it| it.time < period.start));
-        let inside =
-            rest.iter().take_while(|it| it.time < period.end).map(|it| (it.lowest, it.highest));
-        let all = before.last().map(|it| (it.latest, it.latest)).into_iter().chain(inside);
+            self.slices.split_at(self.slices.partition_point(|level| level.time < period.start));
+        let inside = rest
+            .iter()
+            .take_while(|level| level.time < period.end)
+            .map(|level| (level.lowest, level.highest));
+        let all = before.last().map(|level| (level.latest, level.latest)).into_iter().chain(inside);
         all.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map(|(lowest, highest)| lowest..=highest)
     }
 
@@ -221,7 +225,8 @@ impl Levels {
         let highest = |slice| {
             let mut highest = None;
             while let Some(level) = levels.next_if(|level| grid.slice_of(level.time) <= slice) {
-                (highest, latest) = (highest.max(Some(level.highest)), Some(level.latest));
+                highest = highest.max(Some(level.highest));
+                latest = Some(level.latest);
             }
             highest.or(latest)
         };
@@ -258,13 +263,13 @@ mod tests {
             let whole = series(0, 104_000);
             let early = series(0, cut);
             let late = series(cut, 104_000);
-            prop_assert_eq!(whole.total, amounts.iter().map(|it| it.2).sum::<u64>());
+            prop_assert_eq!(whole.total, amounts.iter().map(|&(_, _, amount)| amount).sum::<u64>());
             prop_assert_eq!(early.total + late.total, whole.total);
-            prop_assert_eq!(late.on(Grid::covering(104_000 - cut)).iter().map(|it| it.1).sum::<u64>(), late.total);
+            prop_assert_eq!(late.on(Grid::covering(104_000 - cut)).iter().map(|&(_, part)| part).sum::<u64>(), late.total);
 
             let grid = Grid::covering(104_000);
-            let slices = whole.on(grid).into_iter().filter(|it| (it.0 as u64) < cut / grid.width);
-            prop_assert_eq!(slices.map(|it| it.1).sum::<u64>(), series(0, cut - cut % grid.width).total);
+            let slices = whole.on(grid).into_iter().filter(|&(slice, _)| (slice as u64) < cut / grid.width);
+            prop_assert_eq!(slices.map(|(_, part)| part).sum::<u64>(), series(0, cut - cut % grid.width).total);
         }
     }
 }

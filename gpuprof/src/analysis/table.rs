@@ -1,7 +1,7 @@
 //! A table that stays quick when it is larger than the cache.
 //!
-//! A look-up in an ordinary one then waits for memory twice. This one takes keys in batches, guesses
-//! where each entry lies, and sends for them all before it needs the first.
+//! A look-up in an ordinary one then misses the cache twice. This one takes keys in batches, guesses
+//! where each entry lies, and prefetches them all before it needs the first.
 
 use std::{
     hash::{BuildHasher, Hash},

@@ -1,4 +1,7 @@
 //! Says what a thread was doing in some gaps, such as those between a GPU's operations.
+//!
+//! That time never goes to an idle helper, or to a thread that joins the training loop. If the loop
+//! is itself in a `join`, it goes to the threads or children that end there, or else to the one at work.
 
 use std::borrow::Cow;
 
@@ -13,11 +16,11 @@ use crate::{
     recording::{Activity, MILLISECOND, Site, Stack, Sum, Wait},
 };
 
-/// Keeps a loop among the parents in a damaged file from going on for ever.
-const MOST_ANCESTORS: usize = 16;
-const MOST_JOINED: usize = 256;
+/// A damaged file may have a cycle among its parents.
+const MAX_ANCESTORS: usize = 16;
+const MAX_JOINED: usize = 256;
 /// A thread ends a moment after it has woken the one that joins it.
-const EXITING: u64 = 5 * MILLISECOND;
+const EXIT_DELAY: u64 = 5 * MILLISECOND;
 
 /// One thread's states, each list in the order of their starts once sorted.
 #[derive(Default)]
@@ -34,8 +37,8 @@ struct States {
 #[derive(Default)]
 pub struct RecentThreadStates(FxHashMap<u32, States>);
 
-/// A part of some gaps, which lies in `period`. `site` is `None` if nothing accounts for it.
-pub struct Doing {
+/// A part of some gaps, which lies in `period`. `site` is `None` if no state explains it.
+pub struct GapPart {
     pub site: Option<Site>,
     pub period: Period,
     pub time: u64,
@@ -59,7 +62,7 @@ impl Gaps {
     fn without(&self, taken: &[Period]) -> Self {
         let mut rest = Self::default();
         for (gap, _) in &self.periods {
-            let later = &taken[taken.partition_point(|it| it.end <= gap.start)..];
+            let later = &taken[taken.partition_point(|period| period.end <= gap.start)..];
             gap.outside(later).into_iter().for_each(|part| rest.push(part));
         }
         rest
@@ -67,7 +70,10 @@ impl Gaps {
 
     pub fn span(&self) -> Period {
         let ends = self.periods.first().zip(self.periods.last());
-        ends.map_or(Period { start: 0, end: 0 }, |(a, b)| Period { start: a.0.start, end: b.0.end })
+        ends.map_or(Period { start: 0, end: 0 }, |((first, _), (last, _))| Period {
+            start: first.start,
+            end: last.end,
+        })
     }
 
     pub fn within(&self, period: Period) -> u64 {
@@ -119,9 +125,9 @@ impl RecentThreadStates {
         self.0.get(&thread).into_iter().flat_map(move |states| states.timed_during(span))
     }
 
-    /// Shares the gaps out among what `thread` did in them. Where it had nothing to do, or did not
-    /// exist yet, that falls to the threads that it works for, and a `join` to the thread it is for.
-    pub fn explain(&self, gaps: &Gaps, thread: u32, names: &Names) -> Vec<Doing> {
+    /// Divides the gaps among the states that `thread` was in. While it was idle or did not exist yet,
+    /// the time goes to the threads that it works for. In a `join`, it goes to the joined thread.
+    pub fn explain(&self, gaps: &Gaps, thread: u32, names: &Names) -> Vec<GapPart> {
         let mut explained = Vec::new();
         let mut left = gaps.total;
         let whole = gaps.span();
@@ -129,17 +135,17 @@ impl RecentThreadStates {
         let mut asked = FxHashSet::default();
         let mut next = vec![thread];
         let mut join = None;
-        let mut superiors = superiors(thread, names);
-        while let Some(thread) = next.pop().or_else(|| superiors.next()) {
+        let mut served_threads = served_threads(thread, names);
+        while let Some(thread) = next.pop().or_else(|| served_threads.next()) {
             let Some(states) = self.0.get(&thread).filter(|_| asked.insert(thread)) else {
                 continue;
             };
-            let doings = states.during(&gaps, thread, names);
+            let parts = states.during(&gaps, thread, names);
             for ((site, period), time) in
-                split(left.min(gaps.total), doings).filter(|((site, _), _)| site.is_some())
+                split(left.min(gaps.total), parts).filter(|((site, _), _)| site.is_some())
             {
                 left -= time;
-                explained.push(Doing { site, period, time });
+                explained.push(GapPart { site, period, time });
             }
             if left == 0 {
                 return explained;
@@ -160,14 +166,14 @@ impl RecentThreadStates {
             let own = timed().filter(|(_, site)| names.can_explain_idle_gpu(site));
             gaps = Cow::Owned(gaps.without(&Vec::from_iter(own.map(|&(period, _)| period))));
         }
-        // Whom it joined was not seen, so the wait itself is all that is known.
+        // The thread that it joined was not seen, so the wait itself is all that is known.
         let joining = if join.is_some() { left.min(gaps.total) } else { 0 };
-        explained.extend((joining > 0).then_some(Doing {
+        explained.extend((joining > 0).then_some(GapPart {
             site: join,
             period: whole,
             time: joining,
         }));
-        explained.push(Doing { site: None, period: whole, time: left - joining });
+        explained.push(GapPart { site: None, period: whole, time: left - joining });
         explained
     }
 
@@ -186,19 +192,19 @@ impl RecentThreadStates {
             .filter_map(|(&thread, _)| Some((names.threads.get(&thread)?.end?, thread)));
         let ends_in_join = |&(end, _): &(u64, u32)| {
             let begun = &joins[..joins.partition_point(|join| join.start < end)];
-            begun.last().is_some_and(|join| end <= join.end.saturating_add(EXITING))
+            begun.last().is_some_and(|join| end <= join.end.saturating_add(EXIT_DELAY))
         };
         let mut ended = Vec::from_iter(ends.filter(ends_in_join));
         if !ended.is_empty() {
             ended.sort_unstable();
-            let latest = ended.iter().skip(ended.len().saturating_sub(MOST_JOINED));
+            let latest = ended.iter().skip(ended.len().saturating_sub(MAX_JOINED));
             return latest.map(|&(_, thread)| thread).collect();
         }
         let at_work = Vec::from_iter(others.filter_map(|(&thread, states)| {
-            let doings = states.during(gaps, thread, names).into_iter();
-            let doings = doings.filter_map(|((site, _), time)| Some((site?, time)));
+            let parts = states.during(gaps, thread, names).into_iter();
+            let parts = parts.filter_map(|((site, _), time)| Some((site?, time)));
             let python =
-                doings.filter(|(site, time)| *time > 0 && site.stack.to_python_line().depth() > 0);
+                parts.filter(|(site, time)| *time > 0 && site.stack.to_python_line().depth() > 0);
             let running =
                 python.map(|(site, time)| if site.activity.is_blocked() { 0 } else { time });
             Some((running.reduce(u64::saturating_add)?, thread))
@@ -212,8 +218,9 @@ impl RecentThreadStates {
 
 impl States {
     fn timed_during(&self, span: Period) -> impl Iterator<Item = &(Period, Site)> {
-        let later = &self.timed[self.timed.partition_point(|it| it.0.end <= span.start)..];
-        later.iter().take_while(move |it| it.0.start < span.end).chain(&self.open)
+        let later =
+            &self.timed[self.timed.partition_point(|(period, _)| period.end <= span.start)..];
+        later.iter().take_while(move |(period, _)| period.start < span.end).chain(&self.open)
     }
 
     /// `None` is the time that this thread does not account for.
@@ -225,36 +232,43 @@ impl States {
     ) -> Vec<((Option<Site>, Period), u64)> {
         let span = gaps.span();
         let timed = self.timed_during(span).map(|(period, site)| (site, period.clip(span)));
-        let mut doings = Vec::from_iter(timed.map(|it| (it, gaps.within(it.1))));
+        let mut parts =
+            Vec::from_iter(timed.map(|(site, period)| ((site, period), gaps.within(period))));
         // Samples that lie near say nothing of a time when the thread did not exist.
         let alive = names.threads.get(&thread).map_or(gaps.total, |thread| {
             gaps.within(Period { start: thread.start, end: thread.end.unwrap_or(u64::MAX) })
         });
-        let rest = alive.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
-        doings
+        let rest =
+            alive.saturating_sub(parts.iter().map(|&(_, time)| time).fold(0, u64::saturating_add));
+        parts
             .extend(split(rest, self.summed_during(gaps)).map(|(site, time)| ((site, span), time)));
 
-        let rest =
-            gaps.total.saturating_sub(doings.iter().map(|it| it.1).fold(0, u64::saturating_add));
+        let rest = gaps
+            .total
+            .saturating_sub(parts.iter().map(|&(_, time)| time).fold(0, u64::saturating_add));
         let somewhere = Site { thread, stack: Stack::default(), activity: Activity::Running };
         let unseen = (names.is_main_thread(thread) && rest < gaps.total).then_some(somewhere);
         let own = |site: &Site| names.can_explain_idle_gpu(site).then(|| site.clone());
-        let doings = doings.into_iter().map(|((site, period), time)| ((own(site), period), time));
-        doings.chain([((unseen, span), rest)]).collect()
+        let parts = parts.into_iter().map(|((site, period), time)| ((own(site), period), time));
+        parts.chain([((unseen, span), rest)]).collect()
     }
 
-    /// With weights. Samples are sparse, so if none touches a gap, those around it have to do.
+    /// With weights. Samples are sparse, so if none touches a gap, those around it are used.
     fn summed_during(&self, gaps: &Gaps) -> Vec<(&Site, u64)> {
         let span = gaps.span();
         let earliest = span.start.saturating_sub(self.longest_sum.saturating_mul(2));
         let latest = span.end.saturating_add(self.longest_sum);
-        let near = &self.summed[self.summed.partition_point(|it| it.0.start < earliest)..];
+        let near =
+            &self.summed[self.summed.partition_point(|(period, ..)| period.start < earliest)..];
         // A brief wait for the GPU lasts about as long as the GPU is busy.
-        let near = near.iter().take_while(|it| it.0.start < latest);
-        let near = near.filter(|it| it.1.activity != Activity::WaitingForGpu);
+        let near = near.iter().take_while(|(period, ..)| period.start < latest);
+        let near = near.filter(|(_, site, _)| site.activity != Activity::WaitingForGpu);
         let weighed = |time: &dyn Fn(Period) -> u64| {
-            let weights = near.clone().map(|it| (&it.1, (time(it.0) as f64 * it.2) as u64));
-            Some(Vec::from_iter(weights.filter(|it| it.1 > 0))).filter(|all| !all.is_empty())
+            let weights = near
+                .clone()
+                .map(|(period, site, density)| (site, (time(*period) as f64 * density) as u64));
+            Some(Vec::from_iter(weights.filter(|&(_, weight)| weight > 0)))
+                .filter(|all| !all.is_empty())
         };
         weighed(&|period| gaps.within(period))
             .or_else(|| weighed(&Period::length))
@@ -263,10 +277,10 @@ impl States {
 }
 
 /// A thread works for its process's loops and its main thread, and those for its parent's.
-fn superiors(thread: u32, names: &Names) -> impl Iterator<Item = u32> {
+fn served_threads(thread: u32, names: &Names) -> impl Iterator<Item = u32> {
     let own = names.owner(thread).map(|(process, _)| process).into_iter();
     let processes = own.flat_map(|process| [process].into_iter().chain(names.ancestors(process)));
     processes
-        .take(MOST_ANCESTORS)
+        .take(MAX_ANCESTORS)
         .flat_map(|process| names.loop_threads(process.key).chain(names.main_thread(process.key)))
 }

@@ -13,9 +13,10 @@ use crate::recording::{
 /// Ends the path of estimated GPU time that stays on the common caller of several launches.
 pub(super) const NOT_TOLD_APART: &str = "lines not told apart without --kernel-times";
 
+/// What a flame graph or an export counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum View {
-    /// CPU time, waits of main threads and of threads that use CUDA, and a tower for each GPU
+    /// CPU time, waits of main threads and of threads that use CUDA, and each GPU's time
     #[default]
     Time,
     /// CPU time only
@@ -40,10 +41,14 @@ pub enum View {
     GpuMemory,
 }
 
+/// The unit of a [`View`]'s weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
+    /// Time.
     Nanoseconds,
+    /// A count of driver calls.
     Calls,
+    /// An amount of memory.
     Bytes,
 }
 
@@ -66,6 +71,7 @@ pub enum Node<'a> {
 }
 
 impl View {
+    /// The unit of its weights.
     pub fn unit(self) -> Unit {
         match self {
             Self::Time | Self::Cpu | Self::Wall | Self::Gil => Unit::Nanoseconds,
@@ -88,11 +94,11 @@ impl View {
     }
 
     /// Calls `visit` with each path and its weight. A path may come more than once.
-    pub fn visit<'a>(self, profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u64)) {
+    pub(crate) fn visit<'a>(self, profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u64)) {
         self.visit_histories(profile, |path, weight, _| visit(path, weight));
     }
 
-    pub fn visit_histories<'a>(
+    pub(crate) fn visit_histories<'a>(
         self,
         profile: &'a Profile,
         mut visit: impl FnMut(&[Node<'a>], u64, History<'a>),
@@ -140,7 +146,7 @@ impl View {
     }
 
     /// Why this view of the profile would have nothing in it.
-    pub fn why_empty(self, profile: &Profile) -> &str {
+    pub(crate) fn why_empty(self, profile: &Profile) -> &str {
         let has_driver = profile.names.processes.values().any(|process| process.has_driver);
         let is_trace = profile.origin() == Origin::Trace;
         match self {
@@ -244,12 +250,14 @@ fn gpu_path<'a>(
             return work_path(profile, path, work);
         }
         Share::Idle(None) => {}
-        Share::Job { process, line, is_common, certainty, is_any_gpus } => {
+        Share::Job { process, line, is_common, certainty, may_be_other_gpu } => {
             if *certainty == Certainty::MayIncludeOthers {
                 path.push(Node::Mark("may include other processes"));
             }
             path.extend(profile.names.processes.get(process).map(Node::Process));
-            if *is_any_gpus && profile.gpus().filter(|gpu| gpu.worked_for(*process)).count() > 1 {
+            if *may_be_other_gpu
+                && profile.gpus().filter(|gpu| gpu.worked_for(*process)).count() > 1
+            {
                 path.push(Node::Mark("launches to any of its GPUs"));
             }
             match line {

@@ -11,7 +11,7 @@ use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::{
     Frame, FrameKind, Made, Record, Site, Stack, Sum, Wait,
-    reader::read_up_to,
+    format::read_up_to,
     stack::prefetch,
     wire::{self, Body},
 };
@@ -21,14 +21,14 @@ pub const MAX_FRAME_BYTES: u64 = 16 << 20;
 const MAX_FRAME_ENTRIES: usize = 1 << 18;
 const MAX_ENTRY_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 4096;
-/// What a file may unpack to: so much, and so many times its own size.
-const FREE_BYTES: u64 = 128 << 20;
+/// A file may unpack to this much, plus `MAX_RATIO` times its own size.
+const BASE_UNPACKED_BYTES: u64 = 128 << 20;
 const MAX_RATIO: u64 = 100;
-const MOST_KEPT: usize = 300_000;
+const MAX_KEPT_STACKS: usize = 300_000;
 
 /// Why a frame gives no records.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum DecodeError {
     Corrupt,
     /// It is past this limit.
     TooLarge(&'static str),
@@ -37,8 +37,8 @@ pub enum Fault {
 /// The indices of a stack's caller, name and file, and its kind and line.
 type StackKey = [u32; 6];
 
-/// Each segment defines its texts and stacks anew, under numbers of its own. Each is made only
-/// once, and keeps its index.
+/// Each segment defines its texts and stacks anew, under numbers of its own. The decoder builds
+/// each only once, and keeps its index.
 #[derive(Default)]
 pub struct Decoder {
     texts: Vec<Arc<str>>,
@@ -50,34 +50,35 @@ pub struct Decoder {
     text_numbers: Vec<u32>,
     stack_numbers: Vec<u32>,
     zstd: Option<DCtx<'static>>,
-    /// Empty, and kept for its room.
+    /// Empty, and kept for its capacity.
     spare: Vec<wire::Entry>,
-    /// The bytes of all frames so far, and what they have come to.
+    /// The size of all frames so far, before and after unpacking.
     packed: u64,
     unpacked: u64,
 }
 
 impl Decoder {
     /// Readies it for another file. Its stacks are kept, unless there are very many.
-    pub fn start_over(&mut self) {
-        if self.stacks.len() > MOST_KEPT
-            || self.texts.iter().map(|it| 64 + it.len()).sum::<usize>() > 64 * MOST_KEPT
+    pub fn reset(&mut self) {
+        if self.stacks.len() > MAX_KEPT_STACKS
+            || self.texts.iter().map(|text| 64 + text.len()).sum::<usize>() > 64 * MAX_KEPT_STACKS
         {
             *self = Self::default();
         }
-        (self.packed, self.unpacked) = (0, 0);
+        self.packed = 0;
+        self.unpacked = 0;
         self.text_numbers.clear();
         self.stack_numbers.clear();
     }
 
-    pub fn decode_frame(&mut self, frame: &[u8]) -> Result<Vec<Record>, Fault> {
+    pub fn decode_frame(&mut self, frame: &[u8]) -> Result<Vec<Record>, DecodeError> {
         let mut batch = self.unpack(frame)?;
         let mut entries = batch.drain(..);
         let mut records = Vec::with_capacity(entries.len());
         while let Some(entry) = entries.next() {
             self.prefetch(entries.as_slice());
             if let Some(body) = entry.body {
-                self.decode(body, &mut records).ok_or(Fault::Corrupt)?;
+                self.decode(body, &mut records).ok_or(DecodeError::Corrupt)?;
             }
         }
         drop(entries);
@@ -85,13 +86,13 @@ impl Decoder {
         Ok(records)
     }
 
-    pub(super) fn unpack(&mut self, frame: &[u8]) -> Result<Vec<wire::Entry>, Fault> {
+    pub(super) fn unpack(&mut self, frame: &[u8]) -> Result<Vec<wire::Entry>, DecodeError> {
         let context = self.zstd.get_or_insert_with(DCtx::create);
-        context.reset(ResetDirective::SessionOnly).map_err(|_| Fault::Corrupt)?;
+        context.reset(ResetDirective::SessionOnly).map_err(|_| DecodeError::Corrupt)?;
         let plain = zstd::Decoder::with_context(frame, context);
-        let plain = read_up_to(plain, MAX_FRAME_BYTES + 1).map_err(|_| Fault::Corrupt)?;
+        let plain = read_up_to(plain, MAX_FRAME_BYTES + 1).map_err(|_| DecodeError::Corrupt)?;
         if plain.len() as u64 > MAX_FRAME_BYTES {
-            return Err(Fault::TooLarge("a frame unpacks to over 16 MiB"));
+            return Err(DecodeError::TooLarge("a frame unpacks to over 16 MiB"));
         }
         self.packed += frame.len() as u64;
         self.unpacked += plain.len() as u64;
@@ -99,34 +100,35 @@ impl Decoder {
     }
 
     /// Reads a [`wire::Batch`] an entry at a time, since two bytes can take hundreds in memory.
-    fn split(&mut self, mut plain: &[u8]) -> Result<Vec<wire::Entry>, Fault> {
+    fn split(&mut self, mut plain: &[u8]) -> Result<Vec<wire::Entry>, DecodeError> {
         let mut entries = std::mem::take(&mut self.spare);
         while !plain.is_empty() {
-            let (tag, kind) = decode_key(&mut plain).map_err(|_| Fault::Corrupt)?;
+            let (tag, kind) = decode_key(&mut plain).map_err(|_| DecodeError::Corrupt)?;
             if (tag, kind) != (wire::ENTRIES_TAG, WireType::LengthDelimited) {
                 skip_field(kind, tag, &mut plain, Default::default())
-                    .map_err(|_| Fault::Corrupt)?;
+                    .map_err(|_| DecodeError::Corrupt)?;
             } else if entries.len() == MAX_FRAME_ENTRIES {
-                return Err(Fault::TooLarge("a frame has over 262,144 entries"));
+                return Err(DecodeError::TooLarge("a frame has over 262,144 entries"));
             } else {
-                let length = decode_length_delimiter(&mut plain).map_err(|_| Fault::Corrupt)?;
-                let bytes = plain.split_off(..length).ok_or(Fault::Corrupt)?;
+                let length =
+                    decode_length_delimiter(&mut plain).map_err(|_| DecodeError::Corrupt)?;
+                let bytes = plain.split_off(..length).ok_or(DecodeError::Corrupt)?;
                 if length > MAX_ENTRY_BYTES {
-                    return Err(Fault::TooLarge("an entry is over 1 MiB"));
+                    return Err(DecodeError::TooLarge("an entry is over 1 MiB"));
                 }
                 // In place, since an entry is large to move.
                 let entry = entries.push_mut(wire::Entry::default());
-                entry.merge(bytes).map_err(|_| Fault::Corrupt)?;
+                entry.merge(bytes).map_err(|_| DecodeError::Corrupt)?;
                 self.unpacked += bytes_in_lists(entry) as u64;
             }
-            if self.unpacked > FREE_BYTES + MAX_RATIO * self.packed {
-                return Err(Fault::TooLarge("it unpacks to over 100 times its size"));
+            if self.unpacked > BASE_UNPACKED_BYTES + MAX_RATIO * self.packed {
+                return Err(DecodeError::TooLarge("it unpacks to over 100 times its size"));
             }
         }
         Ok(entries)
     }
 
-    /// A sum's stack is three slow reads of memory away, so each is started some entries ahead.
+    /// A sum's stack is three cache misses away, so each is prefetched some entries ahead.
     fn prefetch(&self, next: &[wire::Entry]) {
         let number = |ahead: usize| match &next.get(ahead)?.body {
             Some(Body::Sum(sum)) => self.stack_numbers.get(sum.site.stack as usize),
@@ -142,9 +144,11 @@ impl Decoder {
         match body {
             Body::Segment(segment) => {
                 if self.stacks.is_empty() {
-                    (self.texts, self.stacks) = (vec!["".into()], vec![Default::default()]);
+                    self.texts = vec!["".into()];
+                    self.stacks = vec![Default::default()];
                 }
-                (self.text_numbers, self.stack_numbers) = (vec![0], vec![0]);
+                self.text_numbers = vec![0];
+                self.stack_numbers = vec![0];
                 records.push(Record::Segment(segment));
             }
             // Its index would be lost as the first segment starts.
@@ -219,7 +223,8 @@ impl Decoder {
     fn make_stack(&mut self, key: StackKey, kind: FrameKind) -> Option<u32> {
         let [caller, name, file, _, line, folders] = key;
         let [name, file] = [name, file].map(|index| self.texts[index as usize].clone());
-        let outer = Some(&self.stacks[caller as usize].1).filter(|it| it.depth() < MAX_DEPTH)?;
+        let outer =
+            Some(&self.stacks[caller as usize].1).filter(|stack| stack.depth() < MAX_DEPTH)?;
         let index = u32::try_from(self.stacks.len()).ok()?;
         self.stacks
             .push((key, outer.push(Frame { kind, name, file, line, folders: folders as u8 })));

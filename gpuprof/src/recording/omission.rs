@@ -1,29 +1,29 @@
-//! Leaves a stretch out of a recording, so that the rest is still right.
+//! Leaves a span of time out of a recording, and keeps the rest consistent.
 
 use std::collections::BTreeMap;
 
 use super::{Activity, Hole, Made, Record, SegmentPreamble, Site, Stack, Thread, Wait};
 
-/// It takes the stretch's records, in a size that does not grow with its length.
+/// Takes the span's records. Its size does not grow with the span's length.
 pub struct Omission {
     pub start: u64,
     has_operations: bool,
-    /// What stands according to the file, and in truth.
+    /// What is live according to the file, and what really is.
     written: SegmentPreamble,
     actual: SegmentPreamble,
-    /// What finishes off the time before.
+    /// The records that complete the time before the span.
     kept: Vec<Record>,
     /// By thread, the end of the last wait that began before.
     known_until: BTreeMap<u32, u64>,
 }
 
 impl Omission {
-    pub(super) fn new(start: u64, standing: &SegmentPreamble, has_operations: bool) -> Self {
+    pub(super) fn new(start: u64, preamble: &SegmentPreamble, has_operations: bool) -> Self {
         Self {
             start,
             has_operations,
-            written: standing.clone(),
-            actual: standing.clone(),
+            written: preamble.clone(),
+            actual: preamble.clone(),
             kept: Vec::new(),
             known_until: BTreeMap::new(),
         }
@@ -56,7 +56,7 @@ impl Omission {
         self.kept.push(record.clone());
     }
 
-    /// The records that stand in for the stretch.
+    /// The records that replace the span.
     pub fn finish(mut self, end: u64) -> Vec<Record> {
         let mut records = std::mem::take(&mut self.kept);
         let (waits, others): (Vec<_>, Vec<_>) = self

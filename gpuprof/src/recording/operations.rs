@@ -16,10 +16,13 @@ pub struct Operation {
     /// A [`Device::index`](super::Device::index).
     #[prost(uint32, tag = "2")]
     pub device: u32,
+    /// The id of its stream.
     #[prost(uint32, tag = "3")]
     pub stream: u32,
+    /// When it began on the GPU.
     #[prost(uint64, tag = "4")]
     pub start: u64,
+    /// How long it ran.
     #[prost(uint64, tag = "5")]
     pub duration: u64,
     /// From the return of its call to its start. Zero if it started before that, or has no call.
@@ -34,6 +37,7 @@ impl Operation {
     /// Names the gap that stands for the stack of one whose call is not known.
     pub const NO_LAUNCH: &str = "no launch seen";
 
+    /// When it ended.
     pub fn end(&self) -> u64 {
         self.start.saturating_add(self.duration)
     }
@@ -42,8 +46,10 @@ impl Operation {
 /// A time in which a measured process may have had operations that are not in the recording.
 #[derive(Clone, PartialEq, Message)]
 pub struct Hole {
+    /// A [`Process::key`](super::Process::key).
     #[prost(uint32, tag = "1")]
     pub process: u32,
+    /// When it began.
     #[prost(uint64, tag = "2")]
     pub start: u64,
     /// `None` if measuring has stopped for good. It then ends with the process.

@@ -1,3 +1,5 @@
+//! Reads a recording's file, up to any damage.
+
 use std::{
     cell::RefCell,
     collections::VecDeque,
@@ -8,19 +10,23 @@ use std::{
 };
 
 use super::{
-    MAGIC, Record, Segment, Stack, VERSION,
-    decoder::{Decoder, Fault, MAX_FRAME_BYTES},
-    header,
+    Record, Segment, Stack,
+    decoder::{DecodeError, Decoder, MAX_FRAME_BYTES},
+    format::{MAGIC, VERSION, header, read_up_to},
     wire::Body,
 };
 
 /// How many frames another thread may decode ahead of the one that is being delivered.
 const FRAMES_AHEAD: usize = 4;
 
+/// Why a file could not be read at all.
 #[derive(Debug)]
 pub enum ReadError {
+    /// It does not start as a recording does.
     NotARecording,
+    /// It has this version of the format, which needs a newer gpuprof.
     NewerVersion(u32),
+    /// Reading it failed.
     Io(io::Error),
 }
 
@@ -35,12 +41,16 @@ impl From<io::Error> for ReadError {
 pub enum Damage {
     /// The recorder is still running or was killed, or the copy is partial.
     Unfinished,
+    /// A frame cannot be decoded.
     Corrupt {
+        /// Where in the file that frame starts.
         offset: u64,
     },
     /// No gpuprof writes such a file.
     TooLarge {
+        /// Where in the file that frame starts.
         offset: u64,
+        /// The limit that it exceeds, in words.
         limit: &'static str,
     },
 }
@@ -87,7 +97,7 @@ pub fn read_one_of_many(
         Ok(())
     };
     DECODER.with_borrow_mut(|decoder| {
-        decoder.start_over();
+        decoder.reset();
         let next = || {
             let frame = frames.borrow_mut().pop_front().unwrap_or_default();
             Ok((frame.len(), decoder.decode_frame(&frame)))
@@ -100,7 +110,7 @@ pub fn read_one_of_many(
 fn read_with(
     mut file: impl Read,
     mut submit: impl FnMut(Vec<u8>) -> io::Result<()>,
-    mut next: impl FnMut() -> io::Result<(usize, Result<Vec<Record>, Fault>)>,
+    mut next: impl FnMut() -> io::Result<(usize, Result<Vec<Record>, DecodeError>)>,
     mut deliver: impl FnMut(Record),
 ) -> Result<Option<Damage>, ReadError> {
     if !is_recording(&read_up_to(&mut file, MAGIC.len() as u64)?) {
@@ -136,14 +146,15 @@ fn read_with(
         }
         let (length, records) = match next()? {
             (length, Ok(records)) => (length, records),
-            (_, Err(Fault::Corrupt)) => return Ok(Some(Damage::Corrupt { offset })),
-            (_, Err(Fault::TooLarge(limit))) => {
+            (_, Err(DecodeError::Corrupt)) => return Ok(Some(Damage::Corrupt { offset })),
+            (_, Err(DecodeError::TooLarge(limit))) => {
                 return Ok(Some(Damage::TooLarge { offset, limit }));
             }
         };
         finished = matches!(records.last(), Some(Record::Checkpoint(last)) if last.is_last);
         deliver_all(records, &mut deliver);
-        (offset, ahead) = (offset + 4 + length as u64, ahead - 1);
+        offset += 4 + length as u64;
+        ahead -= 1;
     }
 }
 
@@ -154,7 +165,7 @@ pub fn read_ends(mut file: impl Read) -> Option<(Segment, u64)> {
     read_up_to(&mut file, header().len() as u64).ok()?;
     let frames = std::iter::from_fn(|| {
         let length =
-            read_u32(&mut file).ok()?.map(u64::from).filter(|&it| it <= MAX_FRAME_BYTES)?;
+            read_u32(&mut file).ok()?.map(u64::from).filter(|&length| length <= MAX_FRAME_BYTES)?;
         read_up_to(&mut file, length).ok().filter(|frame| frame.len() as u64 == length)
     });
     let bodies = |frame: &Vec<u8>| {
@@ -175,7 +186,7 @@ pub fn read_ends(mut file: impl Read) -> Option<(Segment, u64)> {
     Some((segment, end))
 }
 
-/// Most of the time would go to waiting for each stack to come from memory, so they are sent for early.
+/// Prefetches the stacks, since most of the time would otherwise go to cache misses.
 fn deliver_all(records: Vec<Record>, mut deliver: impl FnMut(Record)) {
     let mut records = records.into_iter();
     while let Some(record) = records.next() {
@@ -187,12 +198,6 @@ fn deliver_all(records: Vec<Record>, mut deliver: impl FnMut(Record)) {
         stack(6).into_iter().for_each(Stack::prefetch_parts);
         deliver(record);
     }
-}
-
-pub(super) fn read_up_to(file: impl Read, length: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(length.min(1 << 16) as usize);
-    file.take(length).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 fn read_u32(file: impl Read) -> io::Result<Option<u32>> {

@@ -1,3 +1,5 @@
+//! Call stacks and their frames.
+
 use std::{
     hash::{BuildHasher, Hash, Hasher},
     sync::{Arc, LazyLock},
@@ -5,11 +7,12 @@ use std::{
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-/// Which world a frame belongs to.
+/// What sort of code a frame is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, prost::Enumeration)]
 pub enum FrameKind {
     /// Stands for frames that are missing, and says why.
     Gap = 0,
+    /// A Python function.
     Python = 1,
     /// Machine code. `file` is its library, and `name` is empty where unknown.
     Native = 2,
@@ -24,7 +27,7 @@ pub enum FrameKind {
     /// A GPU kernel. `file` is its full name. If `name` is empty, it is the launching library,
     /// and then ` for ` and PyTorch's operator if that is known.
     Kernel = 7,
-    /// The frames outside it are another thread's, for which this one is taken to work.
+    /// The frames outside it are those of another thread, which this one is inferred to work for.
     Inferred = 8,
     /// What an ioctl made, or asked about.
     Object = 9,
@@ -47,10 +50,14 @@ impl FrameKind {
     }
 }
 
+/// One frame of a [`Stack`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
+    /// What sort of code it is.
     pub kind: FrameKind,
+    /// The function's name.
     pub name: Arc<str>,
+    /// Its source file or library. It may be empty.
     pub file: Arc<str>,
     /// Zero where there is none.
     pub line: u32,
@@ -75,11 +82,12 @@ impl Frame {
         Self { kind: FrameKind::Native, name, file, line: 0, folders: 0 }
     }
 
+    /// A frame that stands for missing ones, and says why they are missing.
     pub fn gap(why: &str) -> Self {
         Self::named(FrameKind::Gap, why)
     }
 
-    pub fn native_gap() -> Self {
+    pub(crate) fn native_gap() -> Self {
         Self::named(FrameKind::NativeGap, "native frames missing")
     }
 }
@@ -93,12 +101,13 @@ struct Node {
     caller: Stack,
     frame: Frame,
     hash: u64,
+    /// The number of its frames.
     depth: usize,
     /// The same stack without its native frames, if it has any.
-    plain: Option<Stack>,
+    without_native: Option<Stack>,
     /// [`Stack::to_python_line`] of its caller, unless this frame is such a line itself.
     line: Stack,
-    library: Option<Collectives>,
+    collectives: Option<Collectives>,
 }
 
 /// A native library through which ranks wait for each other.
@@ -106,6 +115,7 @@ struct Node {
 pub enum Collectives {
     /// PyTorch's `c10d`, or Gloo.
     Torch,
+    /// Any MPI library.
     Mpi,
 }
 
@@ -122,48 +132,49 @@ impl Stack {
     /// This stack with one more frame innermost.
     pub fn push(&self, frame: Frame) -> Self {
         let hash = FxBuildHasher.hash_one((self, &frame));
-        let plain = match self.plain() {
-            plain if frame.kind.is_native() => Some(plain.unwrap_or(self).clone()),
-            plain => plain.map(|plain| plain.push(frame.clone())),
+        let without_native = match self.without_native() {
+            stack if frame.kind.is_native() => Some(stack.unwrap_or(self).clone()),
+            stack => stack.map(|stack| stack.push(frame.clone())),
         };
         let caller = self.clone();
         let depth = self.depth() + 1;
         let line =
             if frame.kind.is_line() { Self::default() } else { self.to_python_line().clone() };
-        let library = match frame.kind {
+        let collectives = match frame.kind {
             FrameKind::Python => None,
             FrameKind::Native => self.collectives().max(Collectives::of(&frame)),
             _ => self.collectives(),
         };
-        Self(Some(Arc::new(Node { caller, frame, hash, depth, plain, line, library })))
+        Self(Some(Arc::new(Node { caller, frame, hash, depth, without_native, line, collectives })))
     }
 
-    /// The one that its innermost Python frame has called, however deeply.
-    pub fn collectives(&self) -> Option<Collectives> {
-        self.0.as_ref()?.library
+    /// The library of collectives that its innermost Python frame has called, however deeply.
+    /// Each node stores that, since it is asked for every sample and wait.
+    pub(crate) fn collectives(&self) -> Option<Collectives> {
+        self.0.as_ref()?.collectives
     }
 
-    fn plain(&self) -> Option<&Self> {
-        self.0.as_ref()?.plain.as_ref()
+    fn without_native(&self) -> Option<&Self> {
+        self.0.as_ref()?.without_native.as_ref()
     }
 
     /// This stack without its native frames, unless it has no Python frames to show instead.
     pub fn hiding_native(&self) -> &Self {
-        self.plain().filter(|plain| plain.to_python_line().0.is_some()).unwrap_or(self)
+        self.without_native().filter(|stack| stack.to_python_line().0.is_some()).unwrap_or(self)
     }
 
-    /// Starts to bring its innermost frame into the cache.
+    /// Prefetches its innermost frame.
     pub(super) fn prefetch(&self) {
         if let Some(node) = &self.0 {
-            // Its counts of references lie just before it.
+            // Its reference counts lie just before it.
             prefetch(Arc::as_ptr(node).cast::<[usize; 2]>().wrapping_sub(1));
             prefetch(Arc::as_ptr(node));
         }
     }
 
-    /// The same for the shorter stacks that are made of it. It waits for [`Self::prefetch`].
+    /// Prefetches the stacks that are derived from it. Call some time after [`Self::prefetch`].
     pub(super) fn prefetch_parts(&self) {
-        self.plain().into_iter().for_each(Self::prefetch);
+        self.without_native().into_iter().for_each(Self::prefetch);
         self.to_python_line().prefetch();
     }
 

@@ -1,4 +1,4 @@
-use super::{reader::Damage, *};
+use super::{format::MAGIC, reader::Damage, *};
 
 const HEADER: usize = MAGIC.len() + 4;
 
@@ -65,7 +65,7 @@ fn read_all(file: &[u8]) -> (Vec<Record>, Option<Damage>) {
 }
 
 #[test]
-fn a_later_segment_repeats_what_still_stands_and_opens_alone() {
+fn a_later_segment_repeats_what_is_still_live_and_opens_alone() {
     let (file, ends) = written();
     let all = records();
     let segment = Segment { start: 60 * SECOND, sample_rate: 99, ..Default::default() };
@@ -131,7 +131,8 @@ fn assert_damage_costs_only_the_rest(file: &[u8], flips: &[u8]) {
     let ends = frame_ends(file);
     let whole = read_all(file).0;
     // Each frame of these files ends in a checkpoint.
-    let frames = Vec::from_iter(whole.split_inclusive(|it| matches!(it, Record::Checkpoint(_))));
+    let frames =
+        Vec::from_iter(whole.split_inclusive(|record| matches!(record, Record::Checkpoint(_))));
     assert_eq!(frames.len(), ends.len());
     let before = |at: usize| {
         let frames = &frames[..ends.partition_point(|&end| end <= at)];
@@ -145,7 +146,7 @@ fn assert_damage_costs_only_the_rest(file: &[u8], flips: &[u8]) {
             damaged[at] ^= flip;
             let (records, damage) = read_all(&damaged);
             let start = ends.iter().copied().rfind(|&end| end <= at).unwrap_or(HEADER);
-            let is_told = match damage {
+            let is_reported = match damage {
                 Some(Damage::Corrupt { offset }) => offset == start as u64,
                 // A length that reaches past the end is like a cut.
                 Some(Damage::Unfinished) => at < start + 4,
@@ -153,13 +154,16 @@ fn assert_damage_costs_only_the_rest(file: &[u8], flips: &[u8]) {
             };
             // A few bits of a zstd frame only advise the decoder.
             let is_harmless = damage.is_none() && records == whole;
-            assert!(is_harmless || is_told && records == before(at), "{at} ^ {flip}: {damage:?}");
+            assert!(
+                is_harmless || is_reported && records == before(at),
+                "{at} ^ {flip}: {damage:?}"
+            );
         }
     }
 }
 
 #[test]
-fn any_cut_or_flipped_bit_costs_only_its_frame_and_those_after_and_is_told() {
+fn any_cut_or_flipped_bit_costs_only_its_frame_and_those_after_and_is_reported() {
     assert_damage_costs_only_the_rest(&written().0, &[1, 2, 4, 8, 16, 32, 64, 128, 255]);
 }
 
@@ -174,7 +178,9 @@ fn so_does_any_cut_or_flipped_byte_of_a_real_recording() {
 fn long_names_and_a_crowded_segment_are_written_in_frames_that_open() {
     let mut all = records()[..2].to_vec();
     let named = |index| site(&format!("{index:9999}"), Activity::Blocked);
-    all.extend((0..2000).map(|it| Record::Wait(Wait { site: named(it), start: 0, end: Some(1) })));
+    all.extend(
+        (0..2000).map(|index| Record::Wait(Wait { site: named(index), start: 0, end: Some(1) })),
+    );
     let site = site("load", Activity::Allocate);
     all.extend((0..300_000).map(|key| {
         let what = Allocation { key, process: 1, ..Default::default() };

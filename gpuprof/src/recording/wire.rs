@@ -2,7 +2,7 @@
 
 use prost::{Message, Oneof};
 
-use super::{cuda, curve, devices, model, operations};
+use crate::recording as model;
 
 /// That of [`Batch::entries`], which are written and read one by one.
 pub const ENTRIES_TAG: u32 = 1;
@@ -39,7 +39,7 @@ pub enum Body {
     #[prost(message, tag = "5")]
     Thread(model::Thread),
     #[prost(message, tag = "6")]
-    Device(Box<devices::Device>),
+    Device(Box<model::Device>),
     #[prost(message, tag = "7")]
     Note(model::Note),
     #[prost(message, tag = "8")]
@@ -49,9 +49,9 @@ pub enum Body {
     #[prost(message, tag = "10")]
     Pause(model::Pause),
     #[prost(message, tag = "11")]
-    DeviceReading(devices::DeviceReading),
+    DeviceReading(model::DeviceReading),
     #[prost(message, tag = "12")]
-    ProcessReading(devices::ProcessReading),
+    ProcessReading(model::ProcessReading),
     #[prost(message, tag = "13")]
     Loss(model::Loss),
     #[prost(message, tag = "14")]
@@ -61,15 +61,15 @@ pub enum Body {
     #[prost(message, tag = "16")]
     Allocation(Allocation),
     #[prost(message, tag = "17")]
-    Free(cuda::Free),
+    Free(model::Free),
     #[prost(message, tag = "18")]
     Operation(Operation),
     #[prost(message, tag = "19")]
-    Hole(operations::Hole),
+    Hole(model::Hole),
     #[prost(message, tag = "20")]
     Source(model::Source),
     #[prost(message, tag = "21")]
-    Curve(curve::Curve),
+    Curve(model::Curve),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -115,7 +115,7 @@ pub struct Sum {
     #[prost(float, optional, tag = "6")]
     pub weight: Option<f32>,
     #[prost(message, optional, tag = "7")]
-    pub detail: Option<cuda::Detail>,
+    pub detail: Option<model::Detail>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -133,7 +133,7 @@ pub struct Context {
     #[prost(message, required, tag = "1")]
     pub site: Site,
     #[prost(message, required, tag = "2")]
-    pub what: cuda::Context,
+    pub what: model::Context,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -141,7 +141,7 @@ pub struct Allocation {
     #[prost(message, required, tag = "1")]
     pub site: Site,
     #[prost(message, required, tag = "2")]
-    pub what: cuda::Allocation,
+    pub what: model::Allocation,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -149,5 +149,5 @@ pub struct Operation {
     #[prost(message, required, tag = "1")]
     pub site: Site,
     #[prost(message, required, tag = "2")]
-    pub what: operations::Operation,
+    pub what: model::Operation,
 }

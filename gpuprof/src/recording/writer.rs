@@ -1,3 +1,5 @@
+//! Writes a recording's file, in frames and segments.
+
 use std::{
     io::{self, Write},
     sync::Arc,
@@ -6,8 +8,8 @@ use std::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Detail, MAGIC, Made, Omission, Record, SECOND, Segment, SegmentPreamble, Site, Source, Stack,
-    VERSION,
+    Detail, Made, Omission, Record, SECOND, Segment, SegmentPreamble, Site, Source, Stack,
+    format::header,
     wire::{self, Body},
 };
 
@@ -16,20 +18,15 @@ const SEGMENT_LENGTH: u64 = 60 * SECOND;
 const MAX_BATCH_ENTRIES: usize = 50_000;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
-/// What a file starts with.
-pub fn header() -> Vec<u8> {
-    [MAGIC.as_slice(), &VERSION.to_le_bytes()].concat()
-}
-
 /// Appends records to a file. Each checkpoint puts all that came before it on disk.
 pub struct Writer<W> {
     /// It may be swapped for a copy, after a checkpoint.
-    pub file: W,
-    pub segment_length: u64,
+    pub(crate) file: W,
+    pub(crate) segment_length: u64,
     compressor: zstd::bulk::Compressor<'static>,
     batch: wire::Batch,
     segment: Segment,
-    standing: SegmentPreamble,
+    preamble: SegmentPreamble,
     /// By file. A segment repeats those of the files that it names.
     sources: FxHashMap<String, Vec<Source>>,
     repeated_sources: FxHashSet<String>,
@@ -49,7 +46,7 @@ impl<W: Write> Writer<W> {
             compressor,
             batch: wire::Batch::default(),
             segment: Segment::default(),
-            standing: SegmentPreamble::default(),
+            preamble: SegmentPreamble::default(),
             sources: FxHashMap::default(),
             repeated_sources: FxHashSet::default(),
             texts: FxHashMap::default(),
@@ -57,6 +54,7 @@ impl<W: Write> Writer<W> {
         })
     }
 
+    /// Appends a record. Nothing need reach the file before the next checkpoint.
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
         self.remember(record);
         self.encode(record);
@@ -72,12 +70,12 @@ impl<W: Write> Writer<W> {
     }
 
     /// Begins to leave records out, after the checkpoint at `time`.
-    pub fn omit_from(&self, time: u64) -> Omission {
-        Omission::new(time, &self.standing, self.segment.has_operations)
+    pub(crate) fn omit_from(&self, time: u64) -> Omission {
+        Omission::new(time, &self.preamble, self.segment.has_operations)
     }
 
     /// Whether a new segment would start right after a checkpoint at this time.
-    pub fn would_end_segment(&self, time: u64) -> bool {
+    pub(crate) fn would_end_segment(&self, time: u64) -> bool {
         time / SECOND * SECOND >= self.segment.start / SECOND * SECOND + self.segment_length
     }
 
@@ -92,7 +90,8 @@ impl<W: Write> Writer<W> {
             if index + 1 == total || count == MAX_BATCH_ENTRIES || plain.len() >= MAX_BATCH_BYTES {
                 let frame = self.compressor.compress(&plain)?;
                 self.file.write_all(&[&(frame.len() as u32).to_le_bytes(), &*frame].concat())?;
-                (plain, count) = (Vec::new(), 0);
+                plain.clear();
+                count = 0;
             }
         }
         Ok(())
@@ -106,7 +105,7 @@ impl<W: Write> Writer<W> {
                 self.repeated_sources.insert(source.file.clone());
                 self.sources.entry(source.file.clone()).or_default().push(source.clone());
             }
-            _ => self.standing.remember(record),
+            _ => self.preamble.remember(record),
         }
     }
 
@@ -116,9 +115,9 @@ impl<W: Write> Writer<W> {
         self.repeated_sources.clear();
         self.segment.start = start;
         self.push(Body::Segment(self.segment.clone()));
-        let standing = std::mem::take(&mut self.standing);
-        standing.records().for_each(|record| self.encode(record));
-        self.standing = standing;
+        let preamble = std::mem::take(&mut self.preamble);
+        preamble.records().for_each(|record| self.encode(record));
+        self.preamble = preamble;
     }
 
     fn repeat_source(&mut self, file: &str) {

@@ -1,4 +1,4 @@
-//! Puts a process's busy time as deep as the evidence goes.
+//! Attributes a process's busy time to the deepest frames that the evidence supports.
 //!
 //! | Evidence | Conclusion |
 //! |---|---|
@@ -13,10 +13,10 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::{
-    caller::Caller,
+    caller::CommonCaller,
     lag::{LAG, with_lag},
     phases::{self, Phase},
-    queue::{Batch, Work},
+    queue::{Batch, QueuedWork},
 };
 use crate::{
     analysis::period::{Period, split},
@@ -26,14 +26,14 @@ use crate::{
 /// How long before an interval the time lies that its reading speaks of, on average.
 const MEAN_LAG: u64 = LAG / 3;
 /// Among thinned launches, a period is widened by these steps until it has this many stacks.
-const REACHES: [u64; 6] = [0, SECOND / 4, SECOND / 2, SECOND, 2 * SECOND, 4 * SECOND];
+const MARGINS: [u64; 6] = [0, SECOND / 4, SECOND / 2, SECOND, 2 * SECOND, 4 * SECOND];
 const ENOUGH_STACKS: u64 = 1000;
-/// Copies that cannot have had one part in this many are ignored, and up to the second they are
-/// set aside. Longer ones count as kernels do.
+/// Copies that cannot have had one part in this many are ignored, and up to `MINOR_COPIES` their
+/// time is set aside. Longer ones count as kernels do.
 const NEGLIGIBLE_COPIES: u64 = 100;
 const MINOR_COPIES: u64 = 4;
-/// With more pairs of a batch and a drain, phases are not looked for.
-const MOST_PAIRS: usize = 1 << 22;
+/// With more pairs of a batch and a sync, phases are not looked for.
+const MAX_PAIRS: usize = 1 << 22;
 
 /// The busy time of one interval.
 pub struct Load {
@@ -44,8 +44,8 @@ pub struct Load {
 }
 
 /// The `loads` must be in order. The parts of each add up to it.
-pub fn share_out(work: &Work<'_>, loads: &[Load]) -> Vec<(Period, Caller, u64)> {
-    let Some(whole) = Total::of(loads) else { return Vec::new() };
+pub fn attribute(work: &QueuedWork<'_>, loads: &[Load]) -> Vec<(Period, CommonCaller, u64)> {
+    let Some(whole) = TotalLoad::of(loads) else { return Vec::new() };
     let (copies, kernels): (Vec<&Batch>, Vec<&Batch>) =
         work.batches.iter().partition(|batch| batch.limit.is_some());
     let limits = copies.iter().filter(|batch| batch.may_run_in(with_lag(whole.period)));
@@ -57,18 +57,18 @@ pub fn share_out(work: &Work<'_>, loads: &[Load]) -> Vec<(Period, Caller, u64)> 
     let is_set_aside = are_copies_minor && copy_share > 1.0 / NEGLIGIBLE_COPIES as f64;
     let copy_share = if is_set_aside { copy_share } else { 0.0 };
 
-    let phases = LazyCell::new(|| match batches.len().saturating_mul(work.drains.len()) {
-        ..MOST_PAIRS => phases::find(batches, &work.drains, work.horizon),
+    let phases = LazyCell::new(|| match batches.len().saturating_mul(work.syncs.len()) {
+        ..MAX_PAIRS => phases::find(batches, &work.syncs, work.horizon),
         _ => Vec::new(),
     });
     let callers = loads.iter().map(|load| caller_during(batches, load.interval));
     let callers = Vec::from_iter(callers);
     let mut parts = Vec::new();
     let mut rest = loads;
-    // One reading is too rough to hold against phases, so those with one caller are taken together.
+    // One reading is too rough to compare with phases, so those with one caller are taken together.
     for run in callers.chunk_by(PartialEq::eq) {
         let loads = rest.split_off(..run.len()).unwrap_or_default();
-        let Some(total) = Total::of(loads) else { continue };
+        let Some(total) = TotalLoad::of(loads) else { continue };
         let caller = &run[0];
         let copying = (total.own as f64 * copy_share) as u64;
         let mut weights = match caller.is_common {
@@ -77,7 +77,7 @@ pub fn share_out(work: &Work<'_>, loads: &[Load]) -> Vec<(Period, Caller, u64)> 
         };
         if copying > 0 {
             let copiers = running(&copies, with_lag(total.period)).map(|batch| &batch.caller);
-            weights.extend(Caller::of_all(copiers.chain([caller])).map(|all| (all, copying)));
+            weights.extend(CommonCaller::of_all(copiers.chain([caller])).map(|all| (all, copying)));
         }
         for load in loads {
             let shares = split(load.own, weights.clone());
@@ -89,13 +89,13 @@ pub fn share_out(work: &Work<'_>, loads: &[Load]) -> Vec<(Period, Caller, u64)> 
 
 /// Loads, added up.
 #[derive(Clone, Copy)]
-struct Total {
+struct TotalLoad {
     period: Period,
     own: u64,
     all: u64,
 }
 
-impl Total {
+impl TotalLoad {
     fn of(loads: &[Load]) -> Option<Self> {
         let period =
             Period { start: loads.first()?.interval.start, end: loads.last()?.interval.end };
@@ -108,17 +108,17 @@ fn running<'a>(batches: &[&'a Batch], period: Period) -> impl Iterator<Item = &'
     batches.iter().copied().filter(move |batch| batch.may_run_in(period))
 }
 
-fn widened(period: Period, reach: u64) -> Period {
-    Period { start: period.start.saturating_sub(reach), end: period.end.saturating_add(reach) }
+fn widened(period: Period, margin: u64) -> Period {
+    Period { start: period.start.saturating_sub(margin), end: period.end.saturating_add(margin) }
 }
 
-/// Skipped launches are booked a little later, so it looks a little further.
+/// Skipped launches are recorded a little later, so it looks a little further.
 fn is_thinned(batches: &[&Batch], period: Period) -> bool {
     running(batches, widened(period, LAG + SUM_PERIOD)).any(|batch| batch.seen < batch.count)
 }
 
 /// The common caller of all that the reading at the end of `interval` may include.
-fn caller_during(batches: &[&Batch], interval: Period) -> Caller {
+fn caller_during(batches: &[&Batch], interval: Period) -> CommonCaller {
     let period = with_lag(interval);
     let launched_in =
         |period| running(batches, period).filter(|batch| !batch.is_from_before_attach());
@@ -130,7 +130,7 @@ fn caller_during(batches: &[&Batch], interval: Period) -> Caller {
             let seen = launched_in(wider).map(|batch| batch.seen);
             seen.fold(0, u64::saturating_add) >= ENOUGH_STACKS
         };
-        let [periods @ .., widest] = REACHES.map(|reach| widened(period, reach));
+        let [periods @ .., widest] = MARGINS.map(|margin| widened(period, margin));
         candidates.extend(launched_in(periods.into_iter().find(has_enough).unwrap_or(widest)));
     }
     // NVML is lagging more than usual, so this is the last work that ran.
@@ -140,7 +140,7 @@ fn caller_during(batches: &[&Batch], interval: Period) -> Caller {
     {
         candidates.extend(launched_in(with_lag(Period::instant(end.min(period.end)))));
     }
-    Caller::of_all(candidates.into_iter().map(|batch| &batch.caller)).unwrap_or_default()
+    CommonCaller::of_all(candidates.into_iter().map(|batch| &batch.caller)).unwrap_or_default()
 }
 
 /// The least and the most time that one caller's phases can have had.
@@ -152,18 +152,18 @@ struct Bounds {
 
 /// Divides the `total`, less `copying`, among `caller` and what lies under it.
 fn by_phases(
-    caller: &Caller,
+    caller: &CommonCaller,
     phases: &[Phase],
-    total: Total,
+    total: TotalLoad,
     copying: u64,
     is_thinned: bool,
-) -> Vec<(Caller, u64)> {
+) -> Vec<(CommonCaller, u64)> {
     // These periods follow each other without overlap, so that no wait counts twice.
     let likely = total.period.since(MEAN_LAG);
     let possible = with_lag(total.period);
-    let mut bounds = IndexMap::<&Caller, Bounds, FxBuildHasher>::default();
+    let mut bounds = IndexMap::<&CommonCaller, Bounds, FxBuildHasher>::default();
     for phase in phases.iter().filter(|phase| phase.period.clip(possible).length() > 0) {
-        let under = |outer: &Caller, inner: &&Caller| outer.holds(inner);
+        let under = |outer: &CommonCaller, inner: &&CommonCaller| outer.contains(inner);
         let at_most = Some(&phase.at_most).filter(|inner| !is_thinned && under(caller, inner));
         let at_most = at_most.unwrap_or(caller);
         let waited_for = phase.usually.as_ref().filter(|inner| under(at_most, inner));
@@ -201,16 +201,17 @@ fn by_phases(
 
 /// Gives each frame what it has had even if all the `idle` time lay in its own `room`. Returns the
 /// sum of that.
-fn fill(room: Vec<(&Caller, u64)>, idle: u64, weights: &mut Vec<(Caller, u64)>) -> u64 {
+fn fill(room: Vec<(&CommonCaller, u64)>, idle: u64, weights: &mut Vec<(CommonCaller, u64)>) -> u64 {
     let sure = room.iter().map(|&(_, room)| room).sum::<u64>().saturating_sub(idle);
-    let Some(common) = Caller::of_all(room.iter().map(|&(caller, _)| caller)).filter(|_| sure > 0)
+    let Some(common) =
+        CommonCaller::of_all(room.iter().map(|&(caller, _)| caller)).filter(|_| sure > 0)
     else {
         return 0;
     };
     let mut rest = Vec::from_iter(room.into_iter().filter(|&(caller, _)| *caller != common));
     let mut given = 0;
     while let Some(&(first, _)) = rest.first() {
-        let is_in_branch = |(caller, _): &mut (&Caller, u64)| first.with(caller) != common;
+        let is_in_branch = |(caller, _): &mut (&CommonCaller, u64)| first.with(caller) != common;
         given += fill(rest.extract_if(.., is_in_branch).collect(), idle, weights);
     }
     weights.push((common, sure - given));

@@ -1,16 +1,16 @@
-//! The deepest frame that holds a set of launches.
+//! The deepest frame that a set of launches have in common.
 
 use crate::recording::Stack;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Caller {
+pub struct CommonCaller {
     /// `None` for launches that were not seen.
     pub stack: Option<Stack>,
     /// Whether the launches come from several stacks.
     pub is_common: bool,
 }
 
-impl Caller {
+impl CommonCaller {
     pub fn of_line(stack: Stack) -> Self {
         Self { stack: Some(stack), is_common: false }
     }
@@ -23,7 +23,7 @@ impl Caller {
         Some(common)
     }
 
-    /// Moves outwards until it holds the launches of `other` too.
+    /// Moves outwards until it includes the launches of `other` too.
     pub fn include(&mut self, other: &Self) {
         self.is_common |= other.is_common;
         if self.stack != other.stack {
@@ -39,7 +39,7 @@ impl Caller {
         common
     }
 
-    pub fn holds(&self, other: &Self) -> bool {
+    pub fn contains(&self, other: &Self) -> bool {
         self.with(other) == *self
     }
 }

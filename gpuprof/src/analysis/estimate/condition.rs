@@ -1,9 +1,9 @@
-//! How hard a GPU worked, and what held it back.
+//! A GPU's clocks, throttling, SM activity and PCIe traffic.
 
 use crate::recording::{DeviceReading, SECOND, THROTTLE_REASONS};
 
 /// An older load no longer says whether the GPU has work.
-const FRESH: u64 = SECOND;
+const MAX_LOAD_AGE: u64 = SECOND;
 
 #[derive(Clone, Copy, Default)]
 pub struct Mean {
@@ -61,7 +61,8 @@ pub struct Condition {
 impl Condition {
     pub(super) fn read(&mut self, reading: &DeviceReading) {
         self.last_load = reading.busy_percent.map(|load| (reading.time, load)).or(self.last_load);
-        match self.last_load.filter(|&(time, _)| reading.time.saturating_sub(time) <= FRESH) {
+        match self.last_load.filter(|&(time, _)| reading.time.saturating_sub(time) <= MAX_LOAD_AGE)
+        {
             Some((_, 0)) => {}
             Some(_) => self.while_busy.read(reading),
             None => self.at_unknown_load.read(reading),

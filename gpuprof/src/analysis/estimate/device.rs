@@ -1,3 +1,5 @@
+//! One GPU's readings from NVML, and its estimated time.
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{condition::Condition, lag::LAG};
@@ -15,7 +17,7 @@ const LONGEST_INTERVAL: u64 = 2 * SECOND;
 /// A load also covers this much time in which the readings had none, as under MIG.
 const LONGEST_BRIDGE: u64 = SECOND / 3;
 /// Under this load a GPU has run out of work at some moment. Gaps between queued kernels take less.
-const SURELY_IDLED: u32 = 80;
+const IDLE_BELOW_PERCENT: u32 = 80;
 /// Entries this close in time are from one round of listing.
 const ONE_LISTING: u64 = 50 * MILLISECOND;
 
@@ -51,13 +53,13 @@ pub struct Gpu {
     /// The keys of the job's processes that NVML has named here.
     pub(super) users: BTreeSet<u32>,
     /// The sum of the shares of the load that NVML has given each of them.
-    pub(super) credits: BTreeMap<u32, u64>,
-    /// Intervals not yet shared out, each with its busy percentage.
+    pub(super) reported_loads: BTreeMap<u32, u64>,
+    /// Intervals not yet attributed, each with its busy percentage.
     pub(super) pending: VecDeque<(Period, u32)>,
     /// The recent ones, in order.
     pub(super) idle_readings: VecDeque<IdleReading>,
     /// What NVML has lately said of processes.
-    pub(super) sightings: Vec<ProcessReading>,
+    pub(super) process_readings: Vec<ProcessReading>,
     /// Whether it alone can have run the job's work, though NVML never said so.
     pub(super) is_presumed: bool,
     /// The keys of the processes that have been charged busy time.
@@ -87,9 +89,9 @@ impl Gpu {
         self.users.contains(&key)
     }
 
-    /// A measure of how busy NVML has shown a process here, to compare with its other GPUs.
+    /// The sum of the loads that NVML has reported for a process here, to compare with its other GPUs.
     pub fn credited(&self, key: u32) -> u64 {
-        self.credits.get(&key).copied().unwrap_or(0)
+        self.reported_loads.get(&key).copied().unwrap_or(0)
     }
 
     pub fn worked_for(&self, key: u32) -> bool {
@@ -145,7 +147,7 @@ impl Gpu {
             return;
         }
         self.latest_percent = reading.busy_percent;
-        if let Some(percent @ ..SURELY_IDLED) = reading.busy_percent {
+        if let Some(percent @ ..IDLE_BELOW_PERCENT) = reading.busy_percent {
             let last_repeat = reading.time.saturating_add(if percent == 0 { 0 } else { LAG / 2 });
             self.idle_readings.push_back(IdleReading { time: reading.time, last_repeat });
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{
     busy::{self, Load},
-    caller::Caller,
+    caller::CommonCaller,
     device::Gpu,
-    idle::Threads,
+    idle::ThreadStates,
     lag::with_lag,
     queue::Queue,
 };
@@ -19,7 +19,7 @@ use crate::{
     recording::{Activity, MILLISECOND, Process, ProcessReading, SECOND, Site},
 };
 
-/// NVML's word on processes is taken from this near an interval, or failing that from further.
+/// NVML's readings of processes are taken from this near an interval, or failing that from `FAR`.
 const NEAR: u64 = 600 * MILLISECOND;
 pub const FAR: u64 = 2 * SECOND;
 
@@ -29,11 +29,11 @@ pub struct Evidence {
     pub queues: BTreeMap<u32, Queue>,
     /// The start of the first segment.
     pub start: Option<u64>,
-    pub threads: Threads,
+    pub threads: ThreadStates,
     /// Whether NVML has named a process of the job at all, and whether in a share of the load.
     /// Some drivers give the host's PIDs inside a container, for one or for both.
     pub job_was_named: bool,
-    pub job_was_credited: bool,
+    pub job_had_load: bool,
 }
 
 /// The job's busy time on one GPU, by process.
@@ -57,7 +57,7 @@ impl Evidence {
         })
     }
 
-    pub fn share_busy(
+    pub fn attribute_busy(
         &self,
         gpu: &mut Gpu,
         interval: Period,
@@ -90,65 +90,67 @@ impl Evidence {
         let unseen = Queue::default();
         for ((process, certainty), loads) in loads {
             let work = self.queues.get(&process).unwrap_or(&unseen).on(gpu.device.index);
-            for (interval, caller, time) in busy::share_out(&work, &loads) {
-                let Caller { stack: line, is_common } = caller;
-                let is_any_gpus = line.is_none() || work.may_be_elsewhere(interval);
-                let share = Share::Job { process, line, is_common, certainty, is_any_gpus };
+            for (interval, caller, time) in busy::attribute(&work, &loads) {
+                let CommonCaller { stack: line, is_common } = caller;
+                let may_be_other_gpu = line.is_none() || work.may_be_elsewhere(interval);
+                let share = Share::Job { process, line, is_common, certainty, may_be_other_gpu };
                 gpu.charge(share, interval, time);
             }
         }
     }
 
-    pub fn share_idle(&self, gpu: &mut Gpu, interval: Period, idle: u64, names: &Names) {
+    pub fn attribute_idle(&self, gpu: &mut Gpu, interval: Period, idle: u64, names: &Names) {
         let period = with_lag(interval);
-        let feeds = |process: &u32| !self.job_was_named || gpu.users.contains(process);
-        let queues = self.queues.iter().filter(|(process, _)| feeds(process));
-        let mut feeders = BTreeMap::<u32, u64>::new();
-        for (thread, count) in queues.flat_map(|(_, queue)| queue.feeders(gpu.device.index)) {
-            let total = feeders.entry(thread).or_default();
+        let uses_gpu = |process: &u32| !self.job_was_named || gpu.users.contains(process);
+        let queues = self.queues.iter().filter(|(process, _)| uses_gpu(process));
+        let mut launching_threads = BTreeMap::<u32, u64>::new();
+        for (thread, count) in
+            queues.flat_map(|(_, queue)| queue.launching_threads(gpu.device.index))
+        {
+            let total = launching_threads.entry(thread).or_default();
             *total = total.saturating_add(count);
         }
-        // Until its first launch, a job is on its way there in a main thread.
+        // Until its first launch, a job is starting up in a main thread.
         let main_threads = |wanted: &dyn Fn(&Process) -> bool| {
             let owned = |&thread: &u32| names.owner(thread).is_some_and(|owner| wanted(owner.0));
-            let doings = |is_main| {
+            let states = |is_main| {
                 let threads = self.threads.keys().filter(owned);
                 let threads = threads.filter(|&thread| names.is_main_thread(thread) == is_main);
-                self.threads.doings(&threads.map(|thread| (thread, 1)).collect(), period, names)
+                self.threads.states(&threads.map(|thread| (thread, 1)).collect(), period, names)
             };
-            let mut found = doings(true);
-            // The main threads only wait for others, which are those that run, if any does.
+            let mut found = states(true);
+            // The main threads only wait for others. Prefer those of the others that run.
             if found.is_empty() {
-                found = doings(false);
+                found = states(false);
                 let is_running = |(site, _): &(&Site, u64)| site.activity == Activity::Running;
-                let running = found.iter().filter(|doing| is_running(doing)).map(|&(_, time)| time);
+                let running = found.iter().filter(|state| is_running(state)).map(|&(_, time)| time);
                 if running.fold(0, u64::saturating_add) > period.length() / 10 {
                     found.retain(is_running);
                 }
             }
             found
         };
-        let mut doings = self.threads.doings(&feeders, period, names);
-        if doings.is_empty() {
-            doings = main_threads(&|process| gpu.users.contains(&process.key));
+        let mut states = self.threads.states(&launching_threads, period, names);
+        if states.is_empty() {
+            states = main_threads(&|process| gpu.users.contains(&process.key));
         }
-        if doings.is_empty() {
-            doings = main_threads(&|process| !process.python.is_empty());
+        if states.is_empty() {
+            states = main_threads(&|process| !process.python.is_empty());
         }
-        let doings = doings.into_iter().map(|(site, time)| (Some(site), time)).collect();
-        let parts = split(idle, weights_or(doings, None));
+        let states = states.into_iter().map(|(site, time)| (Some(site), time)).collect();
+        let parts = split(idle, weights_or(states, None));
         gpu.estimate
             .charge_all(interval, parts.map(|(site, time)| (Share::Idle(site.cloned()), time)));
     }
 
-    /// Whose the load in `period` was, with weights.
+    /// Which processes caused the load in `period`, with weights.
     fn owners(&self, gpu: &Gpu, period: Period, names: &Names) -> Vec<(Owner, u64)> {
-        let within = |reach: u64, is_share: bool| -> Vec<&ProcessReading> {
-            let times = (period.end.saturating_sub(reach / 2))..=period.end.saturating_add(reach);
+        let within = |margin: u64, is_share: bool| -> Vec<&ProcessReading> {
+            let times = (period.end.saturating_sub(margin / 2))..=period.end.saturating_add(margin);
             let wanted = |seen: &&ProcessReading| {
                 times.contains(&seen.time) && seen.busy_percent.is_some() == is_share
             };
-            gpu.sightings.iter().filter(wanted).collect()
+            gpu.process_readings.iter().filter(wanted).collect()
         };
         let holders = within(2 * FAR, false);
         let shares = Some(within(NEAR, true)).filter(|near| !near.is_empty());
@@ -157,13 +159,13 @@ impl Evidence {
         // The job's processes that may have had work on this GPU.
         let active =
             self.queues.iter().filter(|(_, queue)| queue.is_active(period, gpu.device.index));
-        let suspects: Vec<_> = active
+        let candidates: Vec<_> = active
             .map(|(&key, _)| key)
             .filter(|key| !self.job_was_named || gpu.users.contains(key))
             .collect();
-        let blame = |certainty, weight: u64| {
-            let each = weight * 1000 / suspects.len().max(1) as u64;
-            suspects.iter().map(move |&key| (Owner::Job(key, certainty), each))
+        let share_among_candidates = |certainty, weight: u64| {
+            let each = weight * 1000 / candidates.len().max(1) as u64;
+            candidates.iter().map(move |&key| (Owner::Job(key, certainty), each))
         };
 
         let mut owners = Vec::new();
@@ -175,15 +177,15 @@ impl Evidence {
                     .any(|holder| (holder.pid, holder.host_pid) == (share.pid, share.host_pid));
             match names.process_of_reading(share) {
                 Some(key) => owners.push((Owner::Job(key, Certainty::Named), weight * 1000)),
-                None if share.pid == 0 && !self.job_was_credited && suspects.is_empty() => {}
+                None if share.pid == 0 && !self.job_had_load && candidates.is_empty() => {}
                 // It may be an MPS server under another name, working for the job.
-                None if gpu.device.serves_mps && !self.job_was_credited => {
-                    owners.extend(blame(Certainty::MayIncludeOthers, weight));
+                None if gpu.device.serves_mps && !self.job_had_load => {
+                    owners.extend(share_among_candidates(Certainty::MayIncludeOthers, weight));
                 }
-                None if self.job_was_credited || is_listed || suspects.is_empty() => {
+                None if self.job_had_load || is_listed || candidates.is_empty() => {
                     owners.push((Owner::Others, weight * 1000));
                 }
-                None => owners.extend(blame(Certainty::MayIncludeOthers, weight)),
+                None => owners.extend(share_among_candidates(Certainty::MayIncludeOthers, weight)),
             }
         }
         if shares.is_empty() {
@@ -191,7 +193,7 @@ impl Evidence {
                 holders.iter().filter(|holder| names.process_of_reading(holder).is_some()).count();
             let is_whole = gpu.device.listing_gaps().next().is_none();
             let is_alone = is_whole && ours > 0 && ours == holders.len();
-            owners.extend(blame(
+            owners.extend(share_among_candidates(
                 if is_alone { Certainty::Named } else { Certainty::MayIncludeOthers },
                 1,
             ));

@@ -3,7 +3,14 @@
 //! NVML says only how busy a GPU lately was, and roughly for which process. Each interval's busy
 //! time is shared among processes as NVML says. A launch says nothing of its kernel's length, so
 //! within a process the time stays on the common caller of all the launches that may have been
-//! running, but for what waits prove to belong further down.
+//! running, except for what waits prove to belong further down. Each frame's time is a lower bound.
+//!
+//! - A wait for an event ends no phase, since the recording does not say where the event stands. Nor
+//!   does a wait for one stream end another's work.
+//! - One line that waits for several phases in turn leaves their time on their caller.
+//! - Where NVML's period is over 1/6 s, up to two periods at each change of phase can go to the later one.
+//! - Idle time goes to what the launching threads were doing, or before the first launch the main
+//!   threads. So a line that alternates quickly with the true cause gets some of it.
 
 mod busy;
 mod caller;
@@ -30,7 +37,7 @@ pub struct Estimator {
     /// By NVML's index.
     pub gpus: BTreeMap<u32, Gpu>,
     pub scope: Scope,
-    /// Whether idle time is only added up.
+    /// Whether idle time is only added up, and not attributed to stacks.
     pub skips_idle_stacks: bool,
     evidence: Evidence,
     /// The keys of processes and their contexts whose GPUs are not known yet.
@@ -53,7 +60,7 @@ impl Estimator {
                 let window = self.scope.window;
                 self.gpu(reading.device).read(reading, window);
             }
-            Record::ProcessReading(reading) => self.sighted(reading, names),
+            Record::ProcessReading(reading) => self.add_process_reading(reading, names),
             Record::Sum(sum) if sum.site.activity.is_state() => {
                 if !self.skips_idle_stacks {
                     evidence.threads.add_sum(sum);
@@ -83,8 +90,8 @@ impl Estimator {
 
     pub fn finish(&mut self, names: &Names) {
         self.settle(u64::MAX, names);
-        let mut suspects = self.gpus.values_mut().filter(|gpu| !gpu.busy_for.is_empty());
-        if let (Some(only), None) = (suspects.next(), suspects.next()) {
+        let mut candidates = self.gpus.values_mut().filter(|gpu| !gpu.busy_for.is_empty());
+        if let (Some(only), None) = (candidates.next(), candidates.next()) {
             only.is_presumed = !self.evidence.job_was_named;
         }
         // As on a Jetson without eBPF, where neither NVML nor a launch ties the job to its GPU.
@@ -112,10 +119,10 @@ impl Estimator {
         self.gpus.entry(index).or_insert_with(|| Gpu::new(self.scope))
     }
 
-    fn sighted(&mut self, reading: &ProcessReading, names: &Names) {
+    fn add_process_reading(&mut self, reading: &ProcessReading, names: &Names) {
         let is_inside = self.scope.window.contains(reading.time);
         let gpu = self.gpu(reading.device);
-        gpu.sightings.push(reading.clone());
+        gpu.process_readings.push(reading.clone());
         let Some(key) = names.process_of_reading(reading) else {
             if is_inside {
                 let most = gpu.outsiders.entry(reading.pid).or_default();
@@ -124,15 +131,15 @@ impl Estimator {
             return;
         };
         gpu.users.insert(key);
-        *gpu.credits.entry(key).or_default() += u64::from(reading.busy_percent.unwrap_or(0));
+        *gpu.reported_loads.entry(key).or_default() += u64::from(reading.busy_percent.unwrap_or(0));
         if let Some(bytes) = reading.used_bytes.filter(|_| is_inside) {
             gpu.add_job_bytes(reading.time, key, bytes);
         }
         self.evidence.job_was_named = true;
-        self.evidence.job_was_credited |= reading.busy_percent.is_some();
+        self.evidence.job_had_load |= reading.busy_percent.is_some();
     }
 
-    /// Shares out the intervals that end by `time`, and forgets what only they needed.
+    /// Attributes the intervals that end by `time`, and forgets what only they needed.
     fn settle(&mut self, time: u64, names: &Names) {
         let horizon = time.saturating_sub(2 * FAR);
         // A context shows that its process uses a GPU, whatever NVML calls that process.
@@ -160,15 +167,15 @@ impl Estimator {
                 let length = interval.end - interval.start;
                 let busy = length * u64::from(percent) / 100;
                 if busy > 0 {
-                    self.evidence.share_busy(gpu, interval, busy, &mut loads, names);
+                    self.evidence.attribute_busy(gpu, interval, busy, &mut loads, names);
                 }
                 if busy < length {
-                    self.evidence.share_idle(gpu, interval, length - busy, names);
+                    self.evidence.attribute_idle(gpu, interval, length - busy, names);
                 }
             }
             self.evidence.charge_loads(gpu, loads);
             while gpu.idle_readings.pop_front_if(|reading| reading.time < horizon).is_some() {}
-            gpu.sightings.retain(|sighting| sighting.time >= horizon);
+            gpu.process_readings.retain(|reading| reading.time >= horizon);
         }
         self.evidence.threads.forget_before(horizon);
         self.evidence.queues.retain(|key, queue| {

@@ -6,10 +6,10 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::{
-    caller::Caller,
+    caller::CommonCaller,
     device::{Gpu, IdleReading},
     lag::{LAG, with_lag},
-    syncs::{Drain, Target, Unjoined},
+    syncs::{SyncMatcher, SyncPoint, SyncTarget},
 };
 use crate::{
     analysis::period::Period,
@@ -23,7 +23,7 @@ const TRANSFER_LATENCY: u64 = 2_000;
 const SLOWEST_OVER_BUS: u64 = 4;
 const SLOWEST_ON_DEVICE: u64 = 100;
 
-/// Calls of one thread, to one stream, in one [`SUM_PERIOD`], that no drain tells apart.
+/// Calls of one thread, to one stream, in one [`SUM_PERIOD`], with no sync between them.
 #[derive(Default)]
 pub struct Batch {
     pub first: u64,
@@ -32,7 +32,7 @@ pub struct Batch {
     pub done_by: u64,
     /// The time of the last reading that can show it, or `u64::MAX`.
     shown_until: u64,
-    pub caller: Caller,
+    pub caller: CommonCaller,
     pub count: u64,
     /// How many of those had their stacks taken.
     pub seen: u64,
@@ -53,7 +53,7 @@ impl Batch {
             done_by: u64::MAX,
             shown_until: u64::MAX,
             // Native frames must not change the answer, whether they are shown or not.
-            caller: Caller::of_line(sum.site.stack.hiding_native().to_python_line().clone()),
+            caller: CommonCaller::of_line(sum.site.stack.hiding_native().to_python_line().clone()),
             count,
             seen: sum.count.min(count),
             limit: (!is_launch).then(|| longest_transfer(sum).saturating_mul(count)),
@@ -90,7 +90,7 @@ impl Batch {
     }
 
     /// `has_one_gpu` lets an unknown context be taken for any other.
-    fn is_drained_by(&self, target: Target, has_one_gpu: bool) -> bool {
+    fn is_awaited_by(&self, target: SyncTarget, has_one_gpu: bool) -> bool {
         let is_context_known = self.context != 0 && target.context != 0;
         let is_in_context =
             if is_context_known { self.context == target.context } else { has_one_gpu };
@@ -110,11 +110,11 @@ fn longest_transfer(sum: &Sum) -> u64 {
 pub struct Queue {
     /// One for each sum since the last update.
     new_batches: Vec<Batch>,
-    unjoined: Unjoined,
+    matcher: SyncMatcher,
     /// In the order of their first calls.
     batches: Vec<Batch>,
     /// In the order of their ends.
-    drains: Vec<Drain>,
+    syncs: Vec<SyncPoint>,
     /// When waits of any kind ended.
     wait_ends: BTreeSet<u64>,
     /// The launches in `batches`, by context and thread.
@@ -126,14 +126,14 @@ pub struct Queue {
 }
 
 /// What a process may have had running on one GPU.
-pub struct Work<'a> {
+pub struct QueuedWork<'a> {
     pub batches: Vec<&'a Batch>,
-    pub drains: Vec<&'a Drain>,
+    pub syncs: Vec<&'a SyncPoint>,
     pub horizon: u64,
     gpus: &'a BTreeMap<u32, u32>,
 }
 
-impl Work<'_> {
+impl QueuedWork<'_> {
     /// Whether some of what may show in `interval` has a context whose GPU is unknown.
     pub fn may_be_elsewhere(&self, interval: Period) -> bool {
         let is_unplaced = |batch: &Batch| !self.gpus.contains_key(&batch.context);
@@ -155,7 +155,7 @@ impl Queue {
 
     pub fn called(&mut self, sum: &Sum) {
         if matches!(sum.site.activity, Activity::Synchronize | Activity::Copy) {
-            self.unjoined.add_calls(sum);
+            self.matcher.add_calls(sum);
         }
         if sum.site.activity != Activity::Synchronize {
             self.new_batches.push(Batch::of(sum));
@@ -163,37 +163,38 @@ impl Queue {
     }
 
     pub fn waited(&mut self, site: &Site, end: u64) {
-        if !is_wait_for_room(site) {
+        if !is_backpressure(site) {
             self.wait_ends.insert(end);
         }
     }
 
     pub fn waited_long(&mut self, site: &Site, period: Period) {
-        if !is_wait_for_room(site) {
+        if !is_backpressure(site) {
             self.wait_ends.insert(period.end);
-            self.unjoined.add_wait(site, period);
+            self.matcher.add_wait(site, period);
         }
     }
 
     /// Call at each checkpoint, before asking anything. `gpu_of` gets a context, and one whose GPU
     /// it does not know is on one of `used`.
     pub fn update<'a>(&mut self, gpu_of: impl Fn(u32) -> Option<&'a Gpu>, used: &[&'a Gpu]) {
-        let drains = self.unjoined.take();
-        self.add_batches(&drains);
+        let syncs = self.matcher.take();
+        self.add_batches(&syncs);
         let contexts = BTreeSet::from_iter(self.batches.iter().map(|batch| batch.context));
         let gpus = contexts.into_iter().filter_map(|context| Some((context, gpu_of(context)?)));
         let gpus = BTreeMap::from_iter(gpus);
         self.gpus = gpus.iter().map(|(&context, gpu)| (context, gpu.device.index)).collect();
 
         for batch in self.batches.iter_mut().filter(|batch| batch.done_by == u64::MAX) {
-            let suspects = gpus.get(&batch.context).map_or(used, std::slice::from_ref);
-            let readings = suspects.iter().map(|gpu| first_idle_after(gpu, batch));
+            let candidates = gpus.get(&batch.context).map_or(used, std::slice::from_ref);
+            let readings = candidates.iter().map(|gpu| first_idle_after(gpu, batch));
             let latest = readings.max_by_key(|reading| reading.time).unwrap_or(IdleReading::NEVER);
-            (batch.done_by, batch.shown_until) = (latest.time, latest.last_repeat);
+            batch.done_by = latest.time;
+            batch.shown_until = latest.last_repeat;
         }
         finish_by_depth(&mut self.batches, &self.gpus);
-        self.drains.extend(finish_by_drains(&mut self.batches, drains, used.len() <= 1));
-        self.drains.sort_by_key(|drain| drain.period.end);
+        self.syncs.extend(finish_by_syncs(&mut self.batches, syncs, used.len() <= 1));
+        self.syncs.sort_by_key(|sync| sync.period.end);
 
         self.counts.clear();
         for batch in self.batches.iter().filter(|batch| batch.has_launches()) {
@@ -203,8 +204,8 @@ impl Queue {
     }
 
     /// Merges the new sums, so that each stack is compared once, however often it is asked about.
-    fn add_batches(&mut self, drains: &[Drain]) {
-        let mut cuts = Vec::from_iter(drains.iter().map(|drain| drain.period.start));
+    fn add_batches(&mut self, syncs: &[SyncPoint]) {
+        let mut cuts = Vec::from_iter(syncs.iter().map(|sync| sync.period.start));
         cuts.sort_unstable();
         let mut merged = IndexMap::<_, Batch, FxBuildHasher>::default();
         self.new_batches.sort_by_key(|batch| batch.first);
@@ -222,19 +223,19 @@ impl Queue {
         self.gpus.get(&context).is_none_or(|&other| other == gpu)
     }
 
-    pub fn on(&self, gpu: u32) -> Work<'_> {
+    pub fn on(&self, gpu: u32) -> QueuedWork<'_> {
         let batches = self.batches.iter().filter(|batch| self.may_run_on(gpu, batch.context));
-        let drains = self.drains.iter().filter(|drain| self.may_run_on(gpu, drain.target.context));
-        Work {
+        let syncs = self.syncs.iter().filter(|sync| self.may_run_on(gpu, sync.target.context));
+        QueuedWork {
             batches: batches.collect(),
-            drains: drains.collect(),
+            syncs: syncs.collect(),
             horizon: self.horizon,
             gpus: &self.gpus,
         }
     }
 
     /// The threads that have launched what may run on `gpu` around this time, each with how much.
-    pub fn feeders(&self, gpu: u32) -> impl Iterator<Item = (u32, u64)> {
+    pub fn launching_threads(&self, gpu: u32) -> impl Iterator<Item = (u32, u64)> {
         let counts =
             self.counts.iter().filter(move |((context, _), _)| self.may_run_on(gpu, *context));
         counts.map(|(&(_, thread), &count)| (thread, count))
@@ -267,7 +268,7 @@ impl Queue {
             is_kept && (batch.done_by >= time || old_batches <= QUEUE_DEPTH)
         });
         self.batches.reverse();
-        self.drains.retain(|drain| drain.period.end >= time);
+        self.syncs.retain(|sync| sync.period.end >= time);
         self.horizon = time;
 
         // Of the old waits, only the first after each batch still decides anything.
@@ -278,7 +279,7 @@ impl Queue {
 }
 
 /// A launch waits only for room in the queue.
-fn is_wait_for_room(site: &Site) -> bool {
+fn is_backpressure(site: &Site) -> bool {
     site.stack.inner(FrameKind::Cuda).is_none_or(|call| call.name.contains("Launch"))
 }
 
@@ -300,8 +301,9 @@ fn finish_by_depth(batches: &mut [Batch], gpus: &BTreeMap<u32, u32>) {
     }
     for batch in batches {
         let own = gpus.get(&batch.context).copied();
-        let lanes = totals.iter().filter(|(gpu, _)| **gpu == own || batch.is_from_before_attach());
-        let ends = lanes.filter_map(|(_, totals)| {
+        let gpu_totals =
+            totals.iter().filter(|(gpu, _)| **gpu == own || batch.is_from_before_attach());
+        let ends = gpu_totals.filter_map(|(_, totals)| {
             let next = totals.partition_point(|&(first, ..)| first <= batch.last);
             let before = next.checked_sub(1).map_or(0, |index| totals[index].1);
             let full =
@@ -312,15 +314,15 @@ fn finish_by_depth(batches: &mut [Batch], gpus: &BTreeMap<u32, u32>) {
     }
 }
 
-/// Ends each batch with the first drain that covers it. Returns the drains that proved to be such.
-fn finish_by_drains(
+/// Ends each batch with the first sync that covers it. Returns the syncs that proved to be such.
+fn finish_by_syncs(
     batches: &mut [Batch],
-    mut drains: Vec<Drain>,
+    mut syncs: Vec<SyncPoint>,
     has_one_gpu: bool,
-) -> Vec<Drain> {
+) -> Vec<SyncPoint> {
     let mut coming = batches.iter_mut().peekable();
     let mut queued = Vec::new();
-    drains.retain(|&Drain { period, target, .. }| {
+    syncs.retain(|&SyncPoint { period, target, .. }| {
         queued.extend(std::iter::from_fn(|| coming.next_if(|batch| batch.first <= period.start)));
         queued.retain(|batch| batch.done_by > period.start);
         queued.drain(..queued.len().saturating_sub(QUEUE_DEPTH as usize));
@@ -328,15 +330,15 @@ fn finish_by_drains(
             true => QUEUE_DEPTH,
             false => batch.count.min(QUEUE_DEPTH),
         };
-        if target.is_doubtful && queued.iter().map(count).sum::<u64>() >= QUEUE_DEPTH / 2 {
+        if target.may_be_backpressure && queued.iter().map(count).sum::<u64>() >= QUEUE_DEPTH / 2 {
             return false;
         }
         for batch in &mut queued {
-            if batch.last <= period.start && batch.is_drained_by(target, has_one_gpu) {
+            if batch.last <= period.start && batch.is_awaited_by(target, has_one_gpu) {
                 batch.done_by = batch.done_by.min(period.end);
             }
         }
         true
     });
-    drains
+    syncs
 }

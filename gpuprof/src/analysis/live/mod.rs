@@ -3,9 +3,9 @@
 //! Each second, the last few seconds are read into a fresh [`Profile`](super::Profile). The second that has just
 //! left that window is read once more, and joins the totals of all earlier time.
 
-mod backlog;
-mod gauge;
+mod gpu_status;
 mod ranking;
+mod recent_records;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -13,9 +13,9 @@ mod totals;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use backlog::Backlog;
-pub use gauge::Gauge;
+pub use gpu_status::Gauge;
 pub use ranking::{Grouping, Owner, Query, Row, State, Subject};
+use recent_records::RecentRecords;
 pub use snapshot::Board;
 use totals::Totals;
 pub use totals::VIEWS;
@@ -28,21 +28,21 @@ pub const WINDOW: u64 = 5 * SECOND;
 const FIRST_REPORT: u64 = 3 * SECOND;
 
 pub struct Live {
-    backlog: Backlog,
+    records: RecentRecords,
     /// Of all time up to `settled`.
     earlier: Arc<Totals>,
     settled: u64,
-    gauges: BTreeMap<u32, Gauge>,
+    gpus: BTreeMap<u32, Gauge>,
     losses: BTreeMap<LossCause, u64>,
 }
 
 impl Live {
     pub fn new(shows_native: bool, ownership: Ownership) -> Self {
         Self {
-            backlog: Backlog::new(shows_native, ownership),
+            records: RecentRecords::new(shows_native, ownership),
             earlier: Arc::default(),
             settled: 0,
-            gauges: BTreeMap::new(),
+            gpus: BTreeMap::new(),
             losses: BTreeMap::new(),
         }
     }
@@ -52,31 +52,31 @@ impl Live {
         for record in &batch {
             match record {
                 Record::Device(device) => {
-                    self.gauges.entry(device.index).or_default().device = device.clone();
+                    self.gpus.entry(device.index).or_default().device = device.clone();
                 }
                 Record::Loss(loss) => *self.losses.entry(loss.cause()).or_default() += loss.count,
                 _ => {}
             }
         }
-        self.gauges.values_mut().for_each(|gauge| gauge.read(&batch));
-        let now = self.backlog.push(batch);
+        self.gpus.values_mut().for_each(|status| status.read(&batch));
+        let now = self.records.push(batch);
 
         let past = Period { start: self.settled, end: now.saturating_sub(WINDOW) };
         if past.length() > 0 {
-            let totals = Totals::of_time(&self.backlog.profile(past, Purpose::Views));
+            let totals = Totals::of_time(&self.records.profile(past, Purpose::Views));
             Arc::make_mut(&mut self.earlier).absorb(totals);
-            self.backlog.forget_before(past.end);
+            self.records.forget_before(past.end);
             self.settled = past.end;
         }
         let mut profile =
-            self.backlog.profile(Period { start: self.settled, end: u64::MAX }, Purpose::Report);
-        self.backlog.ownership = profile.ownership.clone();
+            self.records.profile(Period { start: self.settled, end: u64::MAX }, Purpose::Report);
+        self.records.ownership = profile.ownership.clone();
         profile.losses = self.losses.clone();
         profile.is_pruned = self.earlier.is_pruned;
         for gpu in profile.gpus() {
-            self.gauges.entry(gpu.device.index).or_default().share_out(gpu);
+            self.gpus.entry(gpu.device.index).or_default().set_job_share(gpu);
         }
-        let gauges = self.gauges.values().filter(|gauge| gauge.is_used).cloned().collect();
+        let gauges = self.gpus.values().filter(|status| status.is_used).cloned().collect();
         let mut recent = Totals::of_time(&profile);
         recent.add_memory(&profile);
         let report = (now >= FIRST_REPORT).then(|| Report::new(&profile));

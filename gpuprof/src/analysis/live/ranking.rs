@@ -82,7 +82,8 @@ impl Row {
 
     /// Heaviest first.
     pub fn stacks(&self) -> Vec<(&Stack, Activity, u64)> {
-        let stacks = self.stacks.iter().map(|((stack, doing), &amount)| (stack, *doing, amount));
+        let stacks =
+            self.stacks.iter().map(|((stack, activity), &amount)| (stack, *activity, amount));
         let mut stacks = Vec::from_iter(stacks);
         stacks.sort_by_key(|&(stack, _, amount)| (Reverse(amount), stack.depth()));
         stacks
@@ -123,10 +124,12 @@ pub fn rank<'a>(
         }
     }
     let mut rows = Vec::from_iter(rows.into_values().filter(|row| row.amount > 0));
-    // Sleepers weigh exactly the same, and must not trade places every second.
+    // Sleeping threads weigh exactly the same, and must not trade places every second.
     rows.sort_by_cached_key(|row| {
         let order = match &row.subject {
-            Subject::Line(frame) => frame.as_ref().map(|it| (Some(it.file.clone()), it.line)),
+            Subject::Line(frame) => {
+                frame.as_ref().map(|frame| (Some(frame.file.clone()), frame.line))
+            }
             Subject::Owner(Owner::Process(key) | Owner::Thread(key)) => Some((None, *key)),
         };
         (Reverse(row.amount), order)
@@ -153,7 +156,8 @@ impl Query {
     }
 
     fn line_of<'a>(&self, stack: &'a Stack, ownership: &Ownership) -> Option<&'a Frame> {
-        let innermost = |kinds: &[FrameKind]| stack.frames().find(|it| kinds.contains(&it.kind));
+        let innermost =
+            |kinds: &[FrameKind]| stack.frames().find(|frame| kinds.contains(&frame.kind));
         let line = match self.is_innermost {
             true => innermost(&[FrameKind::Python, FrameKind::Native]),
             false => Place::own_line(stack, ownership),

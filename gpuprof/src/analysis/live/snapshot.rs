@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    gauge::Gauge,
+    gpu_status::Gauge,
     ranking::{Query, Row, rank},
     totals::Totals,
 };

@@ -35,18 +35,18 @@ fn watch(seconds: u64, second: impl Fn(u64) -> Vec<Record>) -> Board {
     let process = Process { key: 1, pid: MAIN, ..Process::default() };
     let mut batch =
         vec![Record::Segment(Segment::default()), Record::Process(process), thread(MAIN, None)];
-    let boards = (0..seconds).map(|index| {
+    let snapshots = (0..seconds).map(|index| {
         let lateness = (seconds - 1 - index) % 3 * 7 * MILLISECOND;
         let time = (index + 1) * SECOND + lateness;
         batch.extend(second(index * SECOND));
         batch.push(Record::Checkpoint(Checkpoint { time, ..Checkpoint::default() }));
         live.add(std::mem::take(&mut batch))
     });
-    boards.reduce(|_, later| later).unwrap()
+    snapshots.reduce(|_, later| later).unwrap()
 }
 
-fn lines(board: &Board, view: View, is_all_time: bool) -> Vec<(String, u64)> {
-    let rows = board.rank(&Query { view, is_all_time, ..Query::default() }).into_iter();
+fn lines(snapshot: &Board, view: View, is_all_time: bool) -> Vec<(String, u64)> {
+    let rows = snapshot.rank(&Query { view, is_all_time, ..Query::default() }).into_iter();
     let named = rows.map(|row| match row.subject {
         Subject::Line(Some(frame)) => (frame.name.to_string(), row.amount),
         _ => panic!("a row has no line"),
@@ -56,27 +56,27 @@ fn lines(board: &Board, view: View, is_all_time: bool) -> Vec<(String, u64)> {
 
 #[test]
 fn the_window_forgets_and_all_time_counts_everything_once() {
-    let board = watch(30, |start| {
+    let snapshot = watch(30, |start| {
         let function = if start < 20 * SECOND { "early" } else { "late" };
         let times = (0..10).map(|tenth| start + tenth * 100 * MILLISECOND);
         times
             .map(|time| sum(site(MAIN, function, Activity::Running), time, 50 * MILLISECOND))
             .collect()
     });
-    assert_eq!(lines(&board, View::Cpu, false), [("late".into(), 2500 * MILLISECOND)]);
+    assert_eq!(lines(&snapshot, View::Cpu, false), [("late".into(), 2500 * MILLISECOND)]);
     assert_eq!(
-        lines(&board, View::Cpu, true),
+        lines(&snapshot, View::Cpu, true),
         [("early".into(), 10 * SECOND), ("late".into(), 5 * SECOND)]
     );
 }
 
 #[test]
-fn a_feeder_that_is_stuck_for_good_stays_in_view() {
+fn a_launching_thread_that_is_stuck_for_good_stays_in_view() {
     let stuck = |thread, function| {
         let site = site(thread, function, Activity::WaitingForLock);
         Record::Wait(Wait { site, start: SECOND / 2, end: None })
     };
-    let board = watch(60, |start| match start {
+    let snapshot = watch(60, |start| match start {
         0 => vec![
             thread(3, None),
             thread(4, None),
@@ -86,15 +86,15 @@ fn a_feeder_that_is_stuck_for_good_stays_in_view() {
         ],
         _ => Vec::new(),
     });
-    assert_eq!(lines(&board, View::Time, false), [("feed".into(), 5 * SECOND)]);
-    assert_eq!(lines(&board, View::Time, true), [("feed".into(), 59_500 * MILLISECOND)]);
-    assert_eq!(lines(&board, View::Wall, false).len(), 2);
+    assert_eq!(lines(&snapshot, View::Time, false), [("feed".into(), 5 * SECOND)]);
+    assert_eq!(lines(&snapshot, View::Time, true), [("feed".into(), 59_500 * MILLISECOND)]);
+    assert_eq!(lines(&snapshot, View::Wall, false).len(), 2);
 }
 
 #[test]
-fn ever_new_threads_and_code_are_lumped_and_not_lost() {
+fn ever_new_threads_and_code_are_merged_and_not_lost() {
     const EACH_SECOND: u64 = 1000;
-    let board = watch(90, |start| {
+    let snapshot = watch(90, |start| {
         let brief = (0..EACH_SECOND).flat_map(|index| {
             let key = (10 + start / SECOND * EACH_SECOND + index) as u32;
             let work = sum(site(key, &format!("f{key}"), Activity::Running), start, 1000);
@@ -102,15 +102,18 @@ fn ever_new_threads_and_code_are_lumped_and_not_lost() {
         });
         brief.chain([sum(site(MAIN, "steady", Activity::Running), start, SECOND / 2)]).collect()
     });
-    let all = lines(&board, View::Cpu, true);
+    let all = lines(&snapshot, View::Cpu, true);
     assert_eq!(all[0], ("steady".into(), 45 * SECOND));
     assert_eq!(all[1].0, "lightest stacks");
     assert_eq!(all[1..].iter().map(|line| line.1).sum::<u64>(), 90 * EACH_SECOND * 1000);
 
     let threads = Query { grouping: Grouping::Thread, is_all_time: true, ..Query::default() };
-    let kept =
-        [board.rank(&threads).len(), board.earlier.threads.len(), board.earlier.entries.len()];
+    let kept = [
+        snapshot.rank(&threads).len(),
+        snapshot.earlier.threads.len(),
+        snapshot.earlier.entries.len(),
+    ];
     assert!(kept.iter().all(|&count| count < 45_000), "{kept:?}");
-    assert!(board.profile.names.threads.len() <= 10 * EACH_SECOND as usize);
-    assert!(board.profile.is_pruned);
+    assert!(snapshot.profile.names.threads.len() <= 10 * EACH_SECOND as usize);
+    assert!(snapshot.profile.is_pruned);
 }

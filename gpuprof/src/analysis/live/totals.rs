@@ -66,7 +66,8 @@ impl Totals {
         let mut totals = Self::default();
         for ((site, detail), tally) in &profile.by_site {
             let views = VIEWS.into_iter().filter(|view| view.shows(profile, site, detail));
-            let process = profile.names.threads.get(&site.thread).map_or(0, |it| it.process);
+            let process =
+                profile.names.threads.get(&site.thread).map_or(0, |thread| thread.process);
             let key = Key { process, site: site.clone(), views: views.map(bit).sum() };
             totals.add(key, Weight { amount: tally.series.total, duration: tally.total.duration });
         }
@@ -95,7 +96,8 @@ impl Totals {
             }
         }
         for usage in gpu_usage(profile) {
-            let rest = usage.near_peak.map_or(0, |it| untraced_at_peak(profile, &usage, it));
+            let rest =
+                usage.near_peak.map_or(0, |balance| untraced_at_peak(profile, &usage, balance));
             add(usage.process.key, Stack::default().push(Frame::gap(UNTRACED)), rest);
         }
     }
@@ -109,7 +111,7 @@ impl Totals {
         self.gpus_observed += later.gpus_observed;
         self.processes.extend(later.processes);
         self.threads.extend(later.threads);
-        self.lump_lightest();
+        self.merge_lightest();
 
         let (processes, threads): (FxHashSet<_>, FxHashSet<_>) =
             self.entries.keys().map(|key| (key.process, key.site.thread)).unzip();
@@ -118,18 +120,20 @@ impl Totals {
         self.threads.retain(|key, _| threads.contains(key));
     }
 
-    fn lump_lightest(&mut self) {
+    fn merge_lightest(&mut self) {
         let cost = |key: &Key| key.site.stack.depth() + ENTRY_COST;
-        let lump = prune::placeholder();
-        for (mut key, weight) in prune::take_lightest(&mut self.entries, cost, |it| it.duration) {
-            // Or else a job with ever new workers would leave a lump for each.
+        let placeholder = prune::placeholder();
+        for (mut key, weight) in
+            prune::take_lightest(&mut self.entries, cost, |weight| weight.duration)
+        {
+            // Or else a job with ever new workers would leave a placeholder for each.
             if self.threads.get(&key.site.thread).is_none_or(|thread| thread.end.is_some()) {
                 key.site.thread = 0;
             }
             if self.processes.get(&key.process).is_none_or(|process| process.end.is_some()) {
                 key.process = 0;
             }
-            key.site.stack = lump.clone();
+            key.site.stack = placeholder.clone();
             self.add(key, weight);
             self.is_pruned = true;
         }

@@ -14,7 +14,7 @@ use crate::{
         selection::Selected,
         series::{Scope, When},
         tally::{Tally, Total},
-        thread_states::{Doing, Gaps, RecentThreadStates},
+        thread_states::{GapPart, Gaps, RecentThreadStates},
     },
     recording::{Detail, LONG_PAUSE, Made, Operation, SUM_PERIOD},
 };
@@ -23,12 +23,13 @@ use crate::{
 const LAUNCH_LATENCY: u64 = 50_000;
 
 #[derive(Clone)]
-struct Run {
+struct PendingOperation {
     period: Period,
     queued_for: u64,
     work: Work,
 }
 
+/// One GPU's measured time.
 #[derive(Clone, Default)]
 pub struct MeasuredGpu {
     /// It adds up to the length of the recording.
@@ -39,22 +40,24 @@ pub struct MeasuredGpu {
     pub sums: FxHashMap<Work, Tally>,
     /// The time of operations that were reported too late to be put in their places.
     pub late: u64,
-    /// The keys of those that have operations here.
+    /// The keys of the processes that have operations here.
     pub processes: BTreeSet<u32>,
+    /// When its last operation ended.
     pub latest_end: u64,
     /// Operations after this may be missing.
     pub(super) known_until: Option<u64>,
     scope: Scope,
-    overdue: GpuTime,
-    pending: Vec<Run>,
+    /// What was reported for a time that had been attributed already.
+    late_time: GpuTime,
+    pending: Vec<PendingOperation>,
     /// The thread that launched the latest operation.
-    feeder: Option<u32>,
+    launching_thread: Option<u32>,
 }
 
 impl MeasuredGpu {
     pub(super) fn new(scope: Scope) -> Self {
-        let [tower, unfed, overdue] = [scope; 3].map(GpuTime::new);
-        Self { tower, unfed, overdue, scope, ..Self::default() }
+        let [tower, unfed, late_time] = [scope; 3].map(GpuTime::new);
+        Self { tower, unfed, late_time, scope, ..Self::default() }
     }
 
     /// All its time, which adds up to the length of the recording.
@@ -73,7 +76,7 @@ impl MeasuredGpu {
         self.sums.retain(|work, _| selected.has_work(work));
     }
 
-    /// The tower is whole up to `settled`.
+    /// The time before `settled` has been attributed already.
     pub(super) fn add(&mut self, Made { site, what }: &Made<Operation>, settled: u64) {
         let Detail { direction, host, bytes, .. } = what.detail;
         let detail = Detail { direction, host, ..Detail::default() };
@@ -89,27 +92,27 @@ impl MeasuredGpu {
         self.latest_end = self.latest_end.max(what.end());
 
         let (past, period) = whole.cut(settled);
-        self.overdue.charge(Share::Work(work.clone()), past, past.length());
+        self.late_time.charge(Share::Work(work.clone()), past, past.length());
         if period.length() > 0 {
-            self.pending.push(Run { period, queued_for: what.queued_for, work });
+            self.pending.push(PendingOperation { period, queued_for: what.queued_for, work });
         }
     }
 
-    /// What the tower has as idle time here was not measured.
-    pub(super) fn disown(&mut self, period: Period) {
-        self.overdue.charge(Share::NotMeasured, period, period.length());
+    /// Marks a period that has been counted as idle as not measured after all.
+    pub(super) fn mark_unmeasured(&mut self, period: Period) {
+        self.late_time.charge(Share::NotMeasured, period, period.length());
     }
 
     pub(super) fn pending(&self) -> usize {
         self.pending.len()
     }
 
-    /// Adds `window` to the tower.
+    /// Attributes the time in `window`.
     pub(super) fn settle(
         &mut self,
         window: Period,
         mut holes: Vec<Period>,
-        doings: &RecentThreadStates,
+        states: &RecentThreadStates,
         names: &Names,
     ) {
         holes.extend(self.known_until.map(|start| Period { start, end: u64::MAX }));
@@ -125,11 +128,12 @@ impl MeasuredGpu {
             self.tower.charge(Share::Work(run.work.clone()), run.period.clip(window), time);
         }
 
-        let feeder_of = |run: &Run| {
+        let launching_thread_of = |run: &PendingOperation| {
             let known = Some(run.work.site.thread).filter(|&thread| thread != 0);
             known.or_else(|| names.main_thread(run.work.process))
         };
-        self.feeder = self.pending.iter().rev().find_map(feeder_of).or(self.feeder);
+        self.launching_thread =
+            self.pending.iter().rev().find_map(launching_thread_of).or(self.launching_thread);
         // The GPU is waiting for the thread that launches its next operation.
         let mut groups = BTreeMap::<(u32, u64, bool), Gaps>::new();
         for (gap, next) in swept.gaps {
@@ -138,8 +142,10 @@ impl MeasuredGpu {
                 let launched = run.period.start.saturating_sub(run.queued_for);
                 (launched <= gap.start || run.queued_for > LAUNCH_LATENCY).then_some(launched)
             });
-            let thread =
-                next.and_then(feeder_of).or(self.feeder).or_else(|| names.leading_thread());
+            let thread = next
+                .and_then(launching_thread_of)
+                .or(self.launching_thread)
+                .or_else(|| names.leading_thread());
             let known = gap.outside(&holes[holes.partition_point(|hole| hole.end <= gap.start)..]);
             let known_time: u64 = known.iter().map(|part| part.length()).sum();
             self.tower.charge(Share::NotMeasured, gap, gap.length() - known_time);
@@ -159,7 +165,7 @@ impl MeasuredGpu {
             }
         }
         for ((thread, _, are_long), gaps) in groups {
-            for Doing { site, period, time } in doings.explain(&gaps, thread, names) {
+            for GapPart { site, period, time } in states.explain(&gaps, thread, names) {
                 let when = When { period, measure: &|part| gaps.within(part) };
                 if are_long {
                     self.unfed.charge(Share::Idle(site.clone()), when, time);
@@ -172,29 +178,29 @@ impl MeasuredGpu {
 
     /// What came late has been counted as idle time, or as that of other operations.
     pub(super) fn finish(&mut self) {
-        let overdue = std::mem::take(&mut self.overdue);
-        self.late = overdue.time_of(Share::is_busy);
-        self.tower.displace(Share::is_idle, overdue);
+        let late_time = std::mem::take(&mut self.late_time);
+        self.late = late_time.time_of(Share::is_busy);
+        self.tower.displace(Share::is_idle, late_time);
     }
 
-    /// Returns whether it lumped any stacks together.
+    /// Returns whether it merged any stacks.
     pub(super) fn prune(&mut self) -> bool {
         let lightest = prune::take_lightest(
             &mut self.sums,
             |work| work.site.stack.depth(),
-            |it| it.total.duration,
+            |tally| tally.total.duration,
         );
-        let has_lumped = !lightest.is_empty();
+        let has_merged = !lightest.is_empty();
         for (mut work, tally) in lightest {
             work.site.stack = prune::placeholder();
             self.sums.entry(work).or_default().absorb(tally);
         }
         self.unfed.prune();
-        self.tower.prune() | has_lumped
+        self.tower.prune() | has_merged
     }
 }
 
-/// Cuts it where sums begin. Beyond some hours, the pieces grow instead of their number.
+/// Cuts a period where sums begin. Beyond some hours the pieces get longer, to bound their number.
 fn by_sum_period(mut rest: Period) -> impl Iterator<Item = Period> {
     let step = SUM_PERIOD * (1 + rest.length() / SUM_PERIOD / 100_000);
     std::iter::from_fn(move || {

@@ -1,7 +1,11 @@
-//! Builds GPU towers from measured operations.
+//! GPU time by stack, from measured operations.
 //!
 //! An operation is reported only after its end, and CUPTI may hold it back until a buffer is full.
-//! So time is shared out as late as memory allows, and for a short recording only at its end.
+//! So time is attributed as late as memory allows, and for a short recording only at its end.
+//!
+//! Operations that overlap share their time equally, so a GPU is never over 100% busy. Idle time goes
+//! to what the thread that launched the next operation was doing, or to the main thread while that is
+//! an idle worker.
 
 mod gpu;
 mod sweep;
@@ -18,9 +22,9 @@ use super::{
 };
 use crate::recording::{Checkpoint, Hole, Origin, Record, SECOND};
 
-/// With more operations and states in hand, the older half of their time is shared out.
-const MOST_HELD: usize = 200_000;
-const SHORTEST_HOLD: u64 = 5 * SECOND;
+/// With more operations and states held, the older half of their time is attributed.
+const MAX_HELD: usize = 200_000;
+const MIN_DELAY: u64 = 5 * SECOND;
 /// The estimate is shown instead if holes take up more than one part in this many,
 const HOLES_TOLERATED: u64 = 4;
 /// or if processes that were not measured keep the GPU busy for one part in this many.
@@ -30,17 +34,17 @@ const UNMEASURED_TOLERATED: u64 = 50;
 pub struct MeasuredGpus {
     /// By [`Device::index`](crate::recording::Device::index).
     pub gpus: BTreeMap<u32, MeasuredGpu>,
-    /// What a GPU has been through by the time of its first operation.
-    unused: MeasuredGpu,
-    doings: RecentThreadStates,
+    /// All idle. A GPU starts as a copy of this at its first operation.
+    without_operations: MeasuredGpu,
+    states: RecentThreadStates,
     holes: Vec<Hole>,
-    /// The towers are whole up to here. `None` for a recording that measures nothing.
+    /// Time up to here has been attributed. `None` for a recording that measures nothing.
     settled: Option<u64>,
 }
 
 impl MeasuredGpus {
     pub fn new(scope: Scope) -> Self {
-        Self { unused: MeasuredGpu::new(scope), ..Self::default() }
+        Self { without_operations: MeasuredGpu::new(scope), ..Self::default() }
     }
 
     pub fn add(&mut self, record: &Record, origin: Origin, names: &Names) {
@@ -53,29 +57,29 @@ impl MeasuredGpus {
         match record {
             Record::Operation(operation) => {
                 let gpu = self.gpus.entry(operation.what.device);
-                gpu.or_insert_with(|| self.unused.clone()).add(operation, settled);
+                gpu.or_insert_with(|| self.without_operations.clone()).add(operation, settled);
             }
             Record::Hole(hole) => {
                 let past = period_of(hole, names).cut(settled).0;
                 for index in self.gpus_of(hole.process, names) {
-                    self.gpus.entry(index).and_modify(|gpu| gpu.disown(past));
+                    self.gpus.entry(index).and_modify(|gpu| gpu.mark_unmeasured(past));
                 }
                 self.holes.push(hole.clone());
             }
-            Record::Sum(sum) if sum.site.activity.is_state() => self.doings.add_sum(sum),
-            Record::Wait(wait) => self.doings.add_wait(wait),
-            Record::Checkpoint(checkpoint) if self.held() > MOST_HELD => {
+            Record::Sum(sum) if sum.site.activity.is_state() => self.states.add_sum(sum),
+            Record::Wait(wait) => self.states.add_wait(wait),
+            Record::Checkpoint(checkpoint) if self.held() > MAX_HELD => {
                 let time = checkpoint.time;
                 // A trace reports nothing late.
-                let hold = if origin == Origin::Trace { 0 } else { SHORTEST_HOLD };
-                self.settle(settled.midpoint(time).min(time.saturating_sub(hold)), names);
+                let delay = if origin == Origin::Trace { 0 } else { MIN_DELAY };
+                self.settle(settled.midpoint(time).min(time.saturating_sub(delay)), names);
             }
             _ => {}
         }
     }
 
     pub fn finish(&mut self, last: &Checkpoint, names: &Names) {
-        // The recorder had yet to hear of what was running when its file was cut.
+        // What was running when the file was cut had not been reported yet.
         for gpu in self.gpus.values_mut().filter(|_| !last.is_last) {
             gpu.known_until = Some(gpu.latest_end);
         }
@@ -83,10 +87,10 @@ impl MeasuredGpus {
         self.gpus.values_mut().for_each(MeasuredGpu::finish);
     }
 
-    /// Returns whether it lumped any stacks together.
+    /// Returns whether it merged any stacks.
     pub fn prune(&mut self) -> bool {
-        self.unused.prune();
-        self.gpus.values_mut().fold(false, |has_lumped, gpu| gpu.prune() | has_lumped)
+        self.without_operations.prune();
+        self.gpus.values_mut().fold(false, |has_merged, gpu| gpu.prune() | has_merged)
     }
 
     pub fn retain(&mut self, selected: &Selected) {
@@ -119,19 +123,24 @@ impl MeasuredGpus {
     }
 
     fn held(&self) -> usize {
-        self.doings.len() + self.gpus.values().map(MeasuredGpu::pending).sum::<usize>()
+        self.states.len() + self.gpus.values().map(MeasuredGpu::pending).sum::<usize>()
     }
 
     /// The GPUs that a process may have used.
     fn gpus_of(&self, process: u32, names: &Names) -> Vec<u32> {
         let measured = self.gpus.iter().filter(|(_, gpu)| gpu.processes.contains(&process));
         let contexts = names.contexts_of(process);
-        let held = contexts.filter_map(|it| names.device_of(process, (it.what.key, None)));
+        let held =
+            contexts.filter_map(|context| names.device_of(process, (context.what.key, None)));
         let mut known = BTreeSet::from_iter(measured.map(|(&index, _)| index));
         if known.is_empty() {
             known.extend(held.map(|device| device.index));
         }
-        self.gpus.keys().copied().filter(|it| known.is_empty() || known.contains(it)).collect()
+        self.gpus
+            .keys()
+            .copied()
+            .filter(|index| known.is_empty() || known.contains(index))
+            .collect()
     }
 
     fn settle(&mut self, end: u64, names: &Names) {
@@ -142,14 +151,14 @@ impl MeasuredGpus {
                 holes.entry(index).or_default().push(period_of(hole, names));
             }
         }
-        self.doings.sort();
+        self.states.sort();
         let window = Period { start, end };
         for (index, gpu) in &mut self.gpus {
-            gpu.settle(window, holes.remove(index).unwrap_or_default(), &self.doings, names);
+            gpu.settle(window, holes.remove(index).unwrap_or_default(), &self.states, names);
         }
-        self.unused.settle(window, Vec::new(), &self.doings, names);
+        self.without_operations.settle(window, Vec::new(), &self.states, names);
         self.holes.retain(|hole| period_of(hole, names).end > end);
-        self.doings.forget_before(end);
+        self.states.forget_before(end);
         self.settled = Some(end);
     }
 }

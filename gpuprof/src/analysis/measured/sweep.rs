@@ -58,7 +58,7 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
 
         #[test]
-        fn it_agrees_with_a_look_at_every_moment(mut steps in vec((0..40u64, 0..12u64), 0..8)) {
+        fn the_sweep_agrees_with_checking_every_moment(mut steps in vec((0..40u64, 0..12u64), 0..8)) {
             steps.sort_unstable();
             let period = |start, end| Period { start: start * STEP, end: end * STEP };
             let operations = Vec::from_iter(steps.iter().map(|&(at, length)| period(at, at + length)));
@@ -66,12 +66,12 @@ mod tests {
 
             let mut times = vec![0; operations.len()];
             for step in 5..35 {
-                let is_in = |it: &Period| (it.start..it.end).contains(&(step * STEP));
-                let running = Vec::from_iter((0..times.len()).filter(|&it| is_in(&operations[it])));
-                running.iter().for_each(|&it| times[it] += STEP / running.len() as u64);
+                let is_in = |period: &Period| (period.start..period.end).contains(&(step * STEP));
+                let running = Vec::from_iter((0..times.len()).filter(|&index| is_in(&operations[index])));
+                running.iter().for_each(|&index| times[index] += STEP / running.len() as u64);
                 let gaps = Vec::from_iter(swept.gaps.iter().filter(|gap| is_in(&gap.0)));
                 prop_assert_eq!(gaps.len(), usize::from(running.is_empty()));
-                let next = operations.iter().position(|it| it.start > step * STEP);
+                let next = operations.iter().position(|operation| operation.start > step * STEP);
                 prop_assert!(gaps.iter().all(|gap| gap.1 == next));
             }
             prop_assert_eq!(swept.times, times);

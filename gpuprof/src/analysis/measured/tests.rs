@@ -1,4 +1,4 @@
-use super::MOST_HELD;
+use super::MAX_HELD;
 use crate::{
     analysis::{Profile, View},
     output::folded::Folded,
@@ -103,7 +103,7 @@ fn a_hole_is_neither_idle_nor_busy() {
 #[test]
 fn a_long_recording_adds_up_even_with_an_operation_that_comes_late() {
     let mut job = Job::new();
-    let steps = 3 * MOST_HELD as u64 / 2;
+    let steps = 3 * MAX_HELD as u64 / 2;
     let end = 10 * steps;
     for start in (0..end).step_by(10) {
         job.runs(MAIN, "often", [start, start, start + 2]);
@@ -111,7 +111,7 @@ fn a_long_recording_adds_up_even_with_an_operation_that_comes_late() {
             job.reaches(start + 1);
         }
     }
-    assert!(job.0.measured.held() <= MOST_HELD + 100);
+    assert!(job.0.measured.held() <= MAX_HELD + 100);
     job.runs(WORKER, "late", [3, 3, 9]);
     let time = job.ends(end);
     assert_eq!(time(View::Gpu, "often"), 2.0 * steps as f64);

@@ -1,4 +1,10 @@
-//! Works out CUDA's numbers for the GPUs in one process. It would rather say nothing than be wrong.
+//! Works out CUDA's numbers for the GPUs in one process. Where that is not certain, it says so.
+//!
+//! UUIDs in `CUDA_VISIBLE_DEVICES` are certain, though of MIG instances only the first. Indexes are
+//! certain under `PCI_BUS_ID` order or if all cards are one model. They are not with mixed cards, MIG,
+//! MPS or a cgroup that may hide cards; but a list of one, with a context on one GPU, is `cuda:0`.
+//! A context on a GPU that the list hides shows that the list changed after CUDA read it. Other such
+//! changes cannot be seen.
 
 use std::collections::BTreeMap;
 

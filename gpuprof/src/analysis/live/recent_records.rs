@@ -10,26 +10,26 @@ use crate::{
     recording::{Record, SECOND, Segment, SegmentPreamble},
 };
 
-/// NVML's word on processes is taken from up to this far outside a period,
+/// NVML's readings of processes are taken from up to this far outside a period,
 const READINGS_MARGIN: u64 = 3 * SECOND;
 /// and what the job did, which is far more, from this far.
 const SUMS_MARGIN: u64 = SECOND;
 
 #[derive(Default)]
-pub struct Backlog {
+pub struct RecentRecords {
     shows_native: bool,
-    /// With what earlier windows have shown.
+    /// Includes what earlier windows have shown of the started script.
     pub ownership: Ownership,
     segment: Segment,
     /// What is left of the batches that were dropped.
-    standing: SegmentPreamble,
+    preamble: SegmentPreamble,
     /// Each with the time of its end.
     batches: VecDeque<(u64, Vec<Record>)>,
     /// A thread's waits still matter when it has been stuck for longer than the batches reach.
     cuda_threads: FxHashSet<u32>,
 }
 
-impl Backlog {
+impl RecentRecords {
     pub fn new(shows_native: bool, ownership: Ownership) -> Self {
         Self { shows_native, ownership, ..Self::default() }
     }
@@ -53,9 +53,11 @@ impl Backlog {
 
     /// Drops what no period from `time` on can need.
     pub fn forget_before(&mut self, time: u64) {
-        while let Some((_, batch)) = self.batches.pop_front_if(|it| it.0 + READINGS_MARGIN < time) {
+        while let Some((_, batch)) =
+            self.batches.pop_front_if(|(end, _)| *end + READINGS_MARGIN < time)
+        {
             for record in &batch {
-                self.standing.remember(record);
+                self.preamble.remember(record);
                 if let Record::Thread(thread) = record
                     && thread.end.is_some()
                 {
@@ -87,7 +89,11 @@ impl Backlog {
             _ => true,
         };
         let batches = self.batches.iter().flat_map(|(_, batch)| batch);
-        self.standing.records().chain(batches).filter(is_near).for_each(|it| profile.add(it));
+        self.preamble
+            .records()
+            .chain(batches)
+            .filter(is_near)
+            .for_each(|record| profile.add(record));
         profile.finish();
         profile
     }

@@ -1,8 +1,8 @@
-//! Where all threads are at one moment.
+//! Groups the threads of one moment's dump by state and stack.
 
 use rustc_hash::FxHashMap;
 
-use super::Profile;
+use super::profile::Profile;
 use crate::recording::{Activity, Process, Site, Stack, Thread};
 
 /// Threads that are in one state, at one stack.
@@ -19,13 +19,13 @@ pub fn group_alike<'a>(profile: &'a Profile, sites: &[Site]) -> Vec<Group<'a>> {
         (site.stack.hiding_native().to_python_line().depth() == 0, site.thread)
     });
     let mut groups = Vec::new();
-    let mut places = FxHashMap::default();
+    let mut indices = FxHashMap::default();
     for Site { thread, stack, activity } in sites {
-        let place = *places.entry((activity, stack.clone())).or_insert_with(|| {
+        let index = *indices.entry((activity, stack.clone())).or_insert_with(|| {
             groups.push(Group { activity, stack, threads: Vec::new() });
             groups.len() - 1
         });
-        groups[place].threads.extend(profile.names.owner(thread));
+        groups[index].threads.extend(profile.names.owner(thread));
     }
     groups
 }

@@ -1,4 +1,4 @@
-//! The records that still hold, which a stretch of a recording needs in order to be read alone.
+//! The records that are still in force, which a segment repeats so that it can be read alone.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ impl SegmentPreamble {
         changed.map(|(_, record)| record)
     }
 
-    /// Whether it ends a process, thread, context or allocation that stands.
+    /// Whether it ends a process, thread, context or allocation that is in here.
     pub fn is_ended_by(&self, record: &Record) -> bool {
         self.0.contains_key(&match record {
             Record::Process(process) if process.end.is_some() => Key::Process(process.key),
@@ -58,12 +58,12 @@ impl SegmentPreamble {
     }
 
     pub fn remember(&mut self, record: &Record) {
-        let (key, stands) = match record {
+        let (key, is_live) = match record {
             Record::Device(device) => (Key::Device(device.index), true),
             Record::Note(note) => (Key::Note(note.text.clone()), true),
             Record::Process(process) => {
                 if process.end.is_some() {
-                    self.forget_holdings(process.key);
+                    self.forget_contexts_and_memory(process.key);
                     self.0.remove(&Key::OpenHole { process: process.key });
                 }
                 (Key::Process(process.key), process.end.is_none())
@@ -94,7 +94,7 @@ impl SegmentPreamble {
             Record::Wait(wait) => (Key::OpenWait { thread: wait.site.thread }, wait.end.is_none()),
             _ => return,
         };
-        if stands {
+        if is_live {
             self.0.insert(key, record.clone());
         } else {
             self.0.remove(&key);
@@ -108,7 +108,7 @@ impl SegmentPreamble {
         }
     }
 
-    fn forget_holdings(&mut self, process: u32) {
+    fn forget_contexts_and_memory(&mut self, process: u32) {
         let contexts = Key::Context(process, 0)..=Key::Context(process, u32::MAX);
         let memory = Key::Allocation(process, 0)..=Key::Allocation(process, u64::MAX);
         for keys in [contexts, memory] {

@@ -9,8 +9,8 @@ use crate::{
 
 /// In seconds. No terminal is wider.
 const LONGEST_HISTORY: usize = 600;
-/// An older reading is not passed off as the present.
-const FRESH: u64 = 3 * SECOND;
+/// An older reading is not shown as current.
+const MAX_READING_AGE: u64 = 3 * SECOND;
 
 #[derive(Clone, Default)]
 pub struct Gauge {
@@ -47,7 +47,7 @@ impl Gauge {
                 _ => {}
             }
         }
-        self.readings.retain(|reading| reading.time + FRESH >= self.now);
+        self.readings.retain(|reading| reading.time + MAX_READING_AGE >= self.now);
 
         // While gpuprof is suspended there are no batches, but time passes.
         let skipped = (self.now / SECOND).saturating_sub(before / SECOND + 1) as usize;
@@ -59,7 +59,7 @@ impl Gauge {
         self.loads.truncate(LONGEST_HISTORY);
     }
 
-    pub(super) fn share_out(&mut self, gpu: &Gpu) {
+    pub(super) fn set_job_share(&mut self, gpu: &Gpu) {
         let share = |time: u64| time as f64 / gpu.observed() as f64;
         let certain = gpu.busy_for_job();
         let doubtful = gpu.busy_in_doubt();
