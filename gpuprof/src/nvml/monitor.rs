@@ -7,25 +7,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{poller::Poller, questions::Rhythm, task::Task};
+use super::{poller::Poller, queries::Schedule, scheduled_query::ScheduledQuery};
 use crate::{
     clock::Clock,
     recording::{Gap, Metric, Record, Topic},
 };
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// How long the last readings may delay the end of a recording, and how much of that goes to asking.
-const PATIENCE: Duration = Duration::from_millis(300);
-const LAST_CALLS: Duration = Duration::from_millis(100);
+/// How long the last readings may delay the end of a recording, and how much of that is for new queries.
+const STOP_TIMEOUT: Duration = Duration::from_millis(300);
+const FINAL_QUERY_TIME: Duration = Duration::from_millis(100);
 const NOTABLE_DELAY: Duration = Duration::from_secs(1);
-const RATIONED: &str = "NVML is slow to tell of processes, so it was asked less often, to spare the \
+const RATE_LIMIT_NOTE: &str = "NVML is slow to tell of processes, so it was asked less often, to spare the \
     job. Load and memory by process are rougher, and brief processes may be missed";
 
 pub struct Monitor {
     records: Receiver<Record>,
     /// Dropped to ask for the last readings.
     running: Option<Sender<()>>,
-    has_heard: bool,
+    has_received: bool,
 }
 
 impl Monitor {
@@ -35,20 +35,20 @@ impl Monitor {
         // The recorder may have stopped waiting.
         let send = move |record| drop(output.send(record));
         thread::Builder::new().name("nvml".into()).spawn(move || poll(clock, send, stop))?;
-        Ok(Self { records, running: Some(running), has_heard: false })
+        Ok(Self { records, running: Some(running), has_received: false })
     }
 
     /// What has arrived since the last call.
     pub fn take(&mut self) -> Vec<Record> {
         let records: Vec<_> = self.records.try_iter().collect();
-        self.has_heard |= !records.is_empty();
+        self.has_received |= !records.is_empty();
         records
     }
 
     /// Ends the polling, and returns what is left.
     pub fn stop(&mut self) -> Vec<Record> {
         self.running = None;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         let mut records = Vec::new();
         loop {
             match self.records.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
@@ -57,7 +57,7 @@ impl Monitor {
                 Err(RecvTimeoutError::Timeout) => break,
             }
         }
-        records.push(if self.has_heard || !records.is_empty() {
+        records.push(if self.has_received || !records.is_empty() {
             Record::note(Topic::General, "NVML stopped answering, so GPU readings end early".into())
         } else {
             Record::note(Topic::NoDevices, "NVML had not finished starting; record for longer, or see whether nvidia-smi works".into())
@@ -81,46 +81,47 @@ fn poll(clock: Clock, send: impl Fn(Record), stop: Receiver<()>) {
     let mut report = |poller: &mut Poller| {
         poller.take_records().into_iter().chain(notes(poller, &mut noted)).for_each(&send)
     };
-    let mut was_rationed = false;
+    let mut has_noted_rate_limit = false;
     for round in 0.. {
-        poller.round(|task| is_due(task, round), || stop.try_recv() == Err(TryRecvError::Empty));
+        poller.round(|query| is_due(query, round), || stop.try_recv() == Err(TryRecvError::Empty));
         report(&mut poller);
-        if !was_rationed && poller.rationing_delay() > NOTABLE_DELAY {
-            was_rationed = true;
-            send(Record::note(Topic::General, RATIONED.into()));
+        if !has_noted_rate_limit && poller.rate_limit_delay() > NOTABLE_DELAY {
+            has_noted_rate_limit = true;
+            send(Record::note(Topic::General, RATE_LIMIT_NOTE.into()));
         }
         if stop.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout) {
             break;
         }
     }
 
-    let deadline = Instant::now() + LAST_CALLS;
+    let deadline = Instant::now() + FINAL_QUERY_TIME;
     let has_time = || Instant::now() < deadline;
-    let is_regular = |task: &Task| matches!(task.rhythm, Rhythm::Once | Rhythm::Every(_));
+    let is_regular =
+        |query: &ScheduledQuery| matches!(query.schedule, Schedule::Once | Schedule::Every(_));
     poller.round(is_regular, has_time);
-    while poller.is_asking() && has_time() {
+    while poller.is_running() && has_time() {
         thread::sleep(Duration::from_millis(10));
         poller.round(|_| false, has_time);
     }
-    poller.give_up();
+    poller.report_unanswered();
     report(&mut poller);
 }
 
-fn is_due(task: &Task, round: u32) -> bool {
+fn is_due(query: &ScheduledQuery, round: u32) -> bool {
     // The GPUs take turns, so that the driver's lock is never held for long.
-    let has_turn = |period| round % period == (task.gpu + 1) % period;
-    match task.rhythm {
-        Rhythm::Once => true,
-        Rhythm::Every(period) => task.is_new || has_turn(period),
-        Rhythm::Rarely(period) => has_turn(period),
-        Rhythm::Never => false,
+    let is_its_round = |period| round % period == (query.gpu + 1) % period;
+    match query.schedule {
+        Schedule::Once => true,
+        Schedule::Every(period) => query.is_new || is_its_round(period),
+        Schedule::Rarely(period) => is_its_round(period),
+        Schedule::Never => false,
     }
 }
 
-/// Notes of the new gaps that could hide the job's use of a GPU. Like GPUs share one.
+/// Notes of the new gaps that could hide the job's use of a GPU. GPUs with the same gap share one.
 fn notes(poller: &Poller, noted: &mut BTreeSet<(u32, Metric)>) -> Vec<Record> {
-    let is_news =
+    let is_new =
         |index, gap: &Gap| gap.metric().is_essential() && noted.insert((index, gap.metric()));
-    let sentences = Gap::explain_by_gpu(poller.devices(), is_news);
+    let sentences = Gap::explain_by_gpu(poller.devices(), is_new);
     sentences.into_iter().map(|text| Record::note(Topic::General, text)).collect()
 }

@@ -1,15 +1,21 @@
 //! Tells which of NVML's PIDs mean processes in our own PID namespace.
 //!
 //! Inside a container, a PID of the host can equal that of an unrelated process.
+//!
+//! Before driver 535.113, process lists and utilisation samples have the host's PIDs. From then on
+//! lists have only the container's processes, up to 565 perhaps without their memory. From 570
+//! samples have the container's PIDs too, and the host's for outsiders. So a busy outsider whose
+//! host PID equals an inner one on the same GPU cannot be told apart. If the driver's version is
+//! unknown, no PID is trusted.
 
 use std::{collections::BTreeSet, fs, io, os::unix::fs::MetadataExt};
 
 use super::failure::Failure;
 
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
-/// From these versions on, the lists and then the samples of load use the caller's PIDs.
+/// From these versions on, the lists and then the utilisation samples use the caller's PIDs.
 const TRANSLATES_LISTS: (u32, u32) = (535, 113);
-const TRANSLATES_SHARES: (u32, u32) = (570, 0);
+const TRANSLATES_SAMPLES: (u32, u32) = (570, 0);
 
 pub fn is_in_container() -> bool {
     !fs::metadata("/proc/self/ns/pid")
@@ -17,44 +23,44 @@ pub fn is_in_container() -> bool {
 }
 
 /// For one GPU.
-pub struct Pids {
+pub struct PidFilter {
     pub is_in_container: bool,
-    /// Ours in the lists of this round of listing, and of the one before.
+    /// Our PIDs in the latest process lists, and in those before.
     listed: [BTreeSet<u32>; 2],
 }
 
-impl Pids {
+impl PidFilter {
     pub fn new() -> Self {
         Self { is_in_container: is_in_container(), listed: Default::default() }
     }
 
-    pub fn lists_ours(&self, driver: &str) -> bool {
+    pub fn lists_use_our_pids(&self, driver: &str) -> bool {
         !self.is_in_container || is_at_least(driver, TRANSLATES_LISTS)
     }
 
-    pub fn credits_ours(&self, driver: &str) -> bool {
-        !self.is_in_container || is_at_least(driver, TRANSLATES_SHARES)
+    pub fn samples_use_our_pids(&self, driver: &str) -> bool {
+        !self.is_in_container || is_at_least(driver, TRANSLATES_SAMPLES)
     }
 
     /// Forgets the processes that have left.
-    pub fn age(&mut self) {
+    pub fn start_listing(&mut self) {
         self.listed[1] = std::mem::take(&mut self.listed[0]);
     }
 
     /// Whether a PID from a list is ours. The versions are known only from the open kernel module,
-    /// so the process must bear them out.
-    pub fn owns_listed(&mut self, pid: u32, driver: &str) -> bool {
+    /// so the process must also exist and have a GPU open.
+    pub fn accept_listed(&mut self, pid: u32, driver: &str) -> bool {
         let is_ours = !self.is_in_container
-            || self.lists_ours(driver) && (self.was_listed(pid) || may_use_gpu(pid));
+            || self.lists_use_our_pids(driver) && (self.was_listed(pid) || may_use_gpu(pid));
         if is_ours {
             self.listed[0].insert(pid);
         }
         is_ours
     }
 
-    /// Whether a PID from a sample of load is ours. Outsiders keep the host's in every version.
-    pub fn owns_credited(&self, pid: u32, driver: &str) -> bool {
-        !self.is_in_container || self.credits_ours(driver) && self.was_listed(pid)
+    /// Whether a PID from a utilisation sample is ours. Outsiders keep the host's in every version.
+    pub fn accepts_sampled(&self, pid: u32, driver: &str) -> bool {
+        !self.is_in_container || self.samples_use_our_pids(driver) && self.was_listed(pid)
     }
 
     fn was_listed(&self, pid: u32) -> bool {
@@ -63,7 +69,7 @@ impl Pids {
 }
 
 /// Why the PIDs of this driver cannot be trusted.
-pub fn doubt(driver: &str) -> Failure {
+pub fn distrust_reason(driver: &str) -> Failure {
     if version_of(driver).is_some() { Failure::HostPids } else { Failure::UnknownDriver }
 }
 

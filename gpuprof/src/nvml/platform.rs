@@ -1,4 +1,4 @@
-//! The platforms on which NVML tells less, or nothing.
+//! The platforms on which NVML reports less, or nothing.
 
 use std::{fs, path::Path};
 
@@ -11,8 +11,8 @@ const JETSON_LOADS: [&str; 3] = [
     "/sys/devices/gpu.0/load",
     "/sys/devices/platform/bus@0/17000000.gpu/load",
 ];
-/// NVML is not asked there: it is absent, refuses these, or makes them up.
-pub const JETSON_LACKS: [Metric; 8] = [
+/// NVML is not used there: it is absent, refuses these, or returns junk.
+pub const MISSING_ON_JETSON: [Metric; 8] = [
     Metric::Processes,
     Metric::LoadByProcess,
     Metric::MemoryUse,
@@ -36,8 +36,8 @@ pub fn jetson_busy_percent(file: &str) -> Result<u32, Failure> {
     thousandths.map(|load| (load + 5) / 10).ok_or(Failure::Impossible)
 }
 
-/// Fails under WSL2, where NVML can answer that a busy GPU has no processes.
-pub fn check_sees_processes() -> Result<(), Failure> {
+/// Fails under WSL2, where NVML can report that a busy GPU has no processes.
+pub fn check_process_data_available() -> Result<(), Failure> {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     // A kernel of the user's own build can have any name.
     match release.to_lowercase().contains("microsoft") || Path::new("/dev/dxg").exists() {

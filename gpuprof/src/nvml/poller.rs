@@ -1,4 +1,4 @@
-//! Puts the questions to the GPUs. Each fails, or hangs, alone.
+//! Runs the queries on all GPUs. One that fails or hangs does not affect the others.
 
 use std::{
     cmp::Reverse,
@@ -8,14 +8,14 @@ use std::{
 };
 
 use super::{
-    caller::Caller,
     failure::{CHECK_DRIVER, Failure},
-    library::{Gpu, Nvml},
+    gpu_state::GpuState,
+    library::{Gpu, Library},
     pids, platform,
-    questions::{self, Answer, LISTING, Memo, QUESTIONS, Rhythm},
-    ration::RateLimiter,
-    task::{Ask, Task},
-    watched::Watched,
+    queries::{self, PROCESS_LIST_SCHEDULE, QUERIES, QueryState, Response, Schedule},
+    rate_limiter::RateLimiter,
+    runner::CallRunner,
+    scheduled_query::{QueryFn, ScheduledQuery},
 };
 use crate::{
     clock::Clock,
@@ -26,14 +26,14 @@ use crate::{
 /// Keeps the keys of MIG instances apart from the numbers of cards.
 const KEYS_PER_CARD: u32 = 1000;
 
-/// When calls are rationed, a GPU that may have processes is asked this many times as often.
-const PREFERENCE: u32 = 8;
+/// Under the rate limit, a GPU that may have processes is queried this many times as often.
+const BUSY_GPU_WEIGHT: u32 = 8;
 
 pub struct Poller {
-    gpus: BTreeMap<u32, Watched>,
-    tasks: Vec<Task>,
-    caller: Caller,
-    ration: RateLimiter,
+    gpus: BTreeMap<u32, GpuState>,
+    queries: Vec<ScheduledQuery>,
+    runner: CallRunner,
+    rate_limiter: RateLimiter,
     is_in_container: bool,
     clock: Clock,
     look_back: u64,
@@ -42,227 +42,243 @@ pub struct Poller {
 impl Poller {
     /// Load by process counts from `look_back` nanoseconds before the clock's start.
     pub fn start(clock: Clock, look_back: u64) -> Result<Self, Problem> {
-        let (gpus, tasks, caller) = Default::default();
-        let ration = RateLimiter::new();
-        let is_in_container = pids::is_in_container();
-        let mut poller = Self { gpus, tasks, caller, ration, is_in_container, clock, look_back };
+        let mut poller = Self {
+            gpus: BTreeMap::new(),
+            queries: Vec::new(),
+            runner: CallRunner::default(),
+            rate_limiter: RateLimiter::new(),
+            is_in_container: pids::is_in_container(),
+            clock,
+            look_back,
+        };
         if let Some(file) = platform::jetson_load_file() {
-            let gpu = poller.watch(Device { name: "Jetson".into(), ..Default::default() });
-            platform::JETSON_LACKS
+            let gpu = poller.add_gpu(Device { name: "Jetson".into(), ..Default::default() });
+            platform::MISSING_ON_JETSON
                 .iter()
                 .for_each(|&metric| gpu.failed(metric, platform::ON_JETSON));
             let load = move || {
-                questions::reading(platform::jetson_busy_percent(file), |to, it| {
-                    to.busy_percent = Some(it)
+                queries::reading(platform::jetson_busy_percent(file), |reading, percent| {
+                    reading.busy_percent = Some(percent)
                 })
             };
-            poller.add_task(0, Metric::Load, Rhythm::Every(1), Box::new(load));
+            poller.add_query(0, Metric::Load, Schedule::Every(1), Box::new(load));
             return Ok(poller);
         }
 
-        let nvml = Nvml::start()?;
+        let nvml = Library::init()?;
         let count = nvml.card_count().map_err(Failure::problem)?;
         if count == 0 {
             return Err(Problem::new("NVML has nothing to read", "it finds no GPU", CHECK_DRIVER));
         }
         for index in 0..count.min(KEYS_PER_CARD) {
-            poller.watch(Device { index, name: Device::UNNAMED.into(), ..Default::default() });
-            poller.add_task(
+            poller.add_gpu(Device { index, name: Device::UNNAMED.into(), ..Default::default() });
+            poller.add_query(
                 index,
                 Metric::Access,
-                Rhythm::Once,
-                Box::new(move || nvml.card(index).map(Answer::Opened)),
+                Schedule::Once,
+                Box::new(move || nvml.open_card(index).map(Response::Opened)),
             );
         }
         Ok(poller)
     }
 
-    /// Takes up late answers, and asks each question that `is_due` or is still owed, while it `has_time`.
-    pub fn round(&mut self, is_due: impl Fn(&Task) -> bool, has_time: impl Fn() -> bool) {
-        // An answer can add tasks, which then belong to this round.
+    /// Collects late responses, and runs each query that `is_due` or still was, while it `has_time`.
+    pub fn round(&mut self, is_due: impl Fn(&ScheduledQuery) -> bool, has_time: impl Fn() -> bool) {
+        // A response can add queries, which then belong to this round.
         let mut next = 0;
-        while next < self.tasks.len() {
+        while next < self.queries.len() {
             self.collect(next);
-            if is_due(&self.tasks[next]) {
-                self.tasks[next].fall_due();
+            if is_due(&self.queries[next]) {
+                self.queries[next].mark_due();
             }
-            if !self.tasks[next].is_rationed() && has_time() {
-                self.ask(next);
+            if !self.queries[next].is_rate_limited() && has_time() {
+                self.run_if_ready(next);
             }
             next += 1;
         }
-        // A GPU's questions about processes stay together, as the later rest on the earlier.
-        for indexes in self.rationed_by_urgency() {
-            if !self.ration.is_spent() && has_time() {
-                indexes.into_iter().for_each(|index| self.ask(index));
+        // A GPU's process queries stay together, since the later depend on the earlier.
+        for indexes in self.rate_limited_by_priority() {
+            if !self.rate_limiter.is_exhausted() && has_time() {
+                indexes.into_iter().for_each(|index| self.run_if_ready(index));
             }
         }
     }
 
-    /// Asks what is `wanted` until each has answered or hung, or none has answered for `patience`.
-    pub fn ask_once(&mut self, wanted: impl Fn(Metric) -> bool, patience: Duration) {
-        let is_due = |task: &Task| task.is_new && wanted(task.metric);
-        let mut answers = 0;
-        let mut deadline = Instant::now() + patience;
+    /// Runs the `wanted` queries until each has returned or hung, or none has returned for `timeout`.
+    pub fn query_once(&mut self, wanted: impl Fn(Metric) -> bool, timeout: Duration) {
+        let is_due = |query: &ScheduledQuery| query.is_new && wanted(query.metric);
+        let mut responses = 0;
+        let mut deadline = Instant::now() + timeout;
         loop {
             self.round(is_due, || true);
-            let so_far = self.tasks.iter().filter(|task| !task.is_new).count();
-            if so_far > answers {
-                (answers, deadline) = (so_far, Instant::now() + patience);
+            let so_far = self.queries.iter().filter(|query| !query.is_new).count();
+            if so_far > responses {
+                responses = so_far;
+                deadline = Instant::now() + timeout;
             }
-            let is_open = |task: &Task| is_due(task) && !task.is_hung();
-            if !self.tasks.iter().any(is_open) || Instant::now() >= deadline {
+            let is_pending = |query: &ScheduledQuery| is_due(query) && !query.is_hung();
+            if !self.queries.iter().any(is_pending) || Instant::now() >= deadline {
                 return;
             }
             sleep(Duration::from_millis(10));
         }
     }
 
-    /// Reports the questions that are still without their first answer.
-    pub fn give_up(&mut self) {
-        for task in self.tasks.iter().filter(|task| task.is_new) {
-            let Some(gpu) = self.gpus.get_mut(&task.gpu) else { continue };
-            if task.is_asking() || task.is_owed() && self.caller.has_overrun(gpu.device.card()) {
-                gpu.failed(task.metric, Failure::NoAnswer);
-            } else if task.is_owed() {
-                gpu.failed(task.metric, Failure::NotAsked);
+    /// Records a gap for each query that has never returned.
+    pub fn report_unanswered(&mut self) {
+        for query in self.queries.iter().filter(|query| query.is_new) {
+            let Some(gpu) = self.gpus.get_mut(&query.gpu) else { continue };
+            if query.is_running() || query.is_due() && self.runner.has_timed_out(gpu.device.card())
+            {
+                gpu.failed(query.metric, Failure::TimedOut);
+            } else if query.is_due() {
+                gpu.failed(query.metric, Failure::NotQueried);
             }
         }
     }
 
-    pub fn is_asking(&self) -> bool {
-        self.tasks.iter().any(|task| task.is_asking() && !task.is_hung())
+    pub fn is_running(&self) -> bool {
+        self.queries.iter().any(|query| query.is_running() && !query.is_hung())
     }
 
-    /// The longest that the ration is now holding back a question.
-    pub fn rationing_delay(&self) -> Duration {
-        let held = self.tasks.iter().filter(|task| task.is_rationed() && self.ration.is_spent());
-        held.filter_map(Task::owed_since).min().map_or(Duration::ZERO, |since| since.elapsed())
+    /// The longest that the rate limit is now holding back a query.
+    pub fn rate_limit_delay(&self) -> Duration {
+        let held = self
+            .queries
+            .iter()
+            .filter(|query| query.is_rate_limited() && self.rate_limiter.is_exhausted());
+        held.filter_map(ScheduledQuery::due_since)
+            .min()
+            .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// Forgets the gaps in these metrics.
-    pub fn forgive(&mut self, is_void: impl Fn(Metric) -> bool) {
-        self.gpus.values_mut().for_each(|gpu| gpu.forgive(&is_void));
+    pub fn clear_gaps(&mut self, is_cleared: impl Fn(Metric) -> bool) {
+        self.gpus.values_mut().for_each(|gpu| gpu.clear_gaps(&is_cleared));
     }
 
-    /// Not those that may yet turn out to be split by MIG, which voids their gaps.
+    /// Not those that may yet turn out to be split by MIG, which clears their gaps.
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
         let is_known = |device: &&Device| {
-            device.gap(Metric::Mig).is_some() || !self.awaits(device.index, Metric::Mig)
+            device.gap(Metric::Mig).is_some() || !self.is_waiting_for(device.index, Metric::Mig)
         };
         self.gpus.values().map(|gpu| &gpu.device).filter(is_known)
     }
 
     /// What is new since the last call.
     pub fn take_records(&mut self) -> Vec<Record> {
-        self.gpus.values_mut().flat_map(Watched::take_records).collect()
+        self.gpus.values_mut().flat_map(GpuState::take_records).collect()
     }
 
-    /// The tasks that wait for the ration, by GPU. Those that have waited longest come first.
-    fn rationed_by_urgency(&self) -> Vec<Vec<usize>> {
-        let rationed = self.tasks.iter().enumerate().filter(|(_, task)| task.is_rationed());
-        let owed = rationed.filter_map(|(index, task)| Some((task.owed_since()?, index, task.gpu)));
+    /// The queries that wait for the rate limit, by GPU. Those that have waited longest come first.
+    fn rate_limited_by_priority(&self) -> Vec<Vec<usize>> {
+        let limited = self.queries.iter().enumerate().filter(|(_, query)| query.is_rate_limited());
+        let due = limited.filter_map(|(index, query)| Some((query.due_since()?, index, query.gpu)));
         let mut gpus = BTreeMap::<u32, (Duration, Vec<usize>)>::new();
-        for (since, index, gpu) in BTreeSet::from_iter(owed) {
-            let weight = if self.gpus[&gpu].may_have_processes() { PREFERENCE } else { 1 };
+        for (since, index, gpu) in BTreeSet::from_iter(due) {
+            let weight = if self.gpus[&gpu].may_have_processes() { BUSY_GPU_WEIGHT } else { 1 };
             gpus.entry(gpu).or_insert((since.elapsed() * weight, Vec::new())).1.push(index);
         }
         let mut gpus = Vec::from_iter(gpus.into_values());
-        gpus.sort_by_key(|&(urgency, _)| Reverse(urgency));
+        gpus.sort_by_key(|&(priority, _)| Reverse(priority));
         gpus.into_iter().map(|(_, indexes)| indexes).collect()
     }
 
-    /// Asks a question if it is owed, and nothing stands in its way.
-    fn ask(&mut self, index: usize) {
-        let task = &self.tasks[index];
-        let card = self.gpus[&task.gpu].device.card();
-        let mut needs = questions::rests_on(task.metric, self.is_in_container).iter();
-        if task.is_owed()
-            && !self.caller.is_resting(card)
-            && !needs.any(|&metric| self.awaits(task.gpu, metric))
+    /// Runs a query if it is due, its card is not backing off, and its dependencies are met.
+    fn run_if_ready(&mut self, index: usize) {
+        let query = &self.queries[index];
+        let card = self.gpus[&query.gpu].device.card();
+        let mut dependencies = queries::dependencies(query.metric, self.is_in_container).iter();
+        if query.is_due()
+            && !self.runner.is_backing_off(card)
+            && !dependencies.any(|&metric| self.is_waiting_for(query.gpu, metric))
         {
-            self.tasks[index].ask(&mut self.caller, card);
+            self.queries[index].run(&mut self.runner, card);
             self.collect(index);
         }
     }
 
-    fn awaits(&self, gpu: u32, metric: Metric) -> bool {
-        self.tasks.iter().any(|task| (task.gpu, task.metric) == (gpu, metric) && task.is_awaited())
+    fn is_waiting_for(&self, gpu: u32, metric: Metric) -> bool {
+        self.queries
+            .iter()
+            .any(|query| (query.gpu, query.metric) == (gpu, metric) && query.blocks_dependents())
     }
 
     fn collect(&mut self, index: usize) {
-        let task = &mut self.tasks[index];
-        let Some(gpu) = self.gpus.get_mut(&task.gpu) else { return };
-        let key = task.gpu;
-        let metric = task.metric;
-        let is_rationed = task.is_rationed();
-        let Some((answer, length)) = task.take_answer() else {
-            return if task.is_hung() {
-                gpu.failed(metric, Failure::NoAnswer)
+        let query = &mut self.queries[index];
+        let Some(gpu) = self.gpus.get_mut(&query.gpu) else { return };
+        let key = query.gpu;
+        let metric = query.metric;
+        let is_rate_limited = query.is_rate_limited();
+        let Some((response, duration)) = query.take_response() else {
+            return if query.is_hung() {
+                gpu.failed(metric, Failure::TimedOut)
             };
         };
-        self.caller.heard_from(gpu.device.card());
-        if is_rationed {
-            self.ration.spend(length);
+        self.runner.reset_backoff(gpu.device.card());
+        if is_rate_limited {
+            self.rate_limiter.charge(duration);
         }
-        gpu.forgive(|late| task.rhythm == Rhythm::Once && late == metric);
+        gpu.clear_gaps(|late| query.schedule == Schedule::Once && late == metric);
 
-        match answer {
+        match response {
             Err(failure) => return gpu.failed(metric, failure),
-            Ok(Answer::TooEarly | Answer::Instances(None)) => return,
-            Ok(Answer::Opened(card)) => return self.add_questions(key, card),
-            Ok(Answer::Instances(Some(instances))) => return self.partition(key, instances),
-            Ok(Answer::Fact(put)) => put(&mut gpu.device),
-            Ok(Answer::Reading(put)) => put(&mut gpu.reading),
-            Ok(Answer::Activity { sm, tensor }) => gpu.add_activity(sm, tensor),
-            Ok(Answer::Holders(role, holders)) => gpu.add_holders(role, holders),
-            Ok(Answer::Shares(shares)) => return gpu.add_shares(shares),
+            Ok(Response::TooEarly | Response::MigInstances(None)) => return,
+            Ok(Response::Opened(card)) => return self.add_all_queries(key, card),
+            Ok(Response::MigInstances(Some(instances))) => return self.partition(key, instances),
+            Ok(Response::Property(store)) => store(&mut gpu.device),
+            Ok(Response::Reading(store)) => store(&mut gpu.reading),
+            Ok(Response::Activity { sm, tensor }) => gpu.add_activity(sm, tensor),
+            Ok(Response::Processes(role, processes)) => gpu.add_processes(role, processes),
+            Ok(Response::Utilization(samples)) => return gpu.add_utilization(samples),
         }
-        gpu.answered(metric);
+        gpu.succeeded(metric);
     }
 
-    fn watch(&mut self, device: Device) -> &mut Watched {
-        self.gpus.entry(device.index).or_insert(Watched::new(device, self.clock))
+    fn add_gpu(&mut self, device: Device) -> &mut GpuState {
+        self.gpus.entry(device.index).or_insert(GpuState::new(device, self.clock))
     }
 
-    fn add_task(&mut self, gpu: u32, metric: Metric, rhythm: Rhythm, ask: Ask) {
-        self.tasks.push(Task::new(gpu, metric, rhythm, ask));
+    fn add_query(&mut self, gpu: u32, metric: Metric, schedule: Schedule, run: QueryFn) {
+        self.queries.push(ScheduledQuery::new(gpu, metric, schedule, run));
     }
 
-    fn add_questions(&mut self, key: u32, gpu: Gpu) {
-        for (metric, rhythm, ask) in QUESTIONS {
-            // In a container, it takes a fresh list to tell whose a sample is.
+    fn add_all_queries(&mut self, key: u32, gpu: Gpu) {
+        for (metric, schedule, run) in QUERIES {
+            // In a container, a sample's PID is only trusted if a fresh process list has it.
             let needs_list = metric == Metric::LoadByProcess && self.is_in_container;
-            let mut memo = Memo::new(self.clock, self.look_back);
-            self.add_task(
+            let mut state = QueryState::new(self.clock, self.look_back);
+            self.add_query(
                 key,
                 metric,
-                if needs_list { LISTING } else { rhythm },
-                Box::new(move || ask(gpu, &mut memo)),
+                if needs_list { PROCESS_LIST_SCHEDULE } else { schedule },
+                Box::new(move || run(gpu, &mut state)),
             );
         }
     }
 
     /// Each instance is a GPU of its own, since a job on one has nothing to do with the others.
     fn partition(&mut self, card: u32, instances: Vec<(u32, Gpu)>) {
-        let Some(whole) = self.gpus.get_mut(&card) else { return };
-        whole.partition();
-        for task in
-            self.tasks.iter_mut().filter(|task| task.gpu == card && task.rhythm != Rhythm::Once)
+        let Some(whole_card) = self.gpus.get_mut(&card) else { return };
+        whole_card.partition();
+        for query in self
+            .queries
+            .iter_mut()
+            .filter(|query| query.gpu == card && query.schedule != Schedule::Once)
         {
-            task.cancel();
-            whole.forgive(|metric| metric == task.metric);
+            query.cancel();
+            whole_card.clear_gaps(|metric| metric == query.metric);
         }
         for (slot, gpu) in instances {
             let index = (card + 1) * KEYS_PER_CARD + slot;
             let instance = Some(Instance { card, slot });
-            self.watch(Device {
+            self.add_gpu(Device {
                 index,
                 instance,
                 name: Device::UNNAMED.into(),
                 ..Default::default()
             });
-            self.add_questions(index, gpu);
+            self.add_all_queries(index, gpu);
         }
     }
 }

@@ -1,19 +1,15 @@
-//! Holds what gpuprof and the simulated NVML believe of NVML against NVIDIA's own header.
+//! Checks the bindings, our constants and the simulated NVML against NVIDIA's own header.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, mem::offset_of, path::Path, process::Command};
 
-use super::abi::{CONSTANTS, FUNCTIONS, STRUCTS};
+use nvml_wrapper_sys::bindings as sys;
+
+use super::{
+    gpm::PaddedRequest, process_list::NOT_AVAILABLE, process_utilization::REQUEST_VERSION,
+};
 use crate::recording::{COMPUTE_MODES, THROTTLE_REASONS};
 
 use crate::tools;
-
-pub struct Struct {
-    pub name: &'static str,
-    pub in_c: &'static str,
-    pub size: usize,
-    /// Each with its offset and size.
-    pub fields: &'static [(&'static str, usize, usize)],
-}
 
 /// The header's names for the values that recordings hold as NVML gave them.
 const RECORDED: [(&str, &str); 12] = [
@@ -34,44 +30,60 @@ const RECORDED: [(&str, &str); 12] = [
     ("the reliability limit", "nvmlClocksEventReasonReliability"),
 ];
 
-fn type_in_c(name: &str) -> String {
-    if let Some(target) = name.strip_prefix("*mut ") {
-        return type_in_c(target) + " *";
-    }
-    match name {
-        "c_char" => "char",
-        "u32" => "unsigned int",
-        "u64" => "unsigned long long",
-        "Handle" => "nvmlDevice_t",
-        "GpmSample" => "nvmlGpmSample_t",
-        _ => STRUCTS.iter().find(|each| each.name == name).expect(name).in_c,
-    }
-    .into()
+/// C conditions that a struct of the bindings has the header's offsets, and sizes of fields.
+macro_rules! fields {
+    ($name:ident: $($field:ident)*) => {{
+        // SAFETY: these structs hold only numbers and raw pointers.
+        let value: sys::$name = unsafe { std::mem::zeroed() };
+        let name = stringify!($name);
+        vec![$(
+            format!("__builtin_offsetof({name}, {}) == {}", stringify!($field), offset_of!(sys::$name, $field)),
+            format!("sizeof((({name} *)0)->{}) == {}", stringify!($field), size_of_val(&value.$field)),
+        )*]
+    }};
 }
 
-fn beliefs() -> Vec<String> {
-    let modes = (0..).zip(COMPUTE_MODES);
-    let recorded = modes
-        .chain(THROTTLE_REASONS)
-        .map(|(value, name)| (RECORDED.iter().find(|known| known.0 == name).expect(name).1, value));
-    let constants = CONSTANTS.iter().copied().chain(recorded);
-    let mut beliefs =
-        Vec::from_iter(constants.map(|(name, value)| format!("({name}) == {value}ull")));
-    for Struct { in_c, size, fields, .. } in STRUCTS {
-        beliefs.push(format!("sizeof({in_c}) == {size}"));
-        for (field, offset, size) in *fields {
-            beliefs.push(format!("__builtin_offsetof({in_c}, {field}) == {offset}"));
-            beliefs.push(format!("sizeof((({in_c} *)0)->{field}) == {size}"));
-        }
-    }
-    for (name, arguments) in FUNCTIONS {
-        let arguments = Vec::from_iter(arguments.iter().map(|name| type_in_c(name))).join(", ");
-        let arguments = if arguments.is_empty() { "void" } else { &arguments };
-        beliefs.push(format!(
-            "__builtin_types_compatible_p(__typeof__({name}), unsigned int({arguments}))"
-        ));
-    }
-    beliefs
+/// The same, and that it has the header's size.
+macro_rules! layout {
+    ($name:ident: $($field:ident)*) => {
+        [fields!($name: $($field)*), vec![format!("sizeof({}) == {}", stringify!($name), size_of::<sys::$name>())]].concat()
+    };
+}
+
+/// The bindings were generated from an older header, so what gpuprof uses must not have changed.
+fn struct_conditions() -> Vec<String> {
+    let metrics = offset_of!(sys::nvmlGpmMetricsGet_t, metrics);
+    [
+        layout!(nvmlUtilization_t: gpu memory),
+        layout!(nvmlMemory_t: total free used),
+        layout!(nvmlMemory_v2_t: version total reserved free used),
+        layout!(nvmlPciInfo_t: busIdLegacy domain bus device pciDeviceId pciSubSystemId busId),
+        layout!(nvmlProcessInfo_v1_t: pid usedGpuMemory),
+        layout!(nvmlProcessInfo_t: pid usedGpuMemory gpuInstanceId computeInstanceId),
+        layout!(nvmlProcessUtilizationSample_t: pid timeStamp smUtil),
+        layout!(nvmlProcessUtilizationInfo_v1_t: pid timeStamp smUtil),
+        layout!(nvmlProcessesUtilizationInfo_t: version processSamplesCount lastSeenTimeStamp procUtilArray),
+        layout!(nvmlGpmSupport_t: version isSupportedDevice),
+        layout!(nvmlGpmMetric_t: metricId nvmlReturn value metricInfo),
+        fields!(nvmlGpmMetricsGet_t: version numMetrics sample1 sample2),
+        vec![
+            format!("__builtin_offsetof(nvmlGpmMetricsGet_t, metrics) == {metrics}"),
+            format!("sizeof(nvmlGpmMetricsGet_t) <= {}", size_of::<PaddedRequest>()),
+        ],
+    ]
+    .concat()
+}
+
+fn constant_conditions() -> Vec<String> {
+    let in_header = |name| RECORDED.iter().find(|known| known.0 == name).expect(name).1;
+    let recorded = (0..).zip(COMPUTE_MODES).chain(THROTTLE_REASONS);
+    let constants = recorded.map(|(value, name)| (in_header(name), value)).chain([
+        ("(unsigned long long)NVML_VALUE_NOT_AVAILABLE", NOT_AVAILABLE),
+        ("nvmlProcessesUtilizationInfo_v1", REQUEST_VERSION.into()),
+        ("NVML_GPM_SUPPORT_VERSION", sys::NVML_GPM_SUPPORT_VERSION.into()),
+        ("NVML_GPM_METRICS_GET_VERSION", sys::NVML_GPM_METRICS_GET_VERSION.into()),
+    ]);
+    constants.map(|(name, value)| format!("({name}) == {value}ull")).collect()
 }
 
 /// The machine code of a C file.
@@ -85,10 +97,11 @@ fn compile(file: &Path, flags: &[&str]) -> Vec<u8> {
 }
 
 #[test]
-fn our_constants_structs_and_prototypes_are_those_of_nvidias_header() {
+fn the_constants_and_structs_in_use_are_those_of_nvidias_header() {
     let Some(header) = tools::tool("headers/nvml.h") else { return };
+    let conditions = constant_conditions().into_iter().chain(struct_conditions());
     let assertions =
-        beliefs().into_iter().map(|belief| format!("_Static_assert({belief}, {belief:?});\n"));
+        conditions.map(|condition| format!("_Static_assert({condition}, {condition:?});\n"));
     let file = tempfile::NamedTempFile::with_suffix(".c").unwrap();
     fs::write(&file, String::from_iter(assertions)).unwrap();
     compile(file.path(), &["-include", header.to_str().unwrap()]);
