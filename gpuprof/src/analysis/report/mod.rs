@@ -1,84 +1,96 @@
-//! What a recording means: a verdict, findings, and tables. `docs/report.md` has the rules in words.
+//! What a recording means: a verdict, findings, and tables.
+//!
+//! `idle_breakdown` works out where the GPU's time went. The `verdict` and the `findings` are drawn
+//! from that. Each file is reduced to a [`Digest`], those are added up, and only then are `ranks`
+//! compared.
 
-mod account;
-mod advice;
-mod cause;
-mod finding;
-mod hardware;
-mod helpers;
-mod listeners;
-mod loaders;
+mod background_time;
+mod data_loaders;
+mod device_table;
+mod final_wait;
+mod findings;
+mod gpu_load;
+mod hotspot;
+mod idle_breakdown;
+mod idle_cause;
+mod kernel_table;
+mod line_table;
 mod ranks;
-mod rules;
-mod set_up;
-mod spot;
+mod request_waits;
+mod slowdown;
 mod stalls;
-mod standing;
-mod syncs;
-mod table;
+mod startup;
+mod sync_lines;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
-use account::IdleBreakdown;
-pub use finding::{Evidence, Finding};
-use hardware::Kernels;
-pub use hardware::{DeviceRow, KernelRow};
+pub use device_table::DeviceRow;
+pub use findings::{Evidence, Finding};
+pub use hotspot::Hotspot;
+use idle_breakdown::IdleBreakdown;
+pub use kernel_table::KernelRow;
+use kernel_table::KernelTable;
+use line_table::LineTable;
+pub use line_table::{Costs, LineRow};
 pub use ranks::{RankRow, Run, Throttle};
-pub use spot::Hotspot;
-use table::Lines;
-pub use table::{Costs, LineRow};
-pub use verdict::Verdict;
+pub use verdict::{Verdict, VerdictKind};
 
 use super::{Basis, Profile};
 
+/// What holds a job back, on which lines, and what to try.
 pub struct Report {
+    /// The main bottleneck.
     pub verdict: Verdict,
-    /// The gravest first.
+    /// The most severe first.
     pub findings: Vec<Finding>,
     /// The hottest first.
     pub lines: Vec<LineRow>,
-    /// What the GPU time of lines is. Estimated if any of it is.
+    /// Whether the GPU time of lines is measured. Estimated if any of it is.
     pub basis: Option<Basis>,
     /// Whether counts of calls by line and kernel are estimates.
     pub is_thinned: bool,
+    /// The longest first, or else the most frequent.
     pub kernels: Vec<KernelRow>,
+    /// The GPUs that the job uses, for each file.
     pub devices: Vec<DeviceRow>,
-    /// Those of distributed jobs.
+    /// The runs of distributed jobs.
     pub runs: Vec<Run>,
-    /// Whether a file is left out of those, as several of its processes worked under one rank.
+    /// Whether a file is left out of those, because several of its processes had one rank's number.
     pub has_shared_ranks: bool,
 }
 
 /// What a report needs of some profiles. It is far smaller than they are, and borrows nothing.
 #[derive(Default)]
 pub struct Digest {
-    /// One for each profile, with its length.
+    /// One for each profile, with its duration.
     verdicts: Vec<(Verdict, u64)>,
     findings: Vec<Finding>,
-    lines: Lines,
+    lines: LineTable,
     bases: Vec<Basis>,
     is_thinned: bool,
-    kernels: Kernels,
+    kernels: KernelTable,
     devices: Vec<DeviceRow>,
     ranks: Vec<RankRow>,
     has_shared_ranks: bool,
 }
 
 impl Digest {
-    /// The profile must be finished, and have kept its symptoms.
+    /// The profile must be finished, and have been built for a report.
     pub fn new(profile: &Profile) -> Self {
-        let account = IdleBreakdown::new(profile);
-        let ranks = ranks::rows(&account);
+        let breakdown = IdleBreakdown::new(profile);
+        let ranks = ranks::rows(&breakdown);
         let has_shared_ranks = ranks.is_none();
         let ranks = ranks.unwrap_or_default();
-        let findings = rules::apply(&account, !ranks.is_empty());
+        let findings = findings::detect(&breakdown, !ranks.is_empty());
         Self {
-            verdicts: vec![(Verdict::new(&account, &findings), profile.duration())],
-            findings: findings.into_iter().map(|finding| finding.found_in(profile)).collect(),
-            lines: Lines::of(profile, &account.causes),
-            bases: profile.gpus().map(|gpu| profile.tower(gpu).1).collect(),
+            verdicts: vec![(Verdict::new(&breakdown, &findings), profile.duration())],
+            findings,
+            lines: LineTable::of(profile, &breakdown.causes),
+            bases: profile.gpus().map(|gpu| profile.gpu_time(gpu).1).collect(),
             is_thinned: profile.has_thinned_calls(),
-            kernels: Kernels::of(profile),
-            devices: hardware::devices(profile),
+            kernels: KernelTable::of(profile),
+            devices: device_table::rows(profile),
             ranks,
             has_shared_ranks,
         }
@@ -102,14 +114,13 @@ impl Digest {
     /// It must be of at least one profile.
     pub fn into_report(mut self) -> Report {
         let basis = self.bases.into_iter().min_by_key(|&basis| basis != Basis::Estimated);
-        let mut runs = Run::sort_out(self.ranks);
-        let of_runs = Vec::from_iter(runs.iter_mut().filter_map(rules::apply_to_ranks));
-        let verdict = Verdict::prevailing(self.verdicts).given(&of_runs);
-        self.findings.extend(of_runs);
-        rules::drop_consequences(&mut self.findings);
+        let mut runs = Run::group(self.ranks);
+        let among_ranks = Vec::from_iter(runs.iter_mut().filter_map(findings::compare_ranks));
+        let verdict = Verdict::prevailing(self.verdicts).given(&among_ranks);
+        self.findings.extend(among_ranks);
         Report {
             verdict,
-            findings: finding::ranked(self.findings),
+            findings: findings::merge(self.findings),
             lines: self.lines.rows(basis == Some(Basis::Measured)),
             basis,
             is_thinned: self.is_thinned,
@@ -122,6 +133,7 @@ impl Digest {
 }
 
 impl Report {
+    /// The report on one profile.
     pub fn new(profile: &Profile) -> Self {
         Digest::new(profile).into_report()
     }

@@ -1,324 +1,425 @@
-//! What holds the job back most, in a word and a sentence.
+//! The job's main bottleneck, as a kind and a sentence or two.
 
 use rustc_hash::FxHashMap;
 
 use super::{
-    Finding,
-    account::{IdleBreakdown, Idleness, Load, NVML_LAG},
-    rules::{LONG_WAIT, ended_job},
+    findings::{Figures, Finding, ended_process},
+    gpu_load::GpuLoad,
+    idle_breakdown::{IdleBreakdown, IdleTime, NVML_LAG},
 };
 use crate::{
+    analysis::{Profile, launches_by_kernel},
     frameworks::collective_kernels::is_collective,
-    recording::Activity,
+    recording::{Activity, DataKind, Origin},
     units::{bytes, counted, percent, time},
 };
 
-/// In percent of the working time: the idleness that a GPU-bound job may have,
-const TOLERATED: u64 = 20;
-/// and the time in collectives from which they are what bounds it.
-const COMMUNICATION: u64 = 30;
-/// A GPU-bound job keeps its GPU busy, or waits for it, for at least so much.
-const MOSTLY: u64 = 70;
+// All of these are in percent of the working time.
+/// From this much idle time of the job's own making, its largest cause is the verdict.
+const MIN_IDLE: u64 = 20;
+/// From this much time in collectives and in waits for other ranks, they are the verdict, unless the
+/// idle time is larger. Time in which queued work did not start is left out of the whole.
+const MIN_COMMUNICATION: u64 = 30;
+/// A GPU-bound job keeps its GPU busy for this much,
+const MIN_BUSY: u64 = 50;
+/// and has work running or queued for this much. Or it waits for the GPU for this much.
+const MIN_SUPPLIED: u64 = 70;
+/// With queued work that does not start for this much, there is no verdict.
+const MAX_QUEUED: u64 = 50;
+/// A smaller share of other processes' work, or of queued work, is not mentioned.
+const MIN_MENTIONED: u64 = 5;
 
-const NOT_SEEN: &str = " What held it back was not seen: another process, or another GPU.";
-const NOT_PROBED: &str =
-    " Launches were probed only in windows; `--budget off` can tell why it idled.";
+/// In a shorter job, NVML's lag may be why no cause of idle time stands out.
+const BRIEF_JOB: u64 = 10 * NVML_LAG;
 
-/// Its name in JSON, and in words.
-type Kind = (&'static str, &'static str);
-const GPU_BOUND: Kind = ("gpu-bound", "GPU-bound");
-const STARVED: Kind = ("starved", "Starved by input");
-const LAUNCH_BOUND: Kind = ("launch-bound", "Launch-bound");
-const SYNC_STALLED: Kind = ("sync-stalled", "Stalled by synchronisation");
-const COMMUNICATION_BOUND: Kind = ("communication-bound", "Communication-bound");
-const GIL_BOUND: Kind = ("gil-bound", "GIL-bound");
-const OUT_OF_MEMORY: Kind = ("out-of-memory", "Out of memory");
-const HUNG: Kind = ("hung", "Hung");
-const NO_GPU: Kind = ("no-gpu", "No GPU used");
-const WAITING: Kind = ("waiting", "Waiting for work");
-const UNKNOWN: Kind = ("unknown", "No verdict");
+const QUEUED_FOR_UNKNOWN: &str =
+    " What its queued work waited for was not seen: another process, or another GPU.";
+const NOT_PROBED: &str = " To limit overhead, launches were probed only part of the time. Record \
+    with `--budget off` to see why it was idle.";
 
+/// What holds a job back most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum VerdictKind {
+    /// The GPU is kept busy.
+    GpuBound,
+    /// The GPU is idle in long gaps, while the job works or waits on the host.
+    Starved,
+    /// The GPU is idle in short gaps between launches.
+    LaunchBound,
+    /// The GPU is idle because the job keeps synchronising with it.
+    SyncStalled,
+    /// Collectives and waits for other ranks take the time.
+    CommunicationBound,
+    /// The GPU is idle while a launching thread waits for the GIL.
+    GilBound,
+    /// An allocation failed, and that process ended.
+    OutOfMemory,
+    /// The job is stuck.
+    Hung,
+    /// The job is on no GPU, and launched nothing.
+    NoGpu,
+    /// The job waited for requests for over half the recording.
+    Waiting,
+    /// The evidence does not decide.
+    Unknown,
+}
+
+impl VerdictKind {
+    /// As in `report --json`, such as `gpu-bound`.
+    pub fn name(self) -> &'static str {
+        self.name_and_title().0
+    }
+
+    /// The same in words.
+    pub fn title(self) -> &'static str {
+        self.name_and_title().1
+    }
+
+    fn name_and_title(self) -> (&'static str, &'static str) {
+        match self {
+            Self::GpuBound => ("gpu-bound", "GPU-bound"),
+            Self::Starved => ("starved", "Starved by input"),
+            Self::LaunchBound => ("launch-bound", "Launch-bound"),
+            Self::SyncStalled => ("sync-stalled", "Stalled by synchronisation"),
+            Self::CommunicationBound => ("communication-bound", "Communication-bound"),
+            Self::GilBound => ("gil-bound", "GIL-bound"),
+            Self::OutOfMemory => ("out-of-memory", "Out of memory"),
+            Self::Hung => ("hung", "Hung"),
+            Self::NoGpu => ("no-gpu", "No GPU used"),
+            Self::Waiting => ("waiting", "Waiting for work"),
+            Self::Unknown => ("unknown", "No verdict"),
+        }
+    }
+
+    /// Whether its text gives shares of the working time.
+    fn rests_on_load(self) -> bool {
+        !matches!(self, Self::NoGpu | Self::Hung | Self::OutOfMemory | Self::Waiting)
+    }
+}
+
+/// The main bottleneck, and the figures behind it.
 pub struct Verdict {
-    pub kind: &'static str,
-    pub title: &'static str,
+    verdict_kind: VerdictKind,
+    pub kind: &'static str,  // OLD
+    pub title: &'static str, // OLD
+    /// Why, in a sentence or two.
     pub text: String,
+    /// Whether it rests on NVML's readings.
     pub is_estimated: bool,
-    /// Of the whole recording, for the average GPU, whoever's the work was.
+    /// Of the whole recording, for the average GPU, including other processes' work.
     pub busy_percent: Option<f64>,
-    /// The same of the working time, which leaves out start-up and waits for requests.
+    /// The same of the working time.
     pub working_busy_percent: Option<f64>,
+    /// In nanoseconds, without start-up, exit and waits for requests.
     pub working_time: u64,
 }
 
 impl Verdict {
-    pub(super) fn new(account: &IdleBreakdown<'_>, findings: &[Finding]) -> Self {
-        let duration = account.profile.duration();
-        let ((kind, title), mut text) = judge(account, findings);
-        if ![NO_GPU.0, HUNG.0, OUT_OF_MEMORY.0, WAITING.0].contains(&kind) {
-            text += &left_out(account);
+    /// What holds the job back most.
+    pub fn kind(&self) -> VerdictKind {
+        self.verdict_kind
+    }
+
+    /// The same in words.
+    pub fn title(&self) -> &'static str {
+        self.verdict_kind.title()
+    }
+
+    pub(super) fn new(breakdown: &IdleBreakdown<'_>, findings: &[Finding]) -> Self {
+        let (kind, mut text) = decide(breakdown, findings);
+        if kind.rests_on_load() {
+            text += &describe_left_out(breakdown);
         }
-        let busy = account.load.as_ref().map(|load| load.busy + load.for_others);
+        let busy = breakdown.load.as_ref().map(GpuLoad::busy_for_anyone);
+        let share_of = |whole: u64| busy.map(|busy| busy as f64 * 100.0 / whole as f64);
         Self {
-            kind,
-            title,
+            verdict_kind: kind,
+            kind: kind.name(),   // OLD
+            title: kind.title(), // OLD
             text,
-            is_estimated: account.is_estimated()
-                && ![NO_GPU, HUNG, OUT_OF_MEMORY, WAITING, UNKNOWN].contains(&(kind, title)),
-            busy_percent: busy.map(|busy| busy as f64 * 100.0 / duration.max(1) as f64),
-            working_time: account.working(),
-            working_busy_percent: busy
-                .map(|busy| (busy as f64 * 100.0 / account.working() as f64).min(100.0)),
+            is_estimated: breakdown.is_estimated()
+                && kind.rests_on_load()
+                && kind != VerdictKind::Unknown,
+            busy_percent: share_of(breakdown.profile.duration().max(1)),
+            working_busy_percent: share_of(breakdown.working_time()).map(|share| share.min(100.0)),
+            working_time: breakdown.working_time(),
         }
     }
 
-    /// Of several recordings, each with its length. There must be one.
-    pub(super) fn prevailing(all: Vec<(Self, u64)>) -> Self {
+    /// Of several recordings, each with its duration: the verdict on most of the time, unless one
+    /// has failed or hung. There must be one.
+    pub(super) fn prevailing(mut all: Vec<(Self, u64)>) -> Self {
         let mut kinds = FxHashMap::<_, (usize, u64)>::default();
-        for (verdict, length) in &all {
-            let (count, total) = kinds.entry(verdict.kind).or_default();
-            (*count, *total) = (*count + 1, total.saturating_add(*length));
+        for (verdict, duration) in &all {
+            let (count, total) = kinds.entry(verdict.kind()).or_default();
+            *count += 1;
+            *total = total.saturating_add(*duration);
         }
         // A rank that has run out of memory is why the others hang.
-        let rank = |kind| {
+        let priority = |kind| {
+            let is_informative = !matches!(kind, VerdictKind::NoGpu | VerdictKind::Unknown);
             (
-                kind == OUT_OF_MEMORY.0,
-                kind == HUNG.0,
-                ![NO_GPU.0, UNKNOWN.0].contains(&kind),
-                kinds[kind].1,
+                kind == VerdictKind::OutOfMemory,
+                kind == VerdictKind::Hung,
+                is_informative,
+                kinds[&kind].1,
             )
         };
-        let first = (0..all.len()).rev().max_by_key(|&index| rank(all[index].0.kind)).unwrap_or(0);
-        let count = kinds[all[first].0.kind].0;
-        let total = all.len();
-        let (mut verdict, _) = all.into_iter().nth(first).expect("there is a recording");
-        if total > 1 {
-            verdict.text +=
-                &format!(" That is in file {}; {count} of {total} have this verdict.", first + 1);
+        let files = all.len();
+        let first =
+            (0..files).rev().max_by_key(|&index| priority(all[index].0.kind())).unwrap_or(0);
+        let (mut verdict, _) = all.swap_remove(first);
+        if files > 1 {
+            let (count, _) = kinds[&verdict.kind()];
+            let number = first + 1;
+            verdict.text += &format!(
+                " This describes file {number}; {count} of {files} files have this verdict."
+            );
         }
         verdict
     }
 
-    /// With what only a comparison of ranks can tell.
-    pub(super) fn given(self, of_runs: &[Finding]) -> Self {
-        let worst = of_runs.iter().max_by_key(|finding| (finding.is_fatal, finding.stake));
-        match worst {
-            _ if self.kind == OUT_OF_MEMORY.0 => self,
-            Some(hang) if hang.is_fatal => {
-                let (kind, title) = HUNG;
-                let odd =
-                    hang.rank.map(|rank| format!(" Look at rank {rank}.")).unwrap_or_default();
-                Self {
-                    kind,
-                    title,
-                    text: format!("{}.{odd}", hang.title),
-                    is_estimated: false,
-                    ..self
-                }
+    /// Corrects it by the findings that come from comparing ranks.
+    pub(super) fn given(self, among_ranks: &[Finding]) -> Self {
+        let worst = among_ranks.iter().max_by_key(|finding| (finding.is_fatal, finding.stake));
+        let Some(worst) = worst else { return self };
+        let (kind, text) = match (self.kind(), &worst.figures) {
+            (VerdictKind::OutOfMemory, _) | (VerdictKind::Hung, Figures::LongWait(_)) => {
+                return self;
             }
-            Some(wait) if wait.kind == LONG_WAIT => {
-                if self.kind == HUNG.0 {
-                    return self;
-                }
-                let (kind, title) = UNKNOWN;
-                Self { kind, title, text: undecided(wait), is_estimated: false, ..self }
+            (_, Figures::Hang(_)) => {
+                let odd = worst.rank.map(|rank| format!(" Look at rank {rank}."));
+                (VerdictKind::Hung, format!("{}.{}", worst.title, odd.unwrap_or_default()))
             }
-            Some(straggler) => Self { text: format!("{}. {}", straggler.title, self.text), ..self },
-            None => self,
+            (_, Figures::LongWait(_)) => (VerdictKind::Unknown, describe_long_wait(worst)),
+            _ => return Self { text: format!("{}. {}", worst.title, self.text), ..self },
+        };
+        Self {
+            verdict_kind: kind,
+            kind: kind.name(),   // OLD
+            title: kind.title(), // OLD
+            text,
+            is_estimated: false,
+            ..self
         }
     }
 }
 
-fn judge(account: &IdleBreakdown<'_>, findings: &[Finding]) -> (Kind, String) {
-    let profile = account.profile;
-    let idleness = &account.idleness;
-    let refusals = profile.symptoms.refusals.all.iter();
-    if let Some(refusal) = refusals.filter(|it| ended_job(profile, it)).min_by_key(|it| it.time) {
-        let pid = profile.names.processes.get(&refusal.process).map_or(0, |process| process.pid);
-        let size = refusal.bytes.map_or("more".into(), bytes);
-        return (
-            OUT_OF_MEMORY,
-            format!("pid {pid} ended after the GPU refused it {size} of memory."),
-        );
+fn decide(breakdown: &IdleBreakdown<'_>, findings: &[Finding]) -> (VerdictKind, String) {
+    let profile = breakdown.profile;
+    if let Some(text) = describe_fatal_oom(profile) {
+        return (VerdictKind::OutOfMemory, text);
     }
-    if let Some(hang) = findings.iter().find(|finding| finding.kind == "hang") {
-        return (HUNG, format!("{}.", hang.title));
-    }
-    if let Some(wait) = findings.iter().find(|finding| finding.kind == LONG_WAIT) {
-        return (UNKNOWN, undecided(wait));
+    for finding in findings {
+        match finding.figures {
+            Figures::Hang(_) => return (VerdictKind::Hung, format!("{}.", finding.title)),
+            Figures::LongWait(_) => return (VerdictKind::Unknown, describe_long_wait(finding)),
+            _ => {}
+        }
     }
     if profile.is_cut_at_start() {
-        return (UNKNOWN, "The recording is cut short before its first second.".into());
-    }
-    let has_driver = profile.names.processes.values().any(|process| process.has_driver);
-    let may_use_gpu =
-        account.launches > 0 || account.gpu_wait > 0 || profile.lacks_ebpf() && has_driver;
-    if account.gpus.is_empty() && !may_use_gpu {
-        let cpu = profile.total(Activity::Running).duration;
         return (
-            NO_GPU,
-            match profile.trace_note() {
-                Some(_) => "The trace has no GPU events.".into(),
-                None => format!("The job launched nothing, and used {} of CPU time.", time(cpu)),
-            },
+            VerdictKind::Unknown,
+            "The recording is cut short before its first second.".into(),
         );
     }
-    if idleness.requests > profile.duration() / 2 {
-        let share = percent(idleness.requests, profile.duration());
-        return (
-            WAITING,
-            format!(
-                "The job waited for requests or input for {share} of the time. Record it under load."
-            ),
+    if let Some(text) = describe_no_gpu(breakdown) {
+        return (VerdictKind::NoGpu, text);
+    }
+    if breakdown.idle.requests > profile.duration() / 2 {
+        let share = percent(breakdown.idle.requests, profile.duration());
+        let text = format!(
+            "The job waited for requests or input for {share} of the time. Record it under load."
         );
+        return (VerdictKind::Waiting, text);
     }
-    match &account.load {
-        Some(load) => {
-            let (kind, why) = by_load(account, load);
-            // NVML's lag can take much of a short job's load out of the recording.
-            if kind == GPU_BOUND && !is_mostly_busy(account, load) {
-                let share = percent(account.gpu_wait.min(account.working()), account.working());
-                return (
-                    kind,
-                    format!("The job waited for the GPU for {share} of {}.{why}", whole(account)),
-                );
-            }
-            (kind, format!("{}{why}", how_busy(account, load)))
+    let whole = describe_working_time(breakdown);
+    let Some(load) = &breakdown.load else {
+        if !breakdown.is_at_least(breakdown.gpu_wait, 100 - MIN_IDLE) {
+            let text = "The GPU's utilisation is unknown. The notes say why.";
+            return (VerdictKind::Unknown, text.into());
         }
-        None if account.is_at_least(account.gpu_wait, 100 - TOLERATED) => {
-            let share = percent(account.gpu_wait, account.working());
-            (
-                GPU_BOUND,
-                format!(
-                    "The GPU's load is unknown, but the job waited for it for {share} of {}.",
-                    whole(account)
-                ),
-            )
-        }
-        None => (UNKNOWN, "The GPU's load is unknown. The notes below say why.".into()),
+        let share = percent(breakdown.gpu_wait, breakdown.working_time());
+        let text = format!(
+            "The GPU's utilisation is unknown, but the job waited for it for {share} of {whole}."
+        );
+        return (VerdictKind::GpuBound, text);
+    };
+    let (kind, why) = decide_by_load(breakdown, load);
+    // NVML's lag can take much of a short job's load out of the recording.
+    if kind == VerdictKind::GpuBound && !is_mostly_busy(breakdown, load) {
+        let share = share_of_working_time(breakdown, breakdown.gpu_wait);
+        return (kind, format!("The job waited for the GPU for {share} of {whole}.{why}"));
     }
+    (kind, describe_load(breakdown, load) + &why)
 }
 
-fn undecided(wait: &Finding) -> String {
+/// With what follows the sentence on the load.
+fn decide_by_load(breakdown: &IdleBreakdown<'_>, load: &GpuLoad) -> (VerdictKind, String) {
+    let idle = breakdown.idle.of_own_making();
+    let communication = load.collectives + breakdown.idle.other_ranks;
+    // Queued work may be waiting for anything, so that time says nothing either way.
+    let whole = breakdown.working_time().saturating_sub(load.queued).max(1);
+    let share = communication as f64 * 100.0 / whole as f64;
+    if share >= MIN_COMMUNICATION as f64 && communication >= idle {
+        let why = format!(" Collectives and waits for other ranks took {}.", time(communication));
+        return (VerdictKind::CommunicationBound, why);
+    }
+    if breakdown.is_at_least(idle, MIN_IDLE) {
+        return decide_by_largest_cause(breakdown);
+    }
+    if let Some(why) = why_not_gpu_bound(breakdown, load) {
+        return (VerdictKind::Unknown, why);
+    }
+    let kernels = launches_by_kernel(breakdown.profile).into_iter();
+    let collectives = kernels.filter(|(kernel, _)| is_collective(kernel));
+    let collectives = collectives.map(|(_, count)| count).fold(0, u64::saturating_add);
+    if load.is_estimated && collectives > 0 {
+        let count = counted(collectives, "launch was a collective", "launches were collectives");
+        if collectives > breakdown.launches / 2 {
+            return (
+                VerdictKind::CommunicationBound,
+                format!(" {count}, over half of all launches."),
+            );
+        }
+        let why = format!(" {count}. The GPU counts as busy while those wait for other ranks.");
+        return (VerdictKind::GpuBound, why);
+    }
+    let why = breakdown
+        .is_at_least(load.collectives, 1)
+        .then(|| format!(" Of its busy time, {} was in collectives.", time(load.collectives)));
+    (VerdictKind::GpuBound, why.unwrap_or_default())
+}
+
+fn decide_by_largest_cause(breakdown: &IdleBreakdown<'_>) -> (VerdictKind, String) {
+    use VerdictKind::*;
+    let IdleTime { host, stalls, gil, between_launches, .. } = breakdown.idle;
+    let (kind, part, why) = match (host + stalls).max(between_launches) {
+        most if gil > most => (GilBound, gil, " while the job waited for the GIL"),
+        _ if breakdown.is_stalled_by_syncs() && stalls < breakdown.idle.of_own_making() / 2 => {
+            (SyncStalled, breakdown.lost_to_syncs(), " after the job had synchronised with it")
+        }
+        most if most == between_launches => (LaunchBound, most, " in short gaps between launches"),
+        most if stalls > host => (Starved, most, ", mostly in a few long pauses between launches"),
+        most => (Starved, most, " while the job ran CPU code or waited"),
+    };
+    if breakdown.unprobed > part {
+        return (Unknown, NOT_PROBED.into());
+    }
+    (kind, format!(" It was idle for {}{why}.", time(part)))
+}
+
+/// For a job with little idle time of known cause. `None` if it is GPU-bound.
+fn why_not_gpu_bound(breakdown: &IdleBreakdown<'_>, load: &GpuLoad) -> Option<String> {
+    const TOO_BRIEF: &str = " That is too short to judge from NVML's samples; record for longer.";
+    let sees_calls = breakdown.profile.can_hold(DataKind::DriverCalls);
+    let is_shorter_than = |length| load.is_estimated && breakdown.working_time() < length;
+    let idle = breakdown.idle.of_own_making();
+    let other_ranks = breakdown.idle.other_ranks;
+    Some(if breakdown.is_at_least(load.queued, MAX_QUEUED) {
+        QUEUED_FOR_UNKNOWN.into()
+    } else if is_shorter_than(NVML_LAG) {
+        TOO_BRIEF.into()
+    } else if is_mostly_busy(breakdown, load)
+        || breakdown.is_at_least(breakdown.gpu_wait, MIN_SUPPLIED)
+    {
+        return None;
+    } else if !sees_calls {
+        " Only eBPF or `--kernel-times` can tell why it was idle.".into()
+    } else if is_shorter_than(BRIEF_JOB) {
+        TOO_BRIEF.into()
+    } else if load.queued > load.idle {
+        QUEUED_FOR_UNKNOWN.into()
+    } else if other_ranks > idle {
+        format!(" The job waited {} for other ranks.", time(other_ranks))
+    } else if breakdown.unprobed > idle {
+        NOT_PROBED.into()
+    } else {
+        " No single cause explains why it was idle.".into()
+    })
+}
+
+fn is_mostly_busy(breakdown: &IdleBreakdown<'_>, load: &GpuLoad) -> bool {
+    let busy = load.busy_for_anyone();
+    breakdown.is_at_least(busy, MIN_BUSY) && breakdown.is_at_least(busy + load.queued, MIN_SUPPLIED)
+}
+
+fn describe_fatal_oom(profile: &Profile) -> Option<String> {
+    let events = profile.symptoms.oom_events.all.iter();
+    let first =
+        events.filter(|event| ended_process(profile, event)).min_by_key(|event| event.time)?;
+    let pid = profile.names.processes.get(&first.process).map_or(0, |process| process.pid);
+    let size = first.bytes.map(|size| format!("{} of ", bytes(size))).unwrap_or_default();
+    Some(format!("pid {pid} ended after it failed to allocate {size}GPU memory."))
+}
+
+/// `None` if the job may use a GPU.
+fn describe_no_gpu(breakdown: &IdleBreakdown<'_>) -> Option<String> {
+    let profile = breakdown.profile;
+    let has_driver = profile.names.processes.values().any(|process| process.has_driver);
+    let may_use_gpu = !breakdown.gpus.is_empty()
+        || breakdown.launches > 0
+        || breakdown.gpu_wait > 0
+        || has_driver && !profile.can_hold(DataKind::DriverCalls);
+    let cpu = time(profile.total(Activity::Running).duration);
+    (!may_use_gpu).then(|| match profile.origin() {
+        Origin::Trace => "The trace has no GPU events.".into(),
+        _ => format!("The job launched no kernels, and used {cpu} of CPU time."),
+    })
+}
+
+fn describe_long_wait(wait: &Finding) -> String {
     format!("{}. {}", wait.title, wait.advice)
 }
 
-/// Whether enough is left out of the working time for a reader to notice.
-fn leaves_time_out(account: &IdleBreakdown<'_>) -> bool {
-    account.working() < account.profile.duration() / 50 * 49
-}
-
-/// What the verdict's shares are of.
-fn whole(account: &IdleBreakdown<'_>) -> String {
-    match leaves_time_out(account) {
-        true => format!("the {} in which the job worked", time(account.working())),
-        false => "the time".into(),
-    }
-}
-
-fn left_out(account: &IdleBreakdown<'_>) -> String {
-    let Idleness { start_up, requests, .. } = account.idleness;
-    let is_much = |part: u64| leaves_time_out(account) && part >= (start_up + requests) / 10;
-    match (is_much(start_up).then(|| time(start_up)), is_much(requests).then(|| time(requests))) {
-        (Some(start_up), Some(requests)) => {
-            format!(
-                " Start-up and exit ({start_up}) and waiting for input ({requests}) are left out."
-            )
-        }
-        (Some(start_up), None) => format!(" Start-up and exit ({start_up}) are left out."),
-        (None, Some(requests)) => format!(" Waiting for input ({requests}) is left out."),
-        (None, None) => String::new(),
-    }
-}
-
-fn is_mostly_busy(account: &IdleBreakdown<'_>, load: &Load) -> bool {
-    let busy = load.busy + load.for_others;
-    account.is_at_least(busy, 50) && account.is_at_least(busy + load.queued, MOSTLY)
-}
-
-fn how_busy(account: &IdleBreakdown<'_>, load: &Load) -> String {
-    let share = |time: u64| percent(time.min(account.working()), account.working());
-    let subject = match account.gpus.len() {
+fn describe_load(breakdown: &IdleBreakdown<'_>, load: &GpuLoad) -> String {
+    let share = |part| share_of_working_time(breakdown, part);
+    let subject = match breakdown.gpus.len() {
         1 => "The GPU was".into(),
         count => format!("The {count} GPUs were on average"),
     };
-    let mut text =
-        format!("{subject} busy for {} of {}", share(load.busy + load.for_others), whole(account));
-    if account.is_at_least(load.for_others, 5) {
+    let whole = describe_working_time(breakdown);
+    let mut text = format!("{subject} busy for {} of {whole}", share(load.busy_for_anyone()));
+    if breakdown.is_at_least(load.for_others, MIN_MENTIONED) {
         text += &format!(" ({} for other processes)", share(load.for_others));
     }
-    if account.is_at_least(load.queued, 5) {
-        text += &format!(", and had work queued but held back for {}", share(load.queued));
+    if breakdown.is_at_least(load.queued, MIN_MENTIONED) {
+        text += &format!(", and idle with work queued for {}", share(load.queued));
     }
     text + "."
 }
 
-fn by_load(account: &IdleBreakdown<'_>, load: &Load) -> (Kind, String) {
-    let Idleness { host, stalls, gil, peers, between_launches, .. } = account.idleness;
-    let lost = host + stalls + gil + between_launches;
-    let communication = load.collectives + peers;
-    let collectives = account.profile.kernels().into_iter().filter(|it| is_collective(it.0));
-    let collectives = collectives.fold(0, |sum, it| it.1.saturating_add(sum));
+fn share_of_working_time(breakdown: &IdleBreakdown<'_>, part: u64) -> String {
+    percent(part.min(breakdown.working_time()), breakdown.working_time())
+}
 
-    // Work that is held back may be waiting for anything, so that time says nothing either way.
-    let telling = account.working().saturating_sub(load.queued) as f64;
-    let share = communication as f64 * 100.0 / telling.max(1.0);
-    if share >= COMMUNICATION as f64 && communication >= lost {
-        let why = format!(" Collectives and waits for other ranks took {}.", time(communication));
-        return (COMMUNICATION_BOUND, why);
+/// Whether enough is left out of the working time for a reader to notice: 2%.
+fn leaves_time_out(breakdown: &IdleBreakdown<'_>) -> bool {
+    breakdown.working_time() < breakdown.profile.duration() / 50 * 49
+}
+
+/// What the verdict's shares are of.
+fn describe_working_time(breakdown: &IdleBreakdown<'_>) -> String {
+    match leaves_time_out(breakdown) {
+        true => format!("the {} in which the job worked", time(breakdown.working_time())),
+        false => "the time".into(),
     }
-    if account.is_at_least(lost, TOLERATED) {
-        let (kind, why, part) = match (host + stalls).max(between_launches) {
-            most if gil > most => (GIL_BOUND, "while the job waited for the GIL", gil),
-            _ if account.is_stalled_by_syncs() && stalls < lost / 2 => {
-                (SYNC_STALLED, "after the job had waited for its results", account.lost_to_syncs())
-            }
-            most if most == between_launches => {
-                (LAUNCH_BOUND, "in short gaps between launches", most)
-            }
-            most if stalls > host => (STARVED, "mostly in a few long pauses", most),
-            most => (STARVED, "while the job worked or waited on the host", most),
-        };
-        if account.unprobed > part {
-            return (UNKNOWN, NOT_PROBED.into());
+}
+
+fn describe_left_out(breakdown: &IdleBreakdown<'_>) -> String {
+    let IdleTime { startup, requests, .. } = breakdown.idle;
+    let mention = |part: u64| {
+        (leaves_time_out(breakdown) && part >= (startup + requests) / 10).then(|| time(part))
+    };
+    match (mention(startup), mention(requests)) {
+        (Some(startup), Some(requests)) => {
+            format!(
+                " Start-up and exit ({startup}) and waiting for input ({requests}) are left out."
+            )
         }
-        return (kind, format!(" It idled for {} {why}.", time(part)));
-    }
-    if account.is_at_least(load.queued, 50) {
-        return (UNKNOWN, NOT_SEEN.into());
-    }
-    let is_too_brief = load.is_estimated && account.working() < NVML_LAG;
-    if is_too_brief
-        || !is_mostly_busy(account, load) && !account.is_at_least(account.gpu_wait, MOSTLY)
-    {
-        let is_brief =
-            load.is_estimated && !account.profile.lacks_ebpf() && account.working() < 10 * NVML_LAG;
-        return (
-            UNKNOWN,
-            match account.profile.lacks_ebpf() {
-                _ if is_too_brief || is_brief => {
-                    " That is too little to go by; record for longer.".into()
-                }
-                true => " Only eBPF or `--kernel-times` can tell why it idled.".into(),
-                false if load.queued > load.idle => NOT_SEEN.into(),
-                false if peers > lost => format!(" It waited {} for other ranks.", time(peers)),
-                false if account.unprobed > lost => NOT_PROBED.into(),
-                false => " No one cause explains why it idled.".into(),
-            },
-        );
-    }
-    let launches =
-        counted(collectives, "launch was of a collective", "launches were of collectives");
-    match load.is_estimated && collectives > 0 {
-        true if collectives > account.launches / 2 => {
-            (COMMUNICATION_BOUND, format!(" {launches}, which is most of them."))
-        }
-        true => {
-            (GPU_BOUND, format!(" {launches}, which look busy while they wait for other ranks."))
-        }
-        false if account.is_at_least(load.collectives, 1) => (
-            GPU_BOUND,
-            format!(" Of its busy time, {} was in collectives.", time(load.collectives)),
-        ),
-        false => (GPU_BOUND, String::new()),
+        (Some(startup), None) => format!(" Start-up and exit ({startup}) are left out."),
+        (None, Some(requests)) => format!(" Waiting for input ({requests}) is left out."),
+        (None, None) => String::new(),
     }
 }

@@ -1,45 +1,61 @@
-//! What a report needs of the order of events, which totals have lost.
+//! What a report needs to know of the order of events, which totals lose.
 
-mod pauses;
-mod refusals;
-mod repeats;
-mod stillness;
-mod unseen_waits;
-mod waiting;
+mod copy_sizes;
+mod inferred_rank_waits;
+mod latest_waits;
+mod launch_pauses;
+mod oom_events;
+mod rank_waits;
 
-use pauses::Pauses;
-pub use pauses::{LongPause, Pacing};
-use refusals::OomEvents;
-pub use refusals::Refusal;
-use repeats::Repeats;
-pub use stillness::Still;
-use stillness::Stillness;
-use unseen_waits::UnseenWaits;
-use waiting::Waiting;
+use copy_sizes::CopySizes;
+use inferred_rank_waits::InferredRankWaits;
+pub use latest_waits::LatestWait;
+use latest_waits::LatestWaits;
+use launch_pauses::LaunchPauses;
+pub use launch_pauses::{LaunchHistory, LongPause};
+pub use oom_events::OomEvent;
+use oom_events::OomEvents;
+use rank_waits::RankWaits;
 
 use super::{names::Names, period::Period};
 use crate::recording::Record;
 
 #[derive(Default)]
 pub struct Symptoms {
-    pub pauses: Pauses,
-    pub stillness: Stillness,
-    pub refusals: OomEvents,
-    pub repeats: Repeats,
-    pub waiting: Waiting,
-    pub unseen_waits: UnseenWaits,
+    pub pauses: LaunchPauses,
+    pub latest_waits: LatestWaits,
+    pub oom_events: OomEvents,
+    pub copy_sizes: CopySizes,
+    pub waiting: RankWaits,
+    pub inferred_rank_waits: InferredRankWaits,
 }
 
 impl Symptoms {
-    /// `whole` is `record` with its native frames.
-    pub(super) fn add(&mut self, record: &Record, whole: &Record, window: Period, names: &Names) {
+    /// `original` is `record` with its native frames.
+    pub(super) fn add(
+        &mut self,
+        record: &Record,
+        original: &Record,
+        window: Period,
+        names: &Names,
+    ) {
         self.pauses.add(record, window, names);
-        self.stillness.add(record, window);
-        self.refusals.add(record, window, names);
-        self.repeats.add(record, window);
+        self.latest_waits.add(record, window);
+        self.oom_events.add(record, window, names);
+        self.copy_sizes.add(record, window);
         self.waiting.add(record, window, names);
         if names.has_ranks {
-            self.unseen_waits.add(record, whole, window);
+            self.inferred_rank_waits.add(record, original, window);
         }
+    }
+
+    /// Bounds its memory by merging the lightest stacks.
+    pub(super) fn prune(&mut self) {
+        self.pauses.prune();
+    }
+
+    /// Waits that are still open end with the recording, at `end`.
+    pub(super) fn finish(&mut self, end: u64, window: Period, names: &Names) {
+        self.waiting.finish(end, window, names);
     }
 }

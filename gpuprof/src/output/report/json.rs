@@ -2,7 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Files, measure_command, notes, ranks, tables::line_label};
+use super::{
+    files::Files,
+    notes::{measure_command, notes},
+    ranks,
+    tables::line_label,
+};
 use crate::{
     analysis::{Basis, DeviceRow, Finding, Hotspot, KernelRow, LineRow, Report},
     frameworks::Role,
@@ -14,7 +19,7 @@ use crate::{
 /// Raised only if a field goes, or changes its meaning.
 const SCHEMA_VERSION: u32 = 1;
 
-/// What the recordings can tell at all. The rest is `null`, not zero.
+/// What the recordings can hold. The rest is `null`, not zero.
 struct Known {
     cpu: bool,
     traced: bool,
@@ -36,8 +41,8 @@ pub fn document(report: &Report, files: &Files) -> Value {
         "seconds": seconds(files.duration()),
         "recordings": Vec::from_iter(files.read.iter().map(|file| &file.json)),
         "verdict": {
-            "kind": verdict.kind,
-            "title": verdict.title,
+            "kind": verdict.kind().name(),
+            "title": verdict.title(),
             "text": verdict.text,
             "estimated": verdict.is_estimated,
             "gpu_busy_percent": verdict.busy_percent,
@@ -62,7 +67,7 @@ fn finding(finding: &Finding) -> Value {
         json!({"text": evidence.text, "line": evidence.spot.as_ref().map(spot), "stack": stack})
     });
     json!({
-        "kind": finding.kind,
+        "kind": finding.kind(),
         "title": finding.title,
         "seconds_at_stake": finding.stake.map(seconds),
         "estimated": finding.is_estimated,
@@ -77,9 +82,9 @@ fn finding(finding: &Finding) -> Value {
 
 fn frame(frame: Option<&Frame>) -> Value {
     json!({
-        "function": frame.map(|it| &*it.name),
-        "file": frame.filter(|it| it.kind == FrameKind::Python).map(|it| &*it.file),
-        "line": frame.map(|it| it.line).filter(|&line| line != 0),
+        "function": frame.map(|frame| &*frame.name),
+        "file": frame.filter(|frame| frame.kind == FrameKind::Python).map(|frame| &*frame.file),
+        "line": frame.map(|frame| frame.line).filter(|&line| line != 0),
     })
 }
 
@@ -105,7 +110,7 @@ fn line(row: &LineRow, known: &Known) -> Value {
         ("gil_wait_seconds", known.cpu, costs.gil_wait),
         ("gpu_wait_seconds", known.calls, costs.gpu_wait),
         ("gpu_seconds", known.gpu, costs.gpu),
-        ("start_up_seconds", has_both, costs.start_up),
+        ("start_up_seconds", has_both, costs.startup),
     ] {
         value[name] = is_known.then(|| seconds(time)).into();
     }

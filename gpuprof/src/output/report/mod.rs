@@ -1,47 +1,59 @@
 //! The report, as text and as JSON.
 
-mod about;
-mod curves;
-mod head;
+mod files;
+mod findings;
 mod json;
+mod memory_curves;
+mod notes;
 mod ranks;
 mod tables;
 
-pub use about::{About, Files};
+pub use files::{About, Files};
 pub use json::document;
+use notes::{has_lost_nothing, measure_command, notes};
 
 use super::{cuda, devices::gpu_lines, memory, summary};
 use crate::{
-    analysis::{Basis, Profile, Report},
+    analysis::{Profile, Report},
+    recording::DataKind,
     text::printable,
 };
 
-/// Of the notes of several files, and of their curves.
-const MOST_LINES: usize = 16;
+/// The lines for several files' notes, and for their memory curves.
+const MAX_LINES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Length {
-    /// After `record`: shorter tables, and then the same head, so that it does not scroll away.
+    /// After `record`: shorter tables, with the verdict and findings last so that they stay on screen.
     Summary,
     Whole,
 }
 
-/// `only` is the profile of a report on one file. The details of many would fill many screens.
+impl Length {
+    fn max_lines(self) -> usize {
+        if self == Self::Whole { 15 } else { 6 }
+    }
+
+    fn max_kernels(self) -> usize {
+        if self == Self::Whole { 8 } else { 4 }
+    }
+}
+
+/// `only` is the profile of a report on one file. A report on several leaves out its details.
 pub fn text(report: &Report, files: &Files, only: Option<&Profile>, length: Length) -> String {
     let mut text = files.extent();
     text.push(String::new());
-    let mut head = Some(head::verdict_and_findings(report));
-    text.extend(head.take_if(|_| length == Length::Whole).into_iter().flatten());
+    let mut conclusions = Some(findings::verdict_and_findings(report));
+    text.extend(conclusions.take_if(|_| length == Length::Whole).into_iter().flatten());
     text.extend(ranks::text(&report.runs));
 
-    let (lines, kernels) = if length == Length::Whole { (15, 8) } else { (6, 4) };
-    text.extend(tables::lines(report, lines));
+    text.extend(tables::lines(report, length.max_lines()));
     text.extend(
         measure_command(report, files)
             .map(|command| format!("To measure GPU time by line: {command}")),
     );
     text.extend(text.last().is_some_and(|last| !last.is_empty()).then(String::new));
-    text.extend(tables::kernels(report, kernels));
+    text.extend(tables::kernels(report, length.max_kernels()));
     if length == Length::Whole {
         text.extend(tables::processes(report));
     }
@@ -50,7 +62,11 @@ pub fn text(report: &Report, files: &Files, only: Option<&Profile>, length: Leng
         text.extend(cuda::graphs(profile));
         text.extend(cuda::transfer_table(profile));
         text.extend(
-            profile.trace_note().is_none().then(|| memory::summary(profile)).into_iter().flatten(),
+            profile
+                .can_hold(DataKind::Allocations)
+                .then(|| memory::summary(profile))
+                .into_iter()
+                .flatten(),
         );
         text.extend(cuda::failures(profile));
         text.extend(profile.gpus().flat_map(|gpu| gpu_lines(profile, gpu)));
@@ -61,32 +77,19 @@ pub fn text(report: &Report, files: &Files, only: Option<&Profile>, length: Leng
     } else {
         shortened(notes(report, files))
     });
-    if files.left_out.is_empty()
-        && report.runs.iter().all(|run| run.missing().is_empty())
-        && files.read.iter().all(|it| it.has_lost_nothing && it.damage.is_none())
-    {
+    if has_lost_nothing(report, files) {
         text.push("Lost: nothing.".into());
     }
-    if let Some(head) = head {
+    if let Some(conclusions) = conclusions {
         text.push(String::new());
-        text.extend(head);
+        text.extend(conclusions);
     }
     Vec::from_iter(text.iter().map(|line| printable(line))).join("\n").trim_end().into()
 }
 
 fn shortened(mut lines: Vec<String>) -> Vec<String> {
-    if let Some(more @ 2..) = lines.len().checked_sub(MOST_LINES) {
-        lines.splice(MOST_LINES.., [format!("And {more} more, in report --json.")]);
+    if let Some(more @ 2..) = lines.len().checked_sub(MAX_LINES) {
+        lines.splice(MAX_LINES.., [format!("And {more} more, in report --json.")]);
     }
     lines
-}
-
-fn notes(report: &Report, files: &Files) -> Vec<String> {
-    let is_whole = files.read.iter().all(|file| file.is_whole);
-    [ranks::notes(report, is_whole), files.notes()].concat()
-}
-
-fn measure_command<'a>(report: &Report, files: &'a Files) -> Option<&'a String> {
-    let mut commands = files.read.iter().filter_map(|file| file.measure_command.as_ref());
-    commands.next().filter(|_| report.basis == Some(Basis::Estimated))
 }

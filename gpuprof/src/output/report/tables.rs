@@ -9,25 +9,27 @@ use crate::{
 
 type Column = (&'static str, fn(&Costs) -> u64, fn(u64) -> String);
 
-const MOST_PROCESSES: usize = 16;
+const MAX_PROCESSES: usize = 16;
 const GPU_TIME: &str = "GPU time";
 const COLUMNS: [Column; 12] = [
-    ("Python", |it| it.split.python, time),
-    ("native", |it| it.split.native, time),
-    ("system", |it| it.split.system, time),
+    ("Python", |costs| costs.split.python, time),
+    ("native", |costs| costs.split.native, time),
+    ("system", |costs| costs.split.system, time),
     (
         "other CPU",
-        |it| it.cpu.saturating_sub(it.split.python + it.split.native + it.split.system),
+        |costs| {
+            costs.cpu.saturating_sub(costs.split.python + costs.split.native + costs.split.system)
+        },
         time,
     ),
-    ("host", |it| it.traced, time),
-    ("blocked", |it| it.blocked, time),
-    ("GIL wait", |it| it.gil_wait, time),
-    ("GPU wait", |it| it.gpu_wait, time),
-    (GPU_TIME, |it| it.gpu, time),
-    ("launches", |it| it.launches, grouped),
-    ("copied", |it| it.copied, bytes),
-    ("memory", |it| it.memory, bytes),
+    ("host", |costs| costs.traced, time),
+    ("blocked", |costs| costs.blocked, time),
+    ("GIL wait", |costs| costs.gil_wait, time),
+    ("GPU wait", |costs| costs.gpu_wait, time),
+    (GPU_TIME, |costs| costs.gpu, time),
+    ("launches", |costs| costs.launches, grouped),
+    ("copied", |costs| costs.copied, bytes),
+    ("memory", |costs| costs.memory, bytes),
 ];
 
 pub fn line_label(row: &LineRow) -> String {
@@ -35,21 +37,23 @@ pub fn line_label(row: &LineRow) -> String {
 }
 
 /// A column that would be empty is left out.
-pub fn lines(report: &Report, most: usize) -> Vec<String> {
+pub fn lines(report: &Report, limit: usize) -> Vec<String> {
     let is_estimated = report.basis == Some(Basis::Estimated);
-    let all = report.lines.iter().fold(0, |sum, row| row.heat.saturating_add(sum));
+    let all = report.lines.iter().fold(0, |sum, row| row.score.saturating_add(sum));
     let mut shown =
-        Vec::from_iter(report.lines.iter().take(most).filter(|row| row.heat > all / 500));
-    // An estimate ranks no row, and a whole function has no other figure.
+        Vec::from_iter(report.lines.iter().take(limit).filter(|row| row.score > all / 500));
+    // An estimate does not rank rows, and it is the only figure of a row for a whole function.
     let gpu_time = report.lines.iter().fold(0, |sum, row| row.costs.gpu.saturating_add(sum));
     let further = &report.lines[shown.len()..];
     let has_gpu_time = |row: &&LineRow| is_estimated && row.costs.gpu > gpu_time / 20;
     shown.extend(further.iter().filter(has_gpu_time));
-    // Nor does start-up, or a helper's time that the job did not wait for.
-    let is_long = |row: &&LineRow| row.costs.thread_time() > row.heat + all / 10;
-    shown.extend(further.iter().filter(|row| is_long(row) && !has_gpu_time(row)).take(most / 2));
+    // Nor does start-up, or background work that the job did not wait for.
+    let is_long = |row: &&LineRow| row.costs.thread_time() > row.score + all / 10;
+    shown.extend(further.iter().filter(|row| is_long(row) && !has_gpu_time(row)).take(limit / 2));
     // A line that only launches, copies or allocates costs the host little, but may matter most.
-    for count in [|it: &Costs| it.launches, |it: &Costs| it.copied, |it: &Costs| it.memory] {
+    for count in
+        [|costs: &Costs| costs.launches, |costs: &Costs| costs.copied, |costs: &Costs| costs.memory]
+    {
         let top = report.lines.iter().rev().max_by_key(|row| count(&row.costs));
         let is_new =
             |top: &&LineRow| count(&top.costs) > 0 && shown.iter().all(|row| row.line != top.line);
@@ -62,19 +66,20 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
         let is_function = |frame: &Frame| frame.kind == FrameKind::Python && frame.line == 0;
         label.extend(row.line.as_ref().is_some_and(is_function).then_some(", several lines"));
         let is_most = |inner: &&LineRow| {
-            inner.heat >= row.heat / 4 * 3
+            inner.score >= row.score / 4 * 3
                 && inner.costs.thread_time() >= row.costs.thread_time() / 4 * 3
         };
         let sole = row.inner.first().filter(is_most);
         label.extend(sole.map(|inner| format!(", in {}", line_label(inner))));
         label.extend(
-            (row.costs.start_up > row.costs.thread_time() / 2).then_some(" [start-up or exit]"),
+            (row.costs.startup > row.costs.thread_time() / 2).then_some(" [start-up or exit]"),
         );
         label.extend(row.costs.role().map(|role| format!(" [{}]", role.name())));
         rows.push((&row.costs, label + if row.is_inferred { " [partly inferred]" } else { "" }));
         // Under a framework, one line of the user's may stand for the whole job.
-        if sole.is_none() && row.heat > all / 3 {
-            let inner = row.inner.iter().take(most / 3).filter(|inner| inner.heat > row.heat / 50);
+        if sole.is_none() && row.score > all / 3 {
+            let inner =
+                row.inner.iter().take(limit / 3).filter(|inner| inner.score > row.score / 50);
             rows.extend(inner.map(|inner| (&inner.costs, format!("  in {}", line_label(inner)))));
         }
     }
@@ -88,18 +93,18 @@ pub fn lines(report: &Report, most: usize) -> Vec<String> {
         }
         value => show(value),
     };
-    let heading = (columns.iter().map(|it| it.0.into()).collect(), "hottest lines".into());
-    let body = rows
-        .iter()
-        .map(|(costs, label)| (columns.iter().map(|it| cell(it, costs)).collect(), label.clone()));
+    let heading = (columns.iter().map(|column| column.0.into()).collect(), "hottest lines".into());
+    let body = rows.iter().map(|(costs, label)| {
+        (columns.iter().map(|column| cell(column, costs)).collect(), label.clone())
+    });
     let mut text = aligned(heading, body.collect());
     if is_estimated && columns.iter().any(|column| column.0 == GPU_TIME) {
-        text.push("~ GPU time is an estimate, and ranks no row. It stays on a function if nothing tells its lines apart.".into());
+        text.push("~ GPU time is estimated, and not used to sort the rows. Where it cannot be split by line, it is shown for the function.".into());
     }
     text
 }
 
-pub fn kernels(report: &Report, most: usize) -> Vec<String> {
+pub fn kernels(report: &Report, limit: usize) -> Vec<String> {
     let is_measured = report.kernels.iter().any(|row| row.time.is_some());
     let all = counted(report.kernels.len() as u64, "name", "names");
     let heading = match is_measured {
@@ -109,7 +114,7 @@ pub fn kernels(report: &Report, most: usize) -> Vec<String> {
         ),
         false => (vec!["launches".into()], format!("kernels launched most often ({all} in all)")),
     };
-    let rows = report.kernels.iter().take(most).map(|row| {
+    let rows = report.kernels.iter().take(limit).map(|row| {
         let took = is_measured.then(|| row.time.map_or("unknown".into(), time));
         let mark = if row.is_collective { " [collective]" } else { "" };
         (
@@ -129,7 +134,7 @@ pub fn processes(report: &Report) -> Vec<String> {
             let cells = vec![
                 device.device.number(),
                 known(row.ordinal.map(|ordinal| format!("cuda:{ordinal}"))),
-                known(row.gpu_time.map(|it| format!("{about}{}", time(it)))),
+                known(row.gpu_time.map(|busy| format!("{about}{}", time(busy)))),
                 known(row.launches.map(|count| launches(report, count))),
                 known(row.peak_bytes.map(bytes)),
             ];
@@ -140,8 +145,8 @@ pub fn processes(report: &Report) -> Vec<String> {
             ));
         }
     }
-    let heading = ["GPU", "calls it", GPU_TIME, "launches", "memory"].map(String::from).into();
-    let more = rows.split_off(rows.len().min(MOST_PROCESSES)).len() as u64;
+    let heading = ["GPU", "CUDA name", GPU_TIME, "launches", "memory"].map(String::from).into();
+    let more = rows.split_off(rows.len().min(MAX_PROCESSES)).len() as u64;
     let mut text = aligned((heading, "processes by device".into()), rows);
     text.extend((more > 0).then(|| format!("And {} more, in report --json.", grouped(more))));
     paragraph(text)
@@ -151,7 +156,7 @@ fn launches(report: &Report, count: u64) -> String {
     format!("{}{}", if report.is_thinned { "~" } else { "" }, grouped(count))
 }
 
-/// Cells to the right, and each row's label after them. With no rows there is no heading.
+/// Cells are aligned to the right, and each row's label after them. With no rows there is no heading.
 pub fn aligned(heading: (Vec<String>, String), rows: Vec<(Vec<String>, String)>) -> Vec<String> {
     let all = || [&heading].into_iter().filter(|_| !rows.is_empty()).chain(&rows);
     let width =

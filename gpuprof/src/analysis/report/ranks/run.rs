@@ -1,13 +1,16 @@
-//! Finds the ranks that ran together, and puts them on one axis of time.
+//! Finds the ranks that ran together, and puts them on one time axis.
+//!
+//! A run is one job, one Slurm step if the ranks are its tasks, or one attempt if torchrun has
+//! restarted them. With no job id, ranks whose lives overlap are one run.
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::RangeInclusive};
 
 use rustc_hash::FxHashSet;
 
-use super::RankRow;
+use super::row::RankRow;
 use crate::{analysis::Period, recording::SECOND};
 
-/// Of the heat map.
+/// The columns of the heat map.
 const SLICES: u64 = 120;
 /// Hosts' clocks seldom differ by more.
 const USUAL_SKEW: u64 = 60 * SECOND;
@@ -18,51 +21,64 @@ pub struct Run {
     pub ranks: Vec<RankRow>,
     /// The length of each slice of the heat map.
     pub slice: u64,
-    /// Whether no moment is in all their lives, so that they are lined up at their starts instead.
+    /// Whether by their hosts' clocks they never all ran at once. They are then lined up at their starts.
     pub clocks_disagree: bool,
     /// Ranks that two files hold at the same time.
-    pub doubled: Vec<u32>,
-    /// The kind of its finding.
-    pub finding: Option<&'static str>,
+    pub recorded_twice: Vec<u32>,
+    pub finding: Option<RunFinding>,
+}
+
+/// How the table of ranks refers to a run's finding.
+#[derive(Clone, Copy)]
+pub struct RunFinding {
+    /// The name of its kind.
+    pub kind: &'static str,
+    /// For each rank that it blames.
+    pub label: &'static str,
 }
 
 impl Run {
     /// By job, and the oldest first.
-    pub fn sort_out(rows: Vec<RankRow>) -> Vec<Self> {
+    pub fn group(rows: Vec<RankRow>) -> Vec<Self> {
         let mut jobs = BTreeMap::<_, Vec<_>>::new();
         rows.into_iter().for_each(|row| jobs.entry(row.rank.run()).or_default().push(row));
         let groups = jobs.into_iter().flat_map(|((id, ..), rows)| match id.is_empty() {
             true => split_by_time(rows),
             false => vec![rows],
         });
-        groups.flat_map(Self::split_by_age).collect()
+        groups.flat_map(Self::split_by_restart).collect()
     }
 
-    /// Where a rank comes twice, the ranks' last lives make one run, the lives before those another.
-    fn split_by_age(mut rows: Vec<RankRow>) -> Vec<Self> {
+    /// Where ranks were restarted, the last process of each is one run, and the ones before are another.
+    fn split_by_restart(mut rows: Vec<RankRow>) -> Vec<Self> {
         rows.sort_by_key(|row| (row.rank.number, Reverse(row.life.end)));
         let mut runs = BTreeMap::<_, (Vec<RankRow>, Vec<u32>)>::new();
         let mut later = None;
         let mut age = 0;
         for row in rows {
-            let who = row.rank.number;
+            let number = row.rank.number;
             let process = (row.host.clone(), row.pid);
-            match later.replace((who, process.clone(), row.life)) {
-                Some((same, twin, life))
-                    if same == who && twin == process && life.start < row.life.end =>
+            match later.replace((number, process.clone(), row.life)) {
+                Some((same, later_process, life))
+                    if same == number && later_process == process && life.start < row.life.end =>
                 {
-                    runs.entry(Reverse(age)).or_default().1.push(who);
+                    runs.entry(Reverse(age)).or_default().1.push(number);
                     continue;
                 }
-                Some((same, ..)) if same == who => age += 1,
+                Some((same, ..)) if same == number => age += 1,
                 _ => age = 0,
             }
             runs.entry(Reverse(age)).or_default().0.push(row);
         }
-        runs.into_values().map(|(ranks, doubled)| Self::new(ranks, doubled)).collect()
+        runs.into_values().map(|(ranks, recorded_twice)| Self::new(ranks, recorded_twice)).collect()
     }
 
-    /// The ranks that the job has, and no file does.
+    /// The scheduler's or the launcher's id for the job.
+    pub fn job(&self) -> Option<&str> {
+        Some(self.ranks[0].rank.job.as_str()).filter(|job| !job.is_empty())
+    }
+
+    /// The job's ranks that are in no file.
     pub fn missing(&self) -> Vec<RangeInclusive<u32>> {
         let ends =
             self.ranks.iter().map(|row| row.rank.number).chain([self.ranks[0].rank.world_size]);
@@ -74,10 +90,11 @@ impl Run {
         ends.filter_map(gap).collect()
     }
 
-    fn new(mut ranks: Vec<RankRow>, doubled: Vec<u32>) -> Self {
+    fn new(mut ranks: Vec<RankRow>, recorded_twice: Vec<u32>) -> Self {
         let lives = || ranks.iter().map(|row| row.life);
-        let clocks_disagree = lives().map(|it| it.start).max() > lives().map(|it| it.end).min();
-        let first = lives().map(|it| it.start).min().unwrap_or(0);
+        let clocks_disagree =
+            lives().map(|life| life.start).max() > lives().map(|life| life.end).min();
+        let first = lives().map(|life| life.start).min().unwrap_or(0);
         let origin = |row: &RankRow| if clocks_disagree { row.life.start } else { first };
         let length =
             ranks.iter().map(|row| row.life.end.saturating_sub(origin(row))).max().unwrap_or(0);
@@ -85,10 +102,11 @@ impl Run {
         for row in &mut ranks {
             let starts = (0..SLICES).map(|index| origin(row).saturating_add(index * slice));
             let periods = starts.map(|start| Period { start, end: start.saturating_add(slice) });
-            row.heat = periods.map(|period| heat_in(row, period.clip(row.life))).collect();
-            row.own_heat = Default::default();
+            row.waiting_percents =
+                periods.map(|period| row.wait_shares.percent_in(period.clip(row.life))).collect();
+            row.wait_shares = Default::default();
         }
-        Self { ranks, slice, clocks_disagree, doubled, finding: None }
+        Self { ranks, slice, clocks_disagree, recorded_twice, finding: None }
     }
 }
 
@@ -99,7 +117,8 @@ struct Group {
 }
 
 impl Group {
-    /// Whether `earlier` may be the rest of this run, on hosts whose clocks are behind.
+    /// Whether `earlier` may be the rest of this run, on hosts whose clocks are behind. It must have
+    /// other numbers, and have run shortly before, or on other hosts for as long, to 10% or 1 s.
     fn may_include(&self, earlier: &Self) -> bool {
         let numbers = FxHashSet::from_iter(earlier.rows.iter().map(|row| row.rank.number));
         let [own, other] = [self, earlier].map(|group| group.span.length());
@@ -133,18 +152,4 @@ fn split_by_time(mut rows: Vec<RankRow>) -> Vec<Vec<RankRow>> {
         }
     }
     runs.into_iter().rev().map(|run| run.rows).collect()
-}
-
-fn heat_in(row: &RankRow, period: Period) -> Option<u8> {
-    let own = &row.own_heat;
-    let period = period.since(row.own_heat.start);
-    let shares = own.shares.iter().zip(0u64..).skip((period.start / own.width) as usize);
-    let parts = shares.map(|(share, index)| {
-        let start = index * own.width;
-        (share, Period { start, end: start.saturating_add(own.width) }.clip(period).length())
-    });
-    let waited: f32 =
-        parts.take_while(|part| part.1 > 0).map(|(share, length)| share * length as f32).sum();
-    (period.length() > 0)
-        .then(|| (100.0 * waited / period.length() as f32).round().min(100.0) as u8)
 }

@@ -1,0 +1,166 @@
+//! The driver failed an allocation for lack of memory.
+//!
+//! A failure inside PyTorch's own allocator, as under `set_per_process_memory_fraction`, never
+//! reaches the driver and is not seen. `symptoms::oom_events` says what counts as a retry.
+
+use std::cmp::Reverse;
+
+use serde_derive::Serialize;
+
+use super::{
+    memory_growth::steady_rise,
+    rule::{Finding, Rule},
+};
+use crate::{
+    analysis::{
+        Period, Profile, locate,
+        report::{hotspot::Hotspot, idle_breakdown::IdleBreakdown},
+        symptoms::OomEvent,
+    },
+    recording::{Device, SECOND},
+    text::short_list,
+    units::{bytes, counted, time, wall_clock},
+};
+
+/// How far back to look for a leak.
+const TREND_WINDOW: u64 = 30 * SECOND;
+/// After a fatal error, other threads may still launch for this long,
+const UNWIND_TIME: u64 = SECOND / 20;
+/// and the process may take this long to exit.
+const EXIT_TIME: u64 = 30 * SECOND;
+
+const ADVICE: &str = "Use less memory: a smaller batch, activation checkpointing, or fewer processes \
+    on this GPU. `flamegraph --view gpu-memory` shows which lines allocated it.";
+const ADVICE_FOR_A_LEAK: &str = "Memory grew steadily until it ran out, so a smaller batch may only \
+    delay this. Look for tensors that are kept, as in a list or a running sum. The line that failed \
+    may not be the one that keeps them.";
+
+/// Its line is the one whose allocation failed.
+#[derive(Serialize)]
+pub struct OutOfMemory {
+    /// The process.
+    pub pid: u32,
+    /// The size of the last allocation that failed.
+    pub bytes: Option<u64>,
+    /// How many failed at that line.
+    pub failures: u64,
+    /// Whether the job recovered.
+    pub retry_succeeded: bool,
+    /// The other processes on that GPU, the largest first.
+    pub other_pids: Vec<u32>,
+}
+
+impl Rule for OutOfMemory {
+    const KIND: &'static str = "out-of-memory";
+
+    fn detect(breakdown: &IdleBreakdown<'_>) -> Vec<Finding<Self>> {
+        let profile = breakdown.profile;
+        let events = profile.symptoms.oom_events.all.iter();
+        let selected = events.filter(|event| profile.is_thread_selected(event.site.thread));
+        selected.map(|event| finding(profile, event)).collect()
+    }
+
+    fn pid(&self) -> Option<u32> {
+        Some(self.pid)
+    }
+}
+
+/// Whether the process launched nothing after this failure, and then ended.
+pub fn ended_process(profile: &Profile, event: &OomEvent) -> bool {
+    let process = profile.names.processes.get(&event.process);
+    let end = process.and_then(|process| process.end).filter(|&end| end <= profile.period().end);
+    let history = profile.symptoms.pauses.processes.get(&event.process);
+    let last_launch = history.and_then(|history| history.last_launch).unwrap_or(0);
+    event.retry.is_none()
+        && profile.is_thread_selected(event.site.thread)
+        && last_launch <= event.time.saturating_add(UNWIND_TIME)
+        && end.is_some_and(|end| end <= event.time.saturating_add(EXIT_TIME))
+}
+
+fn finding(profile: &Profile, event: &OomEvent) -> Finding<OutOfMemory> {
+    let pid = profile.names.processes.get(&event.process).map_or(0, |process| process.pid);
+    let location = locate(profile, event.process, (event.context, None));
+    let device = location.map(|location| location.device);
+    let holders = holders(event, device);
+    let trend = trend(profile, event);
+    let is_leak = trend.as_ref().is_some_and(|&(_, is_steady)| is_steady);
+    let figures = OutOfMemory {
+        pid,
+        bytes: event.bytes,
+        failures: event.count,
+        retry_succeeded: event.retry.is_some(),
+        other_pids: holders.iter().map(|&(pid, _)| pid).filter(|&other| other != pid).collect(),
+    };
+    let title = match event.retry {
+        Some(_) => "Out of GPU memory, but a retry succeeded",
+        None => "Out of GPU memory",
+    };
+    let finding = Finding::new(figures, title, if is_leak { ADVICE_FOR_A_LEAK } else { ADVICE })
+        .at(Hotspot::of(&event.site.stack, &profile.ownership))
+        .with_evidence([describe_failure(profile, event, pid, device)])
+        .with_evidence([describe_holders(profile, &holders, pid)])
+        .with_evidence(trend.map(|(sentence, _)| sentence));
+    Finding { is_fatal: event.retry.is_none(), ..finding }
+}
+
+/// The PIDs on `device` with their bytes, the largest first.
+fn holders(event: &OomEvent, device: Option<&Device>) -> Vec<(u32, u64)> {
+    let index = device.map(|device| device.index);
+    let here = event.holders.iter().filter(|((device, _), _)| Some(*device) == index);
+    let mut holders =
+        Vec::from_iter(here.map(|(&(_, pid), reading)| (pid, reading.used_bytes.unwrap_or(0))));
+    holders.sort_by_key(|&(_, held)| Reverse(held));
+    holders
+}
+
+fn describe_failure(
+    profile: &Profile,
+    event: &OomEvent,
+    pid: u32,
+    device: Option<&Device>,
+) -> String {
+    let count = counted(event.count, "allocation", "allocations");
+    let place = device.map_or(String::new(), |device| {
+        let capacity = device.memory_bytes.map(|size| format!(", which has {}", bytes(size)));
+        format!(" on GPU {}{}", device.number(), capacity.unwrap_or_default())
+    });
+    let size = event.bytes.map_or("an unknown size".into(), bytes);
+    let since_start = format!("{} into the recording", time(event.time));
+    let when = profile.wall_clock(event.time).map_or(since_start, wall_clock);
+    let retry = match event.retry {
+        Some(got) if Some(got) == event.bytes => "A retry succeeded.".into(),
+        Some(got) => format!("A retry with {} succeeded.", bytes(got)),
+        None => "No retry succeeded.".into(),
+    };
+    format!("{count} of pid {pid} failed{place}. The last asked for {size}, at {when}. {retry}")
+}
+
+fn describe_holders(profile: &Profile, holders: &[(u32, u64)], own_pid: u32) -> String {
+    if holders.is_empty() {
+        return "NVML listed no processes on that GPU near that time.".into();
+    }
+    let holder = |&(pid, held): &(u32, u64)| match profile.names.with_pid(pid) {
+        _ if pid == own_pid => format!("{} by this process", bytes(held)),
+        Some(_) => format!("{} by pid {pid} of this job", bytes(held)),
+        None => format!("{} by pid {pid} outside this job", bytes(held)),
+    };
+    let list = short_list(holders.iter().map(holder));
+    format!("Memory held near that time, according to NVML: {list}.")
+}
+
+/// A sentence, and whether memory rose all through that time, as it does in a leak.
+fn trend(profile: &Profile, event: &OomEvent) -> Option<(String, bool)> {
+    let traced = &profile.memory.processes.get(&event.process)?.traced;
+    let end = event.time.saturating_sub(profile.period().start);
+    let start = end.saturating_sub(TREND_WINDOW).max(traced.slices.first()?.time).min(end);
+    let from = *traced.during(Period { start, end: start + 1 })?.start();
+    let to = *traced.during(Period { start: end - (end - start) / 10, end: end + 1 })?.end();
+    let span = time(end - start);
+    let sentence = if to > from + from / 10 {
+        let [from, to] = [from, to].map(bytes);
+        format!("Its allocated memory had risen from {from} to {to} in the {span} before.")
+    } else {
+        format!("Its allocated memory was {}, and had not risen in the {span} before.", bytes(to))
+    };
+    Some((sentence, steady_rise(traced, Period { start, end }).is_some()))
+}
