@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     python::{CodeFields, RawFrame, Sighting},
     recipes::ArgCapture,
-    thinning::{Pick, Skipped},
+    thinning::{Pick, SkippedCalls},
 };
 
 /// The values of [`Header::kind`].
@@ -109,13 +109,13 @@ pub mod flag {
     pub const UNINTERRUPTIBLE: u64 = 2;
     /// Neither of its stacks was wanted.
     pub const WITHOUT_STACKS: u64 = 4;
-    /// It tells of a sleep that is over, so there are no frames of the kernel.
+    /// It was sent after its sleep had ended, so it has no kernel frames.
     pub const LATE: u64 = 8;
-    /// Its native stack was neither sent nor checked against its place's.
+    /// Its native stack was neither sent nor checked. It is assumed to be the first with its id.
     pub const ASSUMED: u64 = 16;
 }
 
-/// Where a thread was at one instant.
+/// A thread's registers and stacks at one instant.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Point {
@@ -123,25 +123,25 @@ pub struct Point {
     pub header: Header,
     /// The id of an earlier [`NewStack`], or [`NO_STACK`] or [`LOST_STACK`].
     pub stack: u64,
-    /// Shared by points that have one native stack, which only the first few send. Zero for a one-off.
+    /// Shared by points with the same native stack, which only the first few send. Zero if not shared.
     pub place: u64,
     /// Some of [`flag`].
     pub flags: u64,
     /// The thread's own CPU clock, if it is leaving the CPU.
     pub cpu_clock: u64,
-    /// What it finds the garbage collector doing.
+    /// What the garbage collector is doing.
     pub collector: Sighting,
-    /// The nanoseconds that it took to make this.
+    /// How many nanoseconds the eBPF program spent on this event.
     pub cost: u64,
-    /// Which other events it stands for.
+    /// Which skipped events it stands for.
     pub pick: Pick,
     /// Zero unless the thread's calls are thinned.
-    pub skipped: Skipped,
+    pub skipped: SkippedCalls,
     /// The thread's registers.
     pub registers: Registers,
 }
 
-/// The thread entered a probed driver function.
+/// The thread entered a probed function.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Call {
@@ -157,9 +157,9 @@ pub struct Call {
 pub struct ContentsHead {
     /// The common part.
     pub header: Header,
-    /// What was asked for.
+    /// The request that this answers.
     pub peek: ArgCapture,
-    /// The value of the argument that it names.
+    /// The value of the pointer argument.
     pub argument: u64,
 }
 
@@ -173,7 +173,7 @@ pub struct Contents {
     pub bytes: [u8; MAX_CONTENTS],
 }
 
-/// A probed driver function or an ioctl returned.
+/// A probed function or an ioctl returned.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Return {
@@ -221,7 +221,7 @@ pub struct KernelStack {
     pub addresses: [u64; 48],
 }
 
-/// A step in the life of the thread that the header names.
+/// The fork, exec or exit of the thread that the header names.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Task {

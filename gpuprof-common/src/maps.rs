@@ -2,10 +2,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::recipes::{FilePrefix, MAX_LIBRARIES};
+
+/// How many processes can be followed at once.
+pub const MAX_PROCESSES: u32 = 16_384;
+
 /// The size of the array that counts dropped events by thread.
 pub const DROP_SLOTS: u32 = 1 << 14;
 
-/// Where a thread's dropped events are counted. Sharing a slot only makes the agent too careful.
+/// Where a thread's dropped events are counted. If two threads share a slot, both seem to have a gap.
 #[inline(always)]
 pub const fn drop_slot(tid: u32) -> u32 {
     tid % DROP_SLOTS
@@ -59,6 +64,10 @@ pub struct Settings {
     pub pid_namespace: u32,
     /// The size of the ring buffer.
     pub ring_bytes: u32,
+    /// How many of `libraries` are in use.
+    pub library_count: u32,
+    /// The libraries that are probed.
+    pub libraries: [FilePrefix; MAX_LIBRARIES as usize],
 }
 
 /// A process that is followed.

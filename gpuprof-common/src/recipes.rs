@@ -1,22 +1,25 @@
-//! What the agent wants to know of each driver function and ioctl, beyond its registers.
+//! What the eBPF program captures for each probed function and ioctl, and how it looks that up.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::mix;
 
+/// How many libraries can be probed.
+pub const MAX_LIBRARIES: u32 = 8;
+
 /// The bits of [`ArgCapture::flags`].
-pub mod peek_flag {
+pub mod capture_flag {
     /// Copy when the call returns. Such a call is sent even when routine events find no room.
     pub const AT_RETURN: u16 = 1;
-    /// The place holds a pointer to what is wanted.
+    /// The address holds a pointer to what is wanted.
     pub const INDIRECT: u16 = 2;
     /// It is a string, which ends at a NUL.
     pub const TEXT: u16 = 4;
 }
 
 /// The bits of [`ProbeSpec::flags`].
-pub mod recipe_flag {
-    /// Nobody will ask which line called it.
+pub mod spec_flag {
+    /// Its calls need no stacks.
     pub const SKIPS_STACKS: u32 = 1;
     /// It launches a kernel, and so may be probed only in windows.
     pub const IS_WINDOWED: u32 = 2;
@@ -24,6 +27,8 @@ pub mod recipe_flag {
     pub const BEGINS_CAPTURE: u32 = 4;
     /// Its return is not probed.
     pub const SKIPS_RETURN: u32 = 8;
+    /// Probed calls that it makes are calls in their own right, and may be thinned.
+    pub const ENCLOSES_CALLS: u32 = 16;
 }
 
 /// Asks for a copy of what an argument points to.
@@ -33,17 +38,17 @@ pub struct ArgCapture {
     /// The position of the pointer, among the first six.
     pub argument: u8,
     /// The position of the argument that `length` is multiplied by, plus one. Zero for none.
-    pub times: u8,
-    /// Some of [`peek_flag`].
+    pub count_argument: u8,
+    /// Some of [`capture_flag`].
     pub flags: u16,
-    /// From where the argument points.
+    /// Where to start, from the address in the argument.
     pub offset: u16,
-    /// Zero asks for nothing.
+    /// In bytes. Zero copies nothing.
     pub length: u16,
 }
 
 impl ArgCapture {
-    /// Whether it has this one of [`peek_flag`].
+    /// Whether it has this one of [`capture_flag`].
     #[inline(always)]
     pub const fn is(self, flag: u16) -> bool {
         self.flags & flag != 0
@@ -54,12 +59,12 @@ impl ArgCapture {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ProbeSpec {
-    /// Those for the return come first.
+    /// Those made at the return come first.
     pub peeks: [ArgCapture; 3],
-    /// Some of [`recipe_flag`].
+    /// Some of [`spec_flag`].
     pub flags: u32,
     /// The position of its kernel argument, plus one. Each kernel gets a native stack of its own.
-    pub kernel: u32,
+    pub kernel_argument: u32,
 }
 
 /// The key of an ioctl's recipe.
@@ -71,14 +76,66 @@ pub const fn key_of_request(request: u32) -> u64 {
 /// The key of the recipe for the probe at `offset` in a file, which is known by its inode's number
 /// or by one that the agent gave it.
 ///
-/// It grows with the offset, so one number for each process turns an address into a key.
+/// It grows with the offset, so adding a [`key_shift`] to an address gives the key.
 #[inline(always)]
 pub const fn key_of_probe(file: u64, offset: u64) -> u64 {
     mix(1, file).wrapping_add(offset)
 }
 
-/// That number, for a process that has `offset` of its libcuda at the address `start`.
+/// What turns addresses into keys, in a process that has `offset` of the file at the address `start`.
 #[inline(always)]
 pub const fn key_shift(file: u64, offset: u64, start: u64) -> u64 {
     key_of_probe(file, offset).wrapping_sub(start)
+}
+
+/// Under which key a process has its [`key_shift`] for the library at this position in the list.
+#[inline(always)]
+pub const fn key_of_library(pid: u32, library: u32) -> u32 {
+    // A PID has 22 bits at most.
+    pid.wrapping_mul(MAX_LIBRARIES).wrapping_add(library)
+}
+
+/// The first bytes of a file's name, padded with zeros.
+pub type NameWords = [u64; 4];
+
+/// How the name of a library's file starts. It is in words, so that comparing it needs no branch.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct FilePrefix {
+    text: NameWords,
+    mask: NameWords,
+}
+
+impl FilePrefix {
+    /// `None` if it is longer than [`NameWords`].
+    pub fn new(text: &str) -> Option<Self> {
+        let mut prefix = Self::zeroed();
+        let length = text.len();
+        bytemuck::bytes_of_mut(&mut prefix.text)
+            .get_mut(..length)?
+            .copy_from_slice(text.as_bytes());
+        bytemuck::bytes_of_mut(&mut prefix.mask)[..length].fill(u8::MAX);
+        Some(prefix)
+    }
+
+    /// Whether `name` starts with it.
+    #[inline(always)]
+    pub fn matches(&self, name: &NameWords) -> bool {
+        let difference = |index: usize| (name[index] & self.mask[index]) ^ self.text[index];
+        difference(0) | difference(1) | difference(2) | difference(3) == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FilePrefix;
+
+    #[test]
+    fn a_prefix_matches_the_names_that_start_with_it() {
+        let prefix = FilePrefix::new("libtorch_cuda.so").unwrap();
+        let matches = |name| prefix.matches(&FilePrefix::new(name).unwrap().text);
+        assert!(matches("libtorch_cuda.so") && matches("libtorch_cuda.so.2.16"));
+        assert!(!matches("libtorch_cuda.s") && !matches("libtorch_cuda_linalg.so"));
+        assert!(FilePrefix::new("a_name_of_more_than_thirty_two_bytes").is_none());
+    }
 }

@@ -14,17 +14,17 @@ pub const LONGEST: usize = 16 << 10;
 
 /// The values of [`Ring::state`].
 pub mod state {
-    /// Zero is the time before this.
+    /// It is measuring. The state is zero until then.
     pub const MEASURING: u32 = 1;
     /// It never started, and a [`Failure`](crate::messages::Failure) says why.
     pub const FAILED: u32 = 2;
     /// The process has exited, and CUPTI was flushed first.
     pub const EXITED: u32 = 3;
-    /// The agent asked for that.
+    /// The agent asked it to stop.
     pub const STOPPED: u32 = 4;
     /// Another profiler has CUPTI.
     pub const TAKEN: u32 = 5;
-    /// The agent's pulse stopped.
+    /// The agent's heartbeat stopped.
     pub const ABANDONED: u32 = 6;
     /// CUPTI asked for more buffers than there are, and is too old to be refused.
     pub const FULL: u32 = 7;

@@ -1,14 +1,14 @@
-//! Looks at Python's garbage collector.
+//! Reads the state of Python's garbage collector.
 
-use crate::{kernel::Task, scratch::scratch, stack::UserMemory};
+use crate::{kernel::Task, memory::UserMemory, scratch::scratch};
 
-/// Adds to the point in `slot` what the running thread finds it doing.
+/// Adds it to the point in `slot`, which is the running thread's.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn sight_collector(slot: u32) -> u32 {
+pub extern "C" fn add_gc_state(slot: u32) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
     let pointer = Task::current().thread_pointer();
-    let sighting = pointer.and_then(|it| scratch.python.sight_collector(it, &UserMemory));
-    scratch.event.point.collector = sighting.unwrap_or_default();
+    let state = pointer.and_then(|pointer| scratch.python.sight_collector(pointer, &UserMemory));
+    scratch.event.point.collector = state.unwrap_or_default();
     0
 }

@@ -11,7 +11,7 @@ static AWAITED_EXITS: Array<u64> = Array::with_max_entries(SLOTS, 0);
 #[derive(Clone, Copy)]
 pub enum Reason {
     Ioctl = 1,
-    Overslept = 2,
+    LongSleep = 2,
 }
 
 #[inline(always)]

@@ -1,9 +1,12 @@
-//! Reads the kernel's structures, at the offsets that the agent found.
+//! Reads the agent's settings, and the kernel's structures at the offsets that those give.
 
-use aya_ebpf::helpers::{bpf_probe_read_kernel, generated};
-use gpuprof_common::maps::Settings;
+use aya_ebpf::helpers::generated;
+use gpuprof_common::{
+    maps::Settings,
+    recipes::{MAX_LIBRARIES, NameWords},
+};
 
-use crate::machine::POINTER_BIAS;
+use crate::{machine::POINTER_BIAS, memory::read_kernel as read, verifier::opaque};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Settings = bytemuck::zeroed();
@@ -24,14 +27,22 @@ const UPID_NAMESPACE: u32 = 8;
 const MAX_NAMESPACE_LEVEL: u64 = 7;
 
 #[inline(always)]
-pub fn read<T>(base: u64, offset: u32) -> Option<T> {
-    // SAFETY: the helper survives bad addresses, and callers ask only for integers and arrays.
-    unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }.ok()
-}
-
-#[inline(always)]
 pub fn ring_bytes() -> u64 {
     setting!(ring_bytes).into()
+}
+
+/// The positions of the probed libraries.
+#[inline(always)]
+pub fn libraries() -> core::ops::Range<u32> {
+    0..setting!(library_count).min(MAX_LIBRARIES)
+}
+
+/// The position of the probed library that a file of this name is a copy of.
+#[inline(always)]
+pub fn library_of(name: &NameWords) -> Option<u32> {
+    // The compiler must not see the zeros above.
+    let prefixes = &opaque(&SETTINGS).libraries;
+    libraries().zip(prefixes).find(|(_, prefix)| prefix.matches(name)).map(|(library, _)| library)
 }
 
 #[inline(always)]
@@ -80,7 +91,7 @@ impl Task {
             }
             return Some(Ids {
                 pid: read(self.0, setting!(kernel.task_tgid))?,
-                tid: self.own_id()?,
+                tid: self.global_id()?,
             });
         }
         let tid = id_in_namespace(self.0);
@@ -93,7 +104,7 @@ impl Task {
 
     /// Its id in the initial namespace.
     #[inline(always)]
-    pub fn own_id(self) -> Option<u32> {
+    pub fn global_id(self) -> Option<u32> {
         read(self.0, setting!(kernel.task_pid))
     }
 

@@ -7,23 +7,25 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+mod arguments;
 mod collector;
 mod exits;
+mod fingerprint;
 mod hooks;
 mod kernel;
+mod known_stacks;
 mod machine;
-mod meters;
-mod mirror;
-mod native;
-mod peek;
-mod place;
+mod memory;
+mod native_stack;
+mod pending;
+mod python_stack;
 mod ring;
+mod sampling;
 mod scratch;
 mod sent;
-mod skim;
-mod stack;
+mod snapshot;
 mod targets;
-mod words;
+mod verifier;
 
 // The helpers that read memory are only offered to GPL-compatible programs.
 #[unsafe(link_section = "license")]

@@ -11,7 +11,7 @@ use gpuprof_common::{
     maps::{DROP_SLOTS, Dropped, drop_slot},
 };
 
-use crate::{kernel::ring_bytes, scratch::atomic_add};
+use crate::{kernel::ring_bytes, verifier::atomic_add};
 
 /// The agent sets its size.
 #[map]
@@ -53,7 +53,7 @@ pub fn drops_of(tid: u32) -> u32 {
 
 /// Counts an event, which must start with its header, as dropped.
 #[inline(always)]
-fn count_event<Event: Pod>(event: &Event) {
+fn count_dropped_event<Event: Pod>(event: &Event) {
     const { assert!(size_of::<Event>() >= size_of::<Header>() && align_of::<Event>() == 8) };
     // SAFETY: it is large enough and aligned, and any bytes are a valid `Header`.
     let tid = unsafe { (*core::ptr::from_ref(event).cast::<Header>()).tid };
@@ -61,9 +61,9 @@ fn count_event<Event: Pod>(event: &Event) {
 }
 
 #[inline(always)]
-pub fn count_drop(rank: Priority, tid: u32) {
+pub fn count_drop(priority: Priority, tid: u32) {
     count(Dropped::RingFull);
-    if rank == Priority::Bookkeeping {
+    if priority == Priority::Bookkeeping {
         count(Dropped::Bookkeeping);
     }
     if let Some(counter) = THREAD_DROPS.get_ptr_mut(drop_slot(tid)) {
@@ -79,11 +79,11 @@ pub fn routine_flags() -> Option<u64> {
 }
 
 #[inline(always)]
-fn flags(rank: Priority) -> Option<u64> {
+fn flags(priority: Priority) -> Option<u64> {
     let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
     let wake = waiting.wrapping_sub(WAKE_AT) < WAKE_BAND;
     let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    (waiting < ring_bytes() / 32 * rank as u64).then_some(flags.into())
+    (waiting < ring_bytes() / 32 * priority as u64).then_some(flags.into())
 }
 
 /// Whether there is room for a copy of a native stack, which must never crowd out events.
@@ -111,22 +111,22 @@ pub fn try_send(bytes: &[u8]) -> Option<()> {
 #[inline(always)]
 pub fn send(event: &impl Pod) {
     if try_send(bytemuck::bytes_of(event)).is_none() {
-        count_event(event);
+        count_dropped_event(event);
     }
 }
 
 #[inline(always)]
-pub fn send_bytes(rank: Priority, tid: u32, bytes: &[u8]) {
-    if flags(rank).and_then(|flags| EVENTS.output::<[u8]>(bytes, flags).ok()).is_none() {
-        count_drop(rank, tid);
+pub fn send_bytes(priority: Priority, tid: u32, bytes: &[u8]) {
+    if flags(priority).and_then(|flags| EVENTS.output::<[u8]>(bytes, flags).ok()).is_none() {
+        count_drop(priority, tid);
     }
 }
 
 /// Sends an event that is written straight into the ring. `fill` must set all of it.
 #[inline(always)]
-pub fn send_filled<Event: Pod>(rank: Priority, tid: u32, fill: impl FnOnce(&mut Event)) {
-    let Some(flags) = flags(rank) else { return count_drop(rank, tid) };
-    let Some(mut entry) = EVENTS.reserve::<Event>(0) else { return count_drop(rank, tid) };
+pub fn send_filled<Event: Pod>(priority: Priority, tid: u32, fill: impl FnOnce(&mut Event)) {
+    let Some(flags) = flags(priority) else { return count_drop(priority, tid) };
+    let Some(mut entry) = EVENTS.reserve::<Event>(0) else { return count_drop(priority, tid) };
     // SAFETY: ring memory is initialised, and any bytes are a valid event.
     fill(unsafe { entry.assume_init_mut() });
     entry.submit(flags);
@@ -136,6 +136,6 @@ pub fn send_filled<Event: Pod>(rank: Priority, tid: u32, fill: impl FnOnce(&mut 
 #[inline(always)]
 pub fn send_urgent<T: Pod>(event: &T) {
     if EVENTS.output::<T>(event, BPF_RB_FORCE_WAKEUP.into()).is_err() {
-        count_event(event);
+        count_dropped_event(event);
     }
 }

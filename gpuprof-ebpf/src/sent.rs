@@ -5,12 +5,12 @@ use gpuprof_common::mix;
 
 const SLOTS: u32 = 1 << 17;
 
-/// The ids of stacks, code objects and places. A collision only sends something again, so a plain
+/// The ids of Python stacks, code objects and native stacks. A collision only sends something again, so a plain
 /// array will do, and that needs no lock.
 #[map]
 static SENT: Array<u64> = Array::with_max_entries(SLOTS, 0);
 
-/// Raised by the agent when it starts to forget. That changes every id, so all is sent anew.
+/// Raised by the agent when it empties its caches. That changes every id, so all is sent anew.
 #[map]
 static EPOCH: Array<u64> = Array::with_max_entries(1, 0);
 

@@ -18,6 +18,7 @@ mod import;
 mod native;
 mod nvml;
 mod output;
+mod probes;
 mod problem;
 mod python;
 mod recording;

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Interpreter, Memory};
+use super::memory::Memory;
 
 /// `last_holder` in `_gil_runtime_state`.
 pub const GIL_HOLDER: u64 = 8;
@@ -25,7 +25,7 @@ pub struct Collector {
     pub gil: u64,
 }
 
-/// The collector, as the last holder of the GIL finds it. Zero for any other thread.
+/// The collector's state, as read by the last holder of the GIL. Zero for any other thread.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Sighting(pub u64);
@@ -35,7 +35,7 @@ impl Sighting {
     const MARKING: u64 = 2;
     const TURN_SHIFT: u32 = 2;
 
-    /// Names the stretch of time in which no other thread has had the GIL.
+    /// Identifies this hold of the GIL. It changes whenever another thread takes the GIL.
     pub fn turn(self) -> Option<u64> {
         Some(self.0 >> Self::TURN_SHIFT).filter(|&turn| turn != 0)
     }
@@ -51,27 +51,32 @@ impl Sighting {
     }
 }
 
-impl Interpreter {
-    /// What the thread with this thread pointer finds. It must not run meanwhile.
+impl Collector {
+    /// `thread_id` is the offset of that field in a `PyThreadState`.
     #[inline(always)]
-    pub fn sight_collector(&self, thread_pointer: u64, memory: &impl Memory) -> Option<Sighting> {
-        let Collector { collecting, oldest_objects, gil } = self.collector;
+    pub(super) fn state(
+        &self,
+        thread_pointer: u64,
+        thread_id: u8,
+        memory: &impl Memory,
+    ) -> Option<Sighting> {
+        let Self { collecting, oldest_objects, gil } = *self;
         if gil == 0 {
             return None;
         }
         let turn = memory.word(gil.wrapping_add(GIL_SWITCHES))?.wrapping_add(1);
-        let mut sighting = turn << Sighting::TURN_SHIFT;
+        let mut bits = turn << Sighting::TURN_SHIFT;
         if memory.word(collecting)? as u32 == 1 {
-            sighting |= Sighting::COLLECTING;
+            bits |= Sighting::COLLECTING;
             let first = memory.word(oldest_objects);
             let flags = first.and_then(|first| memory.word(first.wrapping_add(OBJECT_FLAGS)));
             if flags.unwrap_or(0) & BEING_COLLECTED != 0 {
-                sighting |= Sighting::MARKING;
+                bits |= Sighting::MARKING;
             }
         }
         // Last: if the GIL is still this thread's, no other has changed what was read above.
         let holder = memory.word(gil.wrapping_add(GIL_HOLDER))?;
-        let owner = memory.word(holder.wrapping_add(self.layout.thread_id.into()))?;
-        (owner == thread_pointer).then_some(Sighting(sighting))
+        let owner = memory.word(holder.wrapping_add(thread_id.into()))?;
+        (owner == thread_pointer).then_some(Sighting(bits))
     }
 }

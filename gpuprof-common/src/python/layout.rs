@@ -1,6 +1,9 @@
 use bytemuck::{Pod, Zeroable};
 
-use super::{Collector, Memory};
+use super::{
+    collector::{Collector, Sighting},
+    memory::Memory,
+};
 
 /// The offset of a field that this version of CPython does not have.
 pub const ABSENT: u8 = u8::MAX;
@@ -77,6 +80,14 @@ pub struct Interpreter {
 const MAX_LISTED_THREADS: usize = 512;
 
 impl Interpreter {
+    /// The garbage collector's state, as the thread with this thread pointer finds it.
+    ///
+    /// The thread must not run meanwhile.
+    #[inline(always)]
+    pub fn sight_collector(&self, thread_pointer: u64, memory: &impl Memory) -> Option<Sighting> {
+        self.collector.state(thread_pointer, self.layout.thread_id, memory)
+    }
+
     /// The `PyThreadState` of the thread with this thread pointer, if it has one.
     #[inline(always)]
     pub fn thread_state(&self, thread_pointer: u64, memory: &impl Memory) -> Option<u64> {

@@ -1,6 +1,9 @@
 use bytemuck::{Pod, Zeroable};
 
-use super::{ABSENT, Interpreter, Memory};
+use super::{
+    layout::{ABSENT, Interpreter},
+    memory::Memory,
+};
 use crate::mix;
 
 /// Owners from this value up mark a shim, which runs no code of the user's.
@@ -76,12 +79,12 @@ pub struct Walker {
     is_at_entry: u64,
     /// For Brent's detection of cycles: how many frames were read, and the address of one of them.
     frames_read: u64,
-    landmark: u64,
+    checkpoint: u64,
     /// The address of the last file name that was hashed, and its hash. Frames in a row often share it.
     hashed_file: u64,
     file_hash: u64,
     file_end: StringEnd,
-    window: Window,
+    copied: StructCopy,
 }
 
 impl Walker {
@@ -91,7 +94,7 @@ impl Walker {
         let layout = &python.layout;
         self.frame = memory.word(state.wrapping_add(layout.thread_frame.into()))?;
         (self.cframe, self.is_at_entry) = (self.frame, 0);
-        (self.frames_read, self.landmark) = (0, 0);
+        (self.frames_read, self.checkpoint) = (0, 0);
         self.hashed_file = 0;
         if layout.cframe_frame != ABSENT && self.frame != 0 {
             self.frame = memory.word(self.frame.wrapping_add(layout.cframe_frame.into()))?;
@@ -112,11 +115,11 @@ impl Walker {
             return Step::End;
         }
         // An interrupt can find the interpreter with stale links, as it enters a function.
-        if self.frame == self.landmark {
+        if self.frame == self.checkpoint {
             return Step::Looped;
         }
         if self.frames_read & self.frames_read.wrapping_add(1) == 0 {
-            self.landmark = self.frame;
+            self.checkpoint = self.frame;
         }
         self.frames_read = self.frames_read.wrapping_add(1);
         self.read_frame(python, memory).unwrap_or(Step::Unreadable)
@@ -126,22 +129,22 @@ impl Walker {
     fn read_frame(&mut self, python: &Interpreter, memory: &impl Memory) -> Option<Step> {
         let layout = &python.layout;
         let address = self.frame;
-        self.window.fill(address, layout.frame_length, memory)?;
-        self.frame = self.window.word(layout.frame_previous);
+        self.copied.fill(address, layout.frame_length, memory)?;
+        self.frame = self.copied.word(layout.frame_previous);
         if layout.frame_owner != ABSENT
-            && self.window.field(layout.frame_owner) as u8 >= FIRST_SHIM_OWNER
+            && self.copied.field(layout.frame_owner) as u8 >= FIRST_SHIM_OWNER
         {
             return Some(Step::Entry(address));
         }
         if layout.frame_is_entry != ABSENT {
-            self.is_at_entry = self.window.field(layout.frame_is_entry) & 0xff;
+            self.is_at_entry = self.copied.field(layout.frame_is_entry) & 0xff;
         }
         let copy = match layout.frame_copy {
             ABSENT => 0,
-            offset => self.window.field(offset) as u32,
+            offset => self.copied.field(offset) as u32,
         };
-        let code = self.window.word(layout.frame_code) & !POINTER_TAGS;
-        let position = self.window.field(layout.frame_instruction);
+        let code = self.copied.word(layout.frame_code) & !POINTER_TAGS;
+        let position = self.copied.field(layout.frame_instruction);
         let identity = self.read_code(python, code, memory)?.identity;
 
         let instruction = if layout.code_bytecode == ABSENT {
@@ -155,8 +158,8 @@ impl Walker {
                 memory.word(copies.wrapping_add(8 + 8 * u64::from(copy)))?
             };
             let offset = position.wrapping_sub(bytecode) as i64;
-            let units = self.window.word(layout.object_type.wrapping_add(8)) as i64;
-            // An interrupt can find a frame half built, still pointing into its last occupant.
+            let units = self.copied.word(layout.object_type.wrapping_add(8)) as i64;
+            // An interrupt can find a frame half built, still pointing into its previous code object.
             if offset < -2 || offset > units.wrapping_mul(2) {
                 return None;
             }
@@ -174,15 +177,15 @@ impl Walker {
         memory: &impl Memory,
     ) -> Option<CodeFields> {
         let layout = &python.layout;
-        let window = &mut self.window;
-        window.fill(address, layout.code_line_table.wrapping_add(8), memory)?;
-        if window.word(layout.object_type) != python.code_type {
+        let copied = &mut self.copied;
+        copied.fill(address, layout.code_line_table.wrapping_add(8), memory)?;
+        if copied.word(layout.object_type) != python.code_type {
             return None;
         }
-        let name = window.word(layout.code_file.wrapping_add(8));
-        let file = window.word(layout.code_file);
-        let line_table = window.word(layout.code_line_table);
-        let first_line = window.field(layout.code_first_line) as u32;
+        let name = copied.word(layout.code_file.wrapping_add(8));
+        let file = copied.word(layout.code_file);
+        let line_table = copied.word(layout.code_line_table);
+        let first_line = copied.field(layout.code_first_line) as u32;
         let version = if layout.code_version == ABSENT {
             // The strings' addresses are reused as readily as the code's, so go by their contents.
             if file != self.hashed_file {
@@ -192,7 +195,7 @@ impl Walker {
             let name_hash = memory.word(name.wrapping_add(layout.string_hash.into()));
             mix(self.file_hash, name_hash.unwrap_or(0))
         } else {
-            u64::from(window.field(layout.code_version) as u32)
+            u64::from(copied.field(layout.code_version) as u32)
         };
         let addresses = mix(mix(mix(0, name), file), line_table);
         let identity = mix(mix(addresses, first_line.into()), version) as u32;
@@ -223,9 +226,9 @@ impl StringEnd {
 /// A copy of the start of a structure. Words, since eBPF would load unaligned ones byte by byte.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Window([u64; 32]);
+struct StructCopy([u64; 32]);
 
-impl Window {
+impl StructCopy {
     #[inline(always)]
     fn fill(&mut self, address: u64, length: u8, memory: &impl Memory) -> Option<()> {
         let bytes: &mut [u8; 256] = bytemuck::must_cast_mut(&mut self.0);

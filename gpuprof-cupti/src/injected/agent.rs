@@ -80,7 +80,7 @@ impl Drop for File {
 }
 
 /// `None` if there is no agent any more, or no way to share memory with it.
-pub fn greet() -> Option<&'static Ring> {
+pub fn share_ring() -> Option<&'static Ring> {
     let (name, rest) = c::variable(AGENT_VARIABLE)?.split_first_chunk()?;
     let hello = Hello { secret: *rest.first_chunk()?, pid: c::getpid() as u32 };
     let socket = connect_to(name)?;

@@ -96,9 +96,9 @@ pub fn variable(name: &CStr) -> Option<&'static [u8]> {
 }
 
 /// A C string on the heap, since the job's thread may have little stack. With no memory, it is empty.
-pub struct Line(*mut u8);
+pub struct CText(*mut u8);
 
-impl Line {
+impl CText {
     pub fn of(parts: &[&[u8]]) -> Self {
         let bytes = parts.iter().copied().flatten().chain(&[0]);
         let line = malloc(bytes.clone().count());
@@ -119,7 +119,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for CText {
     fn drop(&mut self) {
         // SAFETY: it is null, or from `malloc`.
         unsafe { free(self.0) };

@@ -92,8 +92,8 @@ impl Cupti {
             let before = c::monotonic();
             let mut own = 0;
             (self.timestamp)(&mut own);
-            let doubt = c::monotonic().wrapping_sub(before);
-            (doubt, before.wrapping_add(doubt / 2).wrapping_sub(own))
+            let uncertainty = c::monotonic().wrapping_sub(before);
+            (uncertainty, before.wrapping_add(uncertainty / 2).wrapping_sub(own))
         };
         (0..4).map(measure).min().map_or(0, |(_, offset)| offset)
     }

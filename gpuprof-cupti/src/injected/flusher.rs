@@ -1,24 +1,27 @@
 //! The thread that has CUPTI deliver its records: on a timer, since a signal may end the job at any
 //! time, and whenever one of the job's threads asks.
 //!
-//! Those only ask and wait. That is safe in a signal handler, and they go on even if CUPTI hangs.
+//! The job's threads only ask and wait. That is safe in a signal handler, and they go on even if CUPTI hangs.
 
 use core::sync::atomic::{
     AtomicBool, AtomicU32,
     Ordering::{AcqRel, Acquire, Relaxed, Release},
 };
 
-use super::{Session, c, search, session, stop};
+use super::{
+    c, search,
+    session::{Session, session, stop},
+};
 use crate::{abi::FLUSH_FORCED, ring::state};
 
 const MILLISECOND: u64 = 1_000_000;
 const TICK: u64 = 50 * MILLISECOND;
-/// After so many ticks with no pulse, the agent is taken to be dead.
-const PATIENCE: u32 = 200;
-/// Once CUPTI has delivered nothing for so many, it may be serving another profiler.
-const IDLE: u32 = 20;
-/// Or for so many, if it holds records back. A long kernel does that too.
-const STUCK: u32 = 6;
+/// After so many ticks with no heartbeat, the agent is taken to be dead.
+const MAX_SILENT_TICKS: u32 = 200;
+/// Once CUPTI has delivered nothing for so many ticks, it may be serving another profiler.
+const IDLE_TICKS: u32 = 20;
+/// The same, while it holds records back. A long kernel does that too.
+const STUCK_TICKS: u32 = 6;
 const LONG_WAIT: u64 = 5000 * MILLISECOND;
 /// For callers that may be signal handlers, and so may hold a lock that the flush needs.
 const SHORT_WAIT: u64 = 1000 * MILLISECOND;
@@ -30,7 +33,7 @@ static ENDING: AtomicU32 = AtomicU32::new(0);
 /// How many flushes have been asked for, and how many of those are done.
 static REQUESTED: AtomicU32 = AtomicU32::new(0);
 static SERVED: AtomicU32 = AtomicU32::new(0);
-/// Whether a caller has waited in vain since the last flush, so that the next need not.
+/// Whether a caller has timed out since the last flush, so that the next need not.
 static IS_STUCK: AtomicBool = AtomicBool::new(false);
 
 /// Returns whether it could.
@@ -113,7 +116,7 @@ extern "C" fn run(_: usize) -> usize {
     let Some(session @ Session { ring, cupti, .. }) = session() else { return 0 };
     let mut ending = flush_until_end(session);
     if cupti.is_taken() {
-        // It came past the hooks, and what is enabled and buffered is now its own.
+        // Another profiler got past the hooks. What is enabled and buffered now belongs to it.
         ending = state::TAKEN;
     } else if ending == state::EXITED {
         (cupti.flush)(FLUSH_FORCED);
@@ -129,9 +132,9 @@ extern "C" fn run(_: usize) -> usize {
 fn flush_until_end(Session { ring, cupti, returned, copies, .. }: &Session) -> u32 {
     // Counted in ticks and not by the clock, so that time in which both were stopped is left out.
     let mut pulse = 0;
-    let mut silent = 0;
+    let mut silent_ticks = 0;
     let mut delivered = 0;
-    let mut quiet = 0u32;
+    let mut idle_ticks = 0u32;
     let has_changed = |last: &mut u64, new| core::mem::replace(last, new) != new;
     let holds_records = || ring.lent.load(Acquire) > 0;
     loop {
@@ -139,15 +142,16 @@ fn flush_until_end(Session { ring, cupti, returned, copies, .. }: &Session) -> u
         c::wait_while_equal(&REQUESTED, served, TICK);
         let request = REQUESTED.load(Acquire);
         let ticks = u32::from(request == served);
-        let has_pulse = has_changed(&mut pulse, ring.pulse.load(Relaxed));
-        silent = if has_pulse { 0 } else { silent + ticks };
-        let is_suspect = quiet > 0
-            && (quiet.is_multiple_of(IDLE) || holds_records() && quiet.is_multiple_of(STUCK));
+        let has_heartbeat = has_changed(&mut pulse, ring.pulse.load(Relaxed));
+        silent_ticks = if has_heartbeat { 0 } else { silent_ticks + ticks };
+        let is_suspect = idle_ticks > 0
+            && (idle_ticks.is_multiple_of(IDLE_TICKS)
+                || holds_records() && idle_ticks.is_multiple_of(STUCK_TICKS));
         if let ending @ 1.. = ENDING.load(Acquire) {
             return ending;
         } else if ring.should_stop.load(Relaxed) != 0 {
             return state::STOPPED;
-        } else if silent > PATIENCE {
+        } else if silent_ticks > MAX_SILENT_TICKS {
             return state::ABANDONED;
         } else if is_suspect && cupti.is_taken() {
             return state::TAKEN;
@@ -164,9 +168,9 @@ fn flush_until_end(Session { ring, cupti, returned, copies, .. }: &Session) -> u
         }
         mark_served(request);
         let is_first = delivered == 0;
-        let has_yielded = has_changed(&mut delivered, returned.load(Relaxed) as u64);
-        quiet = if has_yielded { 0 } else { quiet.wrapping_add(ticks) };
-        if is_first && has_yielded {
+        let has_delivered = has_changed(&mut delivered, returned.load(Relaxed) as u64);
+        idle_ticks = if has_delivered { 0 } else { idle_ticks.wrapping_add(ticks) };
+        if is_first && has_delivered {
             // Handlers run last to first, and the driver has added its own since ours.
             c::__cxa_atexit(at_exit, 0, 0);
         }

@@ -1,4 +1,7 @@
-//! Steps in just before the job does something that would lose records, ours or its own profiler's.
+//! Intercepts the calls by which the job would lose records, ours or its own profiler's.
+//!
+//! They are `_exit`, four `exec` functions and nine of CUPTI's. Only the loader's tables are changed,
+//! never code.
 
 use core::{
     ffi::{CStr, c_int, c_void},
@@ -16,14 +19,14 @@ type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -
 struct Hook {
     name: &'static CStr,
     is_in_cupti: bool,
-    stand_in: Function,
+    wrapper: Function,
     real: &'static AtomicUsize,
 }
 
 macro_rules! hook {
     ($name:literal, $is_in_cupti:literal, $first:path) => {{
         static REAL: AtomicUsize = AtomicUsize::new(0);
-        unsafe extern "C" fn stand_in(
+        unsafe extern "C" fn wrapper(
             a: usize,
             b: usize,
             c: usize,
@@ -36,7 +39,7 @@ macro_rules! hook {
             // the arguments are those of its caller.
             unsafe { core::mem::transmute::<usize, Function>(REAL.load(Acquire))(a, b, c, d, e, f) }
         }
-        Hook { name: $name, is_in_cupti: $is_in_cupti, stand_in, real: &REAL }
+        Hook { name: $name, is_in_cupti: $is_in_cupti, wrapper, real: &REAL }
     }};
 }
 
@@ -69,9 +72,9 @@ pub unsafe fn install(cupti: *mut c_void) {
         // SAFETY: the name is a C string, and the handle is valid.
         let real = unsafe { c::dlsym(library, hook.name.as_ptr()) }.expose_provenance();
         hook.real.store(real, Release);
-        (real != 0).then_some((real, hook.stand_in as usize))
+        (real != 0).then_some((real, hook.wrapper as usize))
     });
     let count = pairs.iter_mut().zip(found).map(|(slot, pair)| *slot = pair).count();
-    // SAFETY: each stand-in ends in a call of the real function, and this library is never unloaded.
+    // SAFETY: each wrapper ends in a call of the real function, and this library is never unloaded.
     unsafe { objects::redirect(pairs.get(..count).unwrap_or_default()) };
 }

@@ -9,59 +9,28 @@ mod hooks;
 mod objects;
 mod records;
 mod search;
+mod session;
 
-use core::{
-    ffi::c_int,
-    sync::atomic::{
-        AtomicBool, AtomicPtr, AtomicUsize,
-        Ordering::{AcqRel, Acquire, Relaxed, Release},
-    },
+use core::sync::atomic::{
+    AtomicBool, AtomicUsize,
+    Ordering::{AcqRel, Relaxed, Release},
 };
 
 use cupti::Cupti;
-use records::Told;
+use records::SENT_TEXTS;
+use session::{KINDS, SESSION, Session, stop};
 
 use crate::{
-    abi::{self, kind},
+    abi,
     messages::Failure,
     ring::{Ring, state},
 };
-
-/// Each with whether measuring needs it.
-const KINDS: [(u32, bool); 7] = [
-    (kind::DEVICE, false),
-    (kind::KERNEL, true),
-    (kind::COPY, true),
-    (kind::MEMSET, true),
-    (kind::PEER_COPY, false),
-    (kind::DRIVER_CALL, true),
-    (kind::RUNTIME_CALL, true),
-];
-
-struct Session {
-    pid: c_int,
-    ring: &'static Ring,
-    cupti: Cupti,
-    /// How many libcuptis were loaded at the start, unless the one in use is the job's own.
-    copies: Option<usize>,
-    /// How many buffers CUPTI has given back.
-    returned: AtomicUsize,
-}
-
-static SESSION: AtomicPtr<Session> = AtomicPtr::new(core::ptr::null_mut());
-static TOLD: c::Mutex<Told> = c::Mutex::new(Told::NOTHING);
-
-/// `None` in a forked child, which has no ring, and in which CUPTI would hang.
-fn session() -> Option<&'static Session> {
-    // SAFETY: it is null, or was filled in and is never freed.
-    unsafe { SESSION.load(Acquire).as_ref() }.filter(|session| session.pid == c::getpid())
-}
 
 /// Starts measuring, or tells the agent why not.
 pub fn start() {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
     if !HAS_RUN.swap(true, AcqRel)
-        && let Some(ring) = agent::greet()
+        && let Some(ring) = agent::share_ring()
     {
         let outcome = begin(ring).unwrap_or(state::FAILED);
         let _ = ring.state.compare_exchange(0, outcome, Release, Relaxed);
@@ -71,15 +40,17 @@ pub fn start() {
 }
 
 fn begin(ring: &'static Ring) -> Option<u32> {
-    let fail = |why: &[&[u8]]| TOLD.with(|_| _ = ring.write(&Failure {}, c::Line::of(why).bytes()));
+    let fail =
+        |why: &[&[u8]]| SENT_TEXTS.with(|_| _ = ring.write(&Failure {}, c::CText::of(why).bytes()));
     let library = search::find(fail)?;
     let path = library.path.bytes();
-    const OTHER: &[u8] = b"; give the path of one that suits the driver in GPUPROF_LIBCUPTI";
+    const TRY_ANOTHER: &[u8] = b"; give the path of one that suits the driver in GPUPROF_LIBCUPTI";
     const UNSAFE: &[u8] = b" is CUPTI 13.0.48, which can crash or deadlock the job, so it was not \
         used; replace it, as with `pip install --no-deps nvidia-cuda-cupti==13.0.85`";
     // SAFETY: it is never closed.
     let bound = unsafe { Cupti::bind(library.handle) };
-    let cupti = bound.map_err(|name| fail(&[path, b" has no ", name.to_bytes(), OTHER])).ok()?;
+    let cupti =
+        bound.map_err(|name| fail(&[path, b" has no ", name.to_bytes(), TRY_ANOTHER])).ok()?;
     let copies = (!library.is_jobs_own).then(|| {
         objects::hide_name_of_library(cupti.flush as usize);
         search::count_loaded()
@@ -131,17 +102,10 @@ fn begin(ring: &'static Ring) -> Option<u32> {
                 b" (",
                 cupti.name_of_result(status),
                 b")",
-                OTHER,
+                TRY_ANOTHER,
             ]);
         }
     }
     stop(&cupti);
     None
-}
-
-/// Takes all our buffers back, and undoes our settings.
-fn stop(cupti: &Cupti) {
-    KINDS.iter().for_each(|&(kind, _)| _ = (cupti.disable)(kind));
-    (cupti.flush)(abi::FLUSH_FORCED);
-    (cupti.set_thread_ids)(abi::DEFAULT_THREAD_IDS);
 }

@@ -27,8 +27,8 @@ const DT_JMPREL: usize = 23;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
 /// `GLOB_DAT` and `JUMP_SLOT`, the relocations that hold the address of an imported function.
 const IMPORTS: [u32; 2] = if cfg!(target_arch = "aarch64") { [1025, 1026] } else { [6, 7] };
-/// Of one function, as `_exit` and `_Exit` are.
-const MOST_NAMES: usize = 8;
+/// How many symbols one function may have, as `_exit` is also `_Exit`.
+const MAX_ALIASES: usize = 8;
 
 /// The start of a `dl_phdr_info`.
 #[repr(C)]
@@ -90,7 +90,7 @@ pub fn for_each(mut visit: impl FnMut(&Object)) {
 /// The second must do as the first does, and both must stay loaded.
 pub unsafe fn redirect(pairs: &[(usize, usize)]) {
     for &(old, new) in pairs {
-        for value in (0..MOST_NAMES).map_while(|_| value_of_symbol_at(old)) {
+        for value in (0..MAX_ALIASES).map_while(|_| value_of_symbol_at(old)) {
             // SAFETY: the symbol then stands for `new`.
             for_each(|object| unsafe { object.write(value, new.wrapping_sub(object.base)) });
         }

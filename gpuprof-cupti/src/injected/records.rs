@@ -1,6 +1,6 @@
 //! Turns CUPTI's records into messages.
 
-use super::{Session, c, search::contains};
+use super::{c, search::contains, session::Session};
 use crate::{
     abi::{self, kind},
     messages::{Call, Device, Message, Operation, Text},
@@ -19,8 +19,8 @@ const PASSIVE: [&[u8]; 9] = [
     b"Configuration",
     b"Occupancy",
 ];
-/// A longer one is sent all the same, since it tells where its thread was.
-const BRIEF: u64 = 100_000;
+/// In nanoseconds. A passive call that takes longer is sent, since it shows where its thread was.
+const SLOW_PASSIVE_CALL: u64 = 100_000;
 
 #[derive(Clone, Copy)]
 struct Function {
@@ -29,16 +29,18 @@ struct Function {
     is_passive: bool,
 }
 
-/// What the agent has been told. Forgetting only means telling it again.
-pub struct Told {
+pub static SENT_TEXTS: c::Mutex<SentTexts> = c::Mutex::new(SentTexts::EMPTY);
+
+/// The texts that have been sent to the agent. One that is evicted is only sent again.
+pub struct SentTexts {
     texts: [u64; 1 << 13],
     /// By domain and number.
     functions: [[Function; 1 << 10]; 2],
     last_delivery: u64,
 }
 
-impl Told {
-    pub const NOTHING: Self = Self {
+impl SentTexts {
+    pub const EMPTY: Self = Self {
         texts: [0; _],
         functions: [[Function { name: 0, is_passive: false }; _]; _],
         last_delivery: 0,
@@ -47,13 +49,13 @@ impl Told {
 
 pub struct Translator<'a> {
     session: &'a Session,
-    told: &'a mut Told,
+    sent: &'a mut SentTexts,
     clock_offset: u64,
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(session: &'a Session, told: &'a mut Told) -> Self {
-        Self { session, told, clock_offset: session.cupti.clock_offset() }
+    pub fn new(session: &'a Session, sent: &'a mut SentTexts) -> Self {
+        Self { session, sent, clock_offset: session.cupti.clock_offset() }
     }
 
     /// # Safety
@@ -69,7 +71,7 @@ impl<'a> Translator<'a> {
         }
         let mut dropped = 0;
         let now = c::monotonic();
-        let since = core::mem::replace(&mut self.told.last_delivery, now);
+        let since = core::mem::replace(&mut self.sent.last_delivery, now);
         if (cupti.dropped)(0, 0, &mut dropped) == 0 && dropped > 0 {
             ring.count_dropped(dropped as u64, since, now);
         }
@@ -134,7 +136,7 @@ impl<'a> Translator<'a> {
     fn call(&mut self, domain: u32, call: &abi::Call) {
         let &abi::Call { start, end, thread, correlation, .. } = call;
         let Function { name, is_passive } = self.function(domain, call.function);
-        if start != 0 && end >= start && !(is_passive && end - start < BRIEF) {
+        if start != 0 && end >= start && !(is_passive && end - start < SLOW_PASSIVE_CALL) {
             let [start, end] = [start, end].map(|time| time.wrapping_add(self.clock_offset));
             self.write(&Call { name, start, end, thread, correlation }, None);
         }
@@ -161,13 +163,14 @@ impl<'a> Translator<'a> {
     fn function(&mut self, domain: u32, number: u32) -> Function {
         let table = usize::from(domain == abi::RUNTIME_DOMAIN);
         let index = number as usize;
-        if let Some(&known) = self.told.functions[table].get(index).filter(|it| it.name != 0) {
+        if let Some(&known) = self.sent.functions[table].get(index).filter(|known| known.name != 0)
+        {
             return known;
         }
         let name = self.session.cupti.name_of_function(domain, number);
         let is_passive = PASSIVE.iter().any(|part| contains(name, part).is_some());
         let function = Function { name: self.text(name), is_passive };
-        if let Some(slot) = self.told.functions[table].get_mut(index) {
+        if let Some(slot) = self.sent.functions[table].get_mut(index) {
             *slot = function;
         }
         function
@@ -180,7 +183,7 @@ impl<'a> Translator<'a> {
             product as u64 ^ (product >> 64) as u64
         };
         let id = text.chunks(8).map(to_word).fold(mix(1, !(text.len() as u64)), mix).max(1);
-        let slot = &mut self.told.texts[id as usize % (1 << 13)];
+        let slot = &mut self.sent.texts[id as usize % (1 << 13)];
         if *slot != id && !self.session.ring.write(&Text { id }, text) {
             return 0;
         }

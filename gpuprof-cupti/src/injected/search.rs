@@ -1,6 +1,8 @@
 //! Finds libcupti.
 //!
-//! The job's own comes first, since a second one could not work beside it.
+//! The job's own comes first, since a second one could not work beside it. The order is: one that
+//! is loaded, `GPUPROF_LIBCUPTI`, NVIDIA's or PyTorch's wheels or the conda environment,
+//! `LD_LIBRARY_PATH`, the toolkit (`CUDA_HOME`, `CUDA_PATH`, `/usr/local/cuda`), the system's.
 
 use core::{
     ffi::{c_int, c_void},
@@ -8,7 +10,7 @@ use core::{
 };
 
 use super::{
-    c::{self, Line, Matches, RTLD_LAZY, RTLD_NOLOAD},
+    c::{self, CText, Matches, RTLD_LAZY, RTLD_NOLOAD},
     objects,
 };
 
@@ -17,14 +19,14 @@ const IN_SYSTEM: [&[u8]; 2] = [b"/usr/lib/*-linux-gnu", b"/usr/lib64"];
 const IN_PACKAGES: [&[u8]; 2] = [b"/nvidia/*/lib", b"/torch/lib"];
 const SITE_PACKAGES: &[u8] = b"/lib/python3*/*-packages";
 const IN_TOOLKIT: [&[u8]; 2] = [b"/extras/CUPTI/lib64", b"/lib64"];
-/// So many folders of packages are looked for among the loaded libraries.
-const MOST_PACKAGE_FOLDERS: usize = 8;
-/// Of a millisecond each.
-const MOST_FORK_WAITS: u32 = 500;
+/// At most this many folders of packages are looked for among the loaded libraries.
+const MAX_PACKAGE_FOLDERS: usize = 8;
+/// How many milliseconds a fork waits for a count to end.
+const MAX_FORK_WAITS: u32 = 500;
 
 pub struct Library {
     pub handle: *mut c_void,
-    pub path: Line,
+    pub path: CText,
     /// Whether the job had loaded it already.
     pub is_jobs_own: bool,
 }
@@ -36,7 +38,7 @@ pub fn find(fail: impl Fn(&[&[u8]])) -> Option<Library> {
         return Some(own);
     }
     if let Some(path) = c::variable(c"GPUPROF_LIBCUPTI") {
-        return open(Line::of(&[path]), 0).or_else(|| {
+        return open(CText::of(&[path]), 0).or_else(|| {
             // SAFETY: the text lasts until this thread next uses the loader.
             let error = unsafe { c::bytes_at(c::dlerror()) };
             fail(&[b"cannot load GPUPROF_LIBCUPTI (", error, b"); correct that variable"]);
@@ -47,7 +49,7 @@ pub fn find(fail: impl Fn(&[&[u8]])) -> Option<Library> {
     let runtime =
         find_loaded(&|path| path.get(contains(path, RUNTIME)? + RUNTIME.len()..)?.get(..2));
     // Several versions may be installed, and the one that goes with the job's runtime suits its driver.
-    let version = runtime.as_ref().map(Line::bytes);
+    let version = runtime.as_ref().map(CText::bytes);
     let search =
         |place: fn(&[u8]) -> Option<Library>| version.and_then(place).or_else(|| place(b""));
     search(in_python).or_else(|| search(outside_python)).or_else(|| {
@@ -70,7 +72,7 @@ pub fn count_loaded() -> usize {
     extern "C" fn before_fork() {
         FORKS.fetch_add(1, SeqCst);
         // Not for long: the count may wait for a thread that holds the loader and wants our GIL.
-        for _ in (0..MOST_FORK_WAITS).take_while(|_| IS_COUNTING.load(SeqCst)) {
+        for _ in (0..MAX_FORK_WAITS).take_while(|_| IS_COUNTING.load(SeqCst)) {
             c::usleep(1000);
         }
     }
@@ -103,10 +105,12 @@ fn in_python(version: &[u8]) -> Option<Library> {
     let in_use = || {
         const END: &[u8] = b"-packages/";
         // The folders are taken in the order of their names, so that each comes once.
-        let mut last = Line::of(&[]);
-        (0..MOST_PACKAGE_FOLDERS).find_map(|_| {
+        let mut last = CText::of(&[]);
+        (0..MAX_PACKAGE_FOLDERS).find_map(|_| {
             let after = |path: &[u8]| Some(contains(path, END)? + END.len() - 1);
-            last = find_loaded(&|path| path.get(..after(path)?).filter(|it| *it > last.bytes()))?;
+            last = find_loaded(&|path| {
+                path.get(..after(path)?).filter(|folder| *folder > last.bytes())
+            })?;
             in_packages(last.bytes(), b"")
         })
     };
@@ -121,7 +125,7 @@ fn in_python(version: &[u8]) -> Option<Library> {
         })
     };
     let of_user =
-        || in_packages(Line::of(&[c::variable(c"HOME")?, b"/.local"]).bytes(), SITE_PACKAGES);
+        || in_packages(CText::of(&[c::variable(c"HOME")?, b"/.local"]).bytes(), SITE_PACKAGES);
     on_path()
         .or_else(in_use)
         .or_else(in_environment)
@@ -139,7 +143,7 @@ fn outside_python(version: &[u8]) -> Option<Library> {
     folders.find_map(|[root, end]| in_folder([root, end, b""], version))
 }
 
-fn open(path: Line, flags: c_int) -> Option<Library> {
+fn open(path: CText, flags: c_int) -> Option<Library> {
     // SAFETY: the path is a C string, and libcupti is made to be loaded at any time.
     let handle = unsafe { c::dlopen(path.as_ptr(), RTLD_LAZY | flags) };
     (!handle.is_null()).then_some(Library { handle, path, is_jobs_own: flags == RTLD_NOLOAD })
@@ -147,7 +151,7 @@ fn open(path: Line, flags: c_int) -> Option<Library> {
 
 /// One that loads, and whose version starts so, from the folders that match a pattern.
 fn in_folder([root, middle, end]: [&[u8]; 3], version: &[u8]) -> Option<Library> {
-    let pattern = Line::of(&[root, middle, end, b"/libcupti*.so.", version, b"*"]);
+    let pattern = CText::of(&[root, middle, end, b"/libcupti*.so.", version, b"*"]);
     let mut matches = Matches::default();
     // SAFETY: `glob` gives `count` C strings, which last until `globfree`.
     unsafe {
@@ -155,21 +159,21 @@ fn in_folder([root, middle, end]: [&[u8]; 3], version: &[u8]) -> Option<Library>
             return None;
         }
         let paths = (0..matches.count).map(|index| c::bytes_at(*matches.paths.add(index)));
-        let found = paths.map(|path| Line::of(&[path])).find_map(|path| open(path, 0));
+        let found = paths.map(|path| CText::of(&[path])).find_map(|path| open(path, 0));
         c::globfree(&mut matches);
         found
     }
 }
 
-type Pick<'a> = &'a dyn Fn(&[u8]) -> Option<&[u8]>;
+type Extract<'a> = &'a dyn Fn(&[u8]) -> Option<&[u8]>;
 
-/// The least that `pick` takes from the path of any loaded library.
-fn find_loaded(pick: Pick) -> Option<Line> {
-    let mut found: Option<Line> = None;
+/// The first, in sorted order, of the parts that `extract` takes from the loaded libraries' paths.
+fn find_loaded(extract: Extract) -> Option<CText> {
+    let mut found: Option<CText> = None;
     objects::for_each(|object| {
         let is_least = |part: &&[u8]| found.as_ref().is_none_or(|least| *part < least.bytes());
-        if let Some(part) = pick(object.path()).filter(is_least) {
-            found = Some(Line::of(&[part]));
+        if let Some(part) = extract(object.path()).filter(is_least) {
+            found = Some(CText::of(&[part]));
         }
     });
     found

@@ -10,7 +10,7 @@ use gpuprof_common::{
 use crate::{
     kernel::{Ids, Task, now},
     ring,
-    targets::{INTERPRETERS, KEY_SHIFTS, TARGETS, Watched, forget_program, header, target},
+    targets::{TARGETS, TracedThread, forget_program, header, inherit_program, target},
 };
 
 /// A bit for each of SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGKILL and SIGTERM. The kernel reports any
@@ -35,15 +35,7 @@ fn on_fork(context: RawTracePointContext) -> i32 {
             ring::count(Dropped::TooManyProcesses);
             return 0;
         }
-        // SAFETY: as in `targets::target`.
-        if let Some(python) = unsafe { INTERPRETERS.get(parent.pid) } {
-            // If this fails, the agent's own write follows.
-            let _ = INTERPRETERS.insert(child.pid, python, 0);
-        }
-        // SAFETY: as above.
-        if let Some(shift) = unsafe { KEY_SHIFTS.get(parent.pid) } {
-            let _ = KEY_SHIFTS.insert(child.pid, shift, 0);
-        }
+        inherit_program(parent.pid, child.pid);
         debug!(&context, "following process {}, forked by {}", child.pid, parent.pid);
     }
     if !inherited.is_launcher() {
@@ -68,7 +60,7 @@ fn on_exec(context: RawTracePointContext) -> i32 {
 fn on_signal(context: RawTracePointContext) -> i32 {
     let signal = context.arg::<u64>(0) as u32;
     if ENDING_SIGNALS.checked_shr(signal).is_some_and(|bits| bits & 1 != 0)
-        && let Some(thread) = Watched::current()
+        && let Some(thread) = TracedThread::current()
     {
         ring::send(&header(kind::SIGNALLED, thread.ids));
     }

@@ -3,17 +3,18 @@
 use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
 use gpuprof_common::{
     events::{Header, Point, Registers, flag, kind},
-    thinning::{Pick, QUIET, SWITCHES, near_call},
+    thinning::{Pick, QUIET, SWITCHES, call_phase},
 };
 
-use super::Draft;
 use crate::{
     exits::{self, Reason},
     kernel::{Ids, Task, now},
     machine::SYS_FUTEX,
-    meters, native,
+    native_stack,
+    pending::PendingEvent,
     ring::{self, Priority},
-    targets::{Watched, header},
+    sampling,
+    targets::{TracedThread, header},
 };
 
 const TASK_UNINTERRUPTIBLE: u32 = 2;
@@ -32,32 +33,33 @@ fn leave(context: &RawTracePointContext) -> Option<()> {
     let leaving = Task(context.arg(1));
     let state = || if context.arg::<u64>(0) != 0 { 0 } else { leaving.state() };
     let mut pick = Pick::default();
-    if let Some(meter) = meters::of(ids.tid) {
-        if meter.near_call == 0 && may_hand_over(meter.gil[0], meter.gil[1]) == 0 {
+    if let Some(thinning) = sampling::of_thread(ids.tid) {
+        if thinning.call_phase == 0 && may_hand_over(thinning.gil[0], thinning.gil[1]) == 0 {
             let now = now();
-            let Some(chosen) = meters::admit(&mut meter.strata[SWITCHES], SWITCHES as u32, now)
+            let Some(chosen) =
+                sampling::count_event(&mut thinning.groups[SWITCHES], SWITCHES as u32, now)
             else {
-                (meter.off_since, meter.off_state) = (now, state().into());
+                (thinning.off_since, thinning.off_state) = (now, state().into());
                 return None;
             };
             pick = chosen;
-        } else if meter.near_call == near_call::AFTER {
-            meter.near_call = 0;
+        } else if thinning.call_phase == call_phase::AFTER {
+            thinning.call_phase = 0;
         }
     }
-    let thread = Watched::with_ids(ids).filter(|_| !leaving.is_exiting())?;
+    let thread = TracedThread::with_ids(ids).filter(|_| !leaving.is_exiting())?;
     let state = state();
     let kind = if state == 0 { kind::PREEMPTED } else { kind::BLOCKED };
-    let mut draft = Draft::new(kind, thread, now(), pick)?;
-    let point = draft.point();
-    point.registers = native::registers()?;
+    let mut event = PendingEvent::new(kind, thread, now(), pick)?;
+    let point = event.point();
+    point.registers = native_stack::registers()?;
     (point.flags, point.cpu_clock) = (flags_of(state), leaving.cpu_clock());
-    draft.add_stacks(Some(context.as_ptr()));
-    draft.send::<Point>(Priority::Routine);
+    event.add_stacks(Some(context.as_ptr()));
+    event.send::<Point>(Priority::Routine);
     None
 }
 
-/// Whether the running thread is waking another or waiting for it. Its meter says where the GIL is.
+/// Whether the running thread is waking another or waiting for it. The GIL's futexes do not count.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn may_hand_over(gil_start: u64, gil_end: u64) -> u32 {
@@ -65,22 +67,23 @@ extern "C" fn may_hand_over(gil_start: u64, gil_end: u64) -> u32 {
         registers.syscall == SYS_FUTEX.into()
             && !(gil_start..gil_end).contains(&registers.arguments[0])
     };
-    (gil_end != 0 && native::registers().is_some_and(is_at_other_futex)).into()
+    (gil_end != 0 && native_stack::registers().is_some_and(is_at_other_futex)).into()
 }
 
 #[inline(always)]
 fn arrive(task: Task) -> Option<()> {
     let ids = task.ids()?;
-    let Some(meter) = meters::of(ids.tid).filter(|meter| meter.off_since != 0) else {
-        return send_about(kind::RESUMED, task, ids);
+    let Some(thinning) = sampling::of_thread(ids.tid).filter(|thinning| thinning.off_since != 0)
+    else {
+        return send_header(kind::RESUMED, task, ids);
     };
-    let since = core::mem::take(&mut meter.off_since);
-    if meter.off_state != 0
+    let since = core::mem::take(&mut thinning.off_since);
+    if thinning.off_state != 0
         && let now = now()
         && now.wrapping_sub(since) > QUIET
     {
-        meter.overslept = [since, now];
-        exits::await_exit(task.own_id()?, Reason::Overslept);
+        thinning.long_sleep = [since, now];
+        exits::await_exit(task.global_id()?, Reason::LongSleep);
     }
     None
 }
@@ -90,21 +93,21 @@ fn arrive(task: Task) -> Option<()> {
 #[inline(never)]
 pub extern "C" fn send_long_sleep() -> u32 {
     let send = || {
-        let thread = Watched::current()?;
+        let thread = TracedThread::current()?;
         let started = now();
-        let meter = meters::of(thread.ids.tid)?;
-        let [start, end] = core::mem::take(&mut meter.overslept);
+        let thinning = sampling::of_thread(thread.ids.tid)?;
+        let [start, end] = core::mem::take(&mut thinning.long_sleep);
         // It slept in a page fault, and this is some later system call.
         if started.wrapping_sub(end) > QUIET / 2 {
             return None;
         }
-        let mut draft = Draft::new(kind::BLOCKED, thread, started, Pick::default())?;
-        let point = draft.point();
-        (point.registers, point.header.time) = (native::registers()?, start);
-        point.flags = flags_of(meter.off_state as u32) | flag::LATE;
+        let mut event = PendingEvent::new(kind::BLOCKED, thread, started, Pick::default())?;
+        let point = event.point();
+        (point.registers, point.header.time) = (native_stack::registers()?, start);
+        point.flags = flags_of(thinning.off_state as u32) | flag::LATE;
         point.cpu_clock = Task::current().cpu_clock();
-        draft.add_stacks(None);
-        draft.send::<Point>(Priority::Routine);
+        event.add_stacks(None);
+        event.send::<Point>(Priority::Routine);
         ring::send(&Header { time: end, ..header(kind::RESUMED, thread.ids) });
         Some(())
     };
@@ -115,9 +118,9 @@ pub extern "C" fn send_long_sleep() -> u32 {
 fn on_wakeup(context: RawTracePointContext) -> i32 {
     let task = Task(context.arg(0));
     if let Some(ids) = task.ids()
-        && meters::of(ids.tid).is_none_or(|meter| meter.off_since == 0)
+        && sampling::of_thread(ids.tid).is_none_or(|thinning| thinning.off_since == 0)
     {
-        send_about(kind::WOKEN, task, ids);
+        send_header(kind::WOKEN, task, ids);
     }
     0
 }
@@ -128,6 +131,8 @@ fn flags_of(state: u32) -> u64 {
 }
 
 #[inline(always)]
-fn send_about(kind: u32, task: Task, ids: Ids) -> Option<()> {
-    Watched::with_ids(ids).filter(|_| !task.is_exiting()).map(|_| ring::send(&header(kind, ids)))
+fn send_header(kind: u32, task: Task, ids: Ids) -> Option<()> {
+    TracedThread::with_ids(ids)
+        .filter(|_| !task.is_exiting())
+        .map(|_| ring::send(&header(kind, ids)))
 }

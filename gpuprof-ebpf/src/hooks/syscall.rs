@@ -4,18 +4,21 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use bytemuck::Zeroable;
 use gpuprof_common::{
     events::{Ioctl, Mapped, PAGE, Return, kind},
-    recipes::key_shift,
-    thinning::{Pick, key_of_ioctl, near_call},
+    recipes::{key_of_library, key_shift},
+    thinning::{Pick, call_phase, key_of_ioctl},
 };
 
-use super::{Draft, scheduler::send_long_sleep};
+use super::scheduler::send_long_sleep;
 use crate::{
+    arguments,
     exits::{self, Reason},
-    kernel::{Ids, Task, now},
+    kernel::{Ids, Task, library_of, now},
     machine::{self, SYS_IOCTL, SYS_MMAP, SYSCALL, system_argument},
-    meters, native, peek,
+    native_stack,
+    pending::PendingEvent,
     ring::{self, Priority},
-    targets::{KEY_SHIFTS, Watched, header},
+    sampling,
+    targets::{KEY_SHIFTS, TracedThread, header},
 };
 
 /// The usual `vm.mmap_min_addr`. Few other system calls return a multiple of a page above it.
@@ -26,7 +29,7 @@ const MAP_ANONYMOUS: u64 = 0x20;
 #[raw_tracepoint(tracepoint = "sys_enter")]
 fn on_sys_enter(context: RawTracePointContext) -> i32 {
     if context.arg::<u64>(1) == SYS_IOCTL.into() {
-        native::learn_where_registers_are(context.arg(0));
+        native_stack::learn_registers_offset(context.arg(0));
         ioctl_started(context.arg(0));
     }
     0
@@ -37,7 +40,7 @@ fn on_sys_exit(context: RawTracePointContext) -> i32 {
     let registers = context.arg(0);
     let result = context.arg::<i64>(1);
     let reasons = exits::take();
-    if reasons & Reason::Overslept as u32 != 0 {
+    if reasons & Reason::LongSleep as u32 != 0 {
         send_long_sleep();
     }
     let is_ioctl = reasons & Reason::Ioctl as u32 != 0;
@@ -47,7 +50,7 @@ fn on_sys_exit(context: RawTracePointContext) -> i32 {
     0
 }
 
-/// Apart, so that its stack does not add to that of a walk.
+/// A separate function, so that its stack does not add to that of a walk.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn send_result(registers: u64, result: u64, is_ioctl: u32) -> u32 {
@@ -69,29 +72,31 @@ fn read_nvidia_file(registers: u64, name: &mut [u8; 24]) -> Option<()> {
 fn ioctl_started(registers: u64) -> Option<()> {
     let ids = Ids::current()?;
     let mut pick = Pick::default();
-    if let Some(meter) = meters::of(ids.tid).filter(|meter| meter.near_call != near_call::INSIDE) {
+    if let Some(thinning) =
+        sampling::of_thread(ids.tid).filter(|thinning| thinning.call_phase != call_phase::INSIDE)
+    {
         let [descriptor, request] = machine::first_arguments(registers)?;
-        let index = meters::find_stratum(ids.tid, key_of_ioctl(descriptor as u32, request as u32));
-        if let Some(stratum) = meters::stratum(meter, index) {
-            pick = meters::admit(stratum, index, now())?;
+        let index = sampling::find_group(ids.tid, key_of_ioctl(descriptor as u32, request as u32));
+        if let Some(stratum) = sampling::stratum(thinning, index) {
+            pick = sampling::count_event(stratum, index, now())?;
         }
     }
-    let mut draft = Draft::new(kind::IOCTL, Watched::with_ids(ids)?, now(), pick)?;
+    let mut event = PendingEvent::new(kind::IOCTL, TracedThread::with_ids(ids)?, now(), pick)?;
     // An ioctl has its file where a call has its arguments.
-    let file = draft.scratch.event.arguments.first_chunk_mut::<3>()?;
+    let file = event.scratch.event.arguments.first_chunk_mut::<3>()?;
     read_nvidia_file(registers, bytemuck::must_cast_mut(file))?;
-    draft.point().registers = machine::registers_at(registers)?;
-    draft.add_stacks(None);
-    draft.send::<Ioctl>(Priority::Routine);
+    event.point().registers = machine::registers_at(registers)?;
+    event.add_stacks(None);
+    event.send::<Ioctl>(Priority::Routine);
     exits::await_exit(exits::current_thread(), Reason::Ioctl);
     Some(())
 }
 
 #[inline(always)]
 fn ioctl_ended(registers: u64, value: u64) -> Option<()> {
-    let thread = Watched::current()?;
+    let thread = TracedThread::current()?;
     // Most failures return zero, and show only in the struct.
-    peek::ioctl_ended(
+    arguments::capture_ioctl(
         thread.ids,
         system_argument(registers, 1)? as u32,
         system_argument(registers, 2)?,
@@ -102,7 +107,7 @@ fn ioctl_ended(registers: u64, value: u64) -> Option<()> {
 
 #[inline(always)]
 fn mapped(registers: u64, start: u64) -> Option<()> {
-    let thread = Watched::current()?;
+    let thread = TracedThread::current()?;
     if machine::saved::<u32>(registers, SYSCALL)? != SYS_MMAP
         || system_argument(registers, 2)? & PROT_EXEC == 0
         || system_argument(registers, 3)? & MAP_ANONYMOUS != 0
@@ -117,8 +122,9 @@ fn mapped(registers: u64, start: u64) -> Option<()> {
     event.offset = system_argument(registers, 5)?;
     event.inode = file.inode()?;
     file.read_name(&mut event.file)?;
-    if matches!(event.file, [b'l', b'i', b'b', b'c', b'u', b'd', b'a', b'.', b's', b'o', ..]) {
-        let _ = KEY_SHIFTS.insert(thread.ids.pid, key_shift(event.inode, event.offset, start), 0);
+    if let Some(library) = library_of(&bytemuck::must_cast(*event.file.first_chunk::<32>()?)) {
+        let shift = key_shift(event.inode, event.offset, start);
+        let _ = KEY_SHIFTS.insert(key_of_library(thread.ids.pid, library), shift, 0);
     }
     ring::send_urgent(&event);
     Some(())

@@ -6,24 +6,24 @@ use gpuprof_common::{
     thinning::Pick,
 };
 
-use super::Draft;
 use crate::{
     kernel::{Task, now},
-    native,
+    native_stack,
+    pending::PendingEvent,
     ring::Priority,
-    targets::Watched,
+    targets::TracedThread,
 };
 
 #[perf_event]
 fn on_timer(context: PerfEventContext) -> u32 {
-    if let Some(thread) = Watched::current()
+    if let Some(thread) = TracedThread::current()
         && !Task::current().is_exiting()
-        && let Some(registers) = native::registers()
-        && let Some(mut draft) = Draft::new(kind::SAMPLE, thread, now(), Pick::default())
+        && let Some(registers) = native_stack::registers()
+        && let Some(mut event) = PendingEvent::new(kind::SAMPLE, thread, now(), Pick::default())
     {
-        draft.point().registers = registers;
-        draft.add_stacks(Some(context.as_ptr()));
-        draft.send::<Point>(Priority::Routine);
+        event.point().registers = registers;
+        event.add_stacks(Some(context.as_ptr()));
+        event.send::<Point>(Priority::Routine);
     }
     0
 }

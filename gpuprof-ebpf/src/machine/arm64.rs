@@ -2,7 +2,7 @@
 
 use gpuprof_common::{events::Registers, maps::ARM64_ROBUST_LIST};
 
-use super::saved;
+use super::saved::saved;
 
 pub const SYS_MMAP: u32 = 222;
 pub const SYS_IOCTL: u32 = 29;

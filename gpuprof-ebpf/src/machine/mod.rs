@@ -3,18 +3,18 @@
 #[cfg_attr(feature = "arm64", path = "arm64.rs")]
 #[cfg_attr(not(feature = "arm64"), path = "x86_64.rs")]
 mod processor;
+mod saved;
 
 use core::ffi::c_void;
 
 pub use processor::*;
-
-use crate::kernel;
+pub use saved::saved;
 
 /// The registers that a uprobe is given.
 #[derive(Clone, Copy)]
-pub struct Probed(*const u64);
+pub struct ProbeRegisters(*const u64);
 
-impl Probed {
+impl ProbeRegisters {
     /// # Safety
     ///
     /// `context` must be that of the running uprobe.
@@ -41,12 +41,6 @@ impl Probed {
         }
         chosen
     }
-}
-
-/// Reads from this register on, in the `pt_regs` at an address.
-#[inline(always)]
-pub fn saved<T>(registers: u64, register: usize) -> Option<T> {
-    kernel::read(registers, 8 * register as u32)
 }
 
 /// A system call's argument. Only the later ones are still there when it has ended.

@@ -2,7 +2,7 @@
 
 use gpuprof_common::events::Registers;
 
-use super::saved;
+use super::saved::saved;
 
 pub const SYS_MMAP: u32 = 9;
 pub const SYS_IOCTL: u32 = 16;

@@ -2,13 +2,17 @@
 //!
 //! NVIDIA changes them between drivers. The resource manager's requests hold their struct's size,
 //! which picks the layout. Those for unified memory do not, so some need the driver's version.
+//!
+//! A failed ioctl usually returns 0, so its status is read from the struct. A request whose layout is
+//! not known shows the operation alone.
 
 use std::ops::Range;
 
-use gpuprof_common::recipes::{ArgCapture, ProbeSpec, peek_flag::INDIRECT};
+use gpuprof_common::recipes::{ArgCapture, ProbeSpec, capture_flag::INDIRECT};
 use nix::errno::Errno;
 
-use super::arguments::{Pointee, uuid, word};
+use super::driver::uuid;
+use crate::probes::{Pointee, word_at};
 
 #[derive(Clone, Copy)]
 enum Field {
@@ -33,7 +37,7 @@ struct Layout {
 }
 
 const ANY: Range<u32> = 0..u32::MAX;
-/// From the first whose source is open.
+/// From the first branch with open-source kernel modules.
 const OPEN: Range<u32> = 515..u32::MAX;
 
 const fn row(
@@ -88,7 +92,7 @@ static LAYOUTS: &[Layout] = &[
     row(73,          OPEN,      16,   RANGE),
 ];
 
-/// Every field but a far status lies within this many bytes.
+/// Every field lies within this many bytes, but for the status of the largest structs.
 const HEAD: u16 = 184;
 /// Where the parameters of a class of memory have its size.
 const MEMORY_SIZE: u16 = 64;
@@ -167,37 +171,39 @@ impl Outcome {
             None => layouts.next().filter(|_| layouts.next().is_none())?,
         };
         let [head, ..] = recipe(request).peeks;
-        let find = |peek| pointees.iter().find(|it| it.peek == peek).map(|it| &*it.bytes);
-        let half = |bytes: &[u8], at: u16| {
+        let find = |wanted| {
+            pointees.iter().find(|pointee| pointee.peek == wanted).map(|pointee| &*pointee.bytes)
+        };
+        let u32_at = |bytes: &[u8], at: u16| {
             bytes.get(at.into()..)?.first_chunk().copied().map(u32::from_le_bytes)
         };
         let head = find(head)?;
         let status =
-            half(head, layout.status).or_else(|| half(find(far_status(layout.status))?, 0))?;
+            u32_at(head, layout.status).or_else(|| u32_at(find(far_status(layout.status))?, 0))?;
 
         let mut outcome = Self { status, ..Self::default() };
         let mut class = None;
-        let from_limit = |at| word(head, at)?.checked_add(1);
+        let from_limit = |at| word_at(head, at)?.checked_add(1);
         for &(at, field) in layout.fields {
             match field {
                 Field::Class => {
-                    class = half(head, at);
+                    class = u32_at(head, at);
                     outcome.object = class.map(|class| named(CLASSES, "class", class));
                 }
                 Field::Command => {
-                    outcome.object = Some(named(COMMANDS, "control", half(head, at)?))
+                    outcome.object = Some(named(COMMANDS, "control", u32_at(head, at)?))
                 }
-                Field::Size => outcome.bytes = word(head, at.into()),
+                Field::Size => outcome.bytes = word_at(head, at.into()),
                 Field::Limit => outcome.bytes = from_limit(at.into()),
                 Field::Uuid => outcome.uuid = uuid(head.get(at.into()..)?),
                 Field::Parameters if matches!(class, Some(VIDEO_MEMORY | SYSTEM_MEMORY)) => {
                     outcome.bytes =
-                        find(parameters(at)).and_then(|bytes| word(bytes, MEMORY_SIZE.into()));
+                        find(parameters(at)).and_then(|bytes| word_at(bytes, MEMORY_SIZE.into()));
                 }
                 Field::Parameters => {}
-                Field::HeapFunction => match half(head, at)? {
+                Field::HeapFunction => match u32_at(head, at)? {
                     function if function == HEAP_ALLOCATE.0 => {
-                        outcome.bytes = word(head, HEAP_ALLOCATE.1);
+                        outcome.bytes = word_at(head, HEAP_ALLOCATE.1);
                     }
                     function if function == HEAP_PIN.0 => outcome.bytes = from_limit(HEAP_PIN.1),
                     _ => {}

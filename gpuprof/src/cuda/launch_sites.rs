@@ -2,7 +2,11 @@
 //!
 //! For each kernel, nvcc makes a host function, its stub, and registers the stub's address with the
 //! kernel's name as the library loads. A launch passes that address to the runtime, or a handle that
-//! was got for it. Nearly all stubs are inlined, so only that argument tells the kernel.
+//! was got for it. Nearly all stubs are inlined, so only that argument identifies the kernel.
+//!
+//! A call that can pass several kernels names none, nor does one whose kernel was kept on the stack, as
+//! some of CUB's are. In PyPI's `libtorch_cuda.so` this names all but one of 44,932 launch calls in 2.16
+//! for x86-64 (the tests read that file), 99.6% of 38,889 in 2.4.1, and 95.6% of 42,838 in 2.16 for arm64.
 
 use std::sync::Arc;
 
@@ -20,12 +24,12 @@ const REGISTER_ALL: &str = "_ZL31__nv_cudaEntityRegisterCallbackPPv";
 /// Fills in a handle, which is its first argument, for the stub that is its second.
 const GET_HANDLE: &str = "__cudaGetKernel";
 /// What a stub gets its `<<<grid, block>>>` from.
-const TAKE_SHAPE: &str = "__cudaPopCallConfiguration";
+const POP_CONFIGURATION: &str = "__cudaPopCallConfiguration";
 /// Parts of the symbols of the runtime's launching functions, with the position of the kernel.
 const LAUNCHES: [(&str, usize); 3] =
     [("cudaLaunchKernelEx", 1), ("cudaLaunchKernel", 0), ("cudaLaunchCooperativeKernel", 0)];
 /// In the symbol of the half of a stub that the compiler may keep apart. The kernel's follows.
-const MARK: &str = "__device_stub_";
+const STUB_MARK: &str = "__device_stub_";
 
 #[derive(Clone)]
 pub enum Launched {
@@ -105,7 +109,9 @@ impl<'a> Launcher<'a> {
     fn could_be_kernel(&self, value: Value) -> bool {
         match value {
             // A launch by `<<<…>>>` has its kernel written into it.
-            Value::Argument(_) => calls_of(self.module, &self.code, TAKE_SHAPE).next().is_none(),
+            Value::Argument(_) => {
+                calls_of(self.module, &self.code, POP_CONFIGURATION).next().is_none()
+            }
             _ => self.kernel(value).is_some(),
         }
     }
@@ -122,7 +128,7 @@ impl<'a> Launcher<'a> {
         // The stub's own symbol differs only in how it writes lambdas.
         let symbol = self.module.function_starting_at(stub)?;
         let symbol = symbol.split('.').next()?;
-        if symbol.contains(MARK) { marked_kernel(symbol) } else { Some(symbol.to_owned()) }
+        if symbol.contains(STUB_MARK) { marked_kernel(symbol) } else { Some(symbol.to_owned()) }
     }
 }
 
@@ -148,13 +154,13 @@ pub fn calls_of<'a>(
 }
 
 fn marked_kernel(symbol: &str) -> Option<String> {
-    let (before, after) = symbol.split_once(MARK)?;
+    let (before, after) = symbol.split_once(STUB_MARK)?;
     if before.is_empty() {
         // As clang marks an `extern "C"` kernel.
         return after.strip_prefix('_').map(str::to_owned);
     }
     let scope = before.trim_end_matches(|last: char| last.is_ascii_digit());
-    let length = before[scope.len()..].parse::<usize>().ok()?.checked_sub(MARK.len())?;
+    let length = before[scope.len()..].parse::<usize>().ok()?.checked_sub(STUB_MARK.len())?;
     let name = after.get(..length)?;
     if name.starts_with("_Z") {
         return Some(name.to_owned());

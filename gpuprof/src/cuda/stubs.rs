@@ -5,7 +5,8 @@ use std::{collections::hash_map::Entry, rc::Rc, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    is_driver, kernel_frame,
+    driver::is_driver,
+    kernel_names::kernel_frame,
     launch_sites::{Launched, Launcher, Registered, Wrapper},
 };
 use crate::{
@@ -16,9 +17,9 @@ use crate::{
 };
 
 /// The driver and the runtime take fewer frames than this.
-const DEEPEST: usize = 12;
-/// A kernel is handed down through no more functions than this.
-const MOST_CALLERS: usize = 4;
+const MAX_CUDA_FRAMES: usize = 12;
+/// A kernel is passed as an argument through at most this many functions.
+const MAX_CALLERS: usize = 4;
 /// Where nvcc puts a library's kernels.
 const KERNELS_SECTION: &str = ".nv_fatbin";
 
@@ -26,19 +27,20 @@ const KERNELS_SECTION: &str = ".nv_fatbin";
 pub struct LaunchStack {
     /// The calls that led into the runtime, innermost first, with their linked addresses.
     callers: Vec<(Rc<Module>, u64)>,
-    /// The kernel's frame, should they not name it.
+    /// The kernel's frame if they do not name it.
     unnamed: Frame,
 }
 
 impl LaunchStack {
     /// `frames` start in libcuda, and `python` is the interpreter's file.
     pub fn new(frames: &[NativeFrame], python: Option<FileId>) -> Self {
-        let inner = frames.iter().take(DEEPEST).take_while(|frame| !frame.caller_is_inferred);
+        let inner =
+            frames.iter().take(MAX_CUDA_FRAMES).take_while(|frame| !frame.caller_is_inferred);
         let inner = &frames[..inner.count()];
         // A runtime that is linked in has frames of no name inside its entry point.
         let last = inner.iter().rposition(is_cuda);
-        let callers = last.map_or(&[][..], |last| unbroken(&frames[last + 1..]));
-        let wanted = if inner.iter().any(is_runtime) { MOST_CALLERS } else { 0 };
+        let callers = last.map_or(&[][..], |last| until_inferred(&frames[last + 1..]));
+        let wanted = if inner.iter().any(is_runtime) { MAX_CALLERS } else { 0 };
         let call = |frame: &NativeFrame| Some((frame.module.clone()?, frame.address));
         Self {
             callers: callers.iter().take(wanted).map_while(call).collect(),
@@ -92,7 +94,7 @@ impl Stubs {
         None
     }
 
-    /// Forgets what is quick to read again.
+    /// Drops the caches that are quick to fill again.
     pub fn start_epoch(&mut self) {
         self.calls.clear();
         self.kernels.clear();
@@ -111,7 +113,7 @@ fn registered<'a>(
 }
 
 /// The frames up to the first whose caller is a guess.
-fn unbroken(frames: &[NativeFrame]) -> &[NativeFrame] {
+fn until_inferred(frames: &[NativeFrame]) -> &[NativeFrame] {
     frames.split_inclusive(|frame| frame.caller_is_inferred).next().unwrap_or_default()
 }
 

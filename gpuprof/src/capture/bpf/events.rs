@@ -17,7 +17,7 @@ use gpuprof_common::{
 /// Keeps a job that sends faster than we read from holding up a checkpoint, or Ctrl-C.
 const LONGEST_DRAIN: Duration = Duration::from_millis(150);
 
-/// Something that moves a thread's timeline on.
+/// An event that may change a thread's state.
 pub enum Step<'a> {
     Sample(&'a Point),
     LeftCpu(&'a Point),

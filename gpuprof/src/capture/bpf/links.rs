@@ -3,6 +3,9 @@
 //! Before Linux 6.6 each probe is a link, and the kernel takes tens of milliseconds to close one.
 //! A process that ends has its descriptors closed from the highest down. So their numbers set the
 //! order, which then holds even after SIGKILL.
+//!
+//! The order is kernel launches, graph launches, synchronisation, queries, events, contexts, copies,
+//! then the rest. The hooks on system calls and the scheduler go last.
 
 use std::{
     io::{self, Read},
@@ -13,7 +16,7 @@ use nix::unistd::{ForkResult, fork, setsid};
 use remoteprocess::{Process, ProcessMemory};
 use rustix::io::fcntl_dupfd_cloexec;
 
-use crate::{access, cuda::Frequency};
+use crate::{access, probes::Frequency};
 
 pub struct Link {
     pub descriptor: OwnedFd,
@@ -32,7 +35,7 @@ impl Links {
         self.0.sort_by_key(|link| (link.frequency, link.offset));
         let mut lowest = 0;
         for link in &mut self.0 {
-            // With no number to be had, only the order suffers.
+            // If no descriptor is free, only the order suffers.
             if let Ok(moved) = fcntl_dupfd_cloexec(&link.descriptor, lowest) {
                 lowest = moved.as_raw_fd() + 1;
                 link.descriptor = moved;

@@ -17,7 +17,7 @@ use aya_obj::{
 };
 
 use super::{
-    hook::{Hook, Kind},
+    hook::{Hook, HookKind},
     syscall,
 };
 
@@ -60,15 +60,15 @@ impl Loader {
     }
 
     /// Fails on a kernel that has no such links.
-    pub fn load(&self, kind: Kind) -> Result<Hook> {
+    pub fn load(&self, kind: HookKind) -> Result<Hook> {
         // The smallest program shows soonest what the kernel lacks.
-        if kind == Kind::Session {
-            self.load_as(Kind::Return.program(), kind)?;
+        if kind == HookKind::Session {
+            self.load_as(HookKind::Return.program(), kind)?;
         }
         self.load_as(kind.program(), kind)
     }
 
-    fn load_as(&self, name: &str, kind: Kind) -> Result<Hook> {
+    fn load_as(&self, name: &str, kind: HookKind) -> Result<Hook> {
         let attach_type = attach_type(kind);
         let program = load_program(&self.object, name, attach_type, &self.btf)?;
         let hook = Hook { program, kind, is_multi: true };
@@ -80,8 +80,8 @@ impl Loader {
     }
 }
 
-fn attach_type(kind: Kind) -> u32 {
-    if kind == Kind::Session { SESSION } else { ATTACH_TYPE }
+fn attach_type(kind: HookKind) -> u32 {
+    if kind == HookKind::Session { SESSION } else { ATTACH_TYPE }
 }
 
 fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
@@ -126,7 +126,7 @@ pub fn link(hook: &Hook, path: &CStr, offsets: &[u64], pid: Option<u32>) -> io::
     probes.path = path.as_ptr() as u64;
     probes.offsets = offsets.as_ptr() as u64;
     probes.cnt = offsets.len() as u32;
-    probes.flags = if hook.kind == Kind::Return { RETURN_PROBE } else { 0 };
+    probes.flags = if hook.kind == HookKind::Return { RETURN_PROBE } else { 0 };
     probes.pid = pid.unwrap_or(0);
     // SAFETY: `path` and `offsets` outlive the call.
     unsafe { syscall::open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }

@@ -6,25 +6,25 @@ use std::{arch::naked_asm, hint::black_box, time::Instant};
 
 use gpuprof_common::thinning::{SWITCHES, key_of_ioctl};
 
-use super::{SamplingSlot, SamplingTable};
+use super::sampling::{SamplingSlot, SamplingTable};
 use crate::demangle::{self, Detail};
 
 const BATCHES: usize = 15;
-/// The price of a trap is the mean of about this many timings.
-const MEMORY: u64 = 8;
+/// The cost of a trap is the mean of about this many timings.
+const TIMINGS_IN_MEAN: u64 = 8;
 const NO_FILE: i32 = -1;
 const REQUEST: u32 = 0;
 
 /// In nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ProbeOverhead {
-    /// What every driver call pays, if the kernel emulates the probed instruction and if not.
+    /// What every probed call costs, if the kernel emulates the probed instruction and if not.
     pub emulated: u64,
     pub stepped: u64,
-    /// What a call that is sent pays besides.
+    /// What the return probe adds to a call that is sent.
     pub of_return: u64,
     pub ioctl: u64,
-    /// With the system calls that go to sleep and that wake.
+    /// A context switch, with the system calls that go to sleep and that wake.
     pub switch: u64,
     /// How often the traps have been timed.
     timings: u64,
@@ -65,24 +65,24 @@ extern "C" fn stepped() {
 pub const TIMED_FUNCTIONS: [*const (); 2] = [emulated as _, stepped as _];
 
 impl ProbeOverhead {
-    /// `unhooked` is from before the hooks went on. Until they are timed, traps are a virtual machine's.
-    pub fn of_hooks(unhooked: SystemCalls, meters: &SamplingTable) -> Self {
-        let _meter = skipping(meters, key_of_ioctl(NO_FILE as u32, REQUEST));
+    /// `unhooked` is from before the hooks went on. Traps start at their cost in a virtual machine.
+    pub fn of_hooks(unhooked: SystemCalls, table: &SamplingTable) -> Self {
+        let _slot = skip_events(table, key_of_ioctl(NO_FILE as u32, REQUEST));
         let hooked = SystemCalls::time();
-        let [plain, ioctl] = [0, 1].map(|it| hooked.0[it].saturating_sub(unhooked.0[it]));
+        let [plain, ioctl] = [0, 1].map(|call| hooked.0[call].saturating_sub(unhooked.0[call]));
         // The scheduler's two hooks do about as much as an ioctl's.
         let switch = ioctl + 2 * plain;
         Self { emulated: 1_500, stepped: 11_000, of_return: 0, ioctl, switch, timings: 0 }
     }
 
     /// Takes a few milliseconds. `declines_returns` is whether skipped calls have no return probe.
-    pub fn time_traps(&mut self, meters: &SamplingTable, declines_returns: bool) {
+    pub fn time_traps(&mut self, table: &SamplingTable, declines_returns: bool) {
         self.timings += 1;
-        let known = self.timings.min(MEMORY) - 1;
-        for (toll, function, calls) in
+        let known = self.timings.min(TIMINGS_IN_MEAN) - 1;
+        for (cost, function, calls) in
             [(&mut self.emulated, emulated as extern "C" fn(), 20), (&mut self.stepped, stepped, 3)]
         {
-            let _meter = skipping(meters, function as usize as u64);
+            let _slot = skip_events(table, function as usize as u64);
             let added = median(|| {
                 let both = time(calls, || {
                     function();
@@ -90,20 +90,20 @@ impl ProbeOverhead {
                 });
                 both.saturating_sub(time(calls, other_work))
             });
-            *toll = (*toll * known + added) / (known + 1);
+            *cost = (*cost * known + added) / (known + 1);
         }
         self.of_return = if declines_returns { self.emulated } else { 0 };
         log::debug!("{self:?}");
     }
 }
 
-/// While it lives, this thread's events with this key take the way of a job's that are skipped.
-fn skipping(meters: &SamplingTable, key: u64) -> Option<SamplingSlot> {
-    const STRATUM: usize = SWITCHES + 1;
-    let meter = meters.claim(nix::unistd::gettid().as_raw() as u32)?;
-    meter.assign(STRATUM, key, 0, false);
-    meter.set_block(STRATUM, u32::MAX);
-    Some(meter)
+/// While it lives, this thread's events with this key are skipped, as a job's would be.
+fn skip_events(table: &SamplingTable, key: u64) -> Option<SamplingSlot> {
+    const GROUP: usize = SWITCHES + 1;
+    let slot = table.claim(nix::unistd::gettid().as_raw() as u32)?;
+    slot.assign(GROUP, key, 0, false);
+    slot.set_block(GROUP, u32::MAX);
+    Some(slot)
 }
 
 /// Stands for an interpreter between two calls. It and the kernel push each other out of the caches

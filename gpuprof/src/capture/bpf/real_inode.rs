@@ -13,7 +13,11 @@ use aya::{
 };
 use aya_obj::generated::bpf_cmd;
 
-use super::{btf::PathToInode, program, syscall, take_map};
+use super::{
+    btf::PathToInode,
+    object::{program, take_map},
+    syscall,
+};
 
 /// Its address in the kernel, which no other gets while the probe is on.
 #[derive(Clone, Copy, PartialEq, Eq)]

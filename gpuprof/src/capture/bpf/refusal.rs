@@ -17,7 +17,7 @@ pub fn explain(error: anyhow::Error) -> Problem {
     // Only once it has failed, since some old kernels have been given all that it needs.
     if is_kernel_too_old() {
         let cause = format!("Linux {} is older than 5.10", kernel_release());
-        return lasting(cause, "a newer kernel");
+        return unsupported(cause, "a newer kernel");
     }
     let error = match error.downcast() {
         Ok(problem) => return problem,
@@ -34,7 +34,9 @@ pub fn explain(error: anyhow::Error) -> Problem {
         // A container does not see the file that tells of lockdown.
         match log.lines().any(lacks_locked_helper) {
             true => locked_down(),
-            false => lasting("this kernel's verifier refuses it", "report it, with what -v prints"),
+            false => {
+                unsupported("this kernel's verifier refuses it", "report it, with what -v prints")
+            }
         }
     } else if error.chain().any(is_denied) && !is_root {
         let fix = through_sudo();
@@ -46,7 +48,7 @@ pub fn explain(error: anyhow::Error) -> Problem {
             "run gpuprof on the host, or start the container with --privileged",
         )
     } else {
-        lasting(error.root_cause(), "-v for the details, a kernel built with CONFIG_BPF_EVENTS")
+        unsupported(error.root_cause(), "-v for the details, a kernel built with CONFIG_BPF_EVENTS")
     }
 }
 
@@ -59,7 +61,7 @@ pub fn check_lockdown() -> Result<(), Problem> {
 }
 
 pub fn without_btf(error: anyhow::Error) -> Problem {
-    lasting(error, "a kernel built with CONFIG_DEBUG_INFO_BTF, with /sys mounted")
+    unsupported(error, "a kernel built with CONFIG_DEBUG_INFO_BTF, with /sys mounted")
 }
 
 pub fn kernel_release() -> String {
@@ -69,17 +71,18 @@ pub fn kernel_release() -> String {
 
 pub fn is_kernel_too_old() -> bool {
     let release = kernel_release();
-    let mut numbers =
-        release.split(|it: char| !it.is_ascii_digit()).map_while(|it| it.parse().ok());
+    let mut numbers = release
+        .split(|letter: char| !letter.is_ascii_digit())
+        .map_while(|number| number.parse().ok());
     numbers.next().zip(numbers.next()).is_some_and(|(major, minor)| [major, minor] < OLDEST_KERNEL)
 }
 
 fn locked_down() -> Problem {
-    lasting("the kernel is locked down for confidentiality", "boot with lockdown=integrity")
+    unsupported("the kernel is locked down for confidentiality", "boot with lockdown=integrity")
 }
 
-/// A refusal that no rights would lift.
-fn lasting(cause: impl ToString, fix: &str) -> Problem {
+/// A failure that more rights would not fix.
+fn unsupported(cause: impl ToString, fix: &str) -> Problem {
     Problem::new(WHAT, cause, format!("{fix}, or make do with `record --no-ebpf`"))
 }
 

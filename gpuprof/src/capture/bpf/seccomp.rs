@@ -3,6 +3,10 @@
 //! On x86-64, Linux 6.11 began to return from a probe through a system call of its own. Filters,
 //! Docker's among them, refused it, until later kernels let it pass. Vendors have moved both changes
 //! to other versions, so a kernel's number says nothing.
+//!
+//! Upstream, the fault is in 6.11 to 6.12.13 and 6.13 to 6.13.2, and commit cf6cb56ef244 fixes it. The
+//! tests cover a trial that passes and one that cannot run. One that kills was tried once in QEMU, on
+//! Debian's 6.12 without that fix.
 
 use std::{
     arch::naked_asm,
@@ -20,13 +24,13 @@ use nix::{
     unistd::{ForkResult, fork},
 };
 
-use super::own_code;
+use super::own_code::own_code;
 use crate::problem::Problem;
 
 const WHAT: &str = "the returns of CUDA calls are not probed";
 const FAULTS: [Signal; 3] = [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL];
 
-/// What the child says, as it gets that far.
+/// What the child writes after each stage.
 const FILTERED: u8 = b'f';
 const RETURNED: u8 = b'r';
 const NOT_PROBED: u8 = b'n';
@@ -55,7 +59,7 @@ pub fn try_return_probe(attach: impl FnOnce(&File, u64) -> io::Result<()>) -> Re
 fn child_survives(attach: impl FnOnce(&File, u64) -> io::Result<()>) -> Result<bool> {
     let (file, [offset]) = own_code([is_return_diverted as *const ()])?;
     attach(&file, offset)?;
-    match hear_child()?[..] {
+    match run_child()?[..] {
         [FILTERED, RETURNED] => Ok(true),
         [FILTERED] => Ok(false),
         [FILTERED, _] => bail!("the probe was not hit"),
@@ -64,7 +68,7 @@ fn child_survives(attach: impl FnOnce(&File, u64) -> io::Result<()>) -> Result<b
 }
 
 /// It answers through a pipe, since its status is lost if we were started with SIGCHLD ignored.
-fn hear_child() -> io::Result<Vec<u8>> {
+fn run_child() -> io::Result<Vec<u8>> {
     let (mut reader, mut writer) = io::pipe()?;
     // A signal for our group must not run our handlers in the child as well.
     let mut blocked = SigSet::all();
@@ -75,21 +79,21 @@ fn hear_child() -> io::Result<Vec<u8>> {
         ForkResult::Parent { child } => child,
         ForkResult::Child => {
             let _ = run_trial(&mut writer);
-            leave(0)
+            exit_now(0)
         }
     });
     mask.thread_set_mask()?;
     let child = forked?;
     drop(writer);
-    let mut said = Vec::new();
-    reader.read_to_end(&mut said)?;
+    let mut progress = Vec::new();
+    reader.read_to_end(&mut progress)?;
     while waitpid(child, None) == Err(Errno::EINTR) {}
-    Ok(said)
+    Ok(progress)
 }
 
 fn run_trial(parent: &mut impl Write) -> io::Result<()> {
     extern "C" fn on_fault(signal: i32) {
-        leave(signal)
+        exit_now(signal)
     }
     for fault in FAULTS {
         // SAFETY: the handler is safe at any moment. It spares the host a core dump and a log line.
@@ -100,7 +104,7 @@ fn run_trial(parent: &mut impl Write) -> io::Result<()> {
     parent.write_all(&[if call_probed_function() { RETURNED } else { NOT_PROBED }])
 }
 
-fn leave(status: i32) -> ! {
+fn exit_now(status: i32) -> ! {
     // SAFETY: it runs none of the parent's exit handlers.
     unsafe { libc::_exit(status) }
 }
@@ -147,7 +151,7 @@ mod tests {
         // SAFETY: the child makes only system calls.
         let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
             let _ = allow_only([libc::SYS_getpid, libc::SYS_exit_group]);
-            leave((succeeds(libc::SYS_getpid) && !succeeds(libc::SYS_getppid)).into())
+            exit_now((succeeds(libc::SYS_getpid) && !succeeds(libc::SYS_getppid)).into())
         };
         assert_eq!(waitpid(child, None), Ok(nix::sys::wait::WaitStatus::Exited(child, 1)));
     }

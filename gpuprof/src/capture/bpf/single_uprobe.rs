@@ -15,13 +15,13 @@ use aya_obj::generated::{PERF_EVENT_IOC_SET_BPF, PERF_FLAG_FD_CLOEXEC, perf_even
 use nix::errno::Errno;
 
 use super::{
-    hook::{Hook, Kind},
-    program,
+    hook::{Hook, HookKind},
+    object::program,
 };
 
 const EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 
-pub fn load(ebpf: &mut Ebpf, kind: Kind) -> Result<Hook> {
+pub fn load(ebpf: &mut Ebpf, kind: HookKind) -> Result<Hook> {
     let probe = program::<UProbe>(ebpf, kind.program())?;
     probe.load()?;
     Ok(Hook { program: probe.fd()?.as_fd().try_clone_to_owned()?, kind, is_multi: false })
@@ -32,7 +32,7 @@ pub fn link(hook: &Hook, path: &CStr, offset: u64, pid: Option<u32>) -> io::Resu
     let mut event: perf_event_attr = unsafe { std::mem::zeroed() };
     event.type_ = fs::read_to_string(EVENT_TYPE)?.trim().parse().map_err(io::Error::other)?;
     event.size = size_of::<perf_event_attr>() as u32;
-    event.config = (hook.kind == Kind::Return).into();
+    event.config = (hook.kind == HookKind::Return).into();
     event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     event.__bindgen_anon_4.probe_offset = offset;
     // The program runs on every CPU, whichever the event is for.

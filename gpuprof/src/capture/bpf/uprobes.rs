@@ -3,9 +3,10 @@
 //! They go on the file, not on a process: only so do they cover a child from its first call.
 
 use std::{
+    ffi::CString,
     fs::File,
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     thread,
 };
 
@@ -14,13 +15,13 @@ use aya::Ebpf;
 
 use super::{
     btf::PathsToInode,
-    hook::{Hook, Kind},
+    hook::{Hook, HookKind},
     links::{Link, Links},
-    multi_uprobe::Loader,
+    multi_uprobe::{self, Loader},
     real_inode::{InodeFinder, RealInode},
     single_uprobe,
 };
-use crate::{cuda::Frequency, problem::Problem};
+use crate::{probes::Frequency, problem::Problem};
 
 /// Padding in an ELF file's header, which nothing runs or reads.
 const UNUSED_OFFSET: u64 = 12;
@@ -44,13 +45,15 @@ pub struct Uprobes {
     hooks: Hooks,
     links: Links,
     inodes: InodeFinder,
-    /// Where kernels are launched, and the links there unless it is between windows.
+    /// The sites that launch kernels.
     launches: Vec<(File, Vec<Site>)>,
+    /// Their links, which are closed between windows.
     launch_links: Vec<OwnedFd>,
+    /// The threads that are closing earlier ones.
     closers: Vec<thread::JoinHandle<()>>,
 }
 
-/// The programs that each place gets.
+/// The programs that each site gets.
 struct Hooks {
     /// It may be a session, which sees returns too.
     on_call: Hook,
@@ -59,16 +62,16 @@ struct Hooks {
 }
 
 impl Hooks {
-    fn load(mut load: impl FnMut(Kind) -> Result<Hook>, links: &mut Links) -> Result<Self> {
-        let on_return = load(Kind::Return)?;
+    fn load(mut load: impl FnMut(HookKind) -> Result<Hook>, links: &mut Links) -> Result<Self> {
+        let on_return = load(HookKind::Return)?;
         let why_no_returns = try_return_probe(&on_return, links).err();
         let on_return = why_no_returns.is_none().then_some(on_return);
         if on_return.as_ref().is_some_and(|hook| hook.is_multi)
-            && let Ok(session) = load(Kind::Session)
+            && let Ok(session) = load(HookKind::Session)
         {
             return Ok(Self { on_call: session, on_return: None, why_no_returns });
         }
-        Ok(Self { on_call: load(Kind::Call)?, on_return, why_no_returns })
+        Ok(Self { on_call: load(HookKind::Call)?, on_return, why_no_returns })
     }
 
     fn attach(&self, file: &File, sites: &[Site]) -> io::Result<Vec<Link>> {
@@ -83,11 +86,18 @@ impl Hooks {
     }
 }
 
+/// Probes every process that maps `file`, or only `pid`. Returns one link, or one for each site.
 fn attach(hook: &Hook, file: &File, sites: &[Site], pid: Option<u32>) -> io::Result<Vec<Link>> {
-    let offsets = Vec::from_iter(sites.iter().map(|site| site.offset));
+    // Through the descriptor, offsets can only land in the file that they were read from.
+    let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     let link =
-        |(descriptor, &Site { offset, frequency, .. })| Link { descriptor, frequency, offset };
-    Ok(hook.attach(file, &offsets, pid)?.into_iter().zip(sites).map(link).collect())
+        |descriptor, &Site { offset, frequency, .. }: &Site| Link { descriptor, frequency, offset };
+    if let Some(first) = sites.first().filter(|_| hook.is_multi) {
+        let offsets = Vec::from_iter(sites.iter().map(|site| site.offset));
+        return Ok(vec![link(multi_uprobe::link(hook, &path, &offsets, pid)?, first)]);
+    }
+    let one = |site: &Site| Ok(link(single_uprobe::link(hook, &path, site.offset, pid)?, site));
+    sites.iter().map(one).collect()
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -125,7 +135,7 @@ impl Uprobes {
 
     /// The inode that probes on `file` would go on.
     pub fn real_inode(&mut self, file: &File) -> Result<RealInode> {
-        // This probe is in no other process. It stays, and so keeps the inode in its place.
+        // This probe is in no other process. It stays, and so keeps the inode at its address.
         let own = Some(std::process::id());
         let links = attach(&self.hooks.on_call, file, &[Site::own(UNUSED_OFFSET)], own)?;
         let inode = self.inodes.inode_of(links.first().context("no link")?.descriptor.as_fd());
@@ -153,16 +163,16 @@ impl Uprobes {
     }
 
     pub fn declines_returns(&self) -> bool {
-        self.hooks.on_call.kind == Kind::Session
+        self.hooks.on_call.kind == HookKind::Session
     }
 
     pub fn why_no_returns(&self) -> Option<&Problem> {
         self.hooks.why_no_returns.as_ref()
     }
 
-    /// The kernel takes the probes off first, and then keeps the closer waiting.
+    /// On other threads, since the kernel takes the probes off at once but then blocks the `close`.
     pub fn remove_launches(&mut self) {
-        // Should there be no thread to be had, a link is dropped here.
+        // If no thread can be started, the link is closed here.
         let close = |link| thread::Builder::new().spawn(move || drop(link)).ok();
         self.closers.extend(self.launch_links.drain(..).filter_map(close));
     }

@@ -138,6 +138,7 @@ impl DriverState {
             | Role::Copy(_)
             | Role::Set(_)
             | Role::HostCallback
+            | Role::Timed
             | Role::Start => {}
         }
         Some(())

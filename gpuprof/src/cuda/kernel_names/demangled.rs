@@ -1,6 +1,6 @@
 //! Shortens a name that is demangled already, as a trace's are, to what its symbol would give.
 
-use super::{ANONYMOUS, SHORT, with_telling_words, without_scopes};
+use super::shorten::{ANONYMOUS, MAX_SHORT_LENGTH, with_distinctive_words, without_scopes};
 
 /// Words that a symbol has as codes, and not as identifiers.
 const KEYWORDS: [&str; 16] = [
@@ -12,10 +12,10 @@ pub fn shorten(full: &str) -> String {
     let full = full.replace(ANONYMOUS, "");
     let Some(name) = without_signature(&full) else { return full };
     let bare = without_scopes(&without_literal_types(name));
-    // The parameters have telling words too.
-    match name.split_once('<').zip(full.split_once('<')).filter(|_| bare.len() > SHORT) {
+    // The parameters have distinctive words too.
+    match name.split_once('<').zip(full.split_once('<')).filter(|_| bare.len() > MAX_SHORT_LENGTH) {
         Some(((function, _), (_, rest))) => {
-            with_telling_words(&without_scopes(function), words(rest))
+            with_distinctive_words(&without_scopes(function), words(rest))
         }
         None => bare,
     }

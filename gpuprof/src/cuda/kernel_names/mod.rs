@@ -1,6 +1,9 @@
 //! Turns a kernel's symbol into a name that can be read.
 
 mod demangled;
+mod shorten;
+
+use shorten::{MAX_SHORT_LENGTH, with_distinctive_words, without_scopes};
 
 use crate::{
     demangle::{self, Detail},
@@ -8,41 +11,25 @@ use crate::{
     text,
 };
 
-/// A longer name keeps only the telling words of its template arguments.
-const SHORT: usize = 90;
-/// Of a symbol, and of the name that it gives.
-const LONGEST: usize = 32 << 10;
-const ANONYMOUS: &str = "(anonymous namespace)::";
-/// Parts of words that occur in thousands of kernels, and tell none from another.
-const PLUMBING: [&str; 10] = [
-    "__nv_",
-    "_GLOBAL__N",
-    "_INTERNAL_",
-    "array",
-    "tuple",
-    "OffsetCalculator",
-    "TensorIterator",
-    "gpu_kernel_impl",
-    "LoadWith",
-    "StoreWith",
-];
+/// The most bytes in a symbol, and in the name that it gives.
+const MAX_LENGTH: usize = 32 << 10;
 
 /// The kernel's frame, with the short name and the full one. `symbol` may be demangled already.
 pub fn kernel_frame(symbol: &str) -> Frame {
-    let symbol = &*text::cut(symbol.into(), LONGEST);
+    let symbol = &*text::cut(symbol.into(), MAX_LENGTH);
     if !symbol.starts_with("_Z") {
         let short = demangled::shorten(symbol);
         return Frame { file: symbol.into(), ..Frame::named(FrameKind::Kernel, short) };
     }
-    let bare = demangle::cpp(symbol, Detail::Name, LONGEST).map(|name| without_scopes(&name));
-    let short = bare.clone().filter(|name| name.len() <= SHORT);
+    let bare = demangle::cpp(symbol, Detail::Name, MAX_LENGTH).map(|name| without_scopes(&name));
+    let short = bare.clone().filter(|name| name.len() <= MAX_SHORT_LENGTH);
     let short = short.or_else(|| abridge(symbol)).or(bare).unwrap_or_else(|| symbol.to_owned());
-    let full = demangle::cpp(symbol, Detail::Full, LONGEST);
+    let full = demangle::cpp(symbol, Detail::Full, MAX_LENGTH);
     let full = full.unwrap_or_else(|| symbol.to_owned());
     Frame { file: full.into(), ..Frame::named(FrameKind::Kernel, short) }
 }
 
-/// The function's own name and the first telling words after it. This needs no demangling, which
+/// The function's own name and the first distinctive words after it. This needs no demangling, which
 /// fails on the names that nvcc gives to lambdas.
 fn abridge(symbol: &str) -> Option<String> {
     let mut rest = symbol.strip_prefix("_Z")?;
@@ -54,24 +41,10 @@ fn abridge(symbol: &str) -> Option<String> {
         (function, rest) = (Some(word), after);
     }
     Some(if rest.starts_with('I') {
-        with_telling_words(function?, words(rest))
+        with_distinctive_words(function?, words(rest))
     } else {
         function?.into()
     })
-}
-
-fn with_telling_words<'a>(function: &str, words: impl Iterator<Item = &'a str>) -> String {
-    let mut name = format!("{function}<");
-    let mut shown = Vec::new();
-    for word in words.filter(|word| !PLUMBING.iter().any(|part| word.contains(part))) {
-        if name.len() + word.len() > SHORT {
-            break;
-        } else if !shown.contains(&word) {
-            shown.push(word);
-            name += &format!("{word}, ");
-        }
-    }
-    name + "…>"
 }
 
 /// Takes an identifier, which a symbol writes with its length in front.
@@ -85,8 +58,8 @@ fn words(mut rest: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         loop {
             let before;
-            (before, rest) = rest.split_at(rest.find(|it: char| it.is_ascii_digit())?);
-            let after_number = rest.trim_start_matches(|it: char| it.is_ascii_digit());
+            (before, rest) = rest.split_at(rest.find(|letter: char| letter.is_ascii_digit())?);
+            let after_number = rest.trim_start_matches(|letter: char| letter.is_ascii_digit());
             let has_two_digits = rest.len() - after_number.len() > 1;
             // Other numbers are values, as in `Li128E`, or count something, as in `S1_` and `S1A_`.
             let is_other = match (before.as_bytes(), after_number.as_bytes()) {
@@ -107,30 +80,12 @@ fn words(mut rest: &str) -> impl Iterator<Item = &str> {
             };
             rest = after;
             let is_scope =
-                after.trim_start_matches('L').starts_with(|it: char| it.is_ascii_digit());
+                after.trim_start_matches('L').starts_with(|letter: char| letter.is_ascii_digit());
             if !is_scope && word.len() > 2 {
                 return Some(word);
             }
         }
     })
-}
-
-fn without_scopes(name: &str) -> String {
-    // Numba's tags are a hundred letters of hash.
-    let untagged = name.split("[abi:").enumerate().map(|(index, part)| match index {
-        0 => part,
-        _ => part.split_once(']').map_or("", |(_, rest)| rest),
-    });
-    let mut plain = String::new();
-    for piece in
-        String::from_iter(untagged).replace(ANONYMOUS, "").replace(" >", ">").split_inclusive("::")
-    {
-        let kept = piece.strip_suffix("::").map(|scope| {
-            (scope, scope.trim_end_matches(|last: char| last.is_alphanumeric() || last == '_'))
-        });
-        plain += kept.filter(|(scope, kept)| kept != scope).map_or(piece, |(_, kept)| kept);
-    }
-    plain
 }
 
 #[cfg(test)]
@@ -165,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_name_keeps_the_words_that_tell_its_operation() {
+    fn a_long_name_keeps_the_words_that_name_its_operation() {
         let symbol = "_ZN2at6native29vectorized_elementwise_kernelILi128ENS0_13BinaryFunctorIfff\
                       NS0_15binary_internal10MulFunctorIfEEEESt5arrayIPcLm3EELb0EEEviT0_T1_";
         assert_eq!(short(symbol), "vectorized_elementwise_kernel<BinaryFunctor, MulFunctor, …>");

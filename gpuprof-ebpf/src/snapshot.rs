@@ -1,12 +1,13 @@
 //! Reads the running thread's memory in bulk. A read costs as much as copying 6 KiB does.
 //!
-//! One copy grows upwards on the native stack, and moves on when it is full. The other holds Python's frames, whose callers lie
-//! below them. Each is as long as it had to be last time, so usually one read fills it.
+//! One copy grows upwards on the native stack, and moves on when it is full. The other holds Python's
+//! frames, whose callers lie below them. Each is as long as it had to be last time, so usually one read
+//! fills it.
 
 use bytemuck::{Pod, Zeroable};
 use gpuprof_common::{events::PAGE, python::Memory};
 
-use crate::{scratch::scratch, stack::UserMemory};
+use crate::{memory::UserMemory, verifier::at_most};
 
 const STACK_BYTES: u64 = 16 << 10;
 const DEEPEST_STACK: u64 = 1 << 20;
@@ -63,7 +64,7 @@ impl MemorySnapshot {
     }
 
     #[inline(always)]
-    pub fn forget(&mut self) {
+    pub fn clear(&mut self) {
         (self.stack.length, self.heap.length) = (0, 0);
     }
 
@@ -82,16 +83,48 @@ impl MemorySnapshot {
 
     /// Notes how far down the chain of frames went.
     #[inline(always)]
-    pub fn reached(&mut self, lowest: u64) {
+    pub fn set_lowest(&mut self, lowest: u64) {
         self.lowest = lowest;
+    }
+
+    /// Tries to bring these bytes into `copies`.
+    #[inline(always)]
+    pub fn fill(&mut self, copies: &mut Copies, address: u64, length: u64) -> bool {
+        let end = address.wrapping_add(length);
+        if self.native.offset(address, length).is_some() {
+            let is_first = self.stack.length == 0;
+            let moves_up =
+                address > self.stack.start && end.wrapping_sub(self.stack.start) > STACK_BYTES;
+            if moves_up || address < self.stack.start {
+                self.stack = Extent { start: address & !7, length: 0 };
+            }
+            let page_end = (end.wrapping_sub(1) | IN_PAGE).wrapping_add(1);
+            let may_guess = (is_first || moves_up)
+                && self.native.offset(self.highest.wrapping_sub(PAGE as u64), 8).is_some();
+            if may_guess
+                && self.highest >= page_end
+                && copies.read_stack(&mut self.stack, self.highest).is_some()
+            {
+                return true;
+            }
+            if may_guess || is_first || page_end > self.highest {
+                self.highest = page_end;
+            }
+            if copies.read_stack(&mut self.stack, page_end).is_some() {
+                return true;
+            }
+        }
+        let is_near = end.wrapping_sub(self.lowest) <= HEAP_BYTES && self.lowest <= address;
+        is_near && copies.read_heap(&mut self.heap, self.lowest, end).is_some()
+            || copies.read_heap(&mut self.heap, address & !IN_PAGE, end).is_some()
     }
 }
 
 impl Copies {
-    /// `place` is from [`MemorySnapshot::find`].
+    /// `position` is from [`MemorySnapshot::find`].
     #[inline(always)]
-    pub fn word(&self, place: u64, field: u8) -> u64 {
-        let offset = (place + u64::from(field)) & !7;
+    pub fn word(&self, position: u64, field: u8) -> u64 {
+        let offset = (position + u64::from(field)) & !7;
         // SAFETY: `find` leaves room for any field.
         unsafe { self.0.as_ptr().byte_add(offset as usize).read() }
     }
@@ -119,71 +152,12 @@ impl Copies {
     }
 
     #[inline(always)]
-    fn read(&mut self, place: u64, address: u64, length: u64) -> Option<u64> {
+    fn read(&mut self, position: u64, address: u64, length: u64) -> Option<u64> {
         // SAFETY: the callers bound both.
         let into = unsafe {
-            let start = self.0.as_mut_ptr().cast::<u8>().add(place as usize);
+            let start = self.0.as_mut_ptr().cast::<u8>().add(position as usize);
             core::slice::from_raw_parts_mut(start, length as usize)
         };
         UserMemory.read(address, into).map(|()| length)
     }
-}
-
-/// Tries to bring these bytes into the copies. Returns zero if it cannot.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn mirror(slot: u32, address: u64, length: u64) -> u32 {
-    let Some(scratch) = scratch(slot) else { return 0 };
-    let mirror = &mut scratch.mirror;
-    let copies = scratch.space.copies();
-    let end = address.wrapping_add(length);
-    if mirror.native.offset(address, length).is_some() {
-        let is_first = mirror.stack.length == 0;
-        let moves_up =
-            address > mirror.stack.start && end.wrapping_sub(mirror.stack.start) > STACK_BYTES;
-        if moves_up || address < mirror.stack.start {
-            mirror.stack = Extent { start: address & !7, length: 0 };
-        }
-        let page_end = (end.wrapping_sub(1) | IN_PAGE).wrapping_add(1);
-        let may_guess = (is_first || moves_up)
-            && mirror.native.offset(mirror.highest.wrapping_sub(PAGE as u64), 8).is_some();
-        if may_guess
-            && mirror.highest >= page_end
-            && copies.read_stack(&mut mirror.stack, mirror.highest).is_some()
-        {
-            return 1;
-        }
-        if may_guess || is_first || page_end > mirror.highest {
-            mirror.highest = page_end;
-        }
-        if copies.read_stack(&mut mirror.stack, page_end).is_some() {
-            return 1;
-        }
-    }
-    let is_near = end.wrapping_sub(mirror.lowest) <= HEAP_BYTES && mirror.lowest <= address;
-    let is_copied = is_near && copies.read_heap(&mut mirror.heap, mirror.lowest, end).is_some()
-        || copies.read_heap(&mut mirror.heap, address & !IN_PAGE, end).is_some();
-    is_copied.into()
-}
-
-/// The word at `address`, or zero.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn mirrored_word(slot: u32, address: u64) -> u64 {
-    let Some(scratch) = scratch(slot) else { return 0 };
-    if scratch.mirror.find(address, 8).is_none() {
-        mirror(slot, address, 8);
-    }
-    match scratch.mirror.find(address, 8) {
-        Some(place) => scratch.space.copies().word(place, 0),
-        None => UserMemory.word(address).unwrap_or(0),
-    }
-}
-
-/// Hidden from the optimiser, which would otherwise check a copy that the verifier cannot follow.
-#[inline(always)]
-pub fn at_most(mut value: u64, limit: u64) -> Option<u64> {
-    // SAFETY: it does nothing.
-    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
-    (value <= limit).then_some(value)
 }

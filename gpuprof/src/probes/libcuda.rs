@@ -1,141 +1,40 @@
-//! The driver functions that are probed. Tests hold each row against NVIDIA's `cuda.h`.
+//! The CUDA driver. Tests hold each row against NVIDIA's `cuda.h`.
+
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 
-use gpuprof_common::recipes::{ProbeSpec, recipe_flag};
-
-use super::signature::{
-    self, ADDRESSES_FROM, ADDRESSES_TO, ALLOCATION_PROPERTIES, COPY_2D, COPY_3D, COPY_OPERATION,
-    LAUNCH_CONFIG,
-    Parameter::{self, *},
-    SIZES,
-    Side::*,
+use super::{
+    function::{Function, V1, row},
+    library::{Library, SymbolParts},
+    parameters::{
+        Layout,
+        Parameter::{self, *},
+        Side::*,
+    },
+    role::Role,
+    waits::Waits,
 };
-use crate::{
-    cuda::Waits,
-    recording::{Activity, MemoryKind},
+use crate::recording::MemoryKind;
+
+pub static LIBCUDA: Library = Library {
+    name: "libcuda",
+    api: "CUDA",
+    file_prefix: "libcuda.so",
+    soname: Some("libcuda.so.1"),
+    split_symbol: Some(split_symbol),
+    functions: FUNCTIONS,
 };
 
-/// What a function does, in terms of its [`Parameter`]s.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    LaunchKernel,
-    LaunchGraph,
-    Synchronize,
-    Query,
-    Copy(Waits),
-    /// With the size of an element.
-    Set(u64),
-    /// Has the driver call the program back when a stream gets that far.
-    HostCallback,
-
-    Allocate(MemoryKind),
-    Free,
-    /// These four keep virtual memory alive, or let it go.
-    Map,
-    Unmap,
-    RetainHandle,
-    ReleaseHandle,
-    /// Gives an address in device memory that no allocation of this process covers.
-    Borrow,
-
-    Start,
-    GetUuid,
-    CreateContext,
-    DestroyContext,
-    RetainPrimary,
-    ReleasePrimary,
-    ResetPrimary,
-    /// Gives another handle for the same context.
-    AliasContext,
-    SetContext,
-    PushContext,
-    PopContext,
-
-    /// Ties a name to a kernel's handle, whichever of the two was given.
-    Name,
-    /// The same, for a handle that outlives any context.
-    NameInLibrary,
-    /// Gives a handle that stands for another: a kernel's function, or a library's module.
-    Derive,
-    Unload,
-
-    BeginCapture,
-    EndCapture,
-    /// These two draw other streams into a capture.
-    RecordEvent,
-    AwaitEvent,
+/// Splits a symbol such as `cuMemcpyDtoHAsync_v2_ptsz`.
+fn split_symbol(symbol: &str) -> Option<SymbolParts<'_>> {
+    let plain = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
+    let versioned = plain.unwrap_or(symbol);
+    let (name, version) = versioned.split_once("_v").unwrap_or((versioned, "1"));
+    Some(SymbolParts { name, version: version.parse().ok()?, is_per_thread: plain.is_some() })
 }
 
-impl Role {
-    /// `None` for a call that only keeps our books straight, and has no line in the recording.
-    pub fn activity(self) -> Option<Activity> {
-        use Role::*;
-        Some(match self {
-            LaunchKernel | LaunchGraph => Activity::Launch,
-            Synchronize => Activity::Synchronize,
-            Query => Activity::Query,
-            Copy(_) => Activity::Copy,
-            Set(_) => Activity::Set,
-            Allocate(_) => Activity::Allocate,
-            Free | Unmap | ReleaseHandle => Activity::Free,
-            Start | CreateContext | DestroyContext | RetainPrimary | ReleasePrimary
-            | ResetPrimary => Activity::SetUp,
-            _ => return None,
-        })
-    }
-
-    /// Whether its effect outlasts it, so that losing it would make later results wrong.
-    pub fn is_bookkeeping(self) -> bool {
-        use Role::*;
-        let is_work = matches!(self, LaunchKernel | LaunchGraph | Synchronize | Copy(_) | Set(_));
-        let is_frequent = matches!(
-            self,
-            Query | SetContext | PushContext | PopContext | RecordEvent | AwaitEvent | HostCallback
-        );
-        !is_work && !is_frequent
-    }
-
-    /// Whether its time, its status or what it fills in is of any use.
-    pub fn needs_return(self) -> bool {
-        !matches!(self, Self::HostCallback | Self::PopContext | Self::EndCapture)
-    }
-}
-
-/// How often jobs call a function, least first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Frequency {
-    /// It is gpuprof's own.
-    Never,
-    Rare,
-    /// Copies and memsets, of whose many forms a job uses few.
-    Occasional,
-    Frequent,
-    /// Launches of kernels.
-    Launch,
-}
-
-#[derive(Debug)]
-pub struct Function {
-    /// Without the suffixes of its variants.
-    pub name: &'static str,
-    /// The `_v2` and the like that have these parameters. A plain name is version 1.
-    pub(super) versions: RangeInclusive<u8>,
-    pub role: Role,
-    /// Up to the last that matters.
-    pub(super) parameters: &'static [Parameter],
-}
-
-const fn row(
-    name: &'static str,
-    versions: RangeInclusive<u8>,
-    role: Role,
-    parameters: &'static [Parameter],
-) -> Function {
-    Function { name, versions, role, parameters }
-}
-
-const V1: RangeInclusive<u8> = 1..=1;
 /// The plain forms of these are from the days of 32-bit addresses.
 const V2: RangeInclusive<u8> = 2..=2;
 const BOTH: RangeInclusive<u8> = 1..=2;
@@ -151,7 +50,7 @@ const fn allocate(kind: MemoryKind) -> Role {
 }
 
 #[rustfmt::skip]
-pub(super) static FUNCTIONS: &[Function] = &[
+static FUNCTIONS: &[Function] = &[
     row("cuLaunchKernel",            V1,   Role::LaunchKernel, LAUNCH),
     row("cuLaunchCooperativeKernel", V1,   Role::LaunchKernel, LAUNCH),
     row("cuLaunchKernelEx",          V1,   Role::LaunchKernel, &[Struct(&LAUNCH_CONFIG), Subject]),
@@ -169,7 +68,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     row("cuCtxSynchronize",    BOTH, Role::Synchronize, &[]),
     row("cuStreamSynchronize", V1,   Role::Synchronize, &[Stream]),
     row("cuEventSynchronize",  V1,   Role::Synchronize, &[Subject]),
-    row("cuStreamQuery",       V1,   Role::Query,       &[Subject]),
+    row("cuStreamQuery",       V1,   Role::Query,       &[QueriedStream]),
     row("cuEventQuery",        V1,   Role::Query,       &[Subject]),
 
     row("cuMemcpy",            V1, BLOCKING_COPY, &[To(Any), From(Any), Size]),
@@ -268,76 +167,51 @@ pub(super) static FUNCTIONS: &[Function] = &[
     row("cuLibraryUnload",     V1, Role::Unload,        &[Subject]),
 ];
 
-/// One exported symbol.
-#[derive(Clone, Copy, Debug)]
-pub struct Export {
-    pub function: &'static Function,
-    /// Empty for a version newer than the table, whose calls are counted and no more.
-    pub(super) parameters: &'static [Parameter],
-    /// Whether stream 0 means the thread's own.
-    pub is_per_thread: bool,
-    /// Whether the kernel has to single-step the instruction under its probe.
-    pub is_stepped: bool,
-}
+static LAUNCH_CONFIG: Layout = Layout {
+    size: 56,
+    fields: &[
+        (0, Grid(0)),
+        (4, Grid(1)),
+        (8, Grid(2)),
+        (12, Block(0)),
+        (16, Block(1)),
+        (20, Block(2)),
+        (32, Stream),
+    ],
+};
 
-impl PartialEq for Export {
-    fn eq(&self, other: &Self) -> bool {
-        let parts = |it: &Self| (&raw const *it.function, it.parameters.len(), it.is_per_thread);
-        parts(self) == parts(other)
-    }
-}
+#[rustfmt::skip]
+static COPY_2D: Layout = Layout {
+    size: 128,
+    fields: &[
+        (16, From(Type)), (24, From(Host)), (32, From(Any)),
+        (72, To(Type)), (80, To(Host)), (88, To(Any)),
+        (112, Size), (120, Size),
+    ],
+};
 
-impl Export {
-    /// `symbol` is such as `cuMemcpyDtoHAsync_v2_ptsz`.
-    pub fn of_symbol(symbol: &str) -> Option<Self> {
-        let (name, version, is_per_thread) = split_symbol(symbol)?;
-        let mut rows = FUNCTIONS.iter().filter(|function| function.name == name);
-        let Some(function) = rows.clone().find(|row| row.versions.contains(&version)) else {
-            let function = rows.next_back().filter(|newest| version > *newest.versions.end())?;
-            return Some(Self { function, parameters: &[], is_per_thread, is_stepped: false });
-        };
-        Some(Self { function, parameters: function.parameters, is_per_thread, is_stepped: false })
-    }
+/// The form for peers has its fields in the same places.
+#[rustfmt::skip]
+static COPY_3D: Layout = Layout {
+    size: 200,
+    fields: &[
+        (32, From(Type)), (40, From(Host)), (48, From(Any)),
+        (120, To(Type)), (128, To(Host)), (136, To(Any)),
+        (176, Size), (184, Size), (192, Size),
+    ],
+};
 
-    /// The position of its size, if that is one argument in a register.
-    pub fn sole_size(self) -> Option<u16> {
-        let mut sizes = (0..).zip(self.parameters).filter(|(_, it)| matches!(it, Size));
-        let (position, _) = sizes.next().filter(|_| sizes.next().is_none())?;
-        (position < 6).then_some(position)
-    }
+#[rustfmt::skip]
+static COPY_OPERATION: Layout = Layout {
+    size: 112,
+    fields: &[
+        (0, From(OperandType)), (8, From(Any)),
+        (40, To(OperandType)), (48, To(Any)),
+        (80, Size), (88, Size), (96, Size),
+    ],
+};
 
-    pub fn frequency(self) -> Frequency {
-        match self.function.role {
-            Role::LaunchKernel => Frequency::Launch,
-            role if role.is_bookkeeping() => Frequency::Rare,
-            Role::Copy(_) | Role::Set(_) if self.is_per_thread => Frequency::Rare,
-            Role::Copy(_) | Role::Set(_) | Role::HostCallback => Frequency::Occasional,
-            _ if self.is_per_thread => Frequency::Occasional,
-            _ => Frequency::Frequent,
-        }
-    }
-
-    pub fn recipe(self) -> ProbeSpec {
-        let role = self.function.role;
-        let kernel = self.parameters.iter().position(|parameter| matches!(parameter, Subject));
-        let flags = match role {
-            Role::LaunchKernel => recipe_flag::IS_WINDOWED,
-            Role::BeginCapture => recipe_flag::BEGINS_CAPTURE | recipe_flag::SKIPS_STACKS,
-            _ if role.activity().is_none() => recipe_flag::SKIPS_STACKS,
-            _ => 0,
-        };
-        ProbeSpec {
-            peeks: signature::peeks(self.parameters, role.is_bookkeeping()),
-            flags,
-            kernel: kernel.filter(|_| role == Role::LaunchKernel).map_or(0, |at| at as u32 + 1),
-        }
-    }
-}
-
-/// Its name, its version, and whether it is a form for per-thread default streams.
-pub(super) fn split_symbol(symbol: &str) -> Option<(&str, u8, bool)> {
-    let plain = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
-    let versioned = plain.unwrap_or(symbol);
-    let (name, version) = versioned.split_once("_v").unwrap_or((versioned, "1"));
-    Some((name, version.parse().ok()?, plain.is_some()))
-}
+static ALLOCATION_PROPERTIES: Layout = Layout { size: 32, fields: &[(8, Location), (12, Ordinal)] };
+static ADDRESSES_TO: Layout = Layout { size: 8, fields: &[(0, To(Any))] };
+static ADDRESSES_FROM: Layout = Layout { size: 8, fields: &[(0, From(Any))] };
+static SIZES: Layout = Layout { size: 8, fields: &[(0, Size)] };

@@ -1,10 +1,14 @@
 //! Reads a call's arguments by its row of the table.
+//!
+//! `cuMemcpy` and `cuMemcpyAsync` have a direction only if the allocations that were seen settle it,
+//! and a batch only if all its copies agree. A batch has no size beyond 1,024 copies (73 in 3D), or
+//! with a CUDA array.
 
-use gpuprof_common::recipes::{ArgCapture, peek_flag::AT_RETURN};
+use gpuprof_common::recipes::{ArgCapture, capture_flag::AT_RETURN};
 
 use super::{
-    Export, Role,
-    signature::{self, Layout, Parameter, Side},
+    parameters::{Layout, Parameter, Side, capture_at},
+    role::Role,
 };
 use crate::recording::Dimensions;
 
@@ -25,7 +29,7 @@ pub struct Pointee {
 pub enum End {
     Host(u64),
     Device,
-    /// Only the address can tell.
+    /// On the host or a device, depending on the address.
     Any(u64),
 }
 
@@ -36,7 +40,7 @@ pub struct Arguments {
     pub owner: Option<u64>,
     pub stream: Option<u64>,
     pub ordinal: Option<u32>,
-    /// Whether physical memory is asked of the host.
+    /// Whether the physical memory that it asks for is the host's.
     pub is_on_host: bool,
     pub grid: Option<Dimensions>,
     pub block: Option<Dimensions>,
@@ -61,26 +65,32 @@ struct Item {
     from: Option<End>,
 }
 
-impl Export {
-    /// `values` are the registers and the stack at the entry.
-    pub fn read(self, values: &[u64], pointees: &[Pointee], has_returned: bool) -> Arguments {
-        let mut arguments = Arguments::default();
+impl Arguments {
+    pub(super) fn read(
+        role: Role,
+        parameters: &[Parameter],
+        values: &[u64],
+        pointees: &[Pointee],
+        has_returned: bool,
+    ) -> Self {
+        let mut arguments = Self::default();
         let mut item = Item::default();
         let mut arrays = Vec::new();
-        for (position, (&parameter, &value)) in self.parameters.iter().zip(values).enumerate() {
-            let Some(peek) = signature::peek(self.parameters, position) else {
-                arguments.take(parameter, value, &mut item);
+        for (position, (&parameter, &value)) in parameters.iter().zip(values).enumerate() {
+            let Some(wanted) = capture_at(parameters, position) else {
+                arguments.add(parameter, value, &mut item);
                 continue;
             };
-            let pointee = pointees.iter().find(|it| it.peek == peek && it.argument == value);
+            let pointee =
+                pointees.iter().find(|pointee| pointee.peek == wanted && pointee.argument == value);
             match (parameter, pointee.map(|pointee| &pointee.bytes)) {
-                (_, None) => arguments.is_incomplete |= has_returned || !peek.is(AT_RETURN),
+                (_, None) => arguments.is_incomplete |= has_returned || !wanted.is(AT_RETURN),
                 (Parameter::Struct(layout), Some(bytes)) => {
-                    arguments.take_struct(layout, bytes, &mut item);
+                    arguments.add_struct(layout, bytes, &mut item);
                 }
                 (Parameter::Array(layout), Some(bytes)) => arrays.push((layout, bytes)),
-                (Parameter::Output, Some(bytes)) => arguments.output = word(bytes, 0),
-                (Parameter::PitchOutput, Some(bytes)) => item.width = word(bytes, 0),
+                (Parameter::Output, Some(bytes)) => arguments.output = word_at(bytes, 0),
+                (Parameter::PitchOutput, Some(bytes)) => item.width = word_at(bytes, 0),
                 (_, Some(bytes)) => arguments.text = Some(bytes.clone()),
             }
         }
@@ -90,10 +100,10 @@ impl Export {
         items.resize_with(count.unwrap_or(1), Item::default);
         for (layout, bytes) in arrays {
             for (bytes, item) in bytes.chunks(layout.size.into()).zip(&mut items) {
-                arguments.take_struct(layout, bytes, item);
+                arguments.add_struct(layout, bytes, item);
             }
         }
-        let element = if let Role::Set(element) = self.function.role { element } else { 1 };
+        let element = if let Role::Set(element) = role { element } else { 1 };
         arguments.bytes = items.iter().try_fold(0u64, |total, item| {
             let size = item.size.filter(|_| !item.has_array)?;
             total.checked_add(size.checked_mul(item.width.unwrap_or(element))?)
@@ -101,23 +111,21 @@ impl Export {
         arguments.copies = items.iter().filter_map(|item| item.from.zip(item.to)).collect();
         arguments
     }
-}
 
-impl Arguments {
-    fn take_struct(&mut self, layout: &Layout, bytes: &[u8], item: &mut Item) {
+    fn add_struct(&mut self, layout: &Layout, bytes: &[u8], item: &mut Item) {
         for &(offset, parameter) in layout.fields {
-            self.take(parameter, word(bytes, offset).unwrap_or(0), item);
+            self.add(parameter, word_at(bytes, offset).unwrap_or(0), item);
         }
     }
 
-    fn take(&mut self, parameter: Parameter, value: u64, item: &mut Item) {
+    fn add(&mut self, parameter: Parameter, value: u64, item: &mut Item) {
         let value = if parameter.is_narrow() { value & 0xffff_ffff } else { value };
         let set_axis = |dimensions: &mut Option<Dimensions>, axis: usize| {
             let Dimensions { x, y, z } = dimensions.get_or_insert_default();
             *[x, y, z][axis] = value as u32;
         };
         match parameter {
-            Parameter::Subject => self.subject = Some(value),
+            Parameter::Subject | Parameter::QueriedStream => self.subject = Some(value),
             Parameter::Owner => self.owner = Some(value),
             Parameter::Stream => self.stream = Some(value),
             Parameter::Location => self.is_on_host = value != LOCATION_DEVICE,
@@ -149,12 +157,7 @@ fn refine(known: Option<End>, side: Side, value: u64) -> End {
     }
 }
 
-pub(super) fn word(bytes: &[u8], offset: usize) -> Option<u64> {
+/// The little-endian word at `offset`, if all of it is there.
+pub fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
     bytes.get(offset..)?.first_chunk().copied().map(u64::from_le_bytes)
-}
-
-/// Writes a GPU's UUID as NVML does.
-pub fn uuid(bytes: &[u8]) -> Option<String> {
-    let hex = format!("{:032x}", u128::from_be_bytes(*bytes.first_chunk()?));
-    Some(format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-")))
 }

@@ -12,16 +12,18 @@ use std::{
 use anyhow::{Context, Result, bail};
 use aya::{Ebpf, maps::Map};
 use bytemuck::Zeroable;
-use gpuprof_common::thinning::{self, Gates, METERS, STRATA, Stratum, meter_slot};
+use gpuprof_common::thinning::{
+    self, EventGroup, GlobalSampling, SAMPLING_SLOTS, STRATA, sampling_slot,
+};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 /// An array map, mapped.
-struct Shared<T> {
+struct MappedArray<T> {
     start: NonNull<T>,
     length: usize,
 }
 
-impl<T> Shared<T> {
+impl<T> MappedArray<T> {
     fn map(ebpf: &Ebpf, name: &str, length: usize) -> Result<Self> {
         let Some(Map::Array(map)) = ebpf.map(name) else { bail!("no array {name}") };
         let bytes = NonZero::new(length * size_of::<T>()).context("an empty array")?;
@@ -37,7 +39,7 @@ impl<T> Shared<T> {
     }
 }
 
-impl<T> Drop for Shared<T> {
+impl<T> Drop for MappedArray<T> {
     fn drop(&mut self) {
         // SAFETY: it is our mapping, and all that point into it hold it alive.
         let _ = unsafe { munmap(self.start.cast(), self.length * size_of::<T>()) };
@@ -46,61 +48,61 @@ impl<T> Drop for Shared<T> {
 
 /// A field that the program may be using too.
 macro_rules! shared {
-    ($atomic:ty, $place:expr) => {
+    ($atomic:ty, $field:expr) => {
         // SAFETY: it is aligned and mapped, and the program uses it only as a whole word.
-        unsafe { <$atomic>::from_ptr(&raw mut $place) }
+        unsafe { <$atomic>::from_ptr(&raw mut $field) }
     };
 }
 
 pub struct SamplingTable {
-    meters: Rc<Shared<thinning::ThreadSampling>>,
-    gates: Shared<Gates>,
+    threads: Rc<MappedArray<thinning::ThreadSampling>>,
+    global: MappedArray<GlobalSampling>,
 }
 
 impl SamplingTable {
     pub fn map(ebpf: &Ebpf) -> Result<Self> {
-        let meters = Rc::new(Shared::map(ebpf, "METERS", METERS as usize)?);
-        Ok(Self { meters, gates: Shared::map(ebpf, "GATES", 1)? })
+        let threads = Rc::new(MappedArray::map(ebpf, "THREAD_SAMPLING", SAMPLING_SLOTS as usize)?);
+        Ok(Self { threads, global: MappedArray::map(ebpf, "GLOBAL_SAMPLING", 1)? })
     }
 
     /// `None` if another thread has its slot.
     pub fn claim(&self, tid: u32) -> Option<SamplingSlot> {
-        let raw = self.meters.at(meter_slot(tid) as usize);
+        let raw = self.threads.at(sampling_slot(tid) as usize);
         let owner = shared!(AtomicU32, (*raw).tid);
         (owner.load(SeqCst) == 0).then(|| {
-            // SAFETY: it is mapped, and the program leaves a meter alone until it has an owner.
+            // SAFETY: it is mapped, and the program leaves a slot alone until it has an owner.
             unsafe { raw.write_volatile(Zeroable::zeroed()) };
             owner.store(tid, SeqCst);
-            SamplingSlot { _mapping: self.meters.clone(), raw }
+            SamplingSlot { _mapping: self.threads.clone(), raw }
         })
     }
 
     /// Lets calls be thinned again. No capture that began before the monotonic time `seen` is open.
     pub fn end_captures(&self, seen: u64) {
-        let gates = self.gates.at(0);
-        shared!(AtomicU64, (*gates).captures_ended).store(seen, SeqCst);
+        let global = self.global.at(0);
+        shared!(AtomicU64, (*global).captures_ended).store(seen, SeqCst);
     }
 
     pub fn ignore_launches(&self, ignores: bool) {
-        let gates = self.gates.at(0);
-        shared!(AtomicU64, (*gates).ignores_launches).store(ignores.into(), SeqCst);
+        let global = self.global.at(0);
+        shared!(AtomicU64, (*global).ignores_launches).store(ignores.into(), SeqCst);
     }
 }
 
-/// One thread's meter, until dropped.
+/// One thread's slot, until dropped.
 pub struct SamplingSlot {
-    _mapping: Rc<Shared<thinning::ThreadSampling>>,
+    _mapping: Rc<MappedArray<thinning::ThreadSampling>>,
     raw: *mut thinning::ThreadSampling,
 }
 
 impl SamplingSlot {
-    fn stratum(&self, index: usize) -> *mut Stratum {
+    fn stratum(&self, index: usize) -> *mut EventGroup {
         assert!(index < STRATA);
         // SAFETY: it is mapped, and in range.
-        unsafe { &raw mut (*self.raw).strata[index] }
+        unsafe { &raw mut (*self.raw).groups[index] }
     }
 
-    /// Gives an unused stratum its meaning.
+    /// Gives an unused group its key.
     pub fn assign(&self, index: usize, key: u64, size_argument: u16, is_launch: bool) {
         let stratum = self.stratum(index);
         // SAFETY: the program reads these only once it has found the key.
@@ -125,8 +127,8 @@ impl SamplingSlot {
     /// How many events have been in the stratum's blocks, and the monotonic time of its last.
     pub fn members(&self, index: usize) -> (u64, u64) {
         let stratum = self.stratum(index);
-        let members = shared!(AtomicU64, (*stratum).members).load(SeqCst);
-        (members, shared!(AtomicU64, (*stratum).last).load(SeqCst))
+        let event_count = shared!(AtomicU64, (*stratum).event_count).load(SeqCst);
+        (event_count, shared!(AtomicU64, (*stratum).last).load(SeqCst))
     }
 
     /// The monotonic time at which the thread left the CPU, if it is away and that was not sent.

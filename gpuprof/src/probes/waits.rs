@@ -1,16 +1,20 @@
 //! When the time inside a driver call is a wait for the GPU. Recordings and traces share these rules.
+//!
+//! Synchronisations and plain copies to the host always wait. A call that only queues work may be
+//! slow because the GPU holds it up, or because the host has work of its own, such as staging. It is
+//! a wait, for its whole length, if it exceeds its limit and enough work may have been queued to
+//! explain that. Time in ioctls, off the CPU or in our own probes does not count towards the limit.
 
-use super::Role;
 use crate::recording::{Detail, Direction, HostMemory, MILLISECOND, SECOND};
 
 /// With fewer operations queued, no launch blocks. In real traces they block from about 970.
 pub const FULL_QUEUE: usize = 256;
 /// Queueing takes 3 to 16 µs.
 const QUEUEING_TIME: u64 = 50_000;
-/// What a graph of hundreds of nodes may need to be queued, and a free to be done.
+/// How long it may take to queue a graph of hundreds of nodes, or to free memory.
 pub const SLOW_CALL_TIME: u64 = 2 * MILLISECOND;
 /// Real traces show 4 to 10.
-const STAGED_BYTES_A_NANOSECOND: u64 = 3;
+const STAGED_BYTES_PER_NANOSECOND: u64 = 3;
 
 /// When the time inside a call counts as waiting for the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,9 +27,14 @@ pub enum Waits {
 
 impl Waits {
     pub(super) const QUEUEING: Self = Self::Beyond(QUEUEING_TIME);
-    const SLOW: Self = Self::Beyond(SLOW_CALL_TIME);
+    pub(super) const SLOW: Self = Self::Beyond(SLOW_CALL_TIME);
     /// For a launch that can only be slow because it loads its kernel, which waits for queued work.
     pub const LOADING: Self = Self::Beyond(SECOND);
+
+    /// For an upload whose bytes the driver first copies into a pinned buffer.
+    pub(super) fn staging(bytes: u64) -> Self {
+        Self::Beyond(QUEUEING_TIME + longest_copy_time(bytes))
+    }
 
     /// Whether a call that has taken `time` is a wait.
     pub fn is_wait_after(self, time: u64) -> bool {
@@ -50,48 +59,15 @@ pub enum Backlog {
     Empty,
     /// Fewer than [`FULL_QUEUE`] operations.
     Short,
-    /// As few, but one is a graph of unknown size.
+    /// Fewer than that, but one is a graph of unknown size.
     ShortWithGraph,
-    /// Or unknown.
+    /// A full queue, or one of unknown length.
     Long,
 }
 
-impl Role {
-    /// For a call of which nothing else is known.
-    pub fn waits(self) -> Waits {
-        self.waits_behind(Backlog::Long, &Detail::default())
-    }
-
-    pub fn waits_behind(self, backlog: Backlog, detail: &Detail) -> Waits {
-        let for_room = match backlog {
-            Backlog::Empty => Waits::Never,
-            Backlog::Short => Waits::LOADING,
-            Backlog::ShortWithGraph => Waits::SLOW,
-            Backlog::Long => Waits::QUEUEING,
-        };
-        let for_work = |waits| if backlog == Backlog::Empty { Waits::Never } else { waits };
-        match self {
-            Self::Synchronize => Waits::Always,
-            Self::LaunchKernel | Self::Set(_) => for_room,
-            Self::LaunchGraph if backlog == Backlog::Long => for_room,
-            Self::LaunchGraph | Self::Free => for_work(Waits::SLOW),
-            Self::Copy(_) if detail.direction() == Direction::DeviceToDevice => for_room,
-            Self::Copy(_) if is_staged_upload(detail) => {
-                let staging = longest_copy_time(detail.bytes.unwrap_or(0));
-                for_work(Waits::Beyond(QUEUEING_TIME + staging))
-            }
-            Self::Copy(Waits::Always) => Waits::Always,
-            Self::Copy(_) if detail.host() == HostMemory::Pinned => for_room,
-            Self::Copy(waits) if detail.direction() == Direction::DeviceToHost => waits,
-            Self::Copy(waits) => for_work(waits),
-            _ => Waits::Never,
-        }
-    }
-}
-
-/// For a copy that is not held up. Staging is the slowest way.
+/// How long a copy can take if the GPU does not hold it up. A staged one is the slowest.
 pub fn longest_copy_time(bytes: u64) -> u64 {
-    bytes / STAGED_BYTES_A_NANOSECOND
+    bytes / STAGED_BYTES_PER_NANOSECOND
 }
 
 /// Whether the driver may have to pass the bytes through a pinned buffer of its own, on the CPU.

@@ -11,8 +11,8 @@ use gpuprof_common::{
 use crate::{
     kernel::{Ids, Task},
     machine::registers_at,
+    memory::UserMemory,
     ring::{self, EVENTS},
-    stack::UserMemory,
 };
 
 /// How far into its kernel stack every thread has its user registers.
@@ -23,7 +23,7 @@ use crate::{
 static REGISTERS_OFFSET: Array<u64> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
-pub fn learn_where_registers_are(registers: u64) -> Option<()> {
+pub fn learn_registers_offset(registers: u64) -> Option<()> {
     // SAFETY: the pointer is to a map value, and every writer writes the same.
     let offset = unsafe { &mut *REGISTERS_OFFSET.get_ptr_mut(0)? };
     if *offset == 0 {
@@ -43,7 +43,7 @@ pub fn registers() -> Option<Registers> {
 pub fn send(point: &Point, context: Option<*mut c_void>) -> Option<()> {
     let Header { kind, pid, tid, .. } = point.header;
     let ids = Ids { pid, tid };
-    // A preemption can come anywhere, so its place seldom comes again.
+    // A preemption can come anywhere, so its stack seldom comes again.
     let is_shared = point.place != 0 && kind != kind::PREEMPTED;
     if !ring::has_room_for_copy(is_shared) || send_pages(kind, pid, tid, point.registers.sp) == 0 {
         return None;

@@ -4,7 +4,7 @@
 //! every call, which is what lets a loop of a thousand steps load on Linux 5.10. They can take only
 //! integers there, hence the slot numbers. Calls nest 8 deep at most, and share 512 bytes of stack.
 
-use aya_ebpf::helpers::{bpf_get_current_uid_gid, bpf_probe_read_user_buf};
+use aya_ebpf::helpers::bpf_get_current_uid_gid;
 use aya_log_ebpf::debug;
 use gpuprof_common::{
     events::{
@@ -16,31 +16,22 @@ use gpuprof_common::{
 };
 
 use crate::{
-    collector,
+    collector, fingerprint,
     kernel::{Ids, Task},
+    memory::UserMemory,
     ring::{self, EVENTS},
     scratch::{Scratch, scratch},
-    sent, skim,
+    sent,
     targets::{INTERPRETERS, header},
-    words,
+    verifier::copy_words,
 };
 
 /// The verifier follows each turn of a loop, so two short ones load far faster than one long one.
 const ROUND: usize = 32;
 
-pub struct UserMemory;
-
-impl Memory for UserMemory {
-    #[inline(always)]
-    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        // SAFETY: the helper survives bad addresses.
-        unsafe { bpf_probe_read_user_buf(address as *const u8, into) }.ok()
-    }
-}
-
 /// Sets the Python stack of the point in `slot`, which is the running thread's.
 ///
-/// Samples are too rare, and too varied, to gain from a skim.
+/// Samples are too rare, and too varied, to gain from a fingerprint.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn take_stack(slot: u32) -> u32 {
@@ -48,24 +39,24 @@ pub extern "C" fn take_stack(slot: u32) -> u32 {
     let Header { kind, pid, .. } = scratch.event.point.header;
     // SAFETY: as in `targets::target`.
     let Some(python) = (unsafe { INTERPRETERS.get(pid) }) else { return 0 };
-    words::copy(&mut scratch.python, python);
+    copy_words(&mut scratch.python, python);
     let state = find_thread_state(slot);
     if state == 0 {
         return 0;
     }
-    scratch.skim.hash = 0;
+    scratch.fingerprint.hash = 0;
     if kind != kind::SAMPLE && kind != kind::PREEMPTED {
-        skim::skim(slot, state);
+        fingerprint::take_fingerprint(slot, state);
     }
-    if let Some(id) = skim::trusted(scratch) {
+    if let Some(id) = fingerprint::trusted_id(scratch) {
         scratch.event.point.stack = id;
         return 0;
     }
-    scratch.mirror.forget();
+    scratch.snapshot.clear();
     let id = walk_stack(slot, state);
-    skim::walked(scratch, id);
+    fingerprint::note_walk(scratch, id);
     scratch.event.point.stack = id;
-    collector::sight_collector(slot)
+    collector::add_gc_state(slot)
 }
 
 #[inline(always)]
@@ -83,24 +74,24 @@ fn walk_stack(slot: u32, state: u64) -> u64 {
         scratch.space.stack().head.end = stack_end::UNREADABLE;
     } else {
         for _ in 0..MAX_STEPS.div_ceil(ROUND) {
-            if take_frames(slot) == 0 {
+            if walk_frames(slot) == 0 {
                 break;
             }
         }
     }
-    announce_stack(slot)
+    send_new_stack(slot)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn take_frames(slot: u32) -> u32 {
-    (0..ROUND).all(|_| take_frame(slot) != 0).into()
+extern "C" fn walk_frames(slot: u32) -> u32 {
+    (0..ROUND).all(|_| walk_frame(slot) != 0).into()
 }
 
-/// Takes one step. Returns zero when the walk is over.
+/// Walks one step. Returns zero when the walk is over.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn take_frame(slot: u32) -> u32 {
+extern "C" fn walk_frame(slot: u32) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
     let NewStack { head, frames } = scratch.space.stack();
     let frame = match scratch.walker.step(&scratch.python, &UserMemory) {
@@ -123,8 +114,8 @@ extern "C" fn take_frame(slot: u32) -> u32 {
             return 0;
         }
     };
-    let Some(place) = frames.get_mut(head.depth as usize) else { return 0 };
-    *place = frame;
+    let Some(entry) = frames.get_mut(head.depth as usize) else { return 0 };
+    *entry = frame;
     head.depth += 1;
     let [code, rest]: [u64; 2] = bytemuck::must_cast(frame);
     head.id = mix(mix(head.id, code), rest);
@@ -135,16 +126,16 @@ extern "C" fn take_frame(slot: u32) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn find_thread_state(slot: u32) -> u64 {
-    let Some(Scratch { python, mirror, .. }) = scratch(slot) else { return 0 };
+    let Some(Scratch { python, snapshot, .. }) = scratch(slot) else { return 0 };
     let Some(pointer) = Task::current().thread_pointer() else { return 0 };
-    mirror.end_stack_at(pointer);
+    snapshot.end_stack_at(pointer);
     python.thread_state(pointer, &UserMemory).unwrap_or(0)
 }
 
 /// Makes sure that the agent knows the stack in `slot`, and returns its id.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn announce_stack(slot: u32) -> u64 {
+extern "C" fn send_new_stack(slot: u32) -> u64 {
     let Some(scratch) = scratch(slot) else { return LOST_STACK };
     let StackHead { id, depth, end, header } = scratch.space.stack().head;
     if scratch.real_frames == 0 && end == stack_end::COMPLETE {
@@ -161,7 +152,7 @@ extern "C" fn announce_stack(slot: u32) -> u64 {
     }
 
     for round in 0..MAX_STEPS.div_ceil(ROUND) {
-        if announce_codes(slot, (round * ROUND) as u32) == 0 {
+        if send_new_codes(slot, (round * ROUND) as u32) == 0 {
             break;
         }
     }
@@ -178,8 +169,8 @@ extern "C" fn announce_stack(slot: u32) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn announce_codes(slot: u32, first: u32) -> u32 {
-    (0..ROUND as u32).all(|index| announce_code(slot, first.wrapping_add(index)) != 0).into()
+extern "C" fn send_new_codes(slot: u32, first: u32) -> u32 {
+    (0..ROUND as u32).all(|index| send_new_code(slot, first.wrapping_add(index)) != 0).into()
 }
 
 /// Sends the code object of one frame if it is new. Returns zero past the last frame.
@@ -187,13 +178,13 @@ extern "C" fn announce_codes(slot: u32, first: u32) -> u32 {
 /// A failure here is no loss yet: the agent then reads the object itself.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn announce_code(slot: u32, index: u32) -> u32 {
+extern "C" fn send_new_code(slot: u32, index: u32) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
     let Some(&frame) = scratch.space.stack().frames.get(index as usize) else { return 0 };
     if index >= scratch.space.stack().head.depth {
         return 0;
     }
-    let mut announce = || {
+    let mut send = || {
         if frame.entry_address().is_some() {
             return None;
         }
@@ -217,7 +208,7 @@ extern "C" fn announce_code(slot: u32, index: u32) -> u32 {
         *sent = id;
         Some(())
     };
-    announce();
+    send();
     1
 }
 

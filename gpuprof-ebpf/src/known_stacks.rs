@@ -10,20 +10,21 @@ use gpuprof_common::{
     mix,
 };
 
-use crate::{mirror::mirrored_word, scratch::scratch};
+use crate::scratch::{scratch, snapshot_word};
 
 /// Only the agent writes it.
 #[map]
-static PLACES: LruHashMap<u64, Returns> = LruHashMap::with_max_entries(1 << 15, 0);
+static RETURN_SLOTS: LruHashMap<u64, Returns> = LruHashMap::with_max_entries(1 << 15, 0);
 
-/// A stack that parts from its look-alikes more often than this is copied each time.
-const MAX_FORKS: usize = 4;
+/// Stacks with the same registers are told apart by one differing return address after another. One
+/// that needs more tries than this is copied each time.
+const MAX_TRIES: usize = 4;
 /// Keeps an id from being zero.
 const TOP_BIT: u64 = 1 << 63;
 
-/// Sets the point's place, and returns whether the agent knows its native stack.
+/// Sets the id of the point's native stack, and returns whether the agent knows that stack.
 ///
-/// A call comes with its kernel there, if it has one.
+/// A launch comes with its kernel in that field, so that each kernel gets its own id.
 #[inline(always)]
 pub fn recognise(slot: u32, salt: u64, point: &mut Point) -> bool {
     let kind = point.header.kind;
@@ -37,35 +38,35 @@ pub fn recognise(slot: u32, salt: u64, point: &mut Point) -> bool {
     let python = mix(salt, point.stack);
     // The link register may hold a return address that is not on the stack.
     let code = registers.ip ^ registers.link.rotate_left(32);
-    let mut place = mix(mix(mix(python, code), registers.sp), detail) | TOP_BIT;
-    for _ in 0..MAX_FORKS {
-        let found = compare_returns(slot, place, registers.sp);
-        if found == 0 || found == place {
-            point.place = place;
+    let mut id = mix(mix(mix(python, code), registers.sp), detail) | TOP_BIT;
+    for _ in 0..MAX_TRIES {
+        let found = compare_returns(slot, id, registers.sp);
+        if found == 0 || found == id {
+            point.place = id;
             return found != 0;
         }
-        place = found;
+        id = found;
     }
     false
 }
 
-/// Returns `place` if the stack is that one, zero if that is unknown, or else another to try.
+/// Returns `id` if the stack is that one, zero if that is unknown, or else another to try.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn compare_returns(slot: u32, place: u64, sp: u64) -> u64 {
+extern "C" fn compare_returns(slot: u32, id: u64, sp: u64) -> u64 {
     // SAFETY: as in `targets::target`.
-    let Some(returns) = (unsafe { PLACES.get(place) }) else { return 0 };
+    let Some(returns) = (unsafe { RETURN_SLOTS.get(id) }) else { return 0 };
     let Some(scratch) = scratch(slot) else { return 0 };
     for known in returns {
         let Some(words) = u64::from(known.position).checked_sub(1) else { break };
         let word = sp.wrapping_add(8 * words);
-        let address = match scratch.mirror.find_on_stack(word, 8) {
-            Some(place) => scratch.space.copies().word(place, 0),
-            None => mirrored_word(slot, word),
+        let address = match scratch.snapshot.find_on_stack(word, 8) {
+            Some(position) => scratch.space.copies().word(position, 0),
+            None => snapshot_word(slot, word),
         };
         if address as u16 != known.low_bits {
-            return mix(place, address) | TOP_BIT;
+            return mix(id, address) | TOP_BIT;
         }
     }
-    place
+    id
 }

@@ -1,0 +1,181 @@
+//! Calls into the probed libraries. The agent tells the functions apart by instruction pointer.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated::bpf_get_func_ip,
+    macros::{uprobe, uretprobe},
+    programs::{ProbeContext, RetProbeContext},
+};
+use gpuprof_common::{
+    events::{Call, Registers, Return, flag, kind},
+    python::Memory,
+    recipes::{capture_flag::AT_RETURN, spec_flag},
+    thinning::{LARGE_COPY, Pick, ThreadSampling, call_phase},
+};
+
+use crate::{
+    arguments,
+    kernel::{Ids, now},
+    machine::{ARGUMENTS, BP, CALL_BYTES, IP, LINK, ProbeRegisters, RESULT, SP},
+    memory::UserMemory,
+    pending::PendingEvent,
+    ring::{self, Priority},
+    sampling,
+    targets::{TracedThread, header},
+};
+
+#[uprobe]
+fn on_call(context: ProbeContext) -> u32 {
+    // SAFETY: it is this probe's context.
+    handle_call(unsafe { ProbeRegisters::new(context.as_ptr()) });
+    0
+}
+
+#[uretprobe]
+fn on_return(context: RetProbeContext) -> u32 {
+    // SAFETY: as above.
+    handle_return(unsafe { ProbeRegisters::new(context.as_ptr()) });
+    0
+}
+
+/// Both of the above, from Linux 6.13. There an entry may decline its return, which halves its cost.
+///
+/// It does that by its result, which aya's macro would drop.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+fn on_session(context: *mut c_void) -> u32 {
+    // SAFETY: it is this probe's context.
+    let (probe, saved) = unsafe { (bpf_get_func_ip(context), ProbeRegisters::new(context)) };
+    if probe == saved.get(IP) {
+        return handle_call(saved).is_none().into();
+    }
+    handle_return(saved);
+    0
+}
+
+/// Returns `Some` if the call was sent and its return is wanted.
+#[inline(always)]
+fn handle_call(saved: ProbeRegisters) -> Option<()> {
+    let ids = Ids::current()?;
+    let global = sampling::global()?;
+    let ip = saved.get(IP);
+    let sp = saved.get(SP);
+    let mut pick = Pick::default();
+    let mut started = 0;
+    if let Some(thinning) = sampling::of_thread(ids.tid)
+        && global.capture_began <= global.captures_ended
+        // A call from within another must be seen, or both would count.
+        && thinning.call_phase != call_phase::INSIDE
+    {
+        started = now();
+        pick = thin(thinning, saved, started, global.ignores_launches != 0)?;
+    }
+    let thread = TracedThread::with_ids(ids)?;
+    if started == 0 {
+        started = now();
+    }
+
+    let mut priority = Priority::Routine;
+    let mut flags = 0;
+    let mut kernel = 0;
+    if let Some(spec) = arguments::spec_at(ids.pid, ip) {
+        flags = spec.flags;
+        if flags & spec_flag::IS_WINDOWED != 0 && global.ignores_launches != 0 {
+            return None;
+        } else if flags & spec_flag::BEGINS_CAPTURE != 0 {
+            global.capture_began = started;
+        }
+        if spec.peeks[0].is(AT_RETURN) {
+            priority = Priority::Bookkeeping;
+        }
+        kernel = saved.argument(spec.kernel_argument.wrapping_sub(1));
+        arguments::capture_at_entry(ids, sp, spec, |position| saved.argument(position));
+    }
+
+    let mut event = PendingEvent::new(kind::CALL, thread, started, pick)?;
+    let point = event.point();
+    let bp = saved.get(BP);
+    let link = LINK.map_or(0, |link| saved.get(link));
+    point.registers = Registers { ip, sp, bp, link, syscall: -1, arguments: [0; 2] };
+    if flags & spec_flag::SKIPS_STACKS == 0 {
+        point.place = kernel;
+        event.add_stacks(None);
+    } else {
+        point.flags = flag::WITHOUT_STACKS;
+        event.scratch.snapshot.start_at(sp);
+    }
+    let (in_registers, on_stack) = event.scratch.event.arguments.split_at_mut(ARGUMENTS.len());
+    for (argument, register) in in_registers.iter_mut().zip(ARGUMENTS) {
+        *argument = saved.get(register);
+    }
+    match event.scratch.snapshot.find(sp, 32) {
+        Some(position) => {
+            for (argument, index) in on_stack.iter_mut().zip(0..) {
+                *argument =
+                    event.scratch.space.copies().word(position, CALL_BYTES as u8 + 8 * index);
+            }
+        }
+        None => {
+            let bytes = bytemuck::must_cast_slice_mut(on_stack);
+            UserMemory.read(sp.wrapping_add(CALL_BYTES), bytes);
+        }
+    }
+    event.send::<Call>(priority);
+    let wants_return = flags & spec_flag::SKIPS_RETURN == 0;
+    if let Some(thinning) = sampling::of_thread(ids.tid) {
+        let is_inside = wants_return && flags & spec_flag::ENCLOSES_CALLS == 0;
+        thinning.call_phase = if is_inside { call_phase::INSIDE } else { call_phase::AFTER };
+        thinning.skipped.time = 0;
+    }
+    wants_return.then_some(())
+}
+
+/// Returns `None` if the call is to be skipped.
+#[inline(always)]
+fn thin(
+    thinning: &mut ThreadSampling,
+    saved: ProbeRegisters,
+    now: u64,
+    ignores_launches: bool,
+) -> Option<Pick> {
+    let index = sampling::find_group(thinning.tid, saved.get(IP));
+    let Some(stratum) = sampling::stratum(thinning, index) else { return Some(Pick::default()) };
+    let is_launch = stratum.is_launch != 0;
+    if is_launch && ignores_launches {
+        return None;
+    } else if saved.argument(u32::from(stratum.size_argument).wrapping_sub(1)) >= LARGE_COPY {
+        return Some(Pick::default());
+    }
+    let pick = sampling::count_event(stratum, index, now);
+    if pick.is_none() {
+        let skipped = &mut thinning.skipped;
+        (skipped.time, skipped.sp, skipped.stratum) = (now, saved.get(SP) as u32, index);
+        if is_launch {
+            skipped.last_launch = now;
+        }
+    }
+    pick
+}
+
+#[inline(always)]
+fn handle_return(saved: ProbeRegisters) -> Option<()> {
+    let ids = Ids::current()?;
+    let sp = saved.get(SP).wrapping_sub(CALL_BYTES);
+    if let Some(thinning) = sampling::of_thread(ids.tid) {
+        // Where returns cannot be declined, this may be that of a skipped call.
+        if thinning.skipped.time != 0 && thinning.skipped.sp == sp as u32 {
+            thinning.skipped.time = 0;
+            return None;
+        }
+        thinning.call_phase = call_phase::AFTER;
+    }
+    TracedThread::with_ids(ids)?;
+    let value = saved.get(RESULT);
+    let priority = arguments::capture_at_return(ids, sp);
+    ring::send_filled(priority, ids.tid, |event| {
+        *event = Return { header: header(kind::RETURN, ids), sp, value };
+    });
+    Some(())
+}
