@@ -22,6 +22,7 @@ mod probes;
 mod problem;
 mod python;
 mod recording;
+mod secrets;
 mod text;
 #[cfg(test)]
 #[path = "../../tests/e2e/support/tools.rs"]

@@ -7,10 +7,10 @@ use super::{
     environment::{read_start_variables, read_variables},
     job::Job,
     process::Process,
-    secrets::Masking,
 };
 use crate::{
     recording::{Launcher, Rank, SECOND},
+    secrets::Masking,
     text,
 };
 

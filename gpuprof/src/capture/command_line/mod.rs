@@ -6,7 +6,7 @@ mod words;
 use paths::PathChecker;
 use rustc_hash::FxHashSet;
 
-use super::secrets::{self, Masking};
+use crate::secrets::{self, Masking};
 use crate::{
     access,
     text::{self, MASK},
@@ -33,7 +33,7 @@ pub struct CommandMasker {
 impl CommandMasker {
     /// `handle` is a thread of the process that has this command line.
     pub fn mask(&mut self, handle: u32, unmasked: Vec<String>) -> CommandLine {
-        let mut masked = secrets::mask(unmasked.clone());
+        let mut masked = secrets::arguments::mask(unmasked.clone());
         if self.masking == Masking::AllValues {
             let mut candidates = Vec::new();
             words::mask(&masked, &mut |path| {

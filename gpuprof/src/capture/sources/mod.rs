@@ -4,7 +4,6 @@
 //! would read it, and on a thread that can be left behind.
 
 mod excerpts;
-mod likely_secrets;
 mod literals;
 mod origins;
 mod reading;
@@ -25,8 +24,11 @@ use rustc_hash::FxHashMap;
 pub use viewpoint::MountNamespace;
 use wanted::{Want, Wanted};
 
-use super::{job::Job, secrets::Masking, sink::RecordBuffer};
-use crate::recording::Record;
+use super::{job::Job, sink::RecordBuffer};
+use crate::{
+    recording::Record,
+    secrets::{self, Masking},
+};
 
 /// A checkpoint waits this long for new files, so that they are written with their first stacks.
 const PATIENCE: Duration = Duration::from_millis(5);
@@ -155,7 +157,7 @@ fn read_masked(viewpoint: &MountNamespace, file: &str, masking: Masking) -> Resu
             Err("it is not a Python file, so its strings cannot be masked".into())
         }
         Masking::AllValues => literals::mask(&text),
-        Masking::LikelySecrets => Ok(likely_secrets::mask(&text)),
+        Masking::LikelySecrets => Ok(secrets::code::mask(&text)),
     }
 }
 

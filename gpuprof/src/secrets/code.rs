@@ -1,9 +1,7 @@
 //! Masks only what looks like a secret in Python's strings and comments, for `--source full`.
 
-use crate::{
-    capture::secrets::{self, names_secret},
-    text::MASK,
-};
+use super::arguments::{self, names_secret};
+use crate::text::MASK;
 
 /// These may stand between a name and its value: `token: str = b"…"`.
 const FILLERS: [&str; 10] = ["str", "bytes", "Final", "Optional", "None", "b", "f", "r", "u", "rb"];
@@ -43,12 +41,13 @@ pub fn mask(mut rest: &str) -> String {
                 let comment = rest.split('\n').next().unwrap_or_default();
                 // Code that was commented out has its secrets still.
                 masked += "#";
-                let pieces = comment[1..].split('#').map(|piece| mask_prose(&mask(piece)));
+                let pieces = comment[1..].split('#').map(mask_text);
                 masked += &Vec::from_iter(pieces).join("#");
                 comment.len()
             }
             _ if is_in_name(first) => {
-                let name = rest.split(|it| !is_in_name(it)).next().unwrap_or_default();
+                let name =
+                    rest.split(|character| !is_in_name(character)).next().unwrap_or_default();
                 masked += name;
                 if names_secret(name) {
                     expecting = Sign { is_quoted: false };
@@ -66,6 +65,11 @@ pub fn mask(mut rest: &str) -> String {
         rest = &rest[length..];
     }
     masked
+}
+
+/// Masks text that may be code, data or prose.
+pub fn mask_text(text: &str) -> String {
+    mask_prose(&mask(text))
 }
 
 impl Expecting {
@@ -113,7 +117,7 @@ fn mask_prose(text: &str) -> String {
     if text.contains("PRIVATE KEY-----") {
         return blank(text);
     }
-    let lines = text.split('\n').map(|line| secrets::mask(vec![line.into()]).concat());
+    let lines = text.split('\n').map(|line| arguments::mask(vec![line.into()]).concat());
     Vec::from_iter(lines).join("\n")
 }
 
