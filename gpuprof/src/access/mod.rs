@@ -16,6 +16,7 @@ mod opener;
 mod pool;
 mod rights;
 mod server;
+mod subprocess;
 
 pub use calls::{Facts, link_to, locate};
 pub use deadline::{
@@ -26,3 +27,4 @@ pub use mounts::{can_hang, is_local, served_as};
 pub use opener::{Opener, find, open, open_own};
 pub use pool::{helpers_cpu_time, is_helper};
 pub use rights::{Owner, Rights};
+pub use subprocess::Subprocess;

@@ -98,6 +98,11 @@ impl Rights {
         Self { capabilities: READ_ANYTHING, namespace: Some(namespace), is_visitor: true, ..self }
     }
 
+    /// These, and the right to read other processes' memory.
+    pub(super) fn with_ptrace(self) -> Self {
+        Self { capabilities: self.capabilities | CapabilitySet::SYS_PTRACE, ..self }
+    }
+
     pub fn is_root(&self) -> bool {
         self.uid.is_root()
     }

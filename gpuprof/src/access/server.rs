@@ -91,7 +91,7 @@ fn answer(
 }
 
 /// Has the kernel send a fatal signal when the pipe closes. That also ends a wait for NFS.
-fn die_with(lifeline: &PipeReader) -> io::Result<()> {
+pub(super) fn die_with(lifeline: &PipeReader) -> io::Result<()> {
     let mut blocked = SigSet::all();
     blocked.remove(Signal::SIGIO);
     // SAFETY: no handler is installed.
@@ -103,7 +103,7 @@ fn die_with(lifeline: &PipeReader) -> io::Result<()> {
 }
 
 /// One that hangs must keep no probe on, and no pipe open.
-fn close_all_but(kept: &[Option<RawFd>]) {
+pub(super) fn close_all_but(kept: &[Option<RawFd>]) {
     let all = Vec::from_iter(numbered_entries("/proc/self/fd").map(|number| number as RawFd));
     for descriptor in all.into_iter().filter(|&descriptor| !kept.contains(&Some(descriptor))) {
         // SAFETY: their owners are never used or dropped in this process.

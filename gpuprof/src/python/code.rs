@@ -8,10 +8,10 @@ use gpuprof_common::{
     python::{CodeFields, Memory, Walker},
 };
 
-use super::{Runtime, lines::Lines, objects, versions::Version};
+use super::{lines::Lines, objects, runtime::Runtime, versions::Version};
 use crate::recording::{Frame, FrameKind};
 
-/// Of a line table. Instructions beyond what that much tells of have no line.
+/// A longer line table is cut here, and the instructions beyond have no line.
 const MAX_TABLE_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
@@ -34,7 +34,7 @@ impl Code {
             (fields.identity == identity).then_some(fields)
         };
         let code = Self::decode(runtime.version, &fields()?, memory, usize::MAX)?;
-        // It may have been freed under us.
+        // It may have been freed during the read.
         fields().map(|_| code)
     }
 
@@ -42,7 +42,7 @@ impl Code {
     pub fn from_event(runtime: &Runtime, event: &NewCode, memory: &impl Memory) -> Option<Self> {
         let version = runtime.version;
         let fields = &event.fields;
-        let copy = Copied([
+        let copy = CopiedMemory([
             (fields.name, bytes_of(&event.name)),
             (fields.file, bytes_of(&event.file)),
             (fields.line_table, bytes_of(&event.line_table)),
@@ -80,8 +80,7 @@ impl Code {
 
     /// The frame at this instruction, or `None` if tracebacks leave it out too.
     pub fn frame(&self, instruction: i32) -> Option<Frame> {
-        // From 3.13, a trampoline of this name and file checks what an `__init__` returns.
-        if &*self.file == "__init__" && self.name == self.file {
+        if is_init_trampoline(&self.name, &self.file) {
             return None;
         }
         let line = self.lines.line_at(instruction).unwrap_or(0);
@@ -95,14 +94,19 @@ impl Code {
     }
 }
 
+/// From 3.13, a hidden frame of this name and file checks what an `__init__` returns.
+pub(super) fn is_init_trampoline(function: &str, file: &str) -> bool {
+    function == "__init__" && file == function
+}
+
 fn bytes_of<const N: usize>(excerpt: &Excerpt<N>) -> &[u8] {
     &excerpt.bytes[..(excerpt.length as usize).min(N)]
 }
 
 /// Pieces of the target's memory, each with its address.
-struct Copied<'a>([(u64, &'a [u8]); 3]);
+struct CopiedMemory<'a>([(u64, &'a [u8]); 3]);
 
-impl Memory for Copied<'_> {
+impl Memory for CopiedMemory<'_> {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         let bytes = self.0.iter().find_map(|&(start, bytes)| {
             bytes.get(address.checked_sub(start)? as usize..)?.get(..into.len())

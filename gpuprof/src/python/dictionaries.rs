@@ -41,7 +41,7 @@ impl<M: Memory> Dictionaries<'_, M> {
     pub fn attribute(&self, object: u64, name: &str) -> Option<u64> {
         let class = self.field(object, 0)?;
         let before = |bytes| self.memory.word(object.wrapping_sub(bytes));
-        // Until its dictionary is asked for, an instance has only values. Its class has the keys.
+        // Until `__dict__` is used, an instance has only an array of values. Its class has the keys.
         let (dictionary, values) = match self.version.attributes {
             Attributes::AtOffset => {
                 (self.memory.word(object.wrapping_add(self.field(class, 280)?))?, 0)
@@ -71,7 +71,7 @@ impl<M: Memory> Dictionaries<'_, M> {
         entries.iter().find(is_named).map(|entry| entry.value)
     }
 
-    /// Reads a `PyDictKeysObject`. `values` is zero unless they are stored apart from it.
+    /// Reads a `PyDictKeysObject`. `values` is zero unless they are stored separately, as in a split table.
     fn table(&self, keys: u64, values: u64) -> Option<Vec<Entry>> {
         let header = self.words(keys, 5)?;
         let (count, start, has_hashes) = if self.version.has_compact_keys {
@@ -91,7 +91,7 @@ impl<M: Memory> Dictionaries<'_, M> {
         let count = count.min(MAX_ENTRIES) as usize;
         let width = if has_hashes { 3 } else { 2 };
         let words = self.words(keys.wrapping_add(start), count * width)?;
-        let apart = match (values, self.version.attributes) {
+        let split_values = match (values, self.version.attributes) {
             (0, _) => Vec::new(),
             (_, Attributes::Inline { .. }) => self.words(values.wrapping_add(8), count)?,
             _ => self.words(values, count)?,
@@ -99,7 +99,7 @@ impl<M: Memory> Dictionaries<'_, M> {
         let entries = words.chunks_exact(width).enumerate().map(|(index, words)| Entry {
             hash: if has_hashes { words[0] } else { 0 },
             key: words[width - 2],
-            value: apart.get(index).copied().unwrap_or(words[width - 1]),
+            value: split_values.get(index).copied().unwrap_or(words[width - 1]),
         });
         Some(entries.filter(|entry| entry.value != 0).collect())
     }

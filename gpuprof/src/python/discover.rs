@@ -6,7 +6,7 @@ use gpuprof_common::python::{Collector, Interpreter};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Runtime,
+    runtime::Runtime,
     versions::{SUPPORTED, VERSIONS},
 };
 use crate::{
@@ -21,8 +21,8 @@ const RUNTIME: &str = "_PyRuntime";
 const CODE_TYPE: &str = "PyCode_Type";
 const VERSION: &str = "Py_Version";
 const FIRST_INTERPRETER: &str = "PyInterpreterState_Head";
-/// Before 3.11 there is no `Py_Version`. Each of these arrived with a version; newest first.
-const LANDMARKS: [(&str, &str); 6] = [
+/// Before 3.11 there is no `Py_Version`. Each of these symbols was added in that version; newest first.
+const VERSION_MARKERS: [(&str, &str); 6] = [
     ("PyGC_Enable", "3.10"),
     ("PyFrame_GetBack", "3.9"),
     ("Py_InitializeFromConfig", "3.8"),
@@ -41,16 +41,16 @@ pub enum Search {
     NotFound,
 }
 
-/// What one file holds.
-struct Contents {
+/// The symbols of one mapped file.
+struct FileSymbols {
     elf: Elf,
     /// `None` unless it is an interpreter.
     version: Option<String>,
 }
 
-/// Remembers files, since workers share theirs.
+/// Caches each file's symbols, since workers map the same files.
 #[derive(Default)]
-pub struct Finder(FxHashMap<FileId, Option<Rc<Contents>>>);
+pub struct Finder(FxHashMap<FileId, Option<Rc<FileSymbols>>>);
 
 impl Finder {
     /// `handle` is a living thread of the process.
@@ -65,33 +65,33 @@ impl Finder {
         let mut code_type = None;
         for mapping in candidates {
             let Some(module) = &mapping.module else { continue };
-            let contents = match module.if_answered(|| self.contents(module)) {
-                Some(Some(contents)) => contents,
+            let file_symbols = match module.if_answered(|| self.file_symbols(module)) {
+                Some(Some(file_symbols)) => file_symbols,
                 // Without it, a library's symbols might be the wrong ones.
                 None if Some(mapping.inode) == executable => return Search::NotFound,
                 _ => continue,
             };
-            let Some(bias) = contents.elf.load_bias(mapping) else { continue };
+            let Some(bias) = file_symbols.elf.load_bias(mapping) else { continue };
             let loaded = |Symbol { address, size }| {
                 address.wrapping_add(bias)..address.wrapping_add(bias).saturating_add(size)
             };
-            let symbol = |name| contents.elf.symbols.get(name).copied().map(loaded);
+            let symbol = |name| file_symbols.elf.symbols.get(name).copied().map(loaded);
             runtime = runtime.or(symbol(RUNTIME));
             code_type = code_type.or(symbol(CODE_TYPE));
 
-            let Some(name) = &contents.version else { continue };
+            let Some(name) = &file_symbols.version else { continue };
             let found = || {
                 let version = VERSIONS.iter().find(|version| version.name == name)?;
                 let (root, globals) = match runtime {
                     Some(runtime) => (runtime.start, runtime),
                     None => {
-                        let root = first_interpreter_variable(&module.file, &contents.elf)?;
-                        (root.wrapping_add(bias), loaded(contents.elf.variables()?))
+                        let root = first_interpreter_variable(&module.file, &file_symbols.elf)?;
+                        (root.wrapping_add(bias), loaded(file_symbols.elf.variables()?))
                     }
                 };
                 let interpreter = Interpreter {
                     code_type: code_type?.start,
-                    state_slots: Runtime::usual_slots(version),
+                    state_slots: Runtime::default_slots(version),
                     thread_list: 0,
                     collector: Collector::default(),
                     layout: version.frames,
@@ -102,7 +102,7 @@ impl Finder {
                     file: module.id,
                     globals,
                     root,
-                    own_gils: Vec::new(),
+                    subinterpreter_gils: Vec::new(),
                     active_threads: None,
                 })
             };
@@ -115,22 +115,23 @@ impl Finder {
         Search::NotFound
     }
 
-    fn contents(&mut self, module: &Module) -> Option<Rc<Contents>> {
+    fn file_symbols(&mut self, module: &Module) -> Option<Rc<FileSymbols>> {
         let read = || {
             let wanted = |name: &str| {
-                [CODE_TYPE, VERSION].contains(&name) || LANDMARKS.iter().any(|mark| mark.0 == name)
+                [CODE_TYPE, VERSION].contains(&name)
+                    || VERSION_MARKERS.iter().any(|marker| marker.0 == name)
             };
             let elf = module.exports(wanted)?;
-            Some(Rc::new(Contents { version: version_of(&module.file, &elf), elf }))
+            Some(Rc::new(FileSymbols { version: version_of(&module.file, &elf), elf }))
         };
         match self.0.entry(module.id) {
             Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(place) => place.insert(module.if_answered(read)?).clone(),
+            Entry::Vacant(entry) => entry.insert(module.if_answered(read)?).clone(),
         }
     }
 }
 
-/// For a file that cannot be read, its name is all there is to go by.
+/// For a file that cannot be read, its name is the only evidence.
 pub fn is_named_python(mapping: &Mapping) -> bool {
     mapping.name().trim_start_matches("lib").starts_with("python")
 }
@@ -139,8 +140,9 @@ fn version_of(file: &JobFile, elf: &Elf) -> Option<String> {
     // A host that embeds Python may hold copies of its data, but not of its functions.
     elf.symbols.get(FIRST_INTERPRETER)?;
     let Some(version) = elf.symbols.get(VERSION) else {
-        let landmark = LANDMARKS.iter().find(|(symbol, _)| elf.symbols.contains_key(*symbol))?;
-        return Some(landmark.1.to_owned());
+        let marker =
+            VERSION_MARKERS.iter().find(|(symbol, _)| elf.symbols.contains_key(*symbol))?;
+        return Some(marker.1.to_owned());
     };
     let mut number = [0; 4];
     elf.read_at(file, version.address, &mut number)?;

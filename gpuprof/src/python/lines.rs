@@ -10,30 +10,30 @@ pub enum LineFormat {
     Locations,
 }
 
-/// Instructions after so many changes of line have none.
-const MAX_STRETCHES: usize = 1 << 17;
+/// Instructions after this many changes of line have no line.
+const MAX_RANGES: usize = 1 << 17;
 
-/// The line of each stretch of a code object's bytecode.
+/// The line of each range of a code object's bytecode.
 #[derive(Debug)]
 pub struct Lines {
     first_line: u32,
-    /// Each stretch's end, as a byte offset, and its line. One with no line has the one before.
-    stretches: Vec<(u32, u32)>,
+    /// Each range's end, as a byte offset, and its line. A range with no line takes the previous one's.
+    ranges: Vec<(u32, u32)>,
 }
 
 impl Lines {
     /// `table` may be torn or cut short. `is_whole` says that it was not cut.
     pub fn decode(format: LineFormat, first_line: u32, table: &[u8], is_whole: bool) -> Self {
-        let mut stretches: Vec<(u32, u32)> = Vec::new();
+        let mut ranges: Vec<(u32, u32)> = Vec::new();
         let mut end = 0u32;
         let mut line = first_line;
         let mut add = |length: u32, line: u32| {
             end = end.saturating_add(length);
-            let is_full = stretches.len() == MAX_STRETCHES;
-            match stretches.last_mut() {
+            let is_full = ranges.len() == MAX_RANGES;
+            match ranges.last_mut() {
                 _ if is_full => {}
                 Some(last) if last.1 == line => last.0 = end,
-                _ if length > 0 => stretches.push((end, line)),
+                _ if length > 0 => ranges.push((end, line)),
                 _ => {}
             }
         };
@@ -65,18 +65,18 @@ impl Lines {
                 }
             }
         }
-        Self { first_line, stretches }
+        Self { first_line, ranges }
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.stretches)
+        size_of_val(&*self.ranges)
     }
 
     /// The line of the instruction at this byte offset, if the table reaches that far.
     pub fn line_at(&self, instruction: i32) -> Option<u32> {
         let Ok(offset) = u32::try_from(instruction) else { return Some(self.first_line) };
-        let index = self.stretches.partition_point(|&(end, _)| end <= offset);
-        self.stretches.get(index).map(|&(_, line)| line)
+        let index = self.ranges.partition_point(|&(end, _)| end <= offset);
+        self.ranges.get(index).map(|&(_, line)| line)
     }
 }
 

@@ -5,7 +5,7 @@ use gpuprof_common::python::Memory;
 use super::versions::Version;
 
 const MAX_CHARACTERS: u64 = 4096;
-/// A longer one is taken for memory that holds something else by now.
+/// A greater length means that the memory has been reused for something else.
 const MAX_BYTES: u64 = 1 << 30;
 
 /// Where an object keeps its length: just after its type.
@@ -16,8 +16,8 @@ fn length_field(version: &Version, object: u64) -> u64 {
 /// Reads a `str`. A byte that Python could not decode in a path comes out as `\xNN`.
 pub fn read_string(version: &Version, address: u64, memory: &impl Memory) -> Option<String> {
     let length_at = length_field(version, address);
-    let whole = memory.word(length_at)?;
-    let length = whole.min(MAX_CHARACTERS) as usize;
+    let full_length = memory.word(length_at)?;
+    let length = full_length.min(MAX_CHARACTERS) as usize;
     let state = memory.word(length_at.wrapping_add(16))? as u32 >> version.string_kind_bit;
     let width = state as usize & 7;
     let is_compact = state & 8 != 0;
@@ -36,16 +36,16 @@ pub fn read_string(version: &Version, address: u64, memory: &impl Memory) -> Opt
 
     let mut text = String::with_capacity(length);
     for unit in data.chunks_exact(width) {
-        let point = unit.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte));
-        match char::from_u32(point) {
+        let code_point = unit.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte));
+        match char::from_u32(code_point) {
             Some(character) => text.push(character),
-            None if (0xdc80..=0xdcff).contains(&point) => {
-                text.push_str(&format!("\\x{:02x}", point & 0xff));
+            None if (0xdc80..=0xdcff).contains(&code_point) => {
+                text.push_str(&format!("\\x{:02x}", code_point & 0xff));
             }
-            None => text.push_str(&format!("\\u{point:04x}")),
+            None => text.push_str(&format!("\\u{code_point:04x}")),
         }
     }
-    text.extend((whole > MAX_CHARACTERS).then_some('…'));
+    text.extend((full_length > MAX_CHARACTERS).then_some('…'));
     Some(text)
 }
 

@@ -5,8 +5,9 @@ use std::{iter::successors, ops::Range};
 use gpuprof_common::python::{Collector, Interpreter, Memory};
 
 use super::{
-    RawStack,
-    versions::{Home, Offset, StateSlot, Version},
+    stack::RawStack,
+    thread_names,
+    versions::{Location, Offset, StateSlot, Version},
 };
 use crate::native::{FileId, code::IS_ARM64};
 
@@ -21,7 +22,7 @@ const THREAD_LOCALS: Range<i32> = if IS_ARM64 { 0x600..0x1000 } else { -0x7f8..0
 /// The part of `_gil_runtime_state` that has its futexes.
 const GIL_BYTES: u64 = 208;
 
-/// Bounds on lists that the target could make endless.
+/// Limits on linked lists, which may loop in a corrupt target.
 const MAX_INTERPRETERS: usize = 1024;
 const MAX_THREADS: usize = 65_536;
 
@@ -43,7 +44,7 @@ pub struct Runtime {
     /// `_PyRuntime`, or all global variables before there was one.
     pub globals: Range<u64>,
     /// Where the GILs of subinterpreters start.
-    pub(super) own_gils: Vec<u64>,
+    pub(super) subinterpreter_gils: Vec<u64>,
     /// What [`Version::first_interpreter`] is an offset from.
     pub(super) root: u64,
     /// `threading._active`, which maps each thread's ident to its `Thread`, once found.
@@ -59,10 +60,10 @@ pub enum Calibration {
 }
 
 impl Runtime {
-    /// Where threads usually keep their states, to go on until a real one can be looked at.
-    pub(super) fn usual_slots(version: &Version) -> [i32; 2] {
+    /// Where threads usually keep their states. It is used until [`Self::calibrate`] succeeds.
+    pub(super) fn default_slots(version: &Version) -> [i32; 2] {
         match version.state_slot {
-            StateSlot::Key { usual } => [GLIBC_FIRST_KEY + KEY_SIZE * usual; 2],
+            StateSlot::Key { default } => [GLIBC_FIRST_KEY + KEY_SIZE * default; 2],
             // No state is ever found at the thread pointer itself.
             StateSlot::ThreadLocal => [0; 2],
         }
@@ -110,9 +111,9 @@ impl Runtime {
     fn find_collector(&self, memory: &impl Memory) -> Option<Collector> {
         let layout = self.version.collector?;
         let main = self.interpreters(memory).last()?;
-        let address = |home| match home {
-            Home::Runtime(offset) => self.root.wrapping_add(offset),
-            Home::Interpreter(offset) => self.field(main, offset, memory),
+        let address = |location| match location {
+            Location::Runtime(offset) => self.root.wrapping_add(offset),
+            Location::Interpreter(offset) => self.field(main, offset, memory),
         };
         let state = address(layout.state);
         Some(Collector {
@@ -122,34 +123,49 @@ impl Runtime {
         })
     }
 
-    /// Catches up with the interpreters that have come and gone.
+    /// Updates the list of GILs, as subinterpreters come and go.
     pub fn find_gils(&mut self, memory: &impl Memory) {
-        if let Some(Home::Interpreter(offset)) = self.version.gil {
+        if let Some(Location::Interpreter(offset)) = self.version.gil {
             let gils = self.interpreters(memory).map(|start| self.field(start, offset, memory));
-            self.own_gils = gils.collect();
+            self.subinterpreter_gils = gils.collect();
         }
     }
 
     /// Whether a futex at this address is part of a GIL. Python's other locks are not global.
     pub fn is_gil(&self, address: u64) -> bool {
         self.globals.contains(&address)
-            || self.own_gils.iter().any(|&gil| address.wrapping_sub(gil) < GIL_BYTES)
+            || self.subinterpreter_gils.iter().any(|&gil| address.wrapping_sub(gil) < GIL_BYTES)
+    }
+
+    /// A lookup of the names that threads have now, by their thread pointers.
+    ///
+    /// `None` if `threading` is not imported.
+    pub fn thread_names<'a, M: Memory>(
+        &mut self,
+        memory: &'a M,
+    ) -> Option<impl Fn(u64) -> Option<String> + use<'a, M>> {
+        self.active_threads = self.active_threads.or_else(|| {
+            let main = self.interpreters(memory).last()?;
+            let modules = self.follow(main, self.version.modules, memory)?;
+            thread_names::find_active_threads(self.version, modules, memory)
+        });
+        thread_names::lookup(self.version, self.active_threads?, memory)
     }
 
     /// The address of a field of the structure at `base`.
-    pub(super) fn field(&self, base: u64, offset: Offset, memory: &impl Memory) -> u64 {
+    fn field(&self, base: u64, offset: Offset, memory: &impl Memory) -> u64 {
         base.wrapping_add(match offset {
             Offset::Fixed(offset) => offset,
-            Offset::Published(at) => memory.word(self.root.wrapping_add(at)).unwrap_or(0),
+            Offset::InDebugOffsets(at) => memory.word(self.root.wrapping_add(at)).unwrap_or(0),
         })
     }
 
-    pub(super) fn follow(&self, base: u64, offset: Offset, memory: &impl Memory) -> Option<u64> {
+    fn follow(&self, base: u64, offset: Offset, memory: &impl Memory) -> Option<u64> {
         memory.word(self.field(base, offset, memory)).filter(|&address| address != 0)
     }
 
     /// The `PyInterpreterState`s. The main one is last.
-    pub(super) fn interpreters(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
+    fn interpreters(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
         let first = self.follow(self.root, self.version.first_interpreter, memory);
         let next = move |&at: &u64| self.follow(at, self.version.next_interpreter, memory);
         successors(first, next).take(MAX_INTERPRETERS)

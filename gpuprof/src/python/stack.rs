@@ -8,8 +8,8 @@ use gpuprof_common::{
 
 use crate::native::Paged;
 
-/// Fewer reads of a stack that changes every microsecond agree too often by chance.
-const STEADY_READS: usize = 6;
+/// With fewer walks, those of a stack that changes every microsecond agree too often by chance.
+const AGREEING_WALKS: usize = 6;
 
 /// A stack whose frames have no names yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct RawStack {
 }
 
 impl RawStack {
-    /// Walks the frames of a `PyThreadState`. The result is only true of a thread that is asleep.
+    /// Walks the frames of a `PyThreadState`. The result is only reliable for a thread that is asleep.
     pub fn read(python: &Interpreter, state: u64, memory: &impl Memory) -> Self {
         let mut stack = Self { end: stack_end::UNREADABLE, ..Self::default() };
         let mut walker = Walker::zeroed();
@@ -50,12 +50,16 @@ impl RawStack {
     /// Reads a thread that may be running. A walk of it can join frames that were never on the
     /// stack together, so only the outer frames on which several walks agree are kept.
     pub fn read_steady(python: &Interpreter, state: u64, memory: &impl Memory) -> Self {
-        let walks = (0..4 * STEADY_READS).map(|turn| {
-            Self::read(python, state, &Paged::new(&Paced { memory, extra_reads: turn % 3 }))
+        let walks = (0..4 * AGREEING_WALKS).map(|attempt| {
+            Self::read(
+                python,
+                state,
+                &Paged::new(&SlowedMemory { memory, extra_reads: attempt % 3 }),
+            )
         });
         let walks = walks.filter(|walk| walk.end != stack_end::UNREADABLE);
-        let walks: Vec<_> = walks.take(STEADY_READS).collect();
-        if walks.len() < STEADY_READS {
+        let walks: Vec<_> = walks.take(AGREEING_WALKS).collect();
+        if walks.len() < AGREEING_WALKS {
             return Self { was_changing: true, ..Self::default() };
         }
         walks.into_iter().reduce(Self::common_part).unwrap_or_default()
@@ -79,13 +83,13 @@ impl RawStack {
     }
 }
 
-/// Slows a walk down. Walks of one speed can keep step with a loop, and all be wrong alike.
-struct Paced<'a, M> {
+/// Slows a walk down. Walks of one speed can stay in phase with a loop, and all make the same mistake.
+struct SlowedMemory<'a, M> {
     memory: &'a M,
     extra_reads: usize,
 }
 
-impl<M: Memory> Memory for Paced<'_, M> {
+impl<M: Memory> Memory for SlowedMemory<'_, M> {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         (0..=self.extra_reads).try_for_each(|_| self.memory.read(address, into))
     }

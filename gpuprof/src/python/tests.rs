@@ -1,4 +1,4 @@
-//! Holds the tables against real interpreters, and the readers against arbitrary bytes.
+//! Checks the tables against real interpreters, and the readers against arbitrary bytes.
 
 use std::{cell::Cell, collections::BTreeMap, process::Command};
 
@@ -12,11 +12,11 @@ use proptest::{
 };
 
 use super::{
-    RawStack,
     dictionaries::Dictionaries,
     lines::{LineFormat, Lines},
     objects,
-    versions::{Home, Offset, VERSIONS, Version},
+    stack::RawStack,
+    versions::{Location, Offset, VERSIONS, Version},
 };
 use crate::tools;
 
@@ -44,11 +44,11 @@ fn offsets_in(version: &Version) -> BTreeMap<&'static str, u64> {
     let mut offsets: BTreeMap<_, u64> =
         present.map(|(name, offset)| (name, offset.into())).collect();
     let runtime = named!(version, first_interpreter next_interpreter first_thread modules);
-    let place = |home, shared, own| match home {
-        Home::Runtime(offset) => (shared, Offset::Fixed(offset)),
-        Home::Interpreter(offset) => (own, offset),
+    let place = |location, shared, own| match location {
+        Location::Runtime(offset) => (shared, Offset::Fixed(offset)),
+        Location::Interpreter(offset) => (own, offset),
     };
-    let gil = version.gil.map(|home| place(home, "shared_gil", "own_gil"));
+    let gil = version.gil.map(|location| place(location, "shared_gil", "own_gil"));
     let collector = version.collector.into_iter().flat_map(|layout| {
         [
             place(layout.state, "shared_collector_state", "collector_state"),
@@ -65,7 +65,8 @@ fn offsets_in(version: &Version) -> BTreeMap<&'static str, u64> {
         ]);
     }
     let runtime = runtime.into_iter().chain(gil).chain(collector);
-    offsets.extend(runtime.map(|(name, Offset::Fixed(at) | Offset::Published(at))| (name, at)));
+    offsets
+        .extend(runtime.map(|(name, Offset::Fixed(at) | Offset::InDebugOffsets(at))| (name, at)));
     offsets.extend([
         ("ascii_header", version.string_headers.0),
         ("string_header", version.string_headers.1),
@@ -83,8 +84,8 @@ fn the_table_of_offsets_matches_each_interpreters_headers() {
     let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join("offsets");
     for (version, python) in installed() {
-        let ask = "import sysconfig; print(sysconfig.get_path('include'))";
-        let headers = output_of(Command::new(python).args(["-c", ask]));
+        let script = "import sysconfig; print(sysconfig.get_path('include'))";
+        let headers = output_of(Command::new(python).args(["-c", script]));
         let check = |version: &Version, flags: &[&str]| {
             let mut build = Command::new("cc");
             build.args(["-I", headers.trim(), "-o"]).arg(&program).args(flags);

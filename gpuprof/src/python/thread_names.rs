@@ -2,29 +2,26 @@
 
 use gpuprof_common::python::Memory;
 
-use super::{Runtime, dictionaries::Dictionaries, objects};
+use super::{dictionaries::Dictionaries, objects, versions::Version};
 
-impl Runtime {
-    /// A way to look up the names that threads have now, by their thread pointers.
-    ///
-    /// `None` if `threading` is not imported.
-    pub fn thread_names<'a, M: Memory>(
-        &mut self,
-        memory: &'a M,
-    ) -> Option<impl Fn(u64) -> Option<String> + use<'a, M>> {
-        let version = self.version;
-        let dictionaries = Dictionaries { version, memory };
-        self.active_threads = self.active_threads.or_else(|| {
-            let modules =
-                self.follow(self.interpreters(memory).last()?, version.modules, memory)?;
-            let globals = dictionaries.field(dictionaries.get(modules, "threading")?, 8)?;
-            dictionaries.get(globals, "_active")
-        });
-        let active = dictionaries.entries(self.active_threads?)?;
-        Some(move |thread_pointer| {
-            // An integer of this size is its own hash.
-            let entry = active.iter().find(|entry| entry.hash == thread_pointer)?;
-            objects::read_string(version, dictionaries.attribute(entry.value, "_name")?, memory)
-        })
-    }
+/// The address of `threading._active`, given that of `sys.modules`.
+pub fn find_active_threads(version: &Version, modules: u64, memory: &impl Memory) -> Option<u64> {
+    let dictionaries = Dictionaries { version, memory };
+    let globals = dictionaries.field(dictionaries.get(modules, "threading")?, 8)?;
+    dictionaries.get(globals, "_active")
+}
+
+/// Reads `threading._active`, and returns a lookup of names by thread pointer.
+pub fn lookup<'a, M: Memory>(
+    version: &'static Version,
+    active_threads: u64,
+    memory: &'a M,
+) -> Option<impl Fn(u64) -> Option<String> + use<'a, M>> {
+    let dictionaries = Dictionaries { version, memory };
+    let active = dictionaries.entries(active_threads)?;
+    Some(move |thread_pointer| {
+        // An integer of this size is its own hash.
+        let entry = active.iter().find(|entry| entry.hash == thread_pointer)?;
+        objects::read_string(version, dictionaries.attribute(entry.value, "_name")?, memory)
+    })
 }

@@ -7,14 +7,14 @@ use super::lines::LineFormat;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offset {
     Fixed(u64),
-    /// Given by the word at this position in `_Py_DebugOffsets`, as it moves in patch releases.
-    Published(u64),
+    /// Read from the word at this position in `_Py_DebugOffsets`, as it moves in patch releases.
+    InDebugOffsets(u64),
 }
 
 /// Where a thread keeps the address of its state while it has released the GIL.
 #[derive(Clone, Copy, Debug)]
 pub enum StateSlot {
-    Key { usual: i32 },
+    Key { default: i32 },
     ThreadLocal,
 }
 
@@ -23,17 +23,17 @@ pub enum StateSlot {
 pub enum Attributes {
     /// In a dictionary, at its class's `tp_dictoffset`.
     AtOffset,
-    /// Before the object are a pointer to a dictionary and one to bare values.
+    /// Before the object are a pointer to a dictionary and one to an array of values.
     TwoPointers,
     /// Before the object is one pointer to either.
     TaggedPointer,
-    /// Bare values follow the object, unless there is a dictionary.
+    /// An array of values follows the object, unless there is a dictionary.
     Inline { dictionary_before: u64 },
 }
 
-/// What a structure is a field of.
+/// Which structure holds a field, and at what offset.
 #[derive(Clone, Copy, Debug)]
-pub enum Home {
+pub enum Location {
     Runtime(u64),
     Interpreter(Offset),
 }
@@ -42,7 +42,7 @@ pub enum Home {
 #[derive(Clone, Copy, Debug)]
 pub struct CollectorLayout {
     /// `_gc_runtime_state`.
-    pub state: Home,
+    pub state: Location,
     /// Its `collecting`.
     pub collecting: Offset,
     /// Its link to the oldest generation, in versions whose objects show that they are being marked.
@@ -64,9 +64,9 @@ pub struct Version {
     pub first_thread: Offset,
     /// An interpreter's `sys.modules`.
     pub modules: Offset,
-    /// The GIL, in versions whose headers place it.
-    pub gil: Option<Home>,
-    /// `None` where the headers do not place it, or no GIL tells which thread runs it.
+    /// The GIL, in versions whose headers give its offset.
+    pub gil: Option<Location>,
+    /// `None` where the headers do not give its offset, or no GIL tells which thread runs it.
     pub collector: Option<CollectorLayout>,
     /// The sizes of `PyASCIIObject` and `PyCompactUnicodeObject`.
     pub string_headers: (u64, u64),
@@ -75,7 +75,7 @@ pub struct Version {
     /// Whether `PyDictKeysObject` has the form that came with 3.11.
     pub has_compact_keys: bool,
     pub attributes: Attributes,
-    /// `ht_cached_keys`, in versions whose instances may have bare values.
+    /// `ht_cached_keys`, in versions whose instances may have an array of values.
     pub class_keys: u64,
 }
 
@@ -88,7 +88,7 @@ impl Version {
 }
 
 const fn collector(
-    state: Home,
+    state: Location,
     collecting: Offset,
     oldest_objects: Option<u64>,
 ) -> Option<CollectorLayout> {
@@ -122,7 +122,7 @@ const V3_6: Version = Version {
         padding: [0; _],
     },
     lines: LineFormat::Increments,
-    state_slot: StateSlot::Key { usual: 0 },
+    state_slot: StateSlot::Key { default: 0 },
     first_interpreter: Offset::Fixed(0),
     next_interpreter: Offset::Fixed(0),
     first_thread: Offset::Fixed(8),
@@ -146,8 +146,8 @@ const V3_7: Version = Version {
     },
     first_interpreter: Offset::Fixed(24),
     modules: Offset::Fixed(40),
-    gil: Some(Home::Runtime(1264)),
-    collector: collector(Home::Runtime(320), Offset::Fixed(312), None),
+    gil: Some(Location::Runtime(1264)),
+    collector: collector(Location::Runtime(320), Offset::Fixed(312), None),
     ..V3_6
 };
 
@@ -161,16 +161,16 @@ const V3_8: Version = Version {
     },
     first_interpreter: Offset::Fixed(32),
     modules: Offset::Fixed(56),
-    gil: Some(Home::Runtime(1152)),
-    collector: collector(Home::Runtime(344), Offset::Fixed(200), Some(72)),
+    gil: Some(Location::Runtime(1152)),
+    collector: collector(Location::Runtime(344), Offset::Fixed(200), Some(72)),
     ..V3_7
 };
 
 const V3_9: Version = Version {
     name: "3.9",
     modules: Offset::Fixed(856),
-    gil: Some(Home::Runtime(352)),
-    collector: collector(Home::Interpreter(Offset::Fixed(616)), Offset::Fixed(200), Some(72)),
+    gil: Some(Location::Runtime(352)),
+    collector: collector(Location::Interpreter(Offset::Fixed(616)), Offset::Fixed(200), Some(72)),
     ..V3_8
 };
 
@@ -202,8 +202,8 @@ const V3_11: Version = Version {
     first_interpreter: Offset::Fixed(40),
     first_thread: Offset::Fixed(16),
     modules: Offset::Fixed(888),
-    gil: Some(Home::Runtime(360)),
-    collector: collector(Home::Interpreter(Offset::Fixed(648)), Offset::Fixed(200), Some(72)),
+    gil: Some(Location::Runtime(360)),
+    collector: collector(Location::Interpreter(Offset::Fixed(648)), Offset::Fixed(200), Some(72)),
     has_compact_keys: true,
     attributes: Attributes::TwoPointers,
     class_keys: 872,
@@ -227,8 +227,8 @@ const V3_12: Version = Version {
     },
     first_thread: Offset::Fixed(72),
     modules: Offset::Fixed(944),
-    gil: Some(Home::Interpreter(Offset::Fixed(1040))),
-    collector: collector(Home::Interpreter(Offset::Fixed(112)), Offset::Fixed(200), Some(72)),
+    gil: Some(Location::Interpreter(Offset::Fixed(1040))),
+    collector: collector(Location::Interpreter(Offset::Fixed(112)), Offset::Fixed(200), Some(72)),
     string_headers: (40, 56),
     attributes: Attributes::TaggedPointer,
     class_keys: 880,
@@ -244,15 +244,15 @@ const V3_13: Version = Version {
         code_bytecode: 200,
         ..V3_12.frames
     },
-    state_slot: StateSlot::Key { usual: 1 },
-    first_interpreter: Offset::Published(40),
-    next_interpreter: Offset::Published(64),
-    first_thread: Offset::Published(72),
-    modules: Offset::Published(88),
-    gil: Some(Home::Interpreter(Offset::Published(120))),
+    state_slot: StateSlot::Key { default: 1 },
+    first_interpreter: Offset::InDebugOffsets(40),
+    next_interpreter: Offset::InDebugOffsets(64),
+    first_thread: Offset::InDebugOffsets(72),
+    modules: Offset::InDebugOffsets(88),
+    gil: Some(Location::Interpreter(Offset::InDebugOffsets(120))),
     collector: collector(
-        Home::Interpreter(Offset::Published(80)),
-        Offset::Published(576),
+        Location::Interpreter(Offset::InDebugOffsets(80)),
+        Offset::InDebugOffsets(576),
         Some(72),
     ),
     attributes: Attributes::Inline { dictionary_before: 24 },
@@ -262,11 +262,11 @@ const V3_13: Version = Version {
 const V3_14: Version = Version {
     name: "3.14",
     frames: FrameLayout { frame_owner: 74, frame_length: 80, code_bytecode: 208, ..V3_13.frames },
-    modules: Offset::Published(96),
-    gil: Some(Home::Interpreter(Offset::Published(128))),
+    modules: Offset::InDebugOffsets(96),
+    gil: Some(Location::Interpreter(Offset::InDebugOffsets(128))),
     collector: collector(
-        Home::Interpreter(Offset::Published(88)),
-        Offset::Published(656),
+        Location::Interpreter(Offset::InDebugOffsets(88)),
+        Offset::InDebugOffsets(656),
         Some(72),
     ),
     ..V3_13
@@ -277,8 +277,8 @@ const V3_15: Version = Version {
     frames: FrameLayout { thread_id: 176, ..V3_14.frames },
     state_slot: StateSlot::ThreadLocal,
     collector: collector(
-        Home::Interpreter(Offset::Published(88)),
-        Offset::Published(760),
+        Location::Interpreter(Offset::InDebugOffsets(88)),
+        Offset::InDebugOffsets(760),
         Some(56),
     ),
     class_keys: 888,
