@@ -17,7 +17,7 @@ pub const SP: usize = 19;
 pub const LINK: Option<usize> = None;
 /// `rdi`, `rsi`, `rdx`, `rcx`, `r8` and `r9`.
 pub const ARGUMENTS: [usize; 6] = [14, RSI, 12, 11, 9, 8];
-/// `r10` takes the place of `rcx`.
+/// `r10` replaces `rcx`.
 pub const SYSTEM_ARGUMENTS: [usize; 6] = [14, RSI, 12, 7, 9, 8];
 
 /// What a call puts on the stack.
