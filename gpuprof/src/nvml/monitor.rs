@@ -14,16 +14,19 @@ use crate::{
 };
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// How long the last readings may delay the end of a recording, and how much of that is for new queries.
+/// How long the last readings may delay the end of a recording, and how much of that is for new
+/// queries.
 const STOP_TIMEOUT: Duration = Duration::from_millis(300);
 const FINAL_QUERY_TIME: Duration = Duration::from_millis(100);
 const NOTABLE_DELAY: Duration = Duration::from_secs(1);
-const RATE_LIMIT_NOTE: &str = "NVML is slow to tell of processes, so it was asked less often, to spare the \
-    job. Load and memory by process are rougher, and brief processes may be missed";
+const RATE_LIMIT_NOTE: &str = "NVML's calls about processes are slow, so it was asked less often, \
+    to spare the job. Load and memory by process are rougher, and brief processes may be missed";
+const NOT_STARTED_NOTE: &str =
+    "NVML had not finished starting; record for longer, or see whether nvidia-smi works";
 
 pub struct Monitor {
     records: Receiver<Record>,
-    /// Dropped to ask for the last readings.
+    /// Dropped to request the last readings.
     running: Option<Sender<()>>,
     has_received: bool,
 }
@@ -60,7 +63,7 @@ impl Monitor {
         records.push(if self.has_received || !records.is_empty() {
             Record::note(Topic::General, "NVML stopped answering, so GPU readings end early".into())
         } else {
-            Record::note(Topic::NoDevices, "NVML had not finished starting; record for longer, or see whether nvidia-smi works".into())
+            Record::note(Topic::NoDevices, NOT_STARTED_NOTE.into())
         });
         records
     }

@@ -82,7 +82,8 @@ impl Poller {
         Ok(poller)
     }
 
-    /// Collects late responses, and runs each query that `is_due` or still was, while it `has_time`.
+    /// Collects late responses, and runs each query that `is_due` or still was, while it
+    /// `has_time`.
     pub fn round(&mut self, is_due: impl Fn(&ScheduledQuery) -> bool, has_time: impl Fn() -> bool) {
         // A response can add queries, which then belong to this round.
         let mut next = 0;
@@ -104,7 +105,8 @@ impl Poller {
         }
     }
 
-    /// Runs the `wanted` queries until each has returned or hung, or none has returned for `timeout`.
+    /// Runs the `wanted` queries until each has returned or hung, or none has returned for
+    /// `timeout`.
     pub fn query_once(&mut self, wanted: impl Fn(Metric) -> bool, timeout: Duration) {
         let is_due = |query: &ScheduledQuery| query.is_new && wanted(query.metric);
         let mut responses = 0;

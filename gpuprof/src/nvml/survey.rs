@@ -13,7 +13,8 @@ use crate::{
     recording::{Metric, Record, SECOND},
 };
 
-/// Load by process is the mean over this time. Each sample credits one process, so it takes several.
+/// Load by process is the mean over this time. Each sample credits one process, so it takes
+/// several.
 const LOOK_BACK: u64 = 2 * SECOND;
 
 /// Each GPU, one reading of it, and its processes. Only the `wanted` metrics are queried.

@@ -41,7 +41,8 @@ impl<M: Memory> Dictionaries<'_, M> {
     pub fn attribute(&self, object: u64, name: &str) -> Option<u64> {
         let class = self.field(object, 0)?;
         let before = |bytes| self.memory.word(object.wrapping_sub(bytes));
-        // Until `__dict__` is used, an instance has only an array of values. Its class has the keys.
+        // Until `__dict__` is used, an instance has only an array of values. Its class has the
+        // keys.
         let (dictionary, values) = match self.version.attributes {
             Attributes::AtOffset => {
                 (self.memory.word(object.wrapping_add(self.field(class, 280)?))?, 0)
@@ -71,7 +72,8 @@ impl<M: Memory> Dictionaries<'_, M> {
         entries.iter().find(is_named).map(|entry| entry.value)
     }
 
-    /// Reads a `PyDictKeysObject`. `values` is zero unless they are stored separately, as in a split table.
+    /// Reads a `PyDictKeysObject`. `values` is zero unless they are stored separately, as in a
+    /// split table.
     fn table(&self, keys: u64, values: u64) -> Option<Vec<Entry>> {
         let header = self.words(keys, 5)?;
         let (count, start, has_hashes) = if self.version.has_compact_keys {

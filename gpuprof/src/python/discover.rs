@@ -21,7 +21,8 @@ const RUNTIME: &str = "_PyRuntime";
 const CODE_TYPE: &str = "PyCode_Type";
 const VERSION: &str = "Py_Version";
 const FIRST_INTERPRETER: &str = "PyInterpreterState_Head";
-/// Before 3.11 there is no `Py_Version`. Each of these symbols was added in that version; newest first.
+/// Before 3.11 there is no `Py_Version`. Each of these symbols was added in that version; newest
+/// first.
 const VERSION_MARKERS: [(&str, &str); 6] = [
     ("PyGC_Enable", "3.10"),
     ("PyFrame_GetBack", "3.9"),

@@ -17,7 +17,8 @@ const MAX_RANGES: usize = 1 << 17;
 #[derive(Debug)]
 pub struct Lines {
     first_line: u32,
-    /// Each range's end, as a byte offset, and its line. A range with no line takes the previous one's.
+    /// Each range's end, as a byte offset, and its line. A range with no line takes the previous
+    /// one's.
     ranges: Vec<(u32, u32)>,
 }
 

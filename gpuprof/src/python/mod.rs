@@ -1,7 +1,8 @@
 //! Finds CPython in a process, and reads its threads and code objects from outside.
 //!
 //! Only `locals` uses py-spy. Its offsets, line tables and object readers are private, the eBPF
-//! program needs ours, and it finds an interpreter by its file's name and lacks free-threaded builds.
+//! program needs ours, and it finds an interpreter by its file's name and lacks free-threaded
+//! builds.
 
 mod code;
 mod dictionaries;

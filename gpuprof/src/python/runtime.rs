@@ -15,8 +15,8 @@ use crate::native::{FileId, code::IS_ARM64};
 const GLIBC_FIRST_KEY: i32 = if IS_ARM64 { 0x118 } else { 0x318 };
 const KEY_SIZE: i32 = 16;
 const KEYS: i32 = 32;
-/// How far from the thread pointer the interpreter's thread-local variables are looked for. On arm64
-/// they follow glibc's block, whose size varies.
+/// How far from the thread pointer the interpreter's thread-local variables are looked for. On
+/// arm64 they follow glibc's block, whose size varies.
 const THREAD_LOCALS: Range<i32> = if IS_ARM64 { 0x600..0x1000 } else { -0x7f8..0 };
 
 /// The part of `_gil_runtime_state` that has its futexes.

@@ -23,7 +23,8 @@ pub struct RawStack {
 }
 
 impl RawStack {
-    /// Walks the frames of a `PyThreadState`. The result is only reliable for a thread that is asleep.
+    /// Walks the frames of a `PyThreadState`. The result is only reliable for a thread that is
+    /// asleep.
     pub fn read(python: &Interpreter, state: u64, memory: &impl Memory) -> Self {
         let mut stack = Self { end: stack_end::UNREADABLE, ..Self::default() };
         let mut walker = Walker::zeroed();
@@ -83,7 +84,8 @@ impl RawStack {
     }
 }
 
-/// Slows a walk down. Walks of one speed can stay in phase with a loop, and all make the same mistake.
+/// Slows a walk down. Walks of one speed can stay in phase with a loop, and all make the same
+/// mistake.
 struct SlowedMemory<'a, M> {
     memory: &'a M,
     extra_reads: usize,

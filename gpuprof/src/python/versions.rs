@@ -45,7 +45,8 @@ pub struct CollectorLayout {
     pub state: Location,
     /// Its `collecting`.
     pub collecting: Offset,
-    /// Its link to the oldest generation, in versions whose objects show that they are being marked.
+    /// Its link to the oldest generation, in versions whose objects show that they are being
+    /// marked.
     pub oldest_objects: Option<u64>,
 }
 

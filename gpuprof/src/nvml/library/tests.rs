@@ -30,6 +30,11 @@ const RECORDED: [(&str, &str); 12] = [
     ("the reliability limit", "nvmlClocksEventReasonReliability"),
 ];
 
+fn field_condition(name: &str, field: &str, offset: usize, size: usize) -> String {
+    let has_offset = format!("__builtin_offsetof({name}, {field}) == {offset}");
+    format!("{has_offset} && sizeof((({name} *)0)->{field}) == {size}")
+}
+
 /// C conditions that a struct of the bindings has the header's offsets, and sizes of fields.
 macro_rules! fields {
     ($name:ident: $($field:ident)*) => {{
@@ -37,17 +42,22 @@ macro_rules! fields {
         let value: sys::$name = unsafe { std::mem::zeroed() };
         let name = stringify!($name);
         vec![$(
-            format!("__builtin_offsetof({name}, {}) == {}", stringify!($field), offset_of!(sys::$name, $field)),
-            format!("sizeof((({name} *)0)->{}) == {}", stringify!($field), size_of_val(&value.$field)),
+            field_condition(
+                name,
+                stringify!($field),
+                offset_of!(sys::$name, $field),
+                size_of_val(&value.$field),
+            ),
         )*]
     }};
 }
 
 /// The same, and that it has the header's size.
 macro_rules! layout {
-    ($name:ident: $($field:ident)*) => {
-        [fields!($name: $($field)*), vec![format!("sizeof({}) == {}", stringify!($name), size_of::<sys::$name>())]].concat()
-    };
+    ($name:ident: $($field:ident)*) => {{
+        let size = format!("sizeof({}) == {}", stringify!($name), size_of::<sys::$name>());
+        [fields!($name: $($field)*), vec![size]].concat()
+    }};
 }
 
 /// The bindings were generated from an older header, so what gpuprof uses must not have changed.
@@ -62,7 +72,8 @@ fn struct_conditions() -> Vec<String> {
         layout!(nvmlProcessInfo_t: pid usedGpuMemory gpuInstanceId computeInstanceId),
         layout!(nvmlProcessUtilizationSample_t: pid timeStamp smUtil),
         layout!(nvmlProcessUtilizationInfo_v1_t: pid timeStamp smUtil),
-        layout!(nvmlProcessesUtilizationInfo_t: version processSamplesCount lastSeenTimeStamp procUtilArray),
+        layout!(nvmlProcessesUtilizationInfo_t:
+            version processSamplesCount lastSeenTimeStamp procUtilArray),
         layout!(nvmlGpmSupport_t: version isSupportedDevice),
         layout!(nvmlGpmMetric_t: metricId nvmlReturn value metricInfo),
         fields!(nvmlGpmMetricsGet_t: version numMetrics sample1 sample2),

@@ -33,7 +33,8 @@ fn quote(text: &str) -> String {
     format!("\"{}\"", text.replace('\n', "\\n"))
 }
 
-/// The rules know a secret only if it is whole, so a word that was cut is judged by how it may go on.
+/// The rules know a secret only if it is whole, so a word that was cut is judged by how it may go
+/// on.
 fn mask_whole_string(escaped: &str) -> String {
     // With its quotes and the ellipsis, a string that was cut has exactly the greatest length.
     let was_cut = escaped.chars().count() + 2 == MAX_VALUE_LENGTH;

@@ -8,6 +8,7 @@ mod spy;
 
 use std::{
     collections::BTreeMap,
+    thread::available_parallelism,
     time::{Duration, Instant},
 };
 
@@ -21,8 +22,8 @@ use crate::{
     text::{short_list, short_ranges},
 };
 
-/// So many processes are read at once, and get so long together.
-const BATCH_SIZE: usize = 16;
+/// Processes are read in batches, one for each CPU up to this many, under one deadline.
+const MAX_BATCH_SIZE: usize = 16;
 const BATCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A thread, and where gpuprof found it.
@@ -51,7 +52,8 @@ pub fn read_locals(stacks: &[ThreadStack<'_>]) -> Locals {
     let mut locals = Locals::default();
     let mut pids_by_failure = BTreeMap::<_, Vec<_>>::new();
     let mut incomplete_tids = Vec::new();
-    for batch in Vec::from_iter(by_pid).chunks(BATCH_SIZE) {
+    let batch_size = available_parallelism().map_or(1, usize::from).min(MAX_BATCH_SIZE);
+    for batch in Vec::from_iter(by_pid).chunks(batch_size) {
         let deadline = Instant::now() + BATCH_TIMEOUT;
         let readers = Vec::from_iter(batch.iter().map(|(_, stacks)| start_reader(stacks[0])));
         for ((pid, stacks), reader) in batch.iter().zip(readers) {
