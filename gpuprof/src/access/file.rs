@@ -1,4 +1,4 @@
-//! An open file of the job's.
+//! A file of the job's, open either in this process or in a helper.
 
 use std::{
     fs::File,
@@ -14,18 +14,18 @@ use bytemuck::Zeroable;
 
 use super::{
     Facts,
-    blocks::{self, BLOCK_BYTES},
-    calls,
+    block_cache::{self, BLOCK_BYTES},
     helper::Helper,
-    message::{MOST_BYTES, Request, verb},
+    protocol::{MAX_PAYLOAD_BYTES, Request, opcode},
+    syscalls,
 };
 
 pub struct JobFile {
     /// Only `O_PATH` if a helper has the file, since closing any other kind may hang.
     handle: File,
-    /// As it was opened.
+    /// As of when it was opened.
     pub facts: Facts,
-    /// The helper, and our number for the file there.
+    /// The helper, and the file's id there.
     remote: Option<(Arc<Helper>, u64)>,
 }
 
@@ -36,29 +36,29 @@ impl JobFile {
     }
 
     pub(super) fn open_here(found: &File) -> io::Result<Self> {
-        let (handle, facts) = calls::open_regular(found)?;
+        let (handle, facts) = syscalls::open_regular(found)?;
         Ok(Self { handle, facts, remote: None })
     }
 
     pub(super) fn open_in(helper: &Arc<Helper>, found: &File) -> io::Result<Self> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        let request = Request { verb: verb::OPEN, file: number, ..Default::default() };
-        // Made first, so that its drop closes a file that opens too late.
-        let remote = Some((helper.clone(), number));
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let request = Request { opcode: opcode::OPEN, file: id, ..Default::default() };
+        // Made before the request, so that dropping it closes a file that opens after the timeout.
+        let remote = Some((helper.clone(), id));
         let mut file = Self { handle: found.try_clone()?, facts: Facts::zeroed(), remote };
         helper.ask(request, (&[], Some(found.as_fd())), bytemuck::bytes_of_mut(&mut file.facts))?;
         Ok(file)
     }
 
-    /// A descriptor to name the file by, as to a probe. It may be good for nothing else.
+    /// A descriptor that identifies the file, as for attaching a probe. It may not be readable.
     pub fn handle(&self) -> &File {
         &self.handle
     }
 
     pub fn facts_now(&self) -> io::Result<Facts> {
         let mut facts = Facts::zeroed();
-        match self.ask(verb::STAT, 0, bytemuck::bytes_of_mut(&mut facts)) {
+        match self.ask(opcode::STAT, 0, bytemuck::bytes_of_mut(&mut facts)) {
             Some(asked) => asked.map(|_| facts),
             None => Facts::of(&self.handle),
         }
@@ -66,7 +66,8 @@ impl JobFile {
 
     /// As `read_at`, but it always asks the file system.
     pub fn fetch(&self, into: &mut [u8], position: u64) -> io::Result<usize> {
-        self.ask(verb::READ, position, into).unwrap_or_else(|| self.handle.read_at(into, position))
+        self.ask(opcode::READ, position, into)
+            .unwrap_or_else(|| self.handle.read_at(into, position))
     }
 
     /// Reads it from the start, and no further than the length that it was opened with.
@@ -75,10 +76,10 @@ impl JobFile {
     }
 
     /// `None` if no helper has the file.
-    fn ask(&self, verb: u64, position: u64, into: &mut [u8]) -> Option<io::Result<usize>> {
+    fn ask(&self, opcode: u64, position: u64, into: &mut [u8]) -> Option<io::Result<usize>> {
         let (helper, file) = self.remote.as_ref()?;
-        let length = into.len().min(MOST_BYTES) as u64;
-        let request = Request { verb, file: *file, position, length };
+        let length = into.len().min(MAX_PAYLOAD_BYTES) as u64;
+        let request = Request { opcode, file: *file, position, length };
         Some(helper.ask(request, (&[], None), into).map(|reply| reply.length))
     }
 }
@@ -86,8 +87,8 @@ impl JobFile {
 impl FileExt for JobFile {
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<usize> {
         match self.remote {
-            Some((_, number)) if into.len() < BLOCK_BYTES => {
-                blocks::read(number, into, position, |block, start| self.fetch(block, start))
+            Some((_, id)) if into.len() < BLOCK_BYTES => {
+                block_cache::read(id, into, position, |block, start| self.fetch(block, start))
             }
             _ => self.fetch(into, position),
         }
@@ -100,8 +101,8 @@ impl FileExt for JobFile {
 
 impl Drop for JobFile {
     fn drop(&mut self) {
-        if let Some((helper, number)) = &self.remote {
-            helper.close(*number);
+        if let Some((helper, id)) = &self.remote {
+            helper.close(*id);
         }
     }
 }

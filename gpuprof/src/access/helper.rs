@@ -19,17 +19,18 @@ use rustix::net::{
 
 use super::{
     Rights, deadline,
-    message::{self, Received, Request, Status, verb},
+    protocol::{self, Received, Request, Status, opcode},
     server,
 };
 
-const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 
 pub struct Helper {
     pub pid: Pid,
     socket: OwnedFd,
+    /// The helper is killed when this closes.
     _lifeline: PipeWriter,
-    /// False for one whose callers can be left behind.
+    /// False if its callers run on threads that can be abandoned.
     has_deadline: bool,
     state: Mutex<State>,
 }
@@ -37,8 +38,8 @@ pub struct Helper {
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Ready,
-    /// It has yet to answer a request that was given up.
-    Late,
+    /// It has not yet answered a request that timed out.
+    Overdue,
     Ended,
 }
 
@@ -64,7 +65,7 @@ impl Helper {
     }
 
     /// Sends a request, and puts the bytes of its reply in `into`. It fails at once while the
-    /// helper is late, so a hung file system is waited for only once.
+    /// helper is overdue, so a hung file system is waited for only once.
     pub fn ask(
         &self,
         request: Request,
@@ -72,11 +73,11 @@ impl Helper {
         into: &mut [u8],
     ) -> io::Result<Received<Status>> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if *state == State::Late {
-            *state = state_after(&message::receive(&self.socket, &mut [], RecvFlags::DONTWAIT));
+        if *state == State::Overdue {
+            *state = state_after(&protocol::receive(&self.socket, &mut [], RecvFlags::DONTWAIT));
         }
         if *state == State::Ready {
-            let sent = message::send(&self.socket, &request, bytes, descriptor);
+            let sent = protocol::send(&self.socket, &request, bytes, descriptor);
             if sent.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
                 return Err(deadline::no_answer());
             }
@@ -87,20 +88,20 @@ impl Helper {
             }
         }
         Err(match *state {
-            State::Late => deadline::no_answer(),
+            State::Overdue => deadline::no_answer(),
             _ => io::Error::other("the process that read it for gpuprof has ended"),
         })
     }
 
     fn await_reply(&self, into: &mut [u8]) -> io::Result<Received<Status>> {
-        let end = self.has_deadline.then(|| Instant::now() + deadline::patience());
+        let end = self.has_deadline.then(|| Instant::now() + deadline::timeout());
         loop {
-            let left = end.map(|end| (end - Instant::now()).max(SHORTEST_WAIT));
+            let left = end.map(|end| (end - Instant::now()).max(MIN_TIMEOUT));
             set_socket_timeout(&self.socket, Timeout::Recv, left)?;
-            match message::receive(&self.socket, into, RecvFlags::empty()) {
+            match protocol::receive(&self.socket, into, RecvFlags::empty()) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    deadline::lose_patience();
+                    deadline::note_timeout();
                     return Err(error);
                 }
                 reply => return reply,
@@ -110,8 +111,8 @@ impl Helper {
 
     /// Closing may hang too, so it is not waited for.
     pub fn close(&self, file: u64) {
-        let request = Request { verb: verb::CLOSE, file, ..Default::default() };
-        let _ = message::send(&self.socket, &request, &[], None);
+        let request = Request { opcode: opcode::CLOSE, file, ..Default::default() };
+        let _ = protocol::send(&self.socket, &request, &[], None);
     }
 
     /// As of its last request. One that is in use counts as ready.
@@ -123,7 +124,7 @@ impl Helper {
 fn state_after(reply: &io::Result<Received<Status>>) -> State {
     match reply {
         Ok(_) => State::Ready,
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => State::Late,
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => State::Overdue,
         Err(_) => State::Ended,
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a process has a file system in sight that can hang. Only `/proc` is asked.
+//! Tells whether any file system that a process has mounted can hang, by reading only `/proc`.
 
 use std::{
     cell::RefCell,
@@ -13,21 +13,22 @@ use rustc_hash::FxHashMap;
 
 use crate::text;
 
-/// File systems that need no server. An overlay or an image hangs only with what it lies on.
+/// File systems that need no server. An overlay or an image hangs only if the one under it does.
 const LOCAL: &str = "autofs bcachefs binder binfmt_misc bpf btrfs cgroup cgroup2 configfs cpuset \
     debugfs devpts devtmpfs efivarfs erofs exfat ext2 ext3 ext4 f2fs fusectl hugetlbfs iso9660 \
     mqueue nfsd nsfs ntfs3 overlay proc pstore ramfs resctrl rootfs rpc_pipefs securityfs selinuxfs \
     squashfs sysfs tmpfs tracefs vfat xfs zfs";
+/// Those among them that are not stacked on another file system.
 const INDEPENDENT: [&str; 6] = ["btrfs", "devtmpfs", "ext4", "tmpfs", "xfs", "zfs"];
 const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
-const KEPT_FOR: Duration = Duration::from_secs(2);
+const CACHE_LIFETIME: Duration = Duration::from_secs(2);
 
 thread_local! {
-    static KNOWN: RefCell<Known> = RefCell::default();
+    static CACHE: RefCell<MountCache> = RefCell::default();
 }
 
 #[derive(Default)]
-struct Known {
+struct MountCache {
     since: Option<Instant>,
     by_thread: FxHashMap<u32, Rc<Mounts>>,
     by_namespace: FxHashMap<Option<PathBuf>, Rc<Mounts>>,
@@ -43,26 +44,26 @@ struct Mount {
     point: PathBuf,
     /// Its type, unless that is known to need no server.
     served_as: Option<String>,
-    /// Whether it lies on no other file system, and needs no server.
+    /// Whether it is stacked on no other file system, and needs no server.
     is_independent: bool,
 }
 
-/// `handle` is a living thread of the process.
-pub fn can_hang(handle: u32) -> bool {
-    mounts_of(handle).can_hang
+/// `tid` is any living thread of the process.
+pub fn can_hang(tid: u32) -> bool {
+    mounts_of(tid).can_hang
 }
 
 /// Whether a file of that process is sure to answer.
-pub fn is_local(handle: u32, file: &File) -> bool {
+pub fn is_local(tid: u32, file: &File) -> bool {
     let id = mount_of(file);
     let look_up = || {
-        let mounts = mounts_of(handle);
+        let mounts = mounts_of(tid);
         let mount = mounts.all.iter().find(|mount| mount.id == id)?;
         Some(mount.is_independent || !mounts.can_hang)
     };
     look_up().unwrap_or_else(|| {
         // Its mount is new, or was detached, as hung ones often are.
-        KNOWN.take();
+        CACHE.take();
         look_up().unwrap_or(false)
     })
 }
@@ -75,55 +76,56 @@ pub fn served_as(file: &File) -> Option<String> {
 
 /// The id of a file's mount, or zero.
 pub fn mount_of(file: &File) -> u64 {
-    let facts = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()));
+    let fdinfo = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()));
     let id = |line: &str| line.strip_prefix("mnt_id:")?.trim().parse().ok();
-    facts.unwrap_or_default().lines().find_map(id).unwrap_or(0)
+    fdinfo.unwrap_or_default().lines().find_map(id).unwrap_or(0)
 }
 
-/// The id of the mount that an absolute path lies on, if it has no link in it. Or zero.
-pub fn mount_at(handle: u32, path: &Path) -> u64 {
-    let mounts = mounts_of(handle);
+/// The id of the mount that an absolute path lies on, assuming no symbolic links, or zero.
+pub fn mount_at(tid: u32, path: &Path) -> u64 {
+    let mounts = mounts_of(tid);
     let above = mounts.all.iter().filter(|mount| path.starts_with(&mount.point));
     above.max_by_key(|mount| mount.point.as_os_str().len()).map_or(0, |mount| mount.id)
 }
 
-fn mounts_of(handle: u32) -> Rc<Mounts> {
-    KNOWN.with_borrow_mut(|known| {
-        if known.since.is_none_or(|since| since.elapsed() > KEPT_FOR) {
-            *known = Known { since: Some(Instant::now()), ..Default::default() };
+fn mounts_of(tid: u32) -> Rc<Mounts> {
+    CACHE.with_borrow_mut(|cache| {
+        if cache.since.is_none_or(|since| since.elapsed() > CACHE_LIFETIME) {
+            *cache = MountCache { since: Some(Instant::now()), ..Default::default() };
         }
-        known.mounts_of(handle)
+        cache.mounts_of(tid)
     })
 }
 
-impl Known {
-    fn mounts_of(&mut self, handle: u32) -> Rc<Mounts> {
-        if let Some(mounts) = self.by_thread.get(&handle) {
+impl MountCache {
+    fn mounts_of(&mut self, tid: u32) -> Rc<Mounts> {
+        if let Some(mounts) = self.by_thread.get(&tid) {
             return mounts.clone();
         }
-        // What a container's overlay lies on shows only outside it.
+        // The file systems under a container's overlay are visible only outside it.
         let own = std::process::id();
-        let can_ours_hang = handle != own && self.mounts_of(own).can_hang;
-        let namespace = fs::read_link(format!("/proc/{handle}/ns/mnt")).ok();
+        let can_ours_hang = tid != own && self.mounts_of(own).can_hang;
+        let namespace = fs::read_link(format!("/proc/{tid}/ns/mnt")).ok();
         let read = || {
-            let mut mounts = Mounts::read(handle);
+            let mut mounts = Mounts::read(tid);
             mounts.can_hang |= can_ours_hang;
             Rc::new(mounts)
         };
         let mounts = self.by_namespace.entry(namespace).or_insert_with(read);
-        self.by_thread.entry(handle).or_insert(mounts.clone()).clone()
+        self.by_thread.entry(tid).or_insert(mounts.clone()).clone()
     }
 }
 
 impl Mounts {
-    fn read(handle: u32) -> Self {
-        let listing = fs::read(format!("/proc/{handle}/mountinfo")).unwrap_or_default();
-        let users = fs::metadata(format!("/proc/{handle}/ns/user"));
+    fn read(tid: u32) -> Self {
+        let listing = fs::read(format!("/proc/{tid}/mountinfo")).unwrap_or_default();
+        let users = fs::metadata(format!("/proc/{tid}/ns/user"));
         let is_rootless = users.is_ok_and(|users| users.ino() != INITIAL_USER_NAMESPACE);
         Self::parse(&text::from_bytes(&listing), is_rootless)
     }
 
-    /// Each line is `id parent device root point options... - type source options`.
+    /// Each line is `id parent device root point options... - type source options`. Paths may hold
+    /// any bytes, which procfs would refuse.
     fn parse(listing: &str, is_rootless: bool) -> Self {
         let mut mounts = Self { all: Vec::new(), can_hang: false };
         for (start, end) in listing.lines().filter_map(|line| line.split_once(" - ")) {
@@ -131,7 +133,7 @@ impl Mounts {
             let is_independent = INDEPENDENT.contains(&kind)
                 && !["/dev/loop", "/dev/nbd"].iter().any(|image| source.starts_with(image));
             let served_as = LOCAL.split(' ').all(|local| local != kind).then(|| kind.to_owned());
-            // A rootless container's layers are FUSE mounts that no one sees any more.
+            // A rootless container's layers are FUSE mounts that no mount table shows.
             mounts.can_hang |= served_as.is_some() || is_rootless && kind == "overlay";
             let mut fields = start.split(' ');
             let id = fields.next().and_then(|id| id.parse().ok());

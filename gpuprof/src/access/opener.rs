@@ -11,37 +11,39 @@ use std::{
 use rustix::{fs::ResolveFlags, io::Errno};
 
 use super::{
-    JobFile, Rights, calls, can_hang,
+    JobFile, Rights, can_hang,
     helper::Helper,
     locate,
-    message::{Request, verb},
     mounts::{is_local, mount_at, mount_of},
-    pool::{self, Work},
+    pool::{self, Purpose},
+    protocol::{Request, opcode},
+    syscalls,
 };
 
-/// A helper, or else this thread.
+/// Opens files through a helper, or if it has none, on this thread.
 pub struct Opener(Option<Arc<Helper>>);
 
 impl Opener {
-    /// One with just those rights, and no deadline. It is the caller's alone until dropped.
+    /// An opener with exactly these rights and no timeout, which no other caller uses meanwhile.
     pub fn for_source(rights: &Rights) -> io::Result<Self> {
-        Self::helper(rights, Work::Source)
+        Self::helper(rights, Purpose::Source)
     }
 
-    fn helper(rights: &Rights, work: Work) -> io::Result<Self> {
-        Ok(Self(Some(pool::helper(rights, work)?)))
+    fn helper(rights: &Rights, purpose: Purpose) -> io::Result<Self> {
+        Ok(Self(Some(pool::helper(rights, purpose)?)))
     }
 
     /// An `O_PATH` descriptor of what is at `path`.
     pub fn find(&self, folder: &File, path: &Path, rules: ResolveFlags) -> io::Result<File> {
-        let Some(helper) = &self.0 else { return calls::find(folder, path, rules) };
+        let Some(helper) = &self.0 else { return syscalls::find(folder, path, rules) };
         let path = path.as_os_str().as_bytes();
         if path.len() >= libc::PATH_MAX as usize {
             return Err(Errno::NAMETOOLONG.into());
         } else if path.contains(&0) {
             return Err(Errno::INVAL.into());
         }
-        let request = Request { verb: verb::FIND, position: rules.bits(), ..Default::default() };
+        let request =
+            Request { opcode: opcode::FIND, position: rules.bits(), ..Default::default() };
         let reply = helper.ask(request, (path, Some(folder.as_fd())), &mut [])?;
         Ok(reply.descriptor.ok_or(Errno::MFILE)?.into())
     }
@@ -57,23 +59,23 @@ impl Opener {
 
 /// Finds a path in the root of a process, or in its working folder if the path is relative.
 ///
-/// `handle` is a living thread of the process.
-pub fn find(handle: u32, path: &Path) -> io::Result<File> {
-    let link = format!("/proc/{handle}/{}", if path.is_absolute() { "root" } else { "cwd" });
+/// `tid` is any living thread of the process.
+pub fn find(tid: u32, path: &Path) -> io::Result<File> {
+    let link = format!("/proc/{tid}/{}", if path.is_absolute() { "root" } else { "cwd" });
     let folder = locate(&link)?;
     let inside = Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
-    let work = || {
+    let purpose = || {
         let start = fs::read_link(&link).ok().filter(|_| path.is_relative()).unwrap_or_default();
-        Work::Finding(mount_at(handle, &start.join(path)))
+        Purpose::Finding(mount_at(tid, &start.join(path)))
     };
     let find = |opener: Opener| opener.find(&folder, &inside, ResolveFlags::empty());
-    attempt(handle, !can_hang(handle), work, find)
+    with_either_rights(tid, !can_hang(tid), purpose, find)
 }
 
-/// Opens what was found in a process.
-pub fn open(handle: u32, found: &File) -> io::Result<JobFile> {
-    let work = || Work::Reading(mount_of(found));
-    attempt(handle, is_local(handle, found), work, |opener| opener.open(found))
+/// Opens an `O_PATH` descriptor of a file of the process that has the thread `tid`.
+pub fn open(tid: u32, found: &File) -> io::Result<JobFile> {
+    let purpose = || Purpose::Reading(mount_of(found));
+    with_either_rights(tid, is_local(tid, found), purpose, |opener| opener.open(found))
 }
 
 /// Opens a path of our own, with this thread's rights.
@@ -81,20 +83,20 @@ pub fn open_own(path: &Path) -> io::Result<JobFile> {
     open(std::process::id(), &find(std::process::id(), path)?)
 }
 
-/// Tries our rights and the job's, starting with the likelier.
-fn attempt<T>(
-    handle: u32,
+/// Tries our rights and the job's, starting with those that are more likely to work.
+fn with_either_rights<T>(
+    tid: u32,
     is_local: bool,
-    work: impl Fn() -> Work,
+    purpose: impl Fn() -> Purpose,
     task: impl Fn(Opener) -> io::Result<T>,
 ) -> io::Result<T> {
     let as_ourselves = || match is_local {
         true => task(Opener(None)),
-        false => task(Opener::helper(&Rights::own()?, work())?),
+        false => task(Opener::helper(&Rights::own()?, purpose())?),
     };
     let as_job = || {
-        let rights = (handle != std::process::id()).then(|| Rights::of(handle)).flatten();
-        task(Opener::helper(&rights.ok_or(Errno::ACCESS)?, work())?)
+        let rights = (tid != std::process::id()).then(|| Rights::of(tid)).flatten();
+        task(Opener::helper(&rights.ok_or(Errno::ACCESS)?, purpose())?)
     };
     let [first, second]: [&dyn Fn() -> io::Result<T>; 2] =
         if is_local { [&as_ourselves, &as_job] } else { [&as_job, &as_ourselves] };

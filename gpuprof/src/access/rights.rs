@@ -1,4 +1,4 @@
-//! A process's right to read files, and taking it on.
+//! The credentials with which a process reads files, and switching a helper to them.
 
 use std::{
     fs::{self, File},
@@ -32,9 +32,9 @@ pub struct Rights {
     groups: Vec<Gid>,
     /// With a `namespace`, they hold only inside it.
     capabilities: CapabilitySet,
-    /// The user namespace, unless it is ours. FUSE's `allow_other` ends at its edge.
+    /// The user namespace, unless it is ours. FUSE's `allow_other` holds only inside it.
     namespace: Option<Namespace>,
-    /// Whether the namespace is joined only if the user alone could do that.
+    /// Whether to join the namespace with no capabilities, which only its owner can.
     is_visitor: bool,
 }
 
@@ -51,18 +51,18 @@ impl PartialEq for Namespace {
 }
 
 impl Rights {
-    /// Those of a living thread.
-    pub fn of(handle: u32) -> Option<Self> {
-        let status = procfs::process::Process::new(handle as i32).ok()?.status().ok()?;
-        // One that has ended meanwhile has no memory.
+    /// The rights of a living thread.
+    pub fn of(tid: u32) -> Option<Self> {
+        let status = procfs::process::Process::new(tid as i32).ok()?.status().ok()?;
+        // A thread that has exited meanwhile has no memory.
         status.vmsize?;
         let namespace = match fs::metadata("/proc/self/ns/user") {
             Ok(ours) => {
-                let file = Arc::new(File::open(format!("/proc/{handle}/ns/user")).ok()?);
+                let file = Arc::new(File::open(format!("/proc/{tid}/ns/user")).ok()?);
                 let inode = file.metadata().ok()?.ino();
                 (inode != ours.ino()).then_some(Namespace { file, inode })
             }
-            // The kernel was built without them.
+            // The kernel was built without user namespaces.
             Err(_) => None,
         };
         let (uid, gid) = match status.ruid {
@@ -80,7 +80,7 @@ impl Rights {
         })
     }
 
-    /// Those of this thread.
+    /// The rights of the calling thread.
     pub fn own() -> io::Result<Self> {
         Ok(Self {
             uid: geteuid(),
@@ -108,13 +108,13 @@ impl Rights {
     }
 
     /// The same process's rights now. `None` if it has ended, and may have given these up before.
-    pub fn refresh(&self, handle: u32, owner: Option<Owner>) -> Option<Self> {
-        // Others could gain rights only as another program, which did not name the file.
+    pub fn refresh(&self, tid: u32, owner: Option<Owner>) -> Option<Self> {
+        // An unprivileged process can gain rights only by exec, and that program did not name the file.
         if !self.is_root() && self.capabilities.is_empty() {
             return Some(self.clone());
         }
         let dropped = owner.filter(|owner| owner.uid != self.uid.as_raw());
-        match (Self::of(handle), dropped) {
+        match (Self::of(tid), dropped) {
             (Some(now), None) => Some(now),
             (Some(now), Some(owner)) if now.uid.as_raw() == owner.uid => Some(now),
             (_, Some(Owner { uid, gid })) => Some(Self {
@@ -135,7 +135,7 @@ impl Rights {
 
     /// Gives up all other rights for good. The process must have no other thread.
     pub(super) fn assume(&self) -> io::Result<()> {
-        // Or that user could read our memory, which holds what is known of other jobs.
+        // If dumpable, that user could read our memory, which holds data on other jobs.
         // Each change of ids resets this.
         let hide = || set_dumpable_behavior(DumpableBehavior::NotDumpable);
         self.take_ids()?;
@@ -144,7 +144,7 @@ impl Rights {
         if let Some(Namespace { file, .. }) = &self.namespace {
             keep_only(if self.is_visitor { CapabilitySet::empty() } else { CapabilitySet::all() })?;
             let kind = Some(LinkNameSpaceType::User);
-            // Most files do not need it.
+            // Failing is no error, since most files can be read without it.
             if thread::move_into_link_name_space(file.as_fd(), kind).is_err() {
                 capabilities = CapabilitySet::empty();
             }
@@ -155,7 +155,7 @@ impl Rights {
 
     fn take_ids(&self) -> io::Result<()> {
         let Self { uid, gid, groups, .. } = self;
-        // Only root may change groups, and a user's own processes tell them nothing new.
+        // Without root, groups cannot be changed, and a user who reads their own job needs no change.
         if geteuid().is_root() || geteuid() != *uid {
             thread::set_keep_capabilities(true)?;
             if getgroups()? != *groups {

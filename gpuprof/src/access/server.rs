@@ -5,7 +5,7 @@
 
 use std::{
     ffi::OsStr,
-    fs::File,
+    fs::{self, File},
     io::{self, PipeReader},
     os::{
         fd::{AsFd, AsRawFd, OwnedFd, RawFd},
@@ -25,38 +25,38 @@ use rustix::{
 };
 
 use super::{
-    Facts, Rights, calls,
-    message::{self, MOST_BYTES, Received, Request, Status, verb},
+    Facts, Rights,
+    protocol::{self, MAX_PAYLOAD_BYTES, Received, Request, Status, opcode},
+    syscalls,
 };
-use crate::native::numbered_entries;
 
 /// Answers requests until the recorder hangs up, or closes its end of `lifeline`.
 pub fn serve(socket: &OwnedFd, lifeline: &PipeReader, rights: &Rights) -> io::Result<()> {
-    // What is sent to the recorder's group or terminal is not meant for it.
+    // Signals for the recorder's process group or terminal must not reach a helper.
     setsid()?;
     let _ = rustix::thread::set_name(c"gpuprof-files");
     die_with(lifeline)?;
     close_all_but(&[Some(socket.as_raw_fd()), Some(lifeline.as_raw_fd()), rights.descriptor()]);
-    let refusal = rights.assume().err();
+    let has_rights = rights.assume().is_ok();
 
     let mut files = FxHashMap::default();
-    let mut buffer = vec![0; MOST_BYTES];
+    let mut buffer = vec![0; MAX_PAYLOAD_BYTES];
     loop {
-        let request = message::receive::<Request>(socket, &mut buffer, RecvFlags::empty())?;
-        if request.header.verb == verb::CLOSE {
+        let request = protocol::receive::<Request>(socket, &mut buffer, RecvFlags::empty())?;
+        if request.header.opcode == opcode::CLOSE {
             files.remove(&request.header.file);
             continue;
         }
-        let answer = match refusal {
-            Some(_) => Err(Errno::PERM.into()),
-            None => answer(request, &mut files, &mut buffer),
+        let answer = match has_rights {
+            false => Err(Errno::PERM.into()),
+            true => answer(request, &mut files, &mut buffer),
         };
         match answer {
             Ok((length, found)) => {
                 let found = found.as_ref().map(File::as_fd);
-                message::send(socket, &Status::default(), &buffer[..length], found)?;
+                protocol::send(socket, &Status::default(), &buffer[..length], found)?;
             }
-            Err(error) => message::send(socket, &Status::of(&error), &[], None)?,
+            Err(error) => protocol::send(socket, &Status::of(&error), &[], None)?,
         }
     }
 }
@@ -67,20 +67,20 @@ fn answer(
     files: &mut FxHashMap<u64, File>,
     buffer: &mut [u8],
 ) -> io::Result<(usize, Option<File>)> {
-    let Request { verb, file, position, length } = request.header;
+    let Request { opcode, file, position, length } = request.header;
     let given = request.descriptor.map(File::from).ok_or(Errno::MFILE);
     let opened = files.get(&file).ok_or(Errno::BADF);
-    let facts = match verb {
-        verb::FIND => {
+    let facts = match opcode {
+        opcode::FIND => {
             let path = OsStr::from_bytes(&buffer[..request.length]);
             let rules = ResolveFlags::from_bits_retain(position);
-            return Ok((0, Some(calls::find(given?, path.as_ref(), rules)?)));
+            return Ok((0, Some(syscalls::find(given?, path.as_ref(), rules)?)));
         }
-        verb::READ => {
+        opcode::READ => {
             return Ok((opened?.read_at(&mut buffer[..length as usize], position)?, None));
         }
-        verb::OPEN => {
-            let (opened, facts) = calls::open_regular(&given?)?;
+        opcode::OPEN => {
+            let (opened, facts) = syscalls::open_regular(&given?)?;
             files.insert(file, opened);
             facts
         }
@@ -102,9 +102,11 @@ pub(super) fn die_with(lifeline: &PipeReader) -> io::Result<()> {
     Ok(fcntl_setfl(lifeline, OFlags::ASYNC)?)
 }
 
-/// One that hangs must keep no probe on, and no pipe open.
+/// A child that hangs must keep no probe on, and no pipe open.
 pub(super) fn close_all_but(kept: &[Option<RawFd>]) {
-    let all = Vec::from_iter(numbered_entries("/proc/self/fd").map(|number| number as RawFd));
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let all: Vec<RawFd> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     for descriptor in all.into_iter().filter(|&descriptor| !kept.contains(&Some(descriptor))) {
         // SAFETY: their owners are never used or dropped in this process.
         unsafe { libc::close(descriptor) };

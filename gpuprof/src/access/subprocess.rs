@@ -38,12 +38,12 @@ pub struct Subprocess {
 }
 
 impl Subprocess {
-    /// `handle` is a living thread of the job. `work` must need no lock that another thread may hold.
-    pub fn start(handle: u32, work: impl FnOnce() -> Vec<u8>) -> io::Result<Self> {
+    /// `tid` is a living thread of the job. `work` must need no lock that another thread may hold.
+    pub fn start(tid: u32, work: impl FnOnce() -> Vec<u8>) -> io::Result<Self> {
         // Without this capability we can read only our own user's processes, and only as we are.
         let rights = match capabilities(None)?.effective.contains(CapabilitySet::SYS_PTRACE) {
             true => {
-                Some(Rights::of(handle).ok_or(io::Error::other("it has exited"))?.with_ptrace())
+                Some(Rights::of(tid).ok_or(io::Error::other("it has exited"))?.with_ptrace())
             }
             false => None,
         };

@@ -12,15 +12,15 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-use super::calls::not_regular;
+use super::syscalls::not_regular;
 
 /// It fits a socket's default buffer.
-pub const MOST_BYTES: usize = 128 << 10;
+pub const MAX_PAYLOAD_BYTES: usize = 128 << 10;
 
-pub mod verb {
-    /// Comes with a folder and a path. `position` holds the rules.
+pub mod opcode {
+    /// Comes with a folder's descriptor and a path. `position` holds the `ResolveFlags`.
     pub const FIND: u64 = 0;
-    /// Comes with what was found.
+    /// Comes with an `O_PATH` descriptor.
     pub const OPEN: u64 = 1;
     pub const STAT: u64 = 2;
     pub const READ: u64 = 3;
@@ -31,14 +31,14 @@ pub mod verb {
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Request {
-    pub verb: u64,
-    /// The recorder's number for an open file.
+    pub opcode: u64,
+    /// The recorder's id for an open file.
     pub file: u64,
     pub position: u64,
     pub length: u64,
 }
 
-/// The header of a reply: zero, an `errno`, or -1 for what is no regular file.
+/// The header of a reply: zero, an `errno`, or -1 if the file is not a regular one.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Status(i32);
@@ -63,7 +63,7 @@ pub struct Received<H> {
     pub descriptor: Option<OwnedFd>,
 }
 
-/// It never waits: each side has at most one message of any size on its way.
+/// Never blocks, since each side has at most one large message in flight.
 pub fn send(
     socket: &OwnedFd,
     header: &impl Pod,
