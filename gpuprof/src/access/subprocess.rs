@@ -42,9 +42,7 @@ impl Subprocess {
     pub fn start(tid: u32, work: impl FnOnce() -> Vec<u8>) -> io::Result<Self> {
         // Without this capability we can read only our own user's processes, and only as we are.
         let rights = match capabilities(None)?.effective.contains(CapabilitySet::SYS_PTRACE) {
-            true => {
-                Some(Rights::of(tid).ok_or(io::Error::other("it has exited"))?.with_ptrace())
-            }
+            true => Some(Rights::of(tid).ok_or(io::Error::other("it has exited"))?.with_ptrace()),
             false => None,
         };
         let output = File::from(memfd_create(c"output", MemfdFlags::CLOEXEC)?);

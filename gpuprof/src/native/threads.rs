@@ -17,7 +17,7 @@ use crate::text;
 const TCB_ALIGNMENT: u64 = 64;
 const MAX_TCB_BYTES: u64 = 4096;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Task {
     pub pid: u32,
     pub tid: u32,
