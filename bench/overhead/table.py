@@ -39,7 +39,10 @@ def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
 
 def time_ratio(our_slowdowns: Sequence[float], theirs: Sequence[float]) -> str:
     """That of running times. One of slowdowns would be all noise where they are small."""
-    return spread(ratios([1 + slowdown for slowdown in our_slowdowns], [1 + slowdown for slowdown in theirs]), "×")
+    return spread(
+        ratios([1 + slowdown for slowdown in our_slowdowns], [1 + slowdown for slowdown in theirs]),
+        "×",
+    )
 
 
 def result(is_met: bool) -> str:

@@ -60,7 +60,6 @@ fn what_was_allocated_before_the_attach_is_not_guessed_at() {
 
 #[test]
 fn a_loop_of_queries_is_a_wait_and_a_passing_query_is_not() {
-    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["queries.py"], &[]).summary;
     let time = scene.folded();

@@ -107,7 +107,6 @@ fn gpu_starved() {
 
 #[test]
 fn frequent_sync() {
-    share_cpus(Load::Timed);
     let finding = check_example(&need!(Scene::with_gpu()), "frequent-sync", Some("sync-stalled"));
     assert_eq!(finding["figures"]["calls"], 2000);
     assert_figure(&finding, "wait_seconds", 2000.0 * 0.0006, 0.25);
@@ -126,7 +125,6 @@ fn launch_bound() {
 
 #[test]
 fn those_three_are_told_apart_by_measured_times_too() {
-    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for (kind, verdict) in [
         ("gpu-starved", "starved"),
@@ -378,5 +376,11 @@ fn a_hang_is_named_however_long_the_killed_job_takes_to_end() {
         let line = report.json["findings"][0]["line"]["label"].as_str().unwrap();
         assert!(line.starts_with(&stuck), "{way}: {}", report.head());
     }
+}
+
+#[test]
+fn a_job_that_is_slow_to_end_after_a_long_kernel_is_not_hung() {
+    share_cpus(Load::Timed);
+    let scene = need!(Scene::with_gpu());
     launch_workload(&scene, &["slow_exits.py", "finishes"]).assert_verdict("gpu-bound");
 }

@@ -4,9 +4,9 @@ use crate::support::*;
 
 #[test]
 fn kernels_have_the_names_that_were_looked_up_and_never_a_stale_one() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
-    let summary = scene.record(&Python::system(), &["kernels.py"], &[]).summary;
+    let summary = scene.record(&Python::system(), &["kernels.py"], &["-r", "999"]).summary;
     let mut calls = scene.calls();
     let mut truth = scene.truth();
     calls.0.retain(|call| call.get("error").is_empty());

@@ -156,7 +156,6 @@ fn workers_seen(cpu: &Folded, job: &Finished) -> usize {
 
 #[test]
 fn brief_workers_are_seen_and_their_frames_named() {
-    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let job = scene.record(&Python::system(), &["swarm.py", "200"], &[]).job;
     let cpu = scene.view("cpu");

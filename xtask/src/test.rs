@@ -12,6 +12,8 @@ use crate::{browser, dist, ebpf, fuzz, kernel, tools};
 
 /// So much of each failed test's message is repeated at the end.
 const REPEATED_LINES: usize = 6;
+/// They are a second build of the library, and optimising that takes longer than it saves.
+const UNIT_TESTS: &[&str] = &["--lib", "--config=profile.dev.package.gpuprof.opt-level=0"];
 const SLOWEST_TESTS: usize = 10;
 /// More than there are end-to-end tests, so that their own scheduler can choose among them all.
 const E2E_THREADS: &str = "2000";
@@ -42,15 +44,16 @@ pub fn run(shell: &Shell, is_long: bool, arguments: &[String]) -> Result<()> {
         cargo.push(runner);
     }
     let long = is_long.then_some("--include-ignored");
-    let tests = |kind: &str| {
+    let tests = |kind: &[&str]| {
         let cargo = &cargo;
-        cmd!(shell, "cargo {cargo...} {kind} -- {long...} {arguments...}").envs(variables.clone())
+        cmd!(shell, "cargo {cargo...} {kind...} -- {long...} {arguments...}")
+            .envs(variables.clone())
     };
     let times = tools::target_folder(shell).join("tmp/e2e-times.tsv");
-    let e2e = tests("--test=*").env("RUST_TEST_THREADS", E2E_THREADS);
+    let e2e = tests(&["--test=*"]).env("RUST_TEST_THREADS", E2E_THREADS);
     shell.remove_path(&times)?;
     let mut failures = Vec::new();
-    for command in [tests("--lib"), tests("--doc"), e2e] {
+    for command in [tests(UNIT_TESTS), tests(&["--doc"]), e2e] {
         failures.extend(run_and_collect_failures(command.into())?);
     }
     if let Ok(table) = shell.read_file(&times) {

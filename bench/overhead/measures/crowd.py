@@ -45,7 +45,9 @@ def measure(setting: Setting) -> Iterator[Row]:
         "none lost",
         result(lost == 0 and seen >= made),
     )
-    growth = ratios([result.cpu_per_launch for result in many], [result.cpu_per_launch for result in few])
+    growth = ratios(
+        [result.cpu_per_launch for result in many], [result.cpu_per_launch for result in few]
+    )
     yield Row(
         "… agent CPU, against the same activity in 4 threads",
         " and ".join(percent(result.agent_cpu for result in rounds) for rounds in (many, few)),

@@ -102,6 +102,7 @@ fn a_recorder_that_falls_behind_makes_none_of_its_ranks_late() {
 }
 
 #[test]
+#[ignore = "long: more cases of the first test's job"]
 fn with_none_slowed_no_rank_is_named() {
     let scene = need!(Scene::as_root());
     let python = need!(tool("pytorch/bin/python3"));
@@ -114,6 +115,7 @@ fn with_none_slowed_no_rank_is_named() {
 }
 
 #[test]
+#[ignore = "long: more cases of the first test's job"]
 fn a_slow_loading_worker_is_found_even_without_ebpf() {
     let scene = need!(Scene::as_root());
     let python = need!(tool("pytorch/bin/python3"));

@@ -97,7 +97,8 @@ impl Running {
     }
 
     pub fn wait_for_stdout(&mut self, wanted: &str) {
-        assert!(self.stdout.read_until(Some(wanted)), "no {wanted:?}: {}", self.stderr.rest());
+        let is_found = self.stdout.read_until(Some(wanted));
+        assert!(is_found, "no {wanted:?}: {}{}", self.stdout.text, self.stderr.rest());
     }
 
     pub fn wait_for_stderr(&mut self, wanted: &str) {

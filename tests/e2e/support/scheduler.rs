@@ -23,7 +23,7 @@ use std::{
 pub enum Load {
     /// It mostly sleeps, and passes even if it has to wait for a CPU.
     Light,
-    /// It keeps a CPU busy, and passes even if it has to wait for one.
+    /// It uses a CPU for much of the time, and passes even if it has to wait for one.
     Busy,
     /// It measures time, and needs one CPU for that. Only other such tests run beside it.
     Timed,
@@ -40,7 +40,7 @@ impl Load {
     fn slots(self) -> usize {
         match self {
             Self::Light => 1,
-            Self::Busy => SLOTS_PER_CPU - 1,
+            Self::Busy => SLOTS_PER_CPU / 2,
             Self::Timed => SLOTS_PER_CPU,
             Self::Exclusive => *CAPACITY,
         }
@@ -51,10 +51,21 @@ impl Load {
     }
 }
 
+/// The modules with the slowest tests. These start early, so that they do not end alone.
+const SLOW_MODULES: [&str; 5] =
+    ["distributed::", "gpu_check::", "machines::", "replays::", "torch_"];
+
+/// The greatest starts first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Test {
+    load: Load,
+    is_slow: bool,
+    name: String,
+}
+
 struct Queue {
     running: Vec<Load>,
-    /// By load and name. The last starts first, so that the slow `torch_*` tests do not end alone.
-    waiting: BTreeMap<(Load, String), Sender<()>>,
+    waiting: BTreeMap<Test, Sender<()>>,
 }
 
 static QUEUE: Mutex<Queue> = Mutex::new(Queue { running: Vec::new(), waiting: BTreeMap::new() });
@@ -62,40 +73,41 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue { running: Vec::new(), waiting: BT
 impl Queue {
     fn start_what_fits(&mut self) {
         while let Some(test) = self.next_to_start() {
-            self.running.push(test.0);
+            self.running.push(test.load);
             self.waiting.remove(&test).unwrap().send(()).unwrap();
         }
     }
 
     /// A test may pass those ahead of it only if it could also run beside them.
-    fn next_to_start(&self) -> Option<(Load, String)> {
-        let (first, _) = self.waiting.keys().next_back()?;
+    fn next_to_start(&self) -> Option<Test> {
+        let first = &self.waiting.keys().next_back()?.load;
         let free = *CAPACITY - self.running.iter().map(|load| load.slots()).sum::<usize>();
         let fits = |load: Load| {
             let mut others = self.running.iter().chain([first]);
             load.slots() <= free && others.all(|other| load.may_run_beside(*other))
         };
-        self.waiting.keys().rev().find(|(load, _)| fits(*load)).cloned()
+        self.waiting.keys().rev().find(|test| fits(test.load)).cloned()
     }
 }
 
 /// A test's share of the CPUs. It is given back when the test's thread ends.
 struct Permit {
-    test: String,
-    load: Load,
+    test: Test,
     start: Instant,
 }
 
 impl Permit {
     fn wait_for(load: Load) -> Self {
-        let test = thread::current().name().unwrap().to_owned();
+        let name = thread::current().name().unwrap().to_owned();
+        let is_slow = SLOW_MODULES.iter().any(|module| name.starts_with(module));
+        let test = Test { load, is_slow, name };
         let (starter, started) = channel();
         let mut queue = QUEUE.lock().unwrap();
-        queue.waiting.insert((load, test.clone()), starter);
+        queue.waiting.insert(test.clone(), starter);
         queue.start_what_fits();
         drop(queue);
         started.recv().unwrap();
-        Self { test, load, start: Instant::now() }
+        Self { test, start: Instant::now() }
     }
 
     /// libtest's own times would include the wait for the permit.
@@ -104,7 +116,7 @@ impl Permit {
             File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("e2e-times.tsv")).ok()
         });
         let seconds = self.start.elapsed().as_secs_f64();
-        let row = format!("{seconds:.1}\t{:?}\t{}\n", self.load, self.test);
+        let row = format!("{seconds:.1}\t{:?}\t{}\n", self.test.load, self.test.name);
         if let Some(mut log) = LOG.as_ref() {
             let _ = log.write_all(row.as_bytes());
         }
@@ -115,7 +127,7 @@ impl Drop for Permit {
     fn drop(&mut self) {
         self.log_time();
         let mut queue = QUEUE.lock().unwrap();
-        let index = queue.running.iter().position(|load| *load == self.load).unwrap();
+        let index = queue.running.iter().position(|load| *load == self.test.load).unwrap();
         queue.running.swap_remove(index);
         queue.start_what_fits();
     }

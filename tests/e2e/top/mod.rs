@@ -96,10 +96,10 @@ fn shows_what_the_job_does_by_view_period_process_and_thread() {
     assert!(order.map(|frame| stack.find(frame).expect(stack)).is_sorted(), "{stack}");
     tmux.press(&["i"]);
     let screen = tmux.wait_for("innermost lines");
-    assert!(
-        screen.contains("wait (threading.py:") && !screen.contains(&format!("{idles}  →")),
-        "{screen}"
-    );
+    // A preemption on that very line gives it a row of its own.
+    let is_callers =
+        |row: &str| row.contains(&format!("{idles}  →")) && !row.contains("→ [wait] cpu");
+    assert!(screen.contains("wait (threading.py:") && !screen.lines().any(is_callers), "{screen}");
 
     tmux.press(&["i", "Escape"]);
     tmux.wait_until("all threads", |screen| !screen.contains("only"));

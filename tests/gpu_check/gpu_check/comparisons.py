@@ -85,7 +85,9 @@ def operators(probed: list[Work], reference: Collection[str]) -> Outcome:
 
 def kernel_names(measured: list[Work], reference: list[Work]) -> Outcome:
     ours, theirs = of_kind("kernel", measured), of_kind("kernel", reference)
-    vague = {names.function(kernel.name) for kernel in ours + theirs if names.is_mangled(kernel.name)}
+    vague = {
+        names.function(kernel.name) for kernel in ours + theirs if names.is_mangled(kernel.name)
+    }
 
     def key(name: str) -> str:
         return names.function(name) if names.function(name) in vague else names.identity(name)
@@ -115,7 +117,9 @@ def kernel_times(measured: list[Work], reference: list[Work]) -> Outcome:
 
 
 def copies(found: list[Work], reference: list[Work]) -> Outcome:
-    ours, theirs = (sum(copy.bytes for copy in of_kind("copy", work)) for work in (found, reference))
+    ours, theirs = (
+        sum(copy.bytes for copy in of_kind("copy", work)) for work in (found, reference)
+    )
     counts = (count(of_kind("copy", work)) for work in (found, reference))
     detail = "{} bytes against {}, in {} copies against {}".format(ours, theirs, *counts)
     return verdict(theirs > 0 and is_near(ours, theirs, COPY_ERROR), detail)

@@ -68,7 +68,9 @@ def work_of(
         count=1,
         microseconds=operation["dur"],
         bytes=operation["args"].get("bytes", 0),
-        frames=[span["name"][len(PHASE) :] for span in ranges if 0 <= moment - span["ts"] <= span["dur"]],
+        frames=[
+            span["name"][len(PHASE) :] for span in ranges if 0 <= moment - span["ts"] <= span["dur"]
+        ],
         operator=operator["name"] if operator else "",
     )
 

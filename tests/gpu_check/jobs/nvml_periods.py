@@ -91,8 +91,12 @@ def main() -> None:
         "ProcessUtilization": by_process,
     }
     report(
-        period_milliseconds={name: median_gap_milliseconds(moments) for name, moments in times.items()},
-        cost_microseconds={name: statistics.median(costs) * 1e6 for name, costs in card.costs.items()},
+        period_milliseconds={
+            name: median_gap_milliseconds(moments) for name, moments in times.items()
+        },
+        cost_microseconds={
+            name: statistics.median(costs) * 1e6 for name, costs in card.costs.items()
+        },
     )
 
 

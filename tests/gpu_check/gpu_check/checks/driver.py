@@ -40,7 +40,12 @@ def checks(machine: Machine, sessions: Sessions) -> Checks:
         uncounted = [name for name, inner in entered.items() if name not in inner]
         if uncounted:
             raise Failed(f"the counters missed direct calls of {some(uncounted)}")
-        pairs = [f"{name} calls {callee}" for name in entered for callee in entered[name] if callee != name]
+        pairs = [
+            f"{name} calls {callee}"
+            for name in entered
+            for callee in entered[name]
+            if callee != name
+        ]
         scope = f"{len(entered)} functions called, {facts['counted']} watched"
         return finding(f"{', '.join(pairs) or 'none calls another'} ({scope})")
 
@@ -50,7 +55,10 @@ def checks(machine: Machine, sessions: Sessions) -> Checks:
         return finding(f"a launch blocks when {waiting()['queued']} are queued")
 
     def figures(key: str, unit: str) -> Outcome:
-        shown = {name: f"{value:.0f} {unit}" if value else "not seen" for name, value in nvml()[key].items()}
+        shown = {
+            name: f"{value:.0f} {unit}" if value else "not seen"
+            for name, value in nvml()[key].items()
+        }
         return finding(", ".join(f"{name} {text}" for name, text in shown.items()))
 
     def missing_injection() -> Outcome:

@@ -23,8 +23,15 @@ def checks(machine: Machine, sessions: Sessions) -> Checks:
         lines = machine.doctor()
         expected = {f"GPU {index}": name for index, name, _ in cards()}
         expected.update(driver=cards()[0][2], libcuda="/libcuda.so")
-        found = {subject: lines[subject]["finding"] if subject in lines else "no such line" for subject in expected}
-        wrong = [f"{subject}: {found[subject]}" for subject, text in expected.items() if text not in found[subject]]
+        found = {
+            subject: lines[subject]["finding"] if subject in lines else "no such line"
+            for subject in expected
+        }
+        wrong = [
+            f"{subject}: {found[subject]}"
+            for subject, text in expected.items()
+            if text not in found[subject]
+        ]
         agreed = f"as nvidia-smi: {len(cards())} x {cards()[0][1]}, driver {cards()[0][2]}"
         return verdict(not wrong, "; ".join(wrong) or agreed)
 

@@ -87,7 +87,10 @@ def checks(machine: Machine, sessions: Sessions) -> Checks:
     def ps() -> Outcome:
         truth = held()
         listed = [process for gpu in job().ps()["gpus"] for process in gpu["processes"] or []]
-        return compare(sum(process["used_bytes"] or 0 for process in listed if process["pid"] == job().pid), truth)
+        return compare(
+            sum(process["used_bytes"] or 0 for process in listed if process["pid"] == job().pid),
+            truth,
+        )
 
     def whole_gpus() -> Outcome:
         # It needs neither eBPF nor the job's PID, which a container may both withhold.

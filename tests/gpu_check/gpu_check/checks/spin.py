@@ -90,6 +90,10 @@ def by_line(recording: Recording) -> tuple[bool, str]:
         of_kind("kernel", recording.measured()),
         recording.reports["microseconds_under"],
     )
-    found = {name: microseconds(kernel for kernel in kernels if kernel.is_under(name)) for name in truth}
-    parts = (f"{name} {milliseconds(found[name])} against {milliseconds(truth[name])}" for name in truth)
+    found = {
+        name: microseconds(kernel for kernel in kernels if kernel.is_under(name)) for name in truth
+    }
+    parts = (
+        f"{name} {milliseconds(found[name])} against {milliseconds(truth[name])}" for name in truth
+    )
     return all(is_near(found[name], truth[name], TIME_ERROR) for name in truth), ", ".join(parts)

@@ -51,7 +51,9 @@ def checks(name: str, machine: Machine, sessions: Sessions) -> Checks:
 
     def caveats() -> Outcome:
         recordings = [timed(), recorded()] if machine.has_ebpf() else [timed()]
-        return finding(" ".join(dict.fromkeys(line for made in recordings for line in made.caveats)))
+        return finding(
+            " ".join(dict.fromkeys(line for made in recordings for line in made.caveats))
+        )
 
     yield "torch.profiler", profiler_totals
     yield "reading its trace", lambda: reading(machine, trace())
@@ -75,7 +77,9 @@ def reading(machine: Machine, trace: Trace) -> Outcome:
         return f"{count(work)} operations in {milliseconds(microseconds(work))}"
 
     read = Exports(machine.gpuprof, machine.steps, trace.path).operations()
-    pairs = [(of_kind(kind, read), of_kind(kind, trace.work)) for kind in ("kernel", "copy", "memset")]
+    pairs = [
+        (of_kind(kind, read), of_kind(kind, trace.work)) for kind in ("kernel", "copy", "memset")
+    ]
     is_right = all(
         count(ours) == count(theirs)
         and is_near(microseconds(ours), microseconds(theirs), READING_ERROR)
