@@ -21,7 +21,7 @@ fn copies_have_the_drivers_own_bytes_directions_and_kinds_of_host_memory() {
     let uploads = ["pinned", "pageable"]
         .map(|host| copies.weight(&[&line("uploads"), &format!("[copy] host to device, {host}")]));
     assert_eq!(uploads, [20_090.0, 10_045.0]);
-    let row = format!("19 KiB  {}: host to device, pinned", line("uploads"));
+    let row = format!("19.6 KiB  {}: host to device, pinned", line("uploads"));
     assert!(
         summary
             .lines()

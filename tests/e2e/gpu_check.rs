@@ -135,7 +135,7 @@ fn assert_sound(check: &Check, table: &Table, workloads: &[&str]) {
 
 #[test]
 fn the_rows_pass_in_five_starts_of_pytorch() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let check = need!(Check::new());
     let table = check.run("check/run");
     assert_sound(&check, &table, &["eager", "graph", "thread"]);

@@ -43,7 +43,7 @@ fn driver_575_is_probed_from_its_first_call() {
 #[test]
 fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
     share_cpus(Load::Busy);
-    let table = std::fs::read_to_string(source("gpuprof/src/cuda/functions.rs")).unwrap();
+    let table = std::fs::read_to_string(source("gpuprof/src/probes/libcuda.rs")).unwrap();
     let table = BTreeSet::from_iter(
         table.split("row(\"").skip(1).map(|row| row.split('"').next().unwrap()),
     );

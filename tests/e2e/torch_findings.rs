@@ -75,7 +75,10 @@ impl Cases {
         self.server.wait_for_stdout(&format!("ready: {case}."));
         let child = self.scene.read("case.pid");
         let mut record = self.scene.gpuprof(&["record", "-d", "2.5s", "-p", &child]);
-        Running::start(&mut record).succeed();
+        let mut recorder = Running::start(&mut record);
+        recorder.wait_for_stderr(UNDER_WAY);
+        fs::write(self.scene.path(&format!("recording-{child}")), "").unwrap();
+        recorder.succeed();
         Report::of(&self.scene)
     }
 

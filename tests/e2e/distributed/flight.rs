@@ -68,7 +68,7 @@ fn it_keeps_the_latest_window_with_all_live_memory_and_a_curve_of_the_whole_run(
     let mut browser = need!(Browser::start());
     Running::start(&mut scene.gpuprof(&["report", "out.gpuprof", "--html", "page.html"])).succeed();
     browser.open(&scene.path("page.html"));
-    browser.assert_shows("#whole-run", "at most 1.10 GiB");
+    browser.assert_shows("#whole-run", "at most 1.1 GiB");
 }
 
 #[test]

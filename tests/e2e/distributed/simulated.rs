@@ -126,7 +126,10 @@ fn ranks_whose_file_ends_before_a_hang_are_not_blamed_for_it() {
         [&hang["figures"]["ranks"], &hang["figures"]["odd_ranks"]],
         [&json!([0, 1]), &json!([])]
     );
-    assert!(hang["evidence"].to_string().contains("before that for these ranks: 2-3"), "{hang:#}");
+    assert!(
+        hang["evidence"].to_string().contains("before the hang for these ranks: 2-3"),
+        "{hang:#}"
+    );
 }
 
 #[test]

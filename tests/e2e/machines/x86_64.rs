@@ -51,7 +51,7 @@ fn image(scene: &Scene, kernel: &str) -> Option<PathBuf> {
 
 matrix!(
     each_kernel_runs_the_whole_program_and_says_when_it_cannot,
-    Load::Busy,
+    Load::Timed,
     sample: [OLDEST],
     rest: NEWER,
 );

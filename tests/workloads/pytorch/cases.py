@@ -31,6 +31,11 @@ def is_over(step):
     return False
 
 
+def is_recorded():
+    """Whether the test has said that gpuprof is attached."""
+    return os.path.exists(f"recording-{os.getpid()}")
+
+
 def steps():
     return itertools.takewhile(lambda step: not is_over(step), itertools.count())
 

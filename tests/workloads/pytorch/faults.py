@@ -209,8 +209,9 @@ def checkpoint(is_repaired):
         trainer.step()
         if step % 25 == 24:
             torch.cuda.synchronize()
-        due = due or time.monotonic() + 1.2
-        if time.monotonic() > due:
+        if not due and cases.is_recorded():
+            due = time.monotonic() + 0.8
+        if due and time.monotonic() > due:
             due += 30
             weights = trainer.model[0].bias.cpu()
             if is_repaired:
