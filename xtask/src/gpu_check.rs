@@ -57,7 +57,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         return Ok(());
     }
 
-    let given = out.clone().or(shell.var_os("OUT").filter(|it| !it.is_empty()).map(PathBuf::from));
+    let given = out.clone().or(shell.var_os("OUT").filter(|folder| !folder.is_empty()).map(PathBuf::from));
     let out = given.unwrap_or(target.join("gpu-check-results"));
     let flag = (!only.is_empty()).then_some("--only");
     // The paths in the arguments start from where the user is.

@@ -4,18 +4,20 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     flamegraph::{needs_recording, write_picture},
-    inputs::{self, Accept, Contents, Inputs, Needs},
+    inputs::{self, Contents, Inputs, Needs},
     outputs, quoted,
-    shared::{Matches, Shared},
+    shared::SelectionFlags,
 };
 use crate::{
-    analysis::View,
+    analysis::{Purpose, View},
+    import::{Accept, Inventory},
     output::{
         diff::{Comparison, Per, Scale, Side},
         folded::Measure,
         labels, svg,
     },
     problem::Problem,
+    recording::Origin,
 };
 
 const DEFAULT_PICTURE: &str = "diff.svg";
@@ -49,7 +51,7 @@ pub struct Arguments {
     output: PathBuf,
 
     #[command(flatten)]
-    shared: Shared,
+    flags: SelectionFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -68,49 +70,74 @@ fn parse_steps(text: &str) -> Result<[u64; 2], &'static str> {
     counts.ok_or("give two counts, such as 100,240")
 }
 
+/// One side of the comparison, with what is known of its files.
+#[derive(Default)]
+struct Operand {
+    side: Side,
+    /// That of its last file. `None` for a folded one.
+    origin: Option<Origin>,
+    /// Why that file would have nothing in the view.
+    why_empty: String,
+}
+
+impl Operand {
+    fn read(inputs: &mut Inputs<'_>, view: View, flags: &SelectionFlags) -> Result<Self, Problem> {
+        let digest = |path: &Path, contents| (quoted(path), Self::of_file(contents, view, flags));
+        let mut all = Self::default();
+        inputs.read(Purpose::Views, digest, |_, (name, own)| {
+            all.side.folded.check_unit(&own.side.folded, &name)?;
+            all.side.absorb(own.side);
+            all.origin = own.origin;
+            all.why_empty = own.why_empty;
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    fn of_file(contents: Contents, view: View, flags: &SelectionFlags) -> Self {
+        match contents {
+            Contents::Folded(folded) => Self {
+                side: Side::of_folded(folded, flags.own.ownership()),
+                origin: None,
+                why_empty: "every weight is zero".into(),
+            },
+            Contents::Profile(loaded) => Self {
+                side: Side::of_profile(&loaded.profile, view),
+                origin: Some(loaded.profile.origin()),
+                why_empty: inputs::why_empty(view, &loaded.profile).into(),
+            },
+        }
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let paths = [arguments.before.clone(), arguments.after.clone()];
+    let flags = &arguments.flags;
+    let paths = [&arguments.before, &arguments.after];
     let view = arguments.view.unwrap_or_default();
-    let mut matches = Matches::default();
+    let mut inventory = Inventory::default();
     let mut notes = Vec::new();
-    let mut are_traces = Vec::new();
+    let mut origins = Vec::new();
     let mut files = Vec::new();
     let mut read = |path: &PathBuf| -> Result<Side> {
         let needs = Needs { caveats: true, ..Needs::default() };
-        let mut inputs = Inputs::find(
-            std::slice::from_ref(path),
-            &arguments.shared,
-            Accept::RecordingsAndFolded,
-            needs,
-        )?;
-        let mut all = Side::default();
-        let mut why = String::new();
-        let mut is_trace = None;
-        inputs.read(
-            |_| {},
-            |input, contents| (quoted(&input.path), side_of(contents, view, &arguments.shared)),
-            |_, (name, own)| {
-                all.folded.check_unit(&own.0.folded, &name)?;
-                all.absorb(own.0);
-                (why, is_trace) = (own.1, own.2);
-                Ok(())
-            },
-        )?;
-        if all.folded.is_empty() {
-            notes.push(format!("{} has nothing in this view: {why}.", quoted(path)));
+        let named = std::slice::from_ref(path);
+        let mut inputs = Inputs::find(named, flags, Accept::RecordingsAndFolded, needs)?;
+        let Operand { side, origin, why_empty } = Operand::read(&mut inputs, view, flags)?;
+        if side.folded.is_empty() {
+            notes.push(format!("{} has nothing in this view: {why_empty}.", quoted(path)));
         }
-        are_traces.extend(is_trace);
-        matches.absorb(inputs.matches);
-        files.extend(inputs.paths);
-        Ok(all)
+        origins.extend(origin);
+        inventory.merge(inputs.files.inventory);
+        files.extend(inputs.files.paths);
+        Ok(side)
     };
-    let sides = [read(&paths[0])?, read(&paths[1])?];
+    let sides = [read(paths[0])?, read(paths[1])?];
 
     // Beside a recording, a folded file is taken to hold the view that is asked for.
-    let refused = match are_traces.len() {
-        0 => needs_recording(view, &arguments.shared),
-        1 => needs_recording(View::default(), &arguments.shared),
-        _ => matches.check(&arguments.shared).map(|()| None)?,
+    let refused = match origins.len() {
+        0 => needs_recording(view, flags),
+        1 => needs_recording(View::default(), flags),
+        _ => flags.check(&inventory).map(|()| None)?,
     };
     if let Some(flag) = refused {
         let cause = "a folded file holds one view only; the others come from the recording";
@@ -128,7 +155,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "another --view, or new recordings"
         )
     );
-    if matches!(are_traces[..], [one, other] if one != other) {
+    if matches!(origins[..], [one, other] if (one == Origin::Trace) != (other == Origin::Trace)) {
         notes.push(
             "A trace's stacks and times are not a recording's, so even one run would differ."
                 .into(),
@@ -136,11 +163,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
 
     let scale = scale(arguments, &sides)?;
-    let are_namesakes = paths[0].file_name() == paths[1].file_name();
-    let names = paths.each_ref().map(|path| {
-        path.file_name().filter(|_| !are_namesakes).unwrap_or(path.as_os_str()).to_string_lossy()
+    let have_same_name = paths[0].file_name() == paths[1].file_name();
+    let names = paths.map(|path| {
+        path.file_name().filter(|_| !have_same_name).unwrap_or(path.as_os_str()).to_string_lossy()
     });
-    let view = if are_traces.is_empty() { scale.measure.name().into() } else { labels::view(view) };
+    let view = if origins.is_empty() { scale.measure.name().into() } else { labels::view(view) };
     let title = format!("{} to {}: {view}", names[0], names[1]);
     let mut comparison = Comparison::new(sides, scale, arguments.functions);
     comparison.notes.extend(notes);
@@ -158,27 +185,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     write_picture(&arguments.output, &files, picture)
 }
 
-/// With why it would be empty, and whether it is a trace, unless it is a folded file.
-fn side_of(contents: Contents, view: View, shared: &Shared) -> (Side, String, Option<bool>) {
-    match contents {
-        Contents::Folded(folded) => {
-            (Side::of_folded(folded, shared.own.ownership()), "every weight is zero".into(), None)
-        }
-        Contents::Profile(reading) => {
-            let profile = &reading.profile;
-            let why_empty = inputs::why_empty(view, profile).into();
-            (Side::of_profile(profile, view), why_empty, Some(profile.trace_note().is_some()))
-        }
-    }
-}
-
 fn scale(arguments: &Arguments, sides: &[Side; 2]) -> Result<Scale> {
     let filled = || sides.iter().map(|side| &side.folded).filter(|folded| !folded.is_empty());
     let measures = Vec::from_iter(filled().map(|folded| folded.measure()));
     let measure = measures[0];
     let last = measures[measures.len() - 1];
     // Memory is a level, which does not grow with the length of a run.
-    let is_level = filled().flat_map(|it| it.lines()).all(|it| it.0.contains(";[memory] "));
+    let is_level =
+        filled().flat_map(|folded| folded.lines()).all(|(stack, _)| stack.contains(";[memory] "));
     let has_lengths = sides.iter().all(|side| side.duration.is_some());
     let per = match (arguments.steps, arguments.per) {
         (Some(steps), _) => Per::Step(steps),
@@ -189,7 +203,7 @@ fn scale(arguments: &Arguments, sides: &[Side; 2]) -> Result<Scale> {
         _ => Per::Whole,
     };
     let are_times =
-        measures.iter().all(|it| matches!(it, Measure::Microseconds | Measure::Samples));
+        measures.iter().all(|measure| matches!(measure, Measure::Microseconds | Measure::Samples));
     let cause = format!("the first is in {}, and the second in {}", measure.name(), last.name());
     let fix = if are_times { "--per whole" } else { "the same view of both" };
     ensure!(

@@ -1,17 +1,19 @@
 use std::{
     io::{BufWriter, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Result, ensure};
 
 use super::{
-    inputs::{self, Accept, Input, Inputs, Needs, Reading},
+    inputs::{self, Inputs, Needs},
     outputs, quoted,
-    shared::Shared,
+    shared::SelectionFlags,
+    view_totals::ViewTotals,
 };
 use crate::{
-    analysis::{Profile, View},
+    analysis::{Profile, Purpose, View},
+    import::{Accept, LoadedProfile},
     output::{calls, operations, perfetto, pprof::Pprof, rows},
     problem::Problem,
 };
@@ -35,7 +37,7 @@ pub struct Arguments {
     output: PathBuf,
 
     #[command(flatten)]
-    shared: Shared,
+    flags: SelectionFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -63,7 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 name: "calls",
                 columns: calls::COLUMNS,
                 rows: calls::rows,
-                like: View::Launches,
+                similar_view: View::Launches,
             },
         ),
         Format::Operations => export_table(
@@ -72,37 +74,40 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 name: "operations",
                 columns: operations::COLUMNS,
                 rows: operations::rows,
-                like: View::Kernels,
+                similar_view: View::Kernels,
             },
         ),
     }
 }
 
 impl Arguments {
-    fn inputs(&self, second_reading: bool) -> Result<Inputs<'_>, Problem> {
-        let needs = Needs { caveats: true, second_reading, ..Needs::default() };
-        Inputs::find(&self.files, &self.shared, Accept::Recordings, needs)
+    fn inputs(&self, rereading: bool) -> Result<Inputs<'_>, Problem> {
+        let needs = Needs { caveats: true, rereading, ..Needs::default() };
+        Inputs::find(&self.files, &self.flags, Accept::Recordings, needs)
     }
 }
 
 fn export_folded(arguments: &Arguments) -> Result<()> {
     let mut inputs = arguments.inputs(false)?;
-    let stacks = inputs.add_up(arguments.view.unwrap_or_default())?;
-    if stacks.folded.is_empty() {
-        say!("warning: this view is empty: {}", stacks.why_empty.unwrap_or_default());
+    let view = arguments.view.unwrap_or_default();
+    let totals = ViewTotals::read(&mut inputs, view, arguments.flags.merge)?;
+    if totals.folded.is_empty() {
+        say!("warning: this view is empty: {}", totals.why_empty.unwrap_or_default());
     }
-    Ok(outputs::write_derived(&arguments.output, &inputs.paths, |file| stacks.folded.write(file))?)
+    Ok(outputs::write_derived(&arguments.output, &inputs.files.paths, |file| {
+        totals.folded.write(file)
+    })?)
 }
 
 fn export_pprof(arguments: &Arguments) -> Result<()> {
     outputs::check_binary(&arguments.output, "out.pb.gz")?;
     let view = arguments.view.unwrap_or_default();
     let mut inputs = arguments.inputs(false)?;
-    let mut pprof = Pprof::new(view, arguments.shared.merge);
+    let mut pprof = Pprof::new(view, arguments.flags.merge);
     let mut why_empty = String::new();
     inputs.read_profiles(
-        |_| {},
-        |_, reading| reading.profile,
+        Purpose::Views,
+        |_, loaded| loaded.profile,
         |_, profile| {
             pprof.add(&profile);
             why_empty = inputs::why_empty(view, &profile).into();
@@ -111,37 +116,40 @@ fn export_pprof(arguments: &Arguments) -> Result<()> {
     if pprof.is_empty() {
         say!("warning: this view is empty: {why_empty}");
     }
-    Ok(outputs::write_derived(&arguments.output, &inputs.paths, |file| pprof.write(file))?)
+    Ok(outputs::write_derived(&arguments.output, &inputs.files.paths, |file| pprof.write(file))?)
 }
 
 fn export_perfetto(arguments: &Arguments) -> Result<()> {
     refuse_view(arguments, "perfetto", "a timeline has all threads and GPUs")?;
     outputs::check_binary(&arguments.output, "out.pftrace")?;
-    // A thread gets its name late, so the first reading finds out who is who, and who is chosen.
+    // A thread's name comes late in a file, so a first pass finds the names and applies the selection.
     let mut inputs = arguments.inputs(true)?;
     let mut profiles = Vec::new();
     inputs.read_profiles(
-        |_| {},
-        |_, reading| reading.profile,
-        |index, it| profiles.push((index, it)),
+        Purpose::Views,
+        |_, loaded| loaded.profile,
+        |index, profile| profiles.push((index, profile)),
     )?;
-    let mut unread = Ok(());
-    let written = outputs::write_derived(&arguments.output, &inputs.paths, |file| {
-        let mut trace =
-            perfetto::Trace::new(file, profiles.iter().map(|it| &it.1), arguments.shared.merge);
+    let mut replayed = Ok(());
+    let written = outputs::write_derived(&arguments.output, &inputs.files.paths, |file| {
+        let mut trace = perfetto::Trace::new(
+            file,
+            profiles.iter().map(|(_, profile)| profile),
+            arguments.flags.merge,
+        );
         for (index, profile) in &profiles {
-            let input = &inputs.files[*index];
+            let input = inputs.files.file(*index);
             let name = input.path.file_name().unwrap_or_default().to_string_lossy();
             let mut timeline = trace.timeline(profile, &name);
-            unread = input.replay(|record| timeline.add(&record));
+            replayed = input.replay(|record| timeline.add(&record)).map_err(inputs::explain);
             timeline.finish();
-            if unread.is_err() {
+            if replayed.is_err() {
                 return Err(std::io::ErrorKind::Other.into());
             }
         }
         trace.finish()
     });
-    Ok(unread.and(written)?)
+    Ok(replayed.and(written)?)
 }
 
 fn refuse_view(arguments: &Arguments, format: &str, cause: &str) -> Result<()> {
@@ -155,7 +163,7 @@ struct Table {
     columns: &'static str,
     rows: fn(&Profile) -> Vec<String>,
     /// The view that is empty when this is, and for the same reason.
-    like: View,
+    similar_view: View,
 }
 
 fn export_table(arguments: &Arguments, table: &Table) -> Result<()> {
@@ -163,26 +171,22 @@ fn export_table(arguments: &Arguments, table: &Table) -> Result<()> {
     refuse_view(arguments, name, &format!("the table has all {name}"))?;
     let mut inputs = arguments.inputs(false)?;
     let mut rows = Vec::new();
-    let rows_of = |input: &Input, Reading { profile, .. }| {
+    let rows_of = |path: &Path, LoadedProfile { profile, .. }| {
         let own = (table.rows)(&profile);
         if own.is_empty() {
             say!(
                 "warning: {} has no {name}: {}",
-                quoted(&input.path),
-                table.like.why_empty(&profile)
+                quoted(path),
+                table.similar_view.why_empty(&profile)
             );
         }
         own
     };
-    inputs.read_profiles(
-        |profile| profile.keeps_sizes = true,
-        rows_of,
-        |_, own| rows.extend(own),
-    )?;
-    if arguments.shared.merge {
+    inputs.read_profiles(Purpose::CallTables, rows_of, |_, own| rows.extend(own))?;
+    if arguments.flags.merge {
         rows = rows::merged(table.columns, &rows);
     }
-    Ok(outputs::write_derived(&arguments.output, &inputs.paths, |file| {
+    Ok(outputs::write_derived(&arguments.output, &inputs.files.paths, |file| {
         let mut file = BufWriter::new(file);
         writeln!(file, "{}", table.columns)?;
         rows.iter().try_for_each(|row| writeln!(file, "{row}"))?;

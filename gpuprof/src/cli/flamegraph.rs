@@ -3,18 +3,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::{
-    inputs::{Accept, Inputs, Needs},
+    inputs::{Inputs, Needs},
     outputs, quoted,
-    shared::Shared,
+    shared::SelectionFlags,
+    view_totals::ViewTotals,
 };
 use crate::{
     analysis::View,
+    import::Accept,
     output::{labels, svg},
     problem::Problem,
 };
 
 const CAPTION_LINES: usize = 8;
-/// The picture tells of any stacks that it shortens, and the terminal if they weigh more than this.
+/// The picture always notes the stacks that it shortens. Above this share, that is printed too.
 const NOTABLE_OMISSION: f64 = 0.05;
 
 #[derive(clap::Args)]
@@ -32,16 +34,16 @@ pub struct Arguments {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    shared: Shared,
+    flags: SelectionFlags,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let files = &arguments.files;
     let view = arguments.view.unwrap_or_default();
     let needs = Needs { caveats: true, ..Needs::default() };
-    let mut found = Inputs::find(files, &arguments.shared, Accept::RecordingsAndFolded, needs)?;
-    let inputs = found.add_up(view)?;
-    if let Some(flag) = needs_recording(view, &arguments.shared).filter(|_| inputs.folded_files > 0)
+    let mut inputs = Inputs::find(files, &arguments.flags, Accept::RecordingsAndFolded, needs)?;
+    let totals = ViewTotals::read(&mut inputs, view, arguments.flags.merge)?;
+    if let Some(flag) = needs_recording(view, &arguments.flags).filter(|_| totals.has_folded_input)
     {
         bail!(Problem::new(
             format!("cannot draw with {flag}"),
@@ -49,8 +51,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             format!("gpuprof flamegraph {} {flag}", quoted(&with_suffix(&files[0], "gpuprof"))),
         ));
     }
-    if inputs.folded.is_empty() {
-        let cause = inputs.why_empty.as_deref().unwrap_or("every weight is zero");
+    if totals.folded.is_empty() {
+        let cause = totals.why_empty.as_deref().unwrap_or("every weight is zero");
         bail!(Problem::new(
             "there is nothing to draw",
             cause,
@@ -61,22 +63,22 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let names = files.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy());
     let mut title =
         Vec::from_iter(names.take(3)).join(", ") + if files.len() > 3 { ", ..." } else { "" };
-    if inputs.folded_files == 0 {
+    if !totals.has_folded_input {
         title += &format!(": {}", labels::view(view));
     }
-    let caption = &inputs.caption[..inputs.caption.len().min(CAPTION_LINES)];
+    let caption = &totals.caption[..totals.caption.len().min(CAPTION_LINES)];
     let path = arguments.output.clone().unwrap_or_else(|| with_suffix(&files[0], "svg"));
-    let picture = svg::draw(&inputs.folded, &title, caption)?;
+    let picture = svg::draw(&totals.folded, &title, caption)?;
     if arguments.output.is_none() {
-        outputs::spare_foreign_file(&path, &found.paths, svg::OPEN_AT_ROOT)?;
+        outputs::spare_foreign_file(&path, &inputs.files.paths, svg::OPEN_AT_ROOT)?;
     }
-    write_picture(&path, &found.paths, picture)
+    write_picture(&path, &inputs.files.paths, picture)
 }
 
 /// The first flag that a folded file cannot follow.
-pub fn needs_recording(view: View, shared: &Shared) -> Option<String> {
+pub fn needs_recording(view: View, flags: &SelectionFlags) -> Option<String> {
     let other_view = (view != View::default()).then(|| format!("--view {}", labels::view(view)));
-    other_view.or(shared.needs_recording().map(String::from))
+    other_view.or(flags.needs_recording().map(String::from))
 }
 
 /// Writes a picture made from `inputs`, and says where it is and what it lacks.

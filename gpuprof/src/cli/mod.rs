@@ -33,7 +33,7 @@ mod storage;
 mod sudo;
 mod targets;
 mod top;
-mod traces;
+mod view_totals;
 
 use std::process::ExitCode;
 

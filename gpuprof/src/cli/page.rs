@@ -15,22 +15,20 @@ use crate::{
 };
 
 pub const DEFAULT_NAME: &str = "report.html";
-/// The files whose stacks and timelines a page holds. Its findings and tables are of all.
-pub const MOST_DRAWN: usize = 16;
+/// How many files' stacks and timelines a page holds. Its findings and tables cover all files.
+pub const MAX_DRAWN: usize = 16;
 
-/// Those of the ranks that a finding names, and then the first.
+/// The files of the ranks that a finding names, and then the first of the others.
 pub fn files_to_draw(report: &Report, count: usize) -> Vec<usize> {
     let named = report.runs.iter().flat_map(|run| &run.ranks).filter(|row| row.is_named);
-    let named =
-        IndexSet::<_>::from_iter(named.map(|row| row.file)).into_iter().take(MOST_DRAWN / 2);
-    let mut files = Vec::from_iter(
-        IndexSet::<_>::from_iter(named.chain(0..count)).into_iter().take(MOST_DRAWN),
-    );
+    let named = IndexSet::<_>::from_iter(named.map(|row| row.file)).into_iter().take(MAX_DRAWN / 2);
+    let mut files =
+        Vec::from_iter(IndexSet::<_>::from_iter(named.chain(0..count)).into_iter().take(MAX_DRAWN));
     files.sort_unstable();
     files
 }
 
-/// `count` is the number of files that were of use.
+/// `count` is the number of files that were read.
 pub fn write(
     path: &Path,
     files: &[PathBuf],
@@ -61,9 +59,9 @@ pub fn write(
     if path != "-" {
         say!("Wrote {} ({}). Open it in a browser.", quoted(path), bytes(page.html.len() as u64));
     }
-    if count > MOST_DRAWN {
+    if count > MAX_DRAWN {
         say!(
-            "Note: its timeline and flame graphs are of {MOST_DRAWN} of the files; --rank chooses others."
+            "Note: its timeline and flame graphs are of {MAX_DRAWN} of the files; --rank chooses others."
         );
     }
     if !page.pruned.is_empty() {

@@ -1,14 +1,15 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::{
-    inputs::{Accept, Input, Inputs, Needs, Reading},
+    inputs::{self, Inputs, Needs},
     outputs, page,
-    shared::Shared,
+    shared::SelectionFlags,
 };
 use crate::{
-    analysis::{Digest, Profile},
+    analysis::{Digest, Purpose},
+    import::{Accept, LoadedProfile},
     output::{
         json::inert_json,
         page::{Options, Page},
@@ -35,20 +36,21 @@ pub struct Arguments {
     no_source: bool,
 
     #[command(flatten)]
-    shared: Shared,
+    flags: SelectionFlags,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { files, html, shared, .. } = arguments;
+    let Arguments { files, html, flags, .. } = arguments;
     let needs = Needs { common_clock: html.is_some(), ..Needs::default() };
-    let mut inputs = Inputs::find(files, shared, Accept::Recordings, needs)?;
-    let keeps_profiles = inputs.files.len() <= if html.is_some() { page::MOST_DRAWN } else { 1 };
-    let prepare = |profile: &mut Profile| {
-        (profile.keeps_symptoms, profile.keeps_slices) = (true, html.is_some() && keeps_profiles);
-        profile.is_only_for_report = !keeps_profiles;
+    let mut inputs = Inputs::find(files, flags, Accept::Recordings, needs)?;
+    let keeps_profiles = inputs.files.count() <= if html.is_some() { page::MAX_DRAWN } else { 1 };
+    let purpose = match html {
+        _ if !keeps_profiles => Purpose::ReportOnly,
+        Some(_) => Purpose::ReportPage,
+        None => Purpose::Report,
     };
-    let digest = |input: &Input, Reading { profile, damage, .. }| {
-        let mut about = About::new(&profile, input.path.to_string_lossy().into());
+    let digest = |path: &Path, LoadedProfile { profile, damage, .. }| {
+        let mut about = About::new(&profile, path.to_string_lossy().into());
         about.damage = damage;
         (Digest::new(&profile), about, keeps_profiles.then_some(profile))
     };
@@ -56,7 +58,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut read = Vec::new();
     let mut indices = Vec::new();
     let mut profiles = Vec::new();
-    inputs.read_profiles(prepare, digest, |index, (digest, about, profile)| {
+    inputs.read_profiles(purpose, digest, |index, (digest, about, profile)| {
         all.absorb(digest);
         read.push(about);
         indices.push(index);
@@ -64,21 +66,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     })?;
 
     let report = all.into_report();
-    let files = Files { read, left_out: inputs.left_out.clone() };
+    let files = Files { read, left_out: inputs.left_out() };
     let text = match html {
         Some(path) => {
             let drawn = page::files_to_draw(&report, indices.len());
             if !keeps_profiles {
-                let again =
-                    |&file: &usize| inputs.read_again(indices[file], |it| it.keeps_slices = true);
-                profiles = drawn.iter().map(again).collect::<Result<_, _>>()?;
+                let reread = |&file: &usize| inputs.files.reread(indices[file], Purpose::Timelines);
+                profiles =
+                    drawn.iter().map(reread).collect::<Result<_, _>>().map_err(inputs::explain)?;
             }
-            let options = Options { has_source: !arguments.no_source, merges: shared.merge };
+            let options = Options { has_source: !arguments.no_source, merges: flags.merge };
             let page = Page::new(&profiles, &drawn, &report::document(&report, &files), options)?;
-            return page::write(path, &inputs.paths, &page, options, indices.len());
+            return page::write(path, &inputs.files.paths, &page, options, indices.len());
         }
         None if arguments.json => inert_json(&report::document(&report, &files)),
         None => report::text(&report, &files, profiles.first(), Length::Whole) + "\n",
     };
-    Ok(outputs::write_derived("-".as_ref(), &inputs.paths, |out| out.write_all(text.as_bytes()))?)
+    Ok(outputs::write_derived("-".as_ref(), &inputs.files.paths, |out| {
+        out.write_all(text.as_bytes())
+    })?)
 }

@@ -1,10 +1,11 @@
-//! The flags that all commands which read recordings have.
+//! The flags that select a part of a recording, which all reading commands share.
 
-use std::{collections::BTreeSet, fs, ops::RangeInclusive, time::Duration};
+use std::{fs, ops::RangeInclusive, time::Duration};
 
 use crate::{
-    analysis::{Profile, Selection},
+    analysis::{ProfileOptions, Selection},
     frameworks::Ownership,
+    import::Inventory,
     problem::Problem,
     text::{printable, range, short_list, short_ranges},
     units,
@@ -12,7 +13,7 @@ use crate::{
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Choosing a part")]
-pub struct Shared {
+pub struct SelectionFlags {
     /// Only these processes
     #[arg(long, value_delimiter = ',', value_name = "PID[,PID...]")]
     pid: Vec<u32>,
@@ -35,7 +36,7 @@ pub struct Shared {
 
     /// Show native and kernel frames among Python's
     #[arg(long)]
-    pub native: bool,
+    native: bool,
 
     /// Drop the ids of processes and threads, so that like workers and ranks share a tower
     #[arg(long)]
@@ -54,13 +55,13 @@ pub struct OwnArgument {
 
 impl OwnArgument {
     pub fn ownership(&self) -> Ownership {
-        // A recording has whole paths. One that starts with a dot is surely from this folder.
-        let whole = |choice: &String| match choice.starts_with('.') {
+        // A recording has absolute paths, so one that starts with a dot is resolved here.
+        let resolve = |choice: &String| match choice.starts_with('.') {
             true => fs::canonicalize(choice)
                 .map_or(choice.clone(), |path| path.to_string_lossy().into()),
             false => choice.clone(),
         };
-        Ownership::new(self.own.iter().map(whole).collect())
+        Ownership::new(self.own.iter().map(resolve).collect())
     }
 }
 
@@ -77,8 +78,8 @@ fn parse_ranks(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     ranks.ok_or("give ranks such as 3, or 0,4-7")
 }
 
-impl Shared {
-    pub fn selection(&self) -> Selection {
+impl SelectionFlags {
+    fn selection(&self) -> Selection {
         let [from, to] = [self.from, self.to]
             .map(|time| time.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX)));
         // A name may hold a comma, but a list of ids is what people type.
@@ -96,12 +97,13 @@ impl Shared {
         }
     }
 
-    /// An empty one, to be filled.
-    pub fn profile(&self) -> Profile {
-        let mut profile = Profile::new(self.native);
-        profile.selection = self.selection();
-        profile.ownership = self.own.ownership();
-        profile
+    pub fn profile_options(&self) -> ProfileOptions {
+        ProfileOptions {
+            shows_native: self.native,
+            selection: self.selection(),
+            ownership: self.own.ownership(),
+            ..ProfileOptions::default()
+        }
     }
 
     /// The first flag that a folded file cannot follow.
@@ -116,103 +118,72 @@ impl Shared {
         ];
         flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
     }
+
+    /// Fails if a flag matches nothing in any of the files.
+    pub fn check(&self, inventory: &Inventory) -> Result<(), Problem> {
+        let selection = self.selection();
+        check_ranks(&selection.ranks, inventory)?;
+        check_tasks(&selection, inventory)?;
+        check_own(&self.own.ownership(), inventory)?;
+        check_times(&selection, inventory)
+    }
 }
 
-/// What the files turned out to hold, so that a flag which matches nothing in any can be refused.
-#[derive(Default)]
-pub struct Matches {
-    pids: BTreeSet<u32>,
-    ranks: BTreeSet<u32>,
-    /// Of the chosen processes.
-    threads: BTreeSet<(u32, String)>,
-    /// The choices of `--own` that mean some file.
-    own: BTreeSet<String>,
-    earliest: Option<u64>,
-    latest: u64,
+fn check_ranks(ranks: &[RangeInclusive<u32>], inventory: &Inventory) -> Result<(), Problem> {
+    let known = &inventory.ranks;
+    let Some(absent) = ranks.iter().find(|&ranks| known.range(ranks.clone()).next().is_none())
+    else {
+        return Ok(());
+    };
+    let what = format!("cannot choose --rank {}", range(absent));
+    Err(if known.is_empty() {
+        Problem::new(
+            what,
+            "no process had a rank from torchrun, Slurm or Open MPI",
+            "--pid instead",
+        )
+    } else {
+        let fix = format!("one of {}", short_ranges(known.iter().copied()));
+        Problem::new(what, "it is in none of these files", fix)
+    })
 }
 
-impl Matches {
-    pub fn add(&mut self, profile: &Profile) {
-        let names = &profile.names;
-        self.pids.extend(names.processes.values().map(|process| process.pid));
-        for (process, thread) in names.threads.keys().filter_map(|&key| names.owner(key)) {
-            if profile.selection.has_process(process) {
-                self.threads.insert((thread.tid, thread.shown_name(process).into()));
-            }
-        }
-        self.ranks.extend(names.processes.values().filter_map(|it| Some(it.rank.as_ref()?.number)));
-        self.own.extend(profile.choices_in_use());
-        let start = profile.first_segment.as_ref().map_or(0, |segment| segment.start);
-        let [start, end] = [start, profile.last_checkpoint.time]
-            .map(|it| it.saturating_add(profile.selection.offset));
-        self.absorb(Self { earliest: Some(start), latest: end, ..Self::default() });
+fn check_tasks(selection: &Selection, inventory: &Inventory) -> Result<(), Problem> {
+    if let Some(pid) = selection.pids.iter().find(|pid| !inventory.pids.contains(pid)) {
+        let fix = format!("one of {}", short_list(&inventory.pids));
+        return Err(Problem::new(format!("cannot choose --pid {pid}"), "it was not recorded", fix));
     }
+    let is_known = |word: &String| {
+        inventory.threads.iter().any(|(tid, name)| word.parse() == Ok(*tid) || name == word)
+    };
+    let Some(word) = selection.threads.iter().find(|word| !is_known(word)) else { return Ok(()) };
+    let known = inventory.threads.iter().map(|(tid, name)| format!("{tid} ({name})"));
+    Err(Problem::new(
+        printable(&format!("cannot choose --thread {word}")),
+        "no thread of the chosen processes has that id or name",
+        printable(&format!("one of {}", short_list(known))),
+    ))
+}
 
-    pub fn absorb(&mut self, other: Self) {
-        self.pids.extend(other.pids);
-        self.ranks.extend(other.ranks);
-        self.threads.extend(other.threads);
-        self.own.extend(other.own);
-        self.earliest = self.earliest.into_iter().chain(other.earliest).min();
-        self.latest = self.latest.max(other.latest);
+fn check_own(ownership: &Ownership, inventory: &Inventory) -> Result<(), Problem> {
+    match ownership.chosen().iter().find(|&choice| !inventory.own_choices.contains(choice)) {
+        Some(choice) => Err(Problem::new(
+            printable(&format!("cannot choose --own {choice}")),
+            "no recorded frame is in that package or under that path",
+            "a package as it is imported, such as `timm.models`, or a path as `report --json` has it",
+        )),
+        None => Ok(()),
     }
+}
 
-    pub fn check(&self, shared: &Shared) -> Result<(), Problem> {
-        let Selection { pids, threads, ranks, from, to, .. } = shared.selection();
-        if let Some(absent) = ranks.iter().find(|&it| self.ranks.range(it.clone()).next().is_none())
-        {
-            let (cause, fix) = match self.ranks.is_empty() {
-                true => (
-                    "no process had a rank from torchrun, Slurm or Open MPI",
-                    "--pid instead".into(),
-                ),
-                false => (
-                    "it is in none of these files",
-                    format!("one of {}", short_ranges(self.ranks.iter().copied())),
-                ),
-            };
-            return Err(Problem::new(
-                format!("cannot choose --rank {}", range(absent)),
-                cause,
-                fix,
-            ));
-        }
-        if let Some(pid) = pids.iter().find(|pid| !self.pids.contains(pid)) {
-            let fix = format!("one of {}", short_list(&self.pids));
-            return Err(Problem::new(
-                format!("cannot choose --pid {pid}"),
-                "it was not recorded",
-                fix,
-            ));
-        }
-        let is_known = |word: &&String| {
-            self.threads.iter().any(|(tid, name)| word.parse() == Ok(*tid) || name == *word)
-        };
-        if let Some(word) = threads.iter().find(|word| !is_known(word)) {
-            let known = self.threads.iter().map(|(tid, name)| format!("{tid} ({name})"));
-            return Err(Problem::new(
-                printable(&format!("cannot choose --thread {word}")),
-                "no thread of the chosen processes has that id or name",
-                printable(&format!("one of {}", short_list(known))),
-            ));
-        }
-        let ownership = shared.own.ownership();
-        if let Some(choice) = ownership.chosen().iter().find(|&choice| !self.own.contains(choice)) {
-            return Err(Problem::new(
-                printable(&format!("cannot choose --own {choice}")),
-                "no recorded frame is in that package or under that path",
-                "a package as it is imported, such as `timm.models`, or a path as `report --json` has it",
-            ));
-        }
-        let earliest = self.earliest.unwrap_or(0);
-        let latest = self.latest;
-        let cause = match (from, to) {
-            (Some(from), Some(to)) if from >= to => "--from is not before --to",
-            (Some(from), _) if from >= latest => "--from is after the recording's end",
-            (_, Some(to)) if to <= earliest => "--to is not after the recording's start",
-            _ => return Ok(()),
-        };
-        let fix = format!("times from {} to {}", units::time(earliest), units::time(latest));
-        Err(Problem::new("there is no such stretch of time", cause, fix))
-    }
+fn check_times(selection: &Selection, inventory: &Inventory) -> Result<(), Problem> {
+    let start = inventory.start.unwrap_or(0);
+    let cause = match (selection.from, selection.to) {
+        (Some(from), Some(to)) if from >= to => "--from is not before --to",
+        (Some(from), _) if from >= inventory.end => "--from is after the recording's end",
+        (_, Some(to)) if to <= start => "--to is not after the recording's start",
+        _ => return Ok(()),
+    };
+    let fix = format!("times from {} to {}", units::time(start), units::time(inventory.end));
+    Err(Problem::new("there is no such stretch of time", cause, fix))
 }

@@ -1,4 +1,4 @@
-//! The files that commands read, and all that is made of them.
+//! Fuzz targets for the files that commands read, and for the outputs rendered from them.
 
 use std::{hash::BuildHasher, io};
 
@@ -6,7 +6,8 @@ use clap::ValueEnum;
 use rustc_hash::FxBuildHasher;
 
 use crate::{
-    analysis::{Profile, Report, View},
+    analysis::{Profile, ProfileOptions, Purpose, Report, View},
+    import::{self, OpenFile},
     output::{
         calls,
         diff::{Comparison, Per, Scale, Side},
@@ -21,10 +22,21 @@ use crate::{
     recording::{self, Record},
 };
 
-/// The last of the outputs that [`make`] knows.
-const PAGE: u8 = 5;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Output {
+    Report,
+    FlameGraph,
+    Pprof,
+    Perfetto,
+    Tables,
+    Page,
+}
 
-/// A whole file, or else the contents of its one frame: no changed byte would pass a checksum.
+/// All but the page, which takes ten times as long.
+const QUICK_OUTPUTS: [Output; 5] =
+    [Output::Report, Output::FlameGraph, Output::Pprof, Output::Perfetto, Output::Tables];
+
+/// A whole file, or else the contents of a single frame, since a mutated file fails its checksum.
 pub fn recording(bytes: &[u8]) {
     let framed = || {
         let mut file = Vec::new();
@@ -35,19 +47,23 @@ pub fn recording(bytes: &[u8]) {
     let file = if recording::is_recording(bytes) { bytes.to_vec() } else { framed() };
     let mut records = Vec::new();
     if recording::read(&*file, |record| records.push(record)).is_ok() {
-        show(&records, bytes);
+        render_outputs(&records, bytes);
     }
 }
 
 pub fn trace(bytes: &[u8]) {
     let mut records = Vec::new();
-    if crate::import::trace::read(bytes, |record| records.push(record)).is_ok() {
-        show(&records, bytes);
+    if import::trace::read(bytes, |record| records.push(record)).is_ok() {
+        render_outputs(&records, bytes);
     }
 }
 
 pub fn folded(bytes: &[u8]) {
-    let parse = |bytes| Folded::parse(bytes).unwrap().0;
+    let parse = |bytes: &[u8]| {
+        let reader = Box::new(io::Cursor::new(bytes.to_vec()));
+        let file = OpenFile { head: bytes.to_vec(), reader };
+        Folded::read(file).map(|(folded, _)| folded).unwrap_or_default()
+    };
     draw(parse(bytes));
     let (before, after) = bytes.split_at(bytes.len() / 2);
     let sides = [before, after].map(|half| Side::of_folded(parse(half), Default::default()));
@@ -66,23 +82,31 @@ fn draw(mut folded: Folded) {
     }
 }
 
-/// Makes one output, since all would be too slow to fuzz. The tests make all.
-pub(super) fn show(records: &[Record], input: &[u8]) {
+/// Renders one output, since all would be too slow to fuzz. The tests render all.
+pub(super) fn render_outputs(records: &[Record], input: &[u8]) {
     let views = View::value_variants();
     if cfg!(test) {
-        (0..=PAGE).for_each(|output| make(records, output, views, output % 2 == 0));
+        for (index, output) in QUICK_OUTPUTS.into_iter().chain([Output::Page]).enumerate() {
+            render(records, output, views, index % 2 == 0);
+        }
         return;
     }
     let mut random = fastrand::Rng::with_seed(FxBuildHasher.hash_one(input));
-    // The page takes ten times as long as the others.
-    let output = if random.u8(..30) == 0 { PAGE } else { random.u8(..PAGE) };
-    make(records, output, &views[random.usize(..views.len())..][..1], random.bool());
+    let output = match random.u8(..30) {
+        0 => Output::Page,
+        _ => QUICK_OUTPUTS[random.usize(..QUICK_OUTPUTS.len())],
+    };
+    render(records, output, &views[random.usize(..views.len())..][..1], random.bool());
 }
 
-fn make(records: &[Record], output: u8, views: &[View], shows_native: bool) {
-    let mut profile = Profile::new(shows_native);
-    (profile.keeps_symptoms, profile.keeps_sizes) = (true, true);
-    profile.keeps_slices = output == PAGE;
+fn render(records: &[Record], output: Output, views: &[View], shows_native: bool) {
+    let purpose = match output {
+        Output::Page => Purpose::ReportPage,
+        Output::Tables => Purpose::CallTables,
+        _ => Purpose::Report,
+    };
+    let mut profile =
+        Profile::new(ProfileOptions { purpose, shows_native, ..ProfileOptions::default() });
     records.iter().for_each(|record| profile.add(record));
     profile.finish();
 
@@ -90,23 +114,25 @@ fn make(records: &[Record], output: u8, views: &[View], shows_native: bool) {
     let files =
         || report::Files { read: vec![About::new(&profile, String::new())], left_out: Vec::new() };
     match output {
-        PAGE => {
+        Output::Page => {
             let document = report::document(&Report::new(&profile), &files());
             Page::new(profiles, &[0], &document, page::Options { has_source: true, merges: false })
                 .unwrap();
         }
-        0 => drop(report::text(&Report::new(&profile), &files(), Some(&profile), Length::Whole)),
-        1 => views.iter().for_each(|&view| {
+        Output::Report => {
+            drop(report::text(&Report::new(&profile), &files(), Some(&profile), Length::Whole))
+        }
+        Output::FlameGraph => views.iter().for_each(|&view| {
             let mut folded = Folded::default();
             folded.add_view(&profile, view);
             draw(folded);
         }),
-        2 => views.iter().for_each(|&view| {
+        Output::Pprof => views.iter().for_each(|&view| {
             let mut pprof = Pprof::new(view, false);
             pprof.add(&profile);
             pprof.write(&mut io::sink()).unwrap();
         }),
-        3 => {
+        Output::Perfetto => {
             let mut sink = io::sink();
             let mut trace = perfetto::Trace::new(&mut sink, profiles.iter(), false);
             let mut timeline = trace.timeline(&profile, "");
@@ -114,7 +140,7 @@ fn make(records: &[Record], output: u8, views: &[View], shows_native: bool) {
             timeline.finish();
             trace.finish().unwrap();
         }
-        _ => {
+        Output::Tables => {
             let tables = [calls::rows, operations::rows, memory::caption, summary::extent];
             tables.into_iter().for_each(|table| drop(table(&profile)));
         }

@@ -1,6 +1,6 @@
-//! What the fuzzers call, and the tests with what those have found. It is no interface.
+//! The fuzz targets. They are public only for the `fuzz` crate, and are not part of the API.
 //!
-//! Each takes any bytes, and panics only on a fault of gpuprof's.
+//! Each takes any bytes, and panics only on a bug in gpuprof.
 
 mod files;
 mod target;
@@ -29,7 +29,7 @@ mod tests {
     use crate::tools;
 
     #[test]
-    fn each_parser_stands_its_seeds_and_what_once_broke_it() {
+    fn each_parser_survives_its_seeds_and_past_crashes() {
         let mut broken = Vec::new();
         for (name, parse) in super::PARSERS {
             for file in fs::read_dir(tools::source("tests/fixtures/fuzz").join(name)).unwrap() {

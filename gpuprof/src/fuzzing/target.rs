@@ -1,4 +1,4 @@
-//! What the agent takes from a job.
+//! Fuzz targets for the data that the agent reads from a job.
 
 use std::{fs::File, io::Write};
 
@@ -16,7 +16,7 @@ use crate::{
     text,
 };
 
-/// A library, which is searched, probed, named and unwound all through.
+/// A shared library, which is searched, probed, symbolized and unwound.
 pub fn elf(bytes: &[u8]) {
     const START: u64 = 1 << 32;
     let mut file = File::from(memfd_create("elf", MemfdFlags::empty()).unwrap());
@@ -64,7 +64,7 @@ pub fn symbol(bytes: &[u8]) {
     cuda::kernel_frame(&text::from_bytes(bytes));
 }
 
-/// A table, which must give no other lines when it is cut.
+/// A line table. Cutting it short must not change any line that it still gives.
 pub fn lines(table: &[u8]) {
     for format in [LineFormat::Increments, LineFormat::Ranges, LineFormat::Locations] {
         let whole = Lines::decode(format, 1, table, true);
@@ -107,11 +107,11 @@ fn pointees(recipe: &ProbeSpec, arguments: &[u64], bytes: &[u8]) -> Vec<Pointee>
 /// The start of a ring. Whatever it holds, the recording must open whole.
 pub fn cupti(bytes: &[u8]) {
     let process = Process { key: 1, pid: 1, ..Process::default() };
-    let heard = capture::replay_ring(bytes, &process).unwrap();
+    let decoded = capture::replay_ring(bytes, &process).unwrap();
     let segment = Segment { has_operations: true, ..Segment::default() };
     let last = Checkpoint { time: 2 * SECOND, is_last: true, ..Checkpoint::default() };
     let start = [Record::Segment(segment), Record::Process(process)];
-    let records = [&start[..], &heard, &[Record::Checkpoint(last)]].concat();
+    let records = [&start[..], &decoded, &[Record::Checkpoint(last)]].concat();
 
     let mut file = Vec::new();
     let mut count = 0;
@@ -119,5 +119,5 @@ pub fn cupti(bytes: &[u8]) {
     records.iter().for_each(|record| writer.write(record).unwrap());
     assert!(recording::read(&*file, |_| count += 1).unwrap().is_none());
     assert_eq!(count, records.len());
-    super::files::show(&records, bytes);
+    super::files::render_outputs(&records, bytes);
 }

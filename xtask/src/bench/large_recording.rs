@@ -75,7 +75,7 @@ pub fn write(
     job.put(Record::Segment(Segment {
         // Recorders never start in the same nanosecond, and would be taken for copies if they did.
         unix_origin: 1_800_000_000 * SECOND
-            + u64::from(node.first.as_ref().map_or(0, |it| it.number)) * 1000,
+            + u64::from(node.first.as_ref().map_or(0, |first| first.number)) * 1000,
         host: node.host.clone(),
         sample_rate: (SECOND / SAMPLE) as u32,
         ..Segment::default()
@@ -132,7 +132,7 @@ impl Job<'_> {
                     command: vec!["python".into(), "train.py".into()],
                     python: "3.12".into(),
                     has_driver: true,
-                    rank: self.node.first.clone().map(|it| Rank { number: it.number + rank, ..it }),
+                    rank: self.node.first.clone().map(|first| Rank { number: first.number + rank, ..first }),
                     ..Process::default()
                 }))?;
             }
@@ -270,7 +270,7 @@ impl Job<'_> {
         if site.activity == Activity::WaitingForGpu {
             self.truth.gpu_wait_milliseconds += to - from;
         }
-        let [start, end] = [from, to].map(|it| self.now + it * MILLISECOND);
+        let [start, end] = [from, to].map(|milliseconds| self.now + milliseconds * MILLISECOND);
         self.put(Record::Wait(Wait { site, start, end: Some(end) }))
     }
 

@@ -56,7 +56,7 @@ impl Program {
             } else {
                 caller.clone()
             };
-            callers.push((0..=random.below(4)).fold(caller, |it, _| call(&it, random)));
+            callers.push((0..=random.below(4)).fold(caller, |stack, _| call(&stack, random)));
         }
         let line = |random: &mut Random| {
             call(&callers[random.below(callers.len() as u64) as usize], random)

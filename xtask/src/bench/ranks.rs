@@ -97,7 +97,7 @@ fn check(report: &Value, truth: &Truth) -> Result<()> {
     ensure!(totals == *truth, "the recordings have {truth:?}, and their report {totals:?}");
     let mut findings = report["findings"].as_array().into_iter().flatten();
     let straggler =
-        findings.find(|it| it["kind"] == "straggler").context("the late rank is not named")?;
+        findings.find(|finding| finding["kind"] == "straggler").context("the late rank is not named")?;
     let is_right = straggler["figures"]["ranks"] == Value::from_iter([LATE_RANK])
         && straggler["line"]["line"] == LATE_LINE;
     ensure!(

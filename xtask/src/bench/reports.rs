@@ -48,7 +48,7 @@ pub fn run(shell: &Shell, gpuprof: &Path) -> Result<()> {
     let result = if small.text.wall_seconds < MOST_SECONDS { "met" } else { "missed" };
     println!("A report in under {MOST_SECONDS} s: {result}");
     ensure!(small.page_bytes < MOST_PAGE_BYTES, "the page is over {} MB", MOST_PAGE_BYTES / MB);
-    ensure!(ratios.iter().all(|it| it.1 < MOST_RATIO), "a cost grows faster than the recording");
+    ensure!(ratios.iter().all(|row| row.1 < MOST_RATIO), "a cost grows faster than the recording");
     Ok(())
 }
 

@@ -73,7 +73,7 @@ fn kernels_in(table: &str) -> Option<Kernels> {
     let mut rows = table.lines().map(|row| Vec::from_iter(row.split('\t')));
     let columns = rows.next()?;
     let [kind, count, time] =
-        ["kind", "count", "microseconds"].map(|name| columns.iter().position(|it| *it == name));
+        ["kind", "count", "microseconds"].map(|name| columns.iter().position(|column| *column == name));
     let mut kernels = Kernels::default();
     for row in rows.filter(|row| kind.is_some_and(|kind| row[kind] == "kernel")) {
         kernels.count += row[count?].parse::<u64>().ok()?;

@@ -58,12 +58,12 @@ pub fn check(shell: &Shell) -> Result<Vec<Crate>> {
 
     let mut crates = Vec::new();
     for ((name, version), allowed) in allowed {
-        let package = packages.iter().find(|it| it["name"] == *name && it["version"] == *version);
+        let package = packages.iter().find(|package| package["name"] == *name && package["version"] == *version);
         let package = package.with_context(|| format!("cargo does not describe {name}"))?;
         let text = |key: &str| package[key].as_str();
         let manifest = Path::new(text("manifest_path").context("a crate has no manifest")?);
         let is_ours =
-            metadata["workspace_members"].as_array().is_some_and(|it| it.contains(&package["id"]));
+            metadata["workspace_members"].as_array().is_some_and(|members| members.contains(&package["id"]));
         if is_ours {
             continue;
         }
@@ -87,7 +87,7 @@ pub fn check(shell: &Shell) -> Result<Vec<Crate>> {
 
 /// The SPDX expression for the binary as a whole.
 pub fn expression(crates: &[Crate]) -> String {
-    let of_crates = crates.iter().flat_map(|it| &it.licences).map(String::as_str);
+    let of_crates = crates.iter().flat_map(|dependency| &dependency.licences).map(String::as_str);
     let all = Vec::from_iter(BTreeSet::from_iter(of_crates.chain(BESIDES_CRATES)));
     format!("({}) AND {}", env!("CARGO_PKG_LICENSE"), all.join(" AND "))
 }

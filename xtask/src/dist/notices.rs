@@ -49,7 +49,7 @@ pub fn write(shell: &Shell, crates: &[Crate], folder: &Path) -> Result<()> {
     shell.copy_file("LICENSE-MIT", folder)?;
     shell.copy_file("LICENSE-APACHE", folder)?;
     shell.write_file(folder.join("THIRD-PARTY.txt"), third_party(shell, crates)?)?;
-    for it in crates.iter().filter(|it| it.name == WITH_SOURCE.0) {
+    for it in crates.iter().filter(|dependency| dependency.name == WITH_SOURCE.0) {
         shell.copy_file(download(it)?, folder.join(format!("{}-source.tar.gz", it.name)))?;
     }
 

@@ -32,7 +32,7 @@ pub fn make(
     copy(shell, &prefix.join(LICENCES), &info.join("licenses"))?;
     let mut files = files_in(shell, &info.join("licenses"))?;
     // Only text may be listed.
-    files.retain(|file| file.extension().is_none_or(|it| it != "gz"));
+    files.retain(|file| file.extension().is_none_or(|suffix| suffix != "gz"));
     let files =
         String::from_iter(files.iter().map(|file| format!("License-File: {}\n", file.display())));
     let metadata = format!(

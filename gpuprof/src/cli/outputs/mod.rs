@@ -13,7 +13,7 @@ use std::{
 use files::MODE;
 pub use files::{check_links, close, create_new, folder_of, sync};
 
-use super::{file_error, inputs, quoted};
+use super::{file_error, quoted};
 use crate::problem::Problem;
 
 /// Writes a file made from `inputs`, or stdout for `-`.
@@ -36,7 +36,7 @@ pub fn write_derived(
 }
 
 fn check_overwriting(path: &Path, inputs: &[PathBuf]) -> Result<(), Problem> {
-    if path.is_file() && (is_among(path, inputs) || inputs::holds_recording_or_trace(path)) {
+    if path.is_file() && (is_among(path, inputs) || crate::import::holds_recording_or_trace(path)) {
         let cause = "that would overwrite an input or a recording";
         return Err(Problem::new(format!("cannot write {}", quoted(path)), cause, "another -o"));
     }

@@ -1,12 +1,12 @@
-//! What a traced CUDA call is, and what its work on the GPU was.
+//! Classifies traced CUDA calls, and describes their GPU work.
 
 use super::{
-    events::{Size, Work},
+    events::{GpuEvent, Size},
     names::Names,
 };
 use crate::{
     cuda::{Export, Role},
-    recording::{Activity, Detail, Dimensions, Direction, HostMemory},
+    recording::{Detail, Dimensions, Direction, HostMemory},
 };
 
 /// How the names of the runtime's functions begin, and the driver's function that each acts like.
@@ -41,39 +41,27 @@ pub fn role_by_name(function: &str) -> Option<Role> {
     Some(export?.function.role)
 }
 
-impl Work {
-    pub fn activity(&self) -> Activity {
-        match self.size {
-            Size::Kernel { .. } => Activity::Launch,
-            Size::Copy(_) => Activity::Copy,
-            Size::Set(_) => Activity::Set,
-        }
-    }
+/// The role of a call that queued this, for calls whose names are not known.
+pub fn role_by_work(work: &GpuEvent) -> Option<Role> {
+    role_by_name(match work.size {
+        Size::Kernel { .. } => "cuLaunchKernel",
+        Size::Copy(_) => "cuMemcpyAsync",
+        Size::Set(_) => "cuMemsetD8Async",
+    })
+}
 
-    /// That of a call which queued this, for one whose name tells nothing.
-    pub fn role(&self) -> Option<Role> {
-        role_by_name(match self.size {
-            Size::Kernel { .. } => "cuLaunchKernel",
-            Size::Copy(_) => "cuMemcpyAsync",
-            Size::Set(_) => "cuMemsetD8Async",
-        })
-    }
-
-    pub fn detail(&self, names: &Names) -> Detail {
-        let known = |[x, y, z]: [u32; 3]| (x > 0).then_some(Dimensions { x, y, z });
-        match self.size {
-            Size::Kernel { grid, block } => Detail {
-                grid: known(grid),
-                block: known(block.map(u32::from)),
-                ..Detail::default()
-            },
-            Size::Copy(bytes) => Detail { bytes, ..copy_detail(&names[self.name].file) },
-            Size::Set(bytes) => Detail { bytes, ..Detail::default() },
+pub fn detail(work: &GpuEvent, names: &Names) -> Detail {
+    let known = |[x, y, z]: [u32; 3]| (x > 0).then_some(Dimensions { x, y, z });
+    match work.size {
+        Size::Kernel { grid, block } => {
+            Detail { grid: known(grid), block: known(block.map(u32::from)), ..Detail::default() }
         }
+        Size::Copy(bytes) => Detail { bytes, ..copy_detail(&names[work.name].file) },
+        Size::Set(bytes) => Detail { bytes, ..Detail::default() },
     }
 }
 
-/// From such as `Memcpy HtoD (Pageable -> Device)`. `A` is an array and `P` a peer, both on a GPU.
+/// From a name such as `Memcpy HtoD (Pageable -> Device)`. `A` is an array and `P` a peer, both on a GPU.
 fn copy_detail(name: &str) -> Detail {
     let direction = match name.split(' ').nth(1).map(str::as_bytes) {
         Some(b"HtoH") => Direction::HostToHost,

@@ -37,8 +37,8 @@ impl<'a> Event<'a> {
         Ok((values.next().transpose()?.unwrap_or_default(), values.byte_offset()))
     }
 
-    /// The fields before the fault in a broken one. Kineto's faults are mostly in late arguments.
-    pub fn salvage(json: &'a [u8]) -> Self {
+    /// The fields before the syntax error in a broken one. Kineto's errors are mostly in late arguments.
+    pub fn parse_partial(json: &'a [u8]) -> Self {
         let mut event = Self::default();
         let fields = Fields { event: &mut event, are_arguments: false };
         let _ = fields.deserialize(&mut serde_json::Deserializer::from_slice(json));
@@ -168,7 +168,8 @@ impl Raw<'_> {
         let mut value: i128 = whole.parse::<i64>().ok()?.into();
         let mut scale = i32::from(exponent.parse::<i8>().ok()?) + 3;
         for digit in fraction.chars().take(18) {
-            (value, scale) = (value * 10 + sign * i128::from(digit.to_digit(10)?), scale - 1);
+            value = value * 10 + sign * i128::from(digit.to_digit(10)?);
+            scale -= 1;
         }
         let power = 10_i128.checked_pow(scale.unsigned_abs())?;
         let scaled = match scale {

@@ -8,10 +8,11 @@ use super::{
     event::{Event, Raw},
     names::{Kind, Name, Names},
 };
+use crate::recording::Activity;
 
 /// Bounds the memory for threads and GPUs, whatever the trace says.
-const MOST_THREADS: usize = 1 << 15;
-const MOST_DEVICES: u32 = 1 << 10;
+const MAX_THREADS: usize = 1 << 15;
+const MAX_DEVICES: u32 = 1 << 10;
 
 /// A time that a thread spent in a function, an operator or a CUDA call.
 pub struct Span {
@@ -28,7 +29,7 @@ pub struct Span {
 }
 
 /// A kernel, a copy or a memset on a GPU.
-pub struct Work {
+pub struct GpuEvent {
     pub start: i64,
     pub end: i64,
     pub name: Name,
@@ -37,6 +38,16 @@ pub struct Work {
     pub device: u32,
     pub stream: u32,
     pub size: Size,
+}
+
+impl GpuEvent {
+    pub fn activity(&self) -> Activity {
+        match self.size {
+            Size::Kernel { .. } => Activity::Launch,
+            Size::Copy(_) => Activity::Copy,
+            Size::Set(_) => Activity::Set,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +71,7 @@ pub struct Task {
 pub struct Events {
     pub names: Names,
     pub spans: Vec<Span>,
-    pub work: Vec<Work>,
+    pub work: Vec<GpuEvent>,
     pub threads: Vec<Task>,
     thread_indices: FxHashMap<Task, u16>,
     pub process_names: BTreeMap<u32, String>,
@@ -69,29 +80,29 @@ pub struct Events {
     pub steps: Option<(i64, i64)>,
     /// The end of the profiler's own span, which is there even if nothing ran.
     pub traced_until: Option<i64>,
-    /// Whether a whole trace stood where an event might.
+    /// Whether a whole trace was found in the place of an event.
     pub has_other_trace: bool,
     pub has_python_spans: bool,
     pub has_call_stacks: bool,
-    /// Events that were unsound or made no sense, and those of them that could not be used.
+    /// Malformed events, and those of them that could not be used at all.
     pub broken: u64,
     pub lost: u64,
-    /// As [`Contents::ambiguous`](super::Contents::ambiguous).
+    /// GPU events that got no call, because calls of several processes fit.
     pub ambiguous: u64,
 }
 
 impl Events {
-    pub fn add(&mut self, event: &Event<'_>, is_sound: bool) {
+    pub fn add(&mut self, event: &Event<'_>, is_valid: bool) {
         self.has_other_trace |= event.is_trace;
         let is_used = self.try_add(event).is_some();
-        let is_event = [&event.phase, &event.category, &event.name].map(|text| text.0.is_empty());
-        if (!is_sound || !is_used) && (is_event != [true; 3] || !event.start.0.is_empty()) {
+        let are_empty = [&event.phase, &event.category, &event.name].map(|text| text.0.is_empty());
+        if (!is_valid || !is_used) && (are_empty != [true; 3] || !event.start.0.is_empty()) {
             self.broken += 1;
             self.lost += u64::from(!is_used);
         }
     }
 
-    /// `None` if it lacks something.
+    /// `None` if a needed field is missing.
     fn try_add(&mut self, event: &Event<'_>) -> Option<()> {
         let bytes = || event.bytes.number();
         match (&*event.phase.0, &*event.category.0) {
@@ -127,7 +138,7 @@ impl Events {
 
     fn add_span(&mut self, event: &Event<'_>, kind: Kind) -> Option<()> {
         let (start, end) = times(event)?;
-        // Steps would each get a tower, and a thread is in one nearly all the time.
+        // Each step has its own name, so as frames they would split every stack by step.
         if event.name.0.starts_with(b"ProfilerStep#") {
             let (first, last) = self.steps.unwrap_or((start, end));
             self.steps = Some((first.min(start), last.max(end)));
@@ -149,11 +160,11 @@ impl Events {
 
     fn add_work(&mut self, event: &Event<'_>, size: Size) -> Option<()> {
         let (start, end) = times(event)?;
-        let device = event.device.id().or(event.pid.id()).filter(|&it| it < MOST_DEVICES)?;
+        let device = event.device.id().or(event.pid.id()).filter(|&index| index < MAX_DEVICES)?;
         let stream = event.stream.id().or(event.tid.id()).unwrap_or(0);
         let link = event.correlation.id().unwrap_or(0);
-        let name = self.names.add(Kind::Work, &event.name.0);
-        self.work.push(Work { start, end, name, link, device, stream, size });
+        let name = self.names.add(Kind::Gpu, &event.name.0);
+        self.work.push(GpuEvent { start, end, name, link, device, stream, size });
         Some(())
     }
 
@@ -163,7 +174,7 @@ impl Events {
             Some(String::from_iter(label.chars().take(200)))
         };
         match &*event.name.0 {
-            _ if self.process_names.len() + self.thread_names.len() > MOST_THREADS => {}
+            _ if self.process_names.len() + self.thread_names.len() > MAX_THREADS => {}
             b"process_name" => drop(self.process_names.insert(event.pid.id()?, label()?)),
             b"thread_name" => {
                 self.thread_names
@@ -178,7 +189,7 @@ impl Events {
         if let Some(&known) = self.thread_indices.get(&task) {
             return Some(known);
         }
-        let new = (self.threads.len() < MOST_THREADS).then_some(self.threads.len() as u16)?;
+        let new = (self.threads.len() < MAX_THREADS).then_some(self.threads.len() as u16)?;
         self.threads.push(task);
         self.thread_indices.insert(task, new);
         Some(new)

@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use super::{event::Raw, scan::Remains};
+use super::{event::Raw, scan::Envelope};
 use crate::{
     recording::{Device, Launcher, Rank},
     text,
 };
 
-const LONGEST_NAME: usize = 256;
-const MOST_DEVICES: usize = 1024;
-/// Of the places where a key's text stands.
-const MOST_TRIES: usize = 16;
+const MAX_NAME_BYTES: usize = 256;
+const MAX_DEVICES: usize = 1024;
+/// How many occurrences of a key's text are tried.
+const MAX_TRIES: usize = 16;
 
 pub struct Header {
     devices: Value,
@@ -23,9 +23,9 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new(remains: &Remains) -> Self {
+    pub fn new(envelope: &Envelope) -> Self {
         let member = |key| {
-            member(&remains.head, key).or_else(|| member(&remains.tail, key)).unwrap_or_default()
+            member(&envelope.head, key).or_else(|| member(&envelope.tail, key)).unwrap_or_default()
         };
         let job = member("distributedInfo");
         Self {
@@ -37,7 +37,7 @@ impl Header {
     }
 
     pub fn device(&self, index: u32) -> Device {
-        let mut all = self.devices.as_array().into_iter().flatten().take(MOST_DEVICES);
+        let mut all = self.devices.as_array().into_iter().flatten().take(MAX_DEVICES);
         let found =
             all.find(|device| number(&device["id"]) == Some(index.into())).unwrap_or_default();
         Device {
@@ -68,7 +68,7 @@ fn rank_in(job: &Value) -> Option<Rank> {
 }
 
 fn short(name: &str) -> String {
-    text::cut(name.into(), LONGEST_NAME)
+    text::cut(name.into(), MAX_NAME_BYTES)
 }
 
 fn number(value: &Value) -> Option<u64> {
@@ -78,10 +78,10 @@ fn number(value: &Value) -> Option<u64> {
     }
 }
 
-/// The value of a key. It is found by its text, so that a fault in another does not cost it.
+/// The value of a key. It is found by its text, so that a syntax error elsewhere does not lose it.
 fn member(json: &[u8], key: &str) -> Option<Value> {
     let key = format!("\"{key}\"");
-    memchr::memmem::find_iter(json, &key).take(MOST_TRIES).find_map(|at| {
+    memchr::memmem::find_iter(json, &key).take(MAX_TRIES).find_map(|at| {
         let value = json[at + key.len()..].trim_ascii_start().strip_prefix(b":")?;
         serde_json::Deserializer::from_slice(value).into_iter().next()?.ok()
     })

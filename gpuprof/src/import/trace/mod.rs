@@ -1,4 +1,8 @@
-//! Reads a `torch.profiler` trace into the recording's model. `docs/traces.md` says what it yields.
+//! Reads a `torch.profiler` trace into records. `docs/reference.md#traces` says what it yields.
+//!
+//! Waits for the GPU follow the rules for recordings, but what was queued is measured: work that ends
+//! in the first half of a call counts as none. A loop of queries is no wait, since a trace lacks
+//! their results.
 
 mod backward;
 mod calls;
@@ -9,12 +13,13 @@ mod join;
 mod names;
 mod order;
 mod queue;
-mod roster;
 mod scan;
 mod stacks;
+mod summary;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod timeline;
 
 use std::{
@@ -25,13 +30,13 @@ use std::{
 use events::Events;
 use header::Header;
 pub use header::host_in;
-use roster::ThreadTable;
 pub use scan::is_json;
+use summary::StackDetail;
+pub use summary::{FIX_IF_CUT, TraceSummary};
+use threads::ThreadTable;
 
 use crate::recording::{Activity, Hole, Record, Segment, Topic};
 
-/// Spans inside this many others count as their caller.
-const DEEPEST: usize = 512;
 const NOTE: &str = "a trace does not say whether a thread ran or was blocked, and has no ioctls \
                     and none of the driver's allocations";
 
@@ -45,48 +50,21 @@ pub enum ReadError {
     Io(io::Error),
 }
 
-/// What a trace's stacks are made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Depth {
-    /// Each at the line of its `def`.
-    Functions,
-    Lines,
-    Operators,
-}
-
-/// What a trace turned out to hold.
-#[derive(Debug)]
-pub struct Contents {
-    pub duration: u64,
-    pub kernels: u64,
-    /// With the kernels.
-    pub operations: u64,
-    pub depth: Depth,
-    pub is_cut: bool,
-    /// Faulty events, and those of them that were left out.
-    pub broken: u64,
-    pub lost: u64,
-    /// Events that stand under `[too many names]`.
-    pub unnamed: u64,
-    /// Operations that are left with no call, as those of several processes fit.
-    pub ambiguous: u64,
-}
-
 /// Hands `deliver` the records of all that is whole, roughly in the order of time.
-pub fn read(file: impl Read, mut deliver: impl FnMut(Record)) -> Result<Contents, ReadError> {
+pub fn read(file: impl Read, mut deliver: impl FnMut(Record)) -> Result<TraceSummary, ReadError> {
     let mut events = Events::default();
-    let remains =
-        scan::scan(file, |event, is_sound| events.add(event, is_sound)).map_err(ReadError::Io)?;
+    let envelope =
+        scan::scan(file, |event, is_valid| events.add(event, is_valid)).map_err(ReadError::Io)?;
     if events.has_other_trace {
         return Err(ReadError::Several);
     }
-    let is_idle = events.traced_until.is_some() && !remains.is_cut;
+    let is_idle = events.traced_until.is_some() && !envelope.is_cut;
     if events.spans.is_empty() && events.work.is_empty() && !is_idle {
-        return Err(if remains.is_cut { ReadError::CutShort } else { ReadError::NotATrace });
+        return Err(if envelope.is_cut { ReadError::CutShort } else { ReadError::NotATrace });
     }
-    let (origin, end) = events.put_in_order();
-    let header = Header::new(&remains);
-    let roster = ThreadTable::new(&events, &header);
+    let (origin, end) = order::sort_and_rebase(&mut events);
+    let header = Header::new(&envelope);
+    let threads = ThreadTable::new(&events, &header);
 
     let unix_origin = header.base_time.saturating_add_signed(origin);
     deliver(Record::Segment(Segment {
@@ -98,27 +76,27 @@ pub fn read(file: impl Read, mut deliver: impl FnMut(Record)) -> Result<Contents
     deliver(Record::note(Topic::Trace, NOTE.into()));
     let devices = BTreeSet::from_iter(events.work.iter().map(|work| work.device));
     devices.into_iter().for_each(|index| deliver(Record::Device(header.device(index))));
-    roster.processes.iter().for_each(|process| deliver(Record::Process(process.clone())));
-    roster.members.iter().for_each(|member| deliver(Record::Thread(member.thread.clone())));
+    threads.processes.iter().for_each(|process| deliver(Record::Process(process.clone())));
+    threads.members.iter().for_each(|member| deliver(Record::Thread(member.thread.clone())));
     // GPU events are in no order of time, so any gap may be work that a cut took.
-    if remains.may_lack_events() {
-        for process in &roster.processes {
+    if envelope.may_lack_events() {
+        for process in &threads.processes {
             deliver(Record::Hole(Hole { process: process.key, start: 0, end: Some(end) }));
         }
     }
-    sweep::sweep(&events, &roster, end as i64, &mut deliver);
+    sweep::sweep(&events, &threads, end as i64, &mut deliver);
 
     let kernels = events.work.iter().filter(|work| work.activity() == Activity::Launch);
-    Ok(Contents {
+    Ok(TraceSummary {
         duration: end,
         kernels: kernels.count() as u64,
         operations: events.work.len() as u64,
         depth: match (events.has_python_spans, events.has_call_stacks) {
-            (true, _) => Depth::Functions,
-            (_, true) => Depth::Lines,
-            _ => Depth::Operators,
+            (true, _) => StackDetail::Functions,
+            (_, true) => StackDetail::Lines,
+            _ => StackDetail::Operators,
         },
-        is_cut: remains.is_cut,
+        is_cut: envelope.is_cut,
         broken: events.broken,
         lost: events.lost,
         ambiguous: events.ambiguous,

@@ -1,4 +1,4 @@
-//! Turns events' names into frames, and holds each once.
+//! Turns events' names into frames, and interns them.
 
 use std::{borrow::Cow, ops::Index, rc::Rc};
 
@@ -10,12 +10,14 @@ use crate::{
     text,
 };
 
+/// Spans nested deeper than this count as their caller.
+pub const MAX_DEPTH: usize = 512;
 /// The memory for each kind of name. Real traces use under a hundredth of it.
-const BUDGET: usize = 16 << 20;
+const MAX_TABLE_BYTES: usize = 16 << 20;
 /// Each stack that holds a name spells it out.
-const LONGEST: usize = 32 << 10;
+const MAX_NAME_BYTES: usize = 32 << 10;
 /// Roughly what an entry costs beyond its text.
-const OVERHEAD: usize = 160;
+const ENTRY_OVERHEAD: usize = 160;
 pub const TOO_MANY: &str = "too many names";
 /// Stands for the file of a function that is written in C.
 const BUILT_IN: &str = "<built-in>";
@@ -26,7 +28,7 @@ pub enum Kind {
     Operator,
     Call,
     /// A kernel's name, or what a copy or a memset is called.
-    Work,
+    Gpu,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,16 +62,17 @@ impl<K, V> Default for Table<K, V> {
 impl Names {
     pub fn add(&mut self, kind: Kind, name: &[u8]) -> Name {
         let table = &mut self.by_kind[kind as usize];
-        let mut name = without_address(&name[..name.len().min(LONGEST + 1)]);
-        if table.bytes > BUDGET && !table.known.contains_key(&*name) {
-            (name, self.overflows) = (TOO_MANY.as_bytes().into(), self.overflows + 1);
+        let mut name = without_address(&name[..name.len().min(MAX_NAME_BYTES + 1)]);
+        if table.bytes > MAX_TABLE_BYTES && !table.known.contains_key(&*name) {
+            name = TOO_MANY.as_bytes().into();
+            self.overflows += 1;
         }
         if let Some(&known) = table.known.get(&*name) {
             return known;
         }
         let new = Name(self.frames.len() as u32);
-        self.frames.push(frame(kind, &text::cut(text::from_bytes(&name), LONGEST)));
-        table.bytes += 2 * name.len() + OVERHEAD;
+        self.frames.push(frame(kind, &text::cut(text::from_bytes(&name), MAX_NAME_BYTES)));
+        table.bytes += 2 * name.len() + ENTRY_OVERHEAD;
         table.known.insert(name.into(), new);
         new
     }
@@ -78,9 +81,9 @@ impl Names {
     pub fn add_call_stack(&mut self, text: &[u8]) -> CallStack {
         let frames = text.rsplit(|&byte| byte == b';').filter(|frame| !frame.is_empty());
         let mut frames = Vec::from_iter(
-            frames.take(super::DEEPEST).map(|frame| self.add(Kind::Python, frame.trim_ascii())),
+            frames.take(MAX_DEPTH).map(|frame| self.add(Kind::Python, frame.trim_ascii())),
         );
-        // An annotation starts in there, but lasts beyond it.
+        // An annotation starts inside `__enter__`, but outlasts it.
         frames.pop_if(|last| {
             &*self[*last].name == "__enter__" && self[*last].file.ends_with("autograd/profiler.py")
         });
@@ -88,11 +91,11 @@ impl Names {
             return CallStack::default();
         } else if let Some(&known) = self.by_frames.known.get(&*frames) {
             return known;
-        } else if self.by_frames.bytes > BUDGET {
+        } else if self.by_frames.bytes > MAX_TABLE_BYTES {
             self.overflows += 1;
             return CallStack::default();
         }
-        self.by_frames.bytes += size_of_val(&*frames) + OVERHEAD;
+        self.by_frames.bytes += size_of_val(&*frames) + ENTRY_OVERHEAD;
         let frames = Rc::<[Name]>::from(frames);
         self.call_stacks.push(frames.clone());
         let new = CallStack(self.call_stacks.len() as u32);
@@ -114,7 +117,7 @@ impl Index<Name> for Names {
     }
 }
 
-/// `<a object at 0x7f00>` without what would give each object a tower of its own.
+/// `<a object at 0x7f00>` without the address, which would make each object a different frame.
 fn without_address(name: &[u8]) -> Cow<'_, [u8]> {
     const MARK: &[u8] = b" at 0x";
     let Some(inner) = name.strip_suffix(b">") else { return name.into() };
@@ -136,7 +139,7 @@ fn frame(kind: Kind, name: &str) -> Frame {
             let end = ["_v", "_pt"].iter().filter_map(|suffix| name.find(suffix)).min();
             Frame::named(FrameKind::Cuda, &name[..end.unwrap_or(name.len())])
         }
-        Kind::Work => cuda::kernel_frame(name),
+        Kind::Gpu => cuda::kernel_frame(name),
     }
 }
 
@@ -161,7 +164,7 @@ fn python_frame(text: &str) -> Frame {
         Some(python(&name, BUILT_IN, 0))
     };
     located().or_else(built_in).unwrap_or_else(|| {
-        // The layers of a model, `nn.Module: Linear_12` and so on, share a tower.
+        // The layers of a model, `nn.Module: Linear_12` and so on, become one frame.
         let numbered = text.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok());
         Frame::named(FrameKind::Operator, numbered.map_or(text, |(class, _)| class))
     })

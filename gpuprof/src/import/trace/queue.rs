@@ -1,9 +1,10 @@
-//! Holds GPU work back from its call until the time when it ran.
+//! Queues GPU events from their calls until their starts, so that records come in time order.
 
 use std::collections::BTreeMap;
 
 use super::{
-    events::{Span, Work},
+    calls,
+    events::{GpuEvent, Span},
     stacks::Stacks,
 };
 use crate::{
@@ -11,9 +12,9 @@ use crate::{
     recording::{Activity, Frame, Made, Operation, Record, Site, Stack},
 };
 
-/// What work knows of the call that queued it.
+/// The call that queued a GPU event.
 #[derive(Clone)]
-pub struct Origin {
+pub struct Submission {
     pub process: u32,
     pub thread: u32,
     pub stack: Stack,
@@ -22,33 +23,33 @@ pub struct Origin {
 
 pub struct Queue<'a> {
     /// By start, and by order of arrival.
-    waiting: BTreeMap<(i64, u32), (&'a Work, Origin)>,
+    waiting: BTreeMap<(i64, u32), (&'a GpuEvent, Submission)>,
     arrivals: u32,
     /// The work that has no call, by start.
-    orphans: &'a [Work],
-    nowhere: Origin,
+    unmatched: &'a [GpuEvent],
+    unknown_call: Submission,
     /// The end of all the work that has been queued.
     busy_until: i64,
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(orphans: &'a [Work], process: u32) -> Self {
+    pub fn new(unmatched: &'a [GpuEvent], process: u32) -> Self {
         let stack = Stack::default().push(Frame::gap(Operation::NO_LAUNCH));
-        let nowhere = Origin { process, thread: 0, stack, returned: i64::MAX };
-        Self { waiting: BTreeMap::new(), arrivals: 0, orphans, nowhere, busy_until: 0 }
+        let unknown_call = Submission { process, thread: 0, stack, returned: i64::MAX };
+        Self { waiting: BTreeMap::new(), arrivals: 0, unmatched, unknown_call, busy_until: 0 }
     }
 
-    pub fn push(&mut self, work: &'a Work, origin: Origin) {
+    pub fn push(&mut self, work: &'a GpuEvent, submission: Submission) {
         self.arrivals = self.arrivals.wrapping_add(1);
         self.busy_until = self.busy_until.max(work.end);
-        self.waiting.insert((work.start, self.arrivals), (work, origin));
+        self.waiting.insert((work.start, self.arrivals), (work, submission));
     }
 
     /// What a call had to wait behind. Work that ends in its first half cannot be why it was slow.
     pub fn backlog_during(&self, call: &Span) -> Backlog {
         if self.busy_until <= call.start.midpoint(call.end) {
             Backlog::Empty
-        } else if self.waiting.len() + self.orphans.len() < FULL_QUEUE {
+        } else if self.waiting.len() + self.unmatched.len() < FULL_QUEUE {
             Backlog::Short
         } else {
             Backlog::Long
@@ -57,31 +58,32 @@ impl<'a> Queue<'a> {
 
     pub fn next_start(&self) -> Option<i64> {
         let waiting = self.waiting.first_key_value().map(|(&(start, _), _)| start);
-        waiting.into_iter().chain(self.orphans.first().map(|work| work.start)).min()
+        waiting.into_iter().chain(self.unmatched.first().map(|work| work.start)).min()
     }
 
     /// The operation that starts next.
     pub fn pop(&mut self, stacks: &mut Stacks<'_>) -> Option<Record> {
-        let (work, origin) = if self.orphans.first().map(|work| work.start) == self.next_start() {
-            (self.orphans.split_off_first()?, self.nowhere.clone())
-        } else {
-            self.waiting.pop_first()?.1
-        };
+        let (work, submission) =
+            if self.unmatched.first().map(|work| work.start) == self.next_start() {
+                (self.unmatched.split_off_first()?, self.unknown_call.clone())
+            } else {
+                self.waiting.pop_first()?.1
+            };
         self.busy_until = self.busy_until.max(work.end);
         let activity = work.activity();
         let kernel = (activity == Activity::Launch).then_some(work.name);
-        let stack = stacks.extend(&origin.stack, kernel.as_slice());
+        let stack = stacks.extend(&submission.stack, kernel.as_slice());
         let what = Operation {
-            process: origin.process,
+            process: submission.process,
             device: work.device,
             stream: work.stream,
             start: work.start as u64,
             duration: work.end.abs_diff(work.start),
-            queued_for: (work.start - origin.returned).max(0) as u64,
-            detail: work.detail(stacks.names),
+            queued_for: (work.start - submission.returned).max(0) as u64,
+            detail: calls::detail(work, stacks.names),
         };
         Some(Record::Operation(Made {
-            site: Site { thread: origin.thread, stack, activity },
+            site: Site { thread: submission.thread, stack, activity },
             what,
         }))
     }

@@ -1,32 +1,33 @@
 //! Finds the events in a stream of JSON, which may be broken in places or cut short.
 //!
 //! It tries each object that is not a key's value, and takes those that have a `ph` for events.
-//! Having no idea of depth or of being in a string, it cannot be put out of step by a fault.
+//! It tracks neither depth nor strings, so a syntax error cannot throw it off.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 
 use serde::de::IgnoredAny;
 
 use super::event::Event;
+use crate::import::streams::is_truncation;
 
-const CHUNK: u64 = 1 << 20;
+const CHUNK_BYTES: u64 = 1 << 20;
 /// The most that is held of one event, and of the text before and after the events.
-const LONGEST: usize = 16 << 20;
-/// Broken objects within each other are each read up to the fault. Once that has cost so much, and
-/// so many times what has been passed, the rest of the file counts as damaged.
-const FREE_REREADING: usize = 256 << 20;
-const MOST_REREADINGS: usize = 16;
+const MAX_HELD_BYTES: usize = 16 << 20;
+/// Nested broken objects are each parsed up to the error, which can take quadratic time. Once that
+/// has cost this many bytes plus [`MAX_RESCANS`] times those scanned, the rest counts as damaged.
+const BASE_RESCAN_BYTES: usize = 256 << 20;
+const MAX_RESCANS: usize = 16;
 
-/// What there was besides the events.
+/// The text around a trace's events.
 #[derive(Default)]
-pub struct Remains {
+pub struct Envelope {
     /// The text before the first event, and after the last.
     pub head: Vec<u8>,
     pub tail: Vec<u8>,
     pub is_cut: bool,
 }
 
-impl Remains {
+impl Envelope {
     pub fn may_lack_events(&self) -> bool {
         self.is_cut && !self.tail.trim_ascii_start().starts_with(b"]")
     }
@@ -43,15 +44,15 @@ pub fn is_json(start: &[u8]) -> bool {
     )
 }
 
-/// Hands each event to `deliver`, and says whether its JSON was sound.
-pub fn scan(file: impl Read, mut deliver: impl FnMut(&Event<'_>, bool)) -> io::Result<Remains> {
+/// Hands each event to `deliver`, and says whether its JSON was valid.
+pub fn scan(file: impl Read, mut deliver: impl FnMut(&Event<'_>, bool)) -> io::Result<Envelope> {
     let mut window = Window { file, bytes: Vec::new(), at: 0, has_ended: false, is_cut: false };
     let mut head = None;
     let mut skipped = Vec::new();
     // The first `{` may open the whole file.
     let mut last_mark = b':';
     let mut is_in_array = false;
-    let mut patience = FREE_REREADING;
+    let mut rescan_budget = BASE_RESCAN_BYTES;
     while !window.rest().is_empty() || window.fill()? {
         let rest = window.rest();
         let mut length = 1;
@@ -63,29 +64,30 @@ pub fn scan(file: impl Read, mut deliver: impl FnMut(&Event<'_>, bool)) -> io::R
                     head.get_or_insert_with(|| std::mem::take(&mut skipped));
                     skipped.clear();
                     window.at += length;
-                    patience += MOST_REREADINGS * length;
+                    rescan_budget += MAX_RESCANS * length;
                     continue;
                 }
                 Ok((_, whole)) => length = whole,
-                Err(error) if error.is_eof() && rest.len() < LONGEST => {
+                Err(error) if error.is_eof() && rest.len() < MAX_HELD_BYTES => {
                     if window.fill()? {
                         continue;
                     }
-                    (window.is_cut, wasted) = (true, window.rest().len());
+                    window.is_cut = true;
+                    wasted = window.rest().len();
                 }
                 Err(error) => {
-                    deliver(&Event::salvage(rest), false);
+                    deliver(&Event::parse_partial(rest), false);
                     wasted = offset_of(&error, rest);
                 }
             }
         }
-        let Some(left) = (patience + MOST_REREADINGS * length).checked_sub(wasted) else {
+        let Some(left) = (rescan_budget + MAX_RESCANS * length).checked_sub(wasted) else {
             window.is_cut = true;
             break;
         };
-        patience = left;
+        rescan_budget = left;
         let text = &window.rest()[..length];
-        if skipped.len() < LONGEST {
+        if skipped.len() < MAX_HELD_BYTES {
             skipped.extend_from_slice(text);
         }
         last_mark = text.trim_ascii_end().last().copied().unwrap_or(last_mark);
@@ -94,12 +96,14 @@ pub fn scan(file: impl Read, mut deliver: impl FnMut(&Event<'_>, bool)) -> io::R
     }
     Ok(match head {
         Some(head) => {
-            let is_cut = window.is_cut || skipped.len() < LONGEST && !closes(&head, &skipped);
-            Remains { head, tail: skipped, is_cut }
+            let is_cut =
+                window.is_cut || skipped.len() < MAX_HELD_BYTES && !closes(&head, &skipped);
+            Envelope { head, tail: skipped, is_cut }
         }
         None => {
-            let is_cut = window.is_cut || skipped.len() < LONGEST && is_open(without_bom(&skipped));
-            Remains { head: skipped, tail: Vec::new(), is_cut }
+            let is_cut =
+                window.is_cut || skipped.len() < MAX_HELD_BYTES && is_open(without_bom(&skipped));
+            Envelope { head: skipped, tail: Vec::new(), is_cut }
         }
     })
 }
@@ -121,7 +125,7 @@ fn is_open(json: &[u8]) -> bool {
         .is_err_and(|error| error.is_eof())
 }
 
-/// serde_json takes a text that stops at `1.` or `1e` for a fault, and not for an early end.
+/// serde_json takes a text that stops at `1.` or `1e` for a syntax error, and not for an early end.
 fn without_half_number(json: &[u8]) -> &[u8] {
     let half = json.iter().rev().take(2).take_while(|byte| b".eE+-".contains(byte)).count();
     &json[..json.len() - half]
@@ -152,13 +156,11 @@ impl<R: Read> Window<R> {
         }
         self.bytes.drain(..std::mem::take(&mut self.at));
         let before = self.bytes.len();
-        match self.file.by_ref().take(CHUNK).read_to_end(&mut self.bytes) {
+        match self.file.by_ref().take(CHUNK_BYTES).read_to_end(&mut self.bytes) {
             Ok(length) => self.has_ended = length == 0,
-            // That is how gzip reports a cut, and damage.
-            Err(error)
-                if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::InvalidInput) =>
-            {
-                (self.has_ended, self.is_cut) = (true, true);
+            Err(error) if is_truncation(&error) => {
+                self.has_ended = true;
+                self.is_cut = true;
             }
             Err(error) => return Err(error),
         }

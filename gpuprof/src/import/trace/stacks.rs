@@ -4,7 +4,7 @@ use super::names::{CallStack, Name, Names};
 use crate::recording::{Frame, Interner, Stack};
 
 /// Beyond this the interner starts anew, so that it holds on to no stack that has been pruned.
-const MOST_INTERNED: usize = 200_000;
+const MAX_INTERNED: usize = 200_000;
 
 pub struct Stacks<'a> {
     pub names: &'a Names,
@@ -17,7 +17,7 @@ impl<'a> Stacks<'a> {
     }
 
     pub fn push(&mut self, caller: &Stack, frame: Frame) -> Stack {
-        if self.interner.len() > MOST_INTERNED {
+        if self.interner.len() > MAX_INTERNED {
             self.interner = Interner::default();
         }
         self.interner.push(caller, frame)
@@ -30,7 +30,7 @@ impl<'a> Stacks<'a> {
     }
 
     /// These frames, with each operator after the last function that its own stack shares.
-    pub fn weave(
+    pub fn interleave(
         &mut self,
         base: &Stack,
         frames: &[Name],
@@ -38,18 +38,18 @@ impl<'a> Stacks<'a> {
     ) -> Stack {
         let names = self.names;
         let mut stack = base.clone();
-        let mut woven = 0;
+        let mut merged = 0;
         let is_one_function = |&(&a, &b): &(&Name, &Name)| {
             (&names[a].name, &names[a].file) == (&names[b].name, &names[b].file)
         };
         for (operator, own) in operators {
             let shared =
                 frames.iter().zip(names.frames_of(own)).take_while(is_one_function).count();
-            stack = self.extend(&stack, &frames[woven..shared.max(woven)]);
+            stack = self.extend(&stack, &frames[merged..shared.max(merged)]);
             stack = self.extend(&stack, &[operator]);
-            woven = shared.max(woven);
+            merged = shared.max(merged);
         }
-        self.extend(&stack, &frames[woven..])
+        self.extend(&stack, &frames[merged..])
     }
 
     /// The outer lines that two stacks have in common.

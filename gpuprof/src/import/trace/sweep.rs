@@ -1,15 +1,15 @@
-//! Goes through a trace in the order of time, and makes the records that a recorder would have.
+//! Sweeps through a trace in time order, and makes the records that a recorder would have written.
 
 use rustc_hash::FxHashMap;
 
 use super::{
     backward, calls,
-    events::{Events, Span, Work},
+    events::{Events, GpuEvent, Span},
     join::NO_CALL,
     names::{CallStack, Kind, Name},
-    queue::{Origin, Queue},
-    roster::{Member, ThreadRole, ThreadTable},
+    queue::{Queue, Submission},
     stacks::Stacks,
+    threads::{ThreadRole, ThreadTable, TraceThread},
     timeline::Timeline,
 };
 use crate::{
@@ -19,11 +19,11 @@ use crate::{
 
 /// A dense trace gets more checkpoints, since the analysis holds states until one comes.
 const SPANS_BETWEEN_CHECKPOINTS: u32 = 100_000;
-/// A checkpoint visits each thread, so a trace with many has to earn it.
-const THREADS_FOR_AN_EVENT: usize = 256;
+/// A checkpoint visits every thread, so one is made only after an event for each this many threads.
+const THREADS_PER_EVENT: usize = 256;
 
 struct Sweep<'a, F> {
-    members: &'a [Member],
+    members: &'a [TraceThread],
     /// One for each member.
     timelines: Vec<Timeline>,
     stacks: Stacks<'a>,
@@ -33,7 +33,7 @@ struct Sweep<'a, F> {
     is_capturing: bool,
     /// Whether the latest call was a launch whose kernels are not in the trace.
     lacks_work: bool,
-    /// The latest, so that a run of such launches makes only one.
+    /// The latest one, so that consecutive such launches make only one.
     hole: Hole,
     next_checkpoint: i64,
     events_since_checkpoint: usize,
@@ -41,19 +41,19 @@ struct Sweep<'a, F> {
 }
 
 /// Delivers the threads' states and calls, and the GPUs' operations. `events` must be in order.
-pub fn sweep(events: &Events, roster: &ThreadTable, end: i64, deliver: impl FnMut(Record)) {
-    let (mut joined, orphans) =
+pub fn sweep(events: &Events, threads: &ThreadTable, end: i64, deliver: impl FnMut(Record)) {
+    let (mut joined, unmatched) =
         events.work.split_at(events.work.partition_point(|work| work.link != NO_CALL));
-    let timeline = |member: &Member| match member.trade {
+    let timeline = |member: &TraceThread| match member.role {
         _ if member.is_main => Timeline::new(member.thread.key, Some(0), end),
-        ThreadRole::Engine => Timeline::new(member.thread.key, None, 0),
+        ThreadRole::Autograd => Timeline::new(member.thread.key, None, 0),
         _ => Timeline::new(member.thread.key, None, member.last),
     };
     let mut sweep = Sweep {
-        members: &roster.members,
-        timelines: roster.members.iter().map(timeline).collect(),
+        members: &threads.members,
+        timelines: threads.members.iter().map(timeline).collect(),
         stacks: Stacks::new(&events.names),
-        queue: Queue::new(orphans, roster.only_cuda_user()),
+        queue: Queue::new(unmatched, threads.only_cuda_user()),
         roles: FxHashMap::default(),
         is_capturing: false,
         lacks_work: false,
@@ -64,31 +64,32 @@ pub fn sweep(events: &Events, roster: &ThreadTable, end: i64, deliver: impl FnMu
     };
     for (span, index) in events.spans.iter().zip(0_u32..) {
         let work;
-        (work, joined) = joined.split_at(joined.iter().take_while(|it| it.link == index).count());
+        (work, joined) =
+            joined.split_at(joined.iter().take_while(|work| work.link == index).count());
         let has_lines = span.kind == Kind::Operator && !events.has_python_spans;
-        sweep.run_gpus(span.start);
+        sweep.deliver_gpu_work(span.start);
         sweep.enter(span, CallStack(if has_lines { span.link } else { 0 }), work);
         if std::mem::take(&mut sweep.lacks_work) {
             // The work may have the id of a call inside this one.
             let next = joined.first();
-            if next.is_none_or(|it| events.spans[it.link as usize].start >= span.end) {
-                sweep.leave_hole(span, next.map_or(end, |it| it.start));
+            if next.is_none_or(|work| events.spans[work.link as usize].start >= span.end) {
+                sweep.leave_hole(span, next.map_or(end, |work| work.start));
             }
         }
         if (index + 1).is_multiple_of(SPANS_BETWEEN_CHECKPOINTS) {
             sweep.next_checkpoint = span.start;
         }
-        sweep.pass(span.start);
+        sweep.checkpoint_if_due(span.start);
     }
-    sweep.run_gpus(end);
+    sweep.deliver_gpu_work(end);
     sweep.checkpoint(end, true);
 }
 
 impl<'a, F: FnMut(Record)> Sweep<'a, F> {
-    fn run_gpus(&mut self, until: i64) {
+    fn deliver_gpu_work(&mut self, until: i64) {
         while let Some(start) = self.queue.next_start().filter(|&start| start <= until) {
             self.queue.pop(&mut self.stacks).into_iter().for_each(&mut self.deliver);
-            self.pass(start);
+            self.checkpoint_if_due(start);
         }
     }
 
@@ -102,10 +103,11 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         }
     }
 
-    fn pass(&mut self, time: i64) {
+    fn checkpoint_if_due(&mut self, time: i64) {
         self.events_since_checkpoint += 1;
-        let is_earned = self.events_since_checkpoint * THREADS_FOR_AN_EVENT >= self.timelines.len();
-        if time >= self.next_checkpoint && is_earned {
+        let is_worthwhile =
+            self.events_since_checkpoint * THREADS_PER_EVENT >= self.timelines.len();
+        if time >= self.next_checkpoint && is_worthwhile {
             self.events_since_checkpoint = 0;
             self.checkpoint(time, false);
             self.next_checkpoint = time.saturating_add(SECOND as i64);
@@ -120,12 +122,12 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         (self.deliver)(Record::Checkpoint(checkpoint));
     }
 
-    fn enter(&mut self, span: &Span, call_stack: CallStack, work: &'a [Work]) {
+    fn enter(&mut self, span: &Span, call_stack: CallStack, work: &'a [GpuEvent]) {
         let index = usize::from(span.thread);
         let member = &self.members[index];
         let timeline = &mut self.timelines[index];
         timeline.advance(span.start, call_stack, &mut self.stacks, &mut self.deliver);
-        if member.trade == ThreadRole::Engine && timeline.is_between_spans() {
+        if member.role == ThreadRole::Autograd && timeline.is_between_spans() {
             self.find_caller(index, span.start);
         }
         if span.kind != Kind::Call {
@@ -136,29 +138,32 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
                 &mut self.stacks,
             );
         }
-        // The runtime's call into the driver is a part of its own.
+        // The runtime's call into the driver counts as part of the runtime's call.
         let is_runtime = |name| self.stacks.names[name].name.starts_with("cuda");
         if is_runtime(span.name) || !self.timelines[index].call().is_some_and(is_runtime) {
             self.enter_call(span, work);
         }
-        let origin = Origin {
+        let submission = Submission {
             process: member.thread.process,
             thread: member.thread.key,
             stack: self.timelines[index].stack().clone(),
             returned: span.end,
         };
-        work.iter().for_each(|work| self.queue.push(work, origin.clone()));
+        work.iter().for_each(|work| self.queue.push(work, submission.clone()));
     }
 
-    fn enter_call(&mut self, span: &Span, work: &[Work]) {
+    fn enter_call(&mut self, span: &Span, work: &[GpuEvent]) {
         let names = self.stacks.names;
         let by_name = || calls::role_by_name(&names[span.name].name);
-        let role =
-            self.roles.entry(span.name).or_insert_with(by_name).or_else(|| work.first()?.role());
+        let role = self
+            .roles
+            .entry(span.name)
+            .or_insert_with(by_name)
+            .or_else(|| calls::role_by_work(work.first()?));
         let has_work = !work.is_empty();
         // A graph's replay is one launch, whatever it holds.
         let work = if role == Some(Role::LaunchGraph) { &[] } else { work };
-        let mut details = work.iter().map(|work| work.detail(names));
+        let mut details = work.iter().map(|work| calls::detail(work, names));
         let mut detail = details.next().unwrap_or_default();
         detail.bytes = details.fold(detail.bytes, |sum, next| sum?.checked_add(next.bytes?));
 
@@ -193,15 +198,15 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         }
     }
 
-    fn find_caller(&mut self, engine: usize, time: i64) {
-        let process = self.members[engine].thread.process;
+    fn find_caller(&mut self, autograd: usize, time: i64) {
+        let process = self.members[autograd].thread.process;
         let mut others = Vec::new();
         for (member, timeline) in self.members.iter().zip(&mut self.timelines) {
-            if member.trade == ThreadRole::Model && member.thread.process == process {
+            if member.role == ThreadRole::Model && member.thread.process == process {
                 timeline.close_spans(time, &mut self.stacks, &mut self.deliver);
                 others.push(timeline);
             }
         }
-        self.timelines[engine].base = backward::base(&mut others, &mut self.stacks);
+        self.timelines[autograd].base = backward::caller_stack(&mut others, &mut self.stacks);
     }
 }

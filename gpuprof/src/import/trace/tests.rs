@@ -6,7 +6,7 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-use super::{Contents, ReadError, event::Raw, is_json, read};
+use super::{ReadError, TraceSummary, event::Raw, is_json, read};
 use crate::{
     analysis::{Profile, View},
     output::folded::Folded,
@@ -45,7 +45,7 @@ fn trace(events: &[String]) -> String {
     format!("{{\"traceEvents\": [\n{}\n], {devices}}}", events.join(",\n"))
 }
 
-fn load(json: impl AsRef<[u8]>) -> Result<(Profile, Contents), ReadError> {
+fn load(json: impl AsRef<[u8]>) -> Result<(Profile, TraceSummary), ReadError> {
     let mut profile = Profile::default();
     let contents = read(json.as_ref(), |record| profile.add(&record))?;
     profile.finish();
@@ -56,7 +56,7 @@ fn load(json: impl AsRef<[u8]>) -> Result<(Profile, Contents), ReadError> {
 fn lines(events: &[String], view: View) -> Vec<String> {
     let mut folded = Folded::default();
     folded.add_view(&load(trace(events)).unwrap().0, view);
-    let is_root = |frame: &&str| ["(pid ", "(tid ", ": Card ("].iter().any(|it| frame.contains(it));
+    let is_root = |frame: &&str| ["(pid ", "(tid ", ": Card ("].iter().any(|mark| frame.contains(mark));
     let line = |(stack, weight): (&str, f64)| {
         format!("{} {weight}", Vec::from_iter(stack.split(';').skip_while(is_root)).join(";"))
     };
@@ -66,10 +66,10 @@ fn lines(events: &[String], view: View) -> Vec<String> {
 #[test]
 fn times_keep_their_nanoseconds_and_ids_may_be_texts() {
     let times = ["1683564901548726.123", "\"1683564901548726.123\"", "1.683564901548726123e+15"];
-    assert_eq!(times.map(|it| Raw(it).nanoseconds()), [Some(1_683_564_901_548_726_123); 3]);
+    assert_eq!(times.map(|text| Raw(text).nanoseconds()), [Some(1_683_564_901_548_726_123); 3]);
     let odd = ["0.7689999999999999", "-1.5", "1e300", "null"];
-    assert_eq!(odd.map(|it| Raw(it).nanoseconds()), [Some(769), Some(-1500), None, None]);
-    assert_eq!(["7", "7.0", "\"7\"", "\"stream 7\""].map(|it| Raw(it).id()), [Some(7); 4]);
+    assert_eq!(odd.map(|text| Raw(text).nanoseconds()), [Some(769), Some(-1500), None, None]);
+    assert_eq!(["7", "7.0", "\"7\"", "\"stream 7\""].map(|text| Raw(text).id()), [Some(7); 4]);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn in_a_merged_trace_a_kernel_goes_to_its_own_process_or_to_none() {
 }
 
 #[test]
-fn old_call_stacks_are_woven_with_their_operators() {
+fn old_call_stacks_are_interleaved_with_their_operators() {
     let old = |name, time, stack| {
         span("Operator", name, MAIN, time, &format!(r#""Call stack": "{stack}""#))
     };
@@ -326,8 +326,12 @@ fn a_cut_at_any_byte_is_told_and_keeps_every_whole_event() {
             let is_cut = length < json.len();
             match (load(start), start.matches(&event).count() as u64) {
                 (Err(ReadError::CutShort), 0) => {}
-                (Ok((_, it)), whole) => {
-                    assert_eq!((it.kernels, it.is_cut, it.broken), (whole, is_cut, 0), "{start}")
+                (Ok((_, summary)), whole) => {
+                    assert_eq!(
+                        (summary.kernels, summary.is_cut, summary.broken),
+                        (whole, is_cut, 0),
+                        "{start}"
+                    )
                 }
                 (Err(error), _) => panic!("{error:?}: {start}"),
             }
@@ -343,9 +347,9 @@ fn real_kernels_lose_their_signatures_and_lambdas() {
     read(file, |record| profile.add(&record)).unwrap();
     let kernels = profile.kernel_times();
     assert!(kernels.len() > 50);
-    for (kernel, _) in kernels.into_iter().filter(|it| it.0.file.starts_with("void ")) {
+    for (kernel, _) in kernels.into_iter().filter(|row| row.0.file.starts_with("void ")) {
         let is_clean =
-            ["void ", "at::", "{lambda", ">("].iter().all(|it| !kernel.name.contains(it));
+            ["void ", "at::", "{lambda", ">("].iter().all(|part| !kernel.name.contains(part));
         assert!(is_clean && kernel.name.len() < 100, "{}", kernel.name);
     }
 }
@@ -364,7 +368,7 @@ proptest! {
         let json = trace(&Vec::from_iter(spans.iter().enumerate().map(event)));
         let contents = read(json.as_bytes(), |record| {
             let Record::Wait(wait) = record else { return };
-            let names = Vec::from_iter(wait.site.stack.frames().filter_map(|it| it.name.parse().ok()));
+            let names = Vec::from_iter(wait.site.stack.frames().filter_map(|frame| frame.name.parse().ok()));
             for tick in wait.start / 1000 / TICK..wait.end.unwrap() / 1000 / TICK {
                 assert_eq!(found.insert(tick, names.clone()), None);
             }
@@ -372,9 +376,9 @@ proptest! {
 
         let origin = spans.iter().map(|span| span.0).min().unwrap();
         for tick in 0..contents.unwrap().duration / 1000 / TICK {
-            let is_open = |&it: &usize| (spans[it].0..spans[it].0 + spans[it].1).contains(&(origin + tick));
+            let is_open = |&index: &usize| (spans[index].0..spans[index].0 + spans[index].1).contains(&(origin + tick));
             let mut open = Vec::from_iter((0..spans.len()).filter(is_open));
-            open.sort_by_key(|&it| (u64::MAX - spans[it].0, spans[it].1, usize::MAX - it));
+            open.sort_by_key(|&index| (u64::MAX - spans[index].0, spans[index].1, usize::MAX - index));
             prop_assert_eq!(found.remove(&tick), Some(open));
         }
         prop_assert!(found.is_empty());

@@ -1,17 +1,16 @@
-//! Follows one thread through its spans, and tells what it was doing when.
+//! Follows one thread through its spans, and delivers its states.
 //!
 //! Spans need not nest. An annotation starts inside `__enter__` and ends inside `__exit__`, so a
 //! stack is whatever is open, in the order of starting.
 
 use super::{
-    DEEPEST,
     events::Span,
-    names::{CallStack, Kind, Name},
+    names::{CallStack, Kind, MAX_DEPTH, Name},
     stacks::Stacks,
 };
 use crate::recording::{Activity, Frame, Record, Site, Stack, Wait};
 
-/// Names the gap that stands for a thread's time in no span.
+/// The name of the gap frame for a thread's time between spans.
 pub const BETWEEN: &str = "between traced events";
 
 struct Open {
@@ -29,15 +28,15 @@ struct Open {
 pub struct Timeline {
     /// A [`Thread::key`](crate::recording::Thread::key).
     pub key: u32,
-    /// Up to when its time in no span gets a state.
+    /// Time between spans gets a state only up to this.
     lives_until: i64,
     /// Up to when states have been delivered. `None` before its first span.
     known_until: Option<i64>,
-    /// What stands outside its spans.
+    /// The frames outside all its spans.
     pub base: Stack,
     /// Where it is taken to be until its next span, if that is known.
-    pub resting_at: Option<Stack>,
-    /// That of its latest operator.
+    pub assumed_stack: Option<Stack>,
+    /// Its latest operator's `Call stack`.
     pub last_call_stack: CallStack,
     pub last_launch: Option<u64>,
     open: Vec<Open>,
@@ -76,7 +75,7 @@ impl Timeline {
     ) {
         self.close_spans(time, stacks, deliver);
         let until = if self.is_between_spans() { time.min(self.lives_until) } else { time };
-        self.spend(until, next, stacks, deliver);
+        self.deliver_state(until, next, stacks, deliver);
     }
 
     /// Leaves the spans that end by `time`.
@@ -88,7 +87,7 @@ impl Timeline {
     ) {
         while let Some(end) = self.open.last().map(|open| open.next_end).filter(|&end| end <= time)
         {
-            self.spend(end, CallStack::default(), stacks, deliver);
+            self.deliver_state(end, CallStack::default(), stacks, deliver);
             let outermost = self.open.iter().rposition(|open| open.next_end > end);
             let inner = self.open.split_off(outermost.map_or(0, |index| index + 1));
             for open in inner.into_iter().filter(|open| open.end > end) {
@@ -109,9 +108,10 @@ impl Timeline {
         self.open.pop_if(|open| open.kind == Kind::Call);
         self.known_until = Some(span.start);
         if span.kind == Kind::Operator {
-            (self.last_call_stack, self.resting_at) = (call_stack, None);
+            self.last_call_stack = call_stack;
+            self.assumed_stack = None;
         }
-        if self.open.len() < DEEPEST || span.kind == Kind::Call {
+        if self.open.len() < MAX_DEPTH || span.kind == Kind::Call {
             let Span { name, kind, end, .. } = *span;
             let stack = Stack::default();
             self.reopen(Open { name, call_stack, kind, end, next_end: end, stack, state }, stacks);
@@ -125,14 +125,14 @@ impl Timeline {
             && outer.is_none_or(|outer| outer.call_stack != open.call_stack);
         open.stack = if adds_lines {
             let operators = self.operators().chain([(open.name, open.call_stack)]);
-            stacks.weave(&self.base, stacks.names.frames_of(open.call_stack), operators)
+            stacks.interleave(&self.base, stacks.names.frames_of(open.call_stack), operators)
         } else {
             stacks.extend(self.stack(), &[open.name])
         };
         self.open.push(open);
     }
 
-    fn spend(
+    fn deliver_state(
         &mut self,
         until: i64,
         next: CallStack,
@@ -144,8 +144,9 @@ impl Timeline {
         let (stack, activity) = match self.open.last() {
             Some(open) => (open.stack.clone(), open.state),
             None => {
-                let resting_at = self.resting_at.clone();
-                let known = resting_at.unwrap_or_else(|| stacks.common(self.last_call_stack, next));
+                let assumed_stack = self.assumed_stack.clone();
+                let known =
+                    assumed_stack.unwrap_or_else(|| stacks.common(self.last_call_stack, next));
                 (stacks.push(&known, Frame::gap(BETWEEN)), Activity::Traced)
             }
         };

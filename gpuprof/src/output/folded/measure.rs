@@ -1,6 +1,6 @@
-//! What the weights of a folded file are. It does not say, but gpuprof's own views differ in shape.
+//! The unit of a folded file's weights. The file does not state it, so it is inferred from the frames.
 
-use crate::{analysis::Unit, output::labels};
+use crate::{analysis::Unit, import::folded::Producer, output::labels};
 
 /// No other tool starts its frames with these.
 const OWN_TAGS: [&str; 8] =
@@ -21,6 +21,16 @@ impl From<Unit> for Measure {
             Unit::Nanoseconds => Self::Microseconds,
             Unit::Calls => Self::Calls,
             Unit::Bytes => Self::Bytes,
+        }
+    }
+}
+
+impl From<Producer> for Measure {
+    fn from(producer: Producer) -> Self {
+        match producer {
+            Producer::Austin => Self::Microseconds,
+            Producer::AustinMemory => Self::Bytes,
+            Producer::PySpyOrPerf => Self::Samples,
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Folded stacks: a line for each path, its frames joined by `;`, then a space and its weight.
 
-mod foreign;
+mod imported;
 mod measure;
-mod parse;
 
 use std::{
     borrow::Cow,
@@ -16,20 +15,21 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::labels;
 use crate::{
     analysis::{Basis, Node, Profile, Unit, View},
+    import::{self, Fault, OpenFile},
     problem::Problem,
     recording::Frame,
 };
 
-/// Each line spells out all its callers, so a small recording can make endless text. Once there is
-/// this much, further stacks are lumped together.
-const MOST_BYTES: usize = 1 << 30;
-const LUMP: &str = "[stacks beyond the first 1 GiB]";
+/// Each line spells out all its callers, so a small recording can make a huge file. Past this size,
+/// further stacks are merged into one.
+const MAX_BYTES: usize = 1 << 30;
+const OVERFLOW: &str = "[stacks beyond the first 1 GiB]";
 
 #[derive(Default)]
 pub struct Folded {
     /// Times are in microseconds.
     weights: BTreeMap<String, f64>,
-    /// Of those stacks' text.
+    /// The total length of the keys of `weights`.
     bytes: usize,
     measure: Measure,
     /// The labels of processes and threads that have no id to tell them by.
@@ -37,6 +37,19 @@ pub struct Folded {
 }
 
 impl Folded {
+    /// Reads a folded file. Also returns the warnings about it.
+    pub fn read(file: OpenFile) -> Result<(Self, Vec<String>), Fault> {
+        let mut folded = Self::default();
+        let summary = import::folded::read(file, |frames, weight| {
+            folded.add(imported::stack(frames), weight)
+        })?;
+        let stacks = folded.weights.keys().map(String::as_str);
+        let own = if summary.producer.is_none() { Measure::of_own(stacks.clone()) } else { None };
+        folded.workers = imported::workers(stacks, own.is_some());
+        folded.measure = own.or(summary.producer.map(Measure::from)).unwrap_or_default();
+        Ok((folded, summary.warnings))
+    }
+
     pub fn add_view(&mut self, profile: &Profile, view: View) {
         self.measure = view.unit().into();
         let mut frame_labels = FxHashMap::<&Frame, String>::default();
@@ -45,8 +58,8 @@ impl Folded {
         view.visit(profile, |path, weight| {
             let mut line = String::new();
             for &node in path {
-                if bytes + line.len() > MOST_BYTES {
-                    (line, bytes) = (format!("{LUMP};"), MOST_BYTES + 1);
+                if bytes + line.len() > MAX_BYTES {
+                    (line, bytes) = (format!("{OVERFLOW};"), MAX_BYTES + 1);
                     break;
                 }
                 let label = || labels::foldable(&labels::node(node));
@@ -65,18 +78,18 @@ impl Folded {
             *total = total.saturating_add(weight);
         });
         let scale = if view.unit() == Unit::Nanoseconds { 1000.0 } else { 1.0 };
-        // Many measured lines are only microseconds long, so each passes its rounding error on.
+        // Many measured lines are only microseconds long, so each rounding error is carried to the next.
         let mut exact = Vec::from_iter(exact);
         exact.sort_unstable();
         let mut error = 0.0;
         for ((line, is_measured), weight) in exact {
-            let due = weight as f64 / scale + if is_measured { error } else { 0.0 };
-            error = if is_measured { due - due.round() } else { error };
-            self.add(line, due.round());
+            let unrounded = weight as f64 / scale + if is_measured { error } else { 0.0 };
+            error = if is_measured { unrounded - unrounded.round() } else { error };
+            self.add(line, unrounded.round());
         }
     }
 
-    /// Drops the ids of processes and threads, so that like workers share their stacks.
+    /// Drops the ids of processes and threads, so that workers of one kind share their stacks.
     pub fn merge_workers(&mut self) {
         self.bytes = 0;
         for (stack, weight) in std::mem::take(&mut self.weights) {
@@ -93,9 +106,9 @@ impl Folded {
         }
     }
 
-    /// Fails unless the file called `name` can be added to these.
+    /// Fails unless the file called `name` has the same unit as these stacks.
     pub fn check_unit(&self, other: &Self, name: &str) -> Result<(), Problem> {
-        let [first, unit] = [self, other].map(|it| it.measure.name());
+        let [first, unit] = [self, other].map(|folded| folded.measure.name());
         if self.is_empty() || other.is_empty() || first == unit {
             return Ok(());
         }
@@ -121,8 +134,8 @@ impl Folded {
     }
 
     fn add(&mut self, mut stack: String, weight: f64) {
-        if self.bytes > MOST_BYTES && !self.weights.contains_key(&stack) {
-            stack = LUMP.into();
+        if self.bytes > MAX_BYTES && !self.weights.contains_key(&stack) {
+            stack = OVERFLOW.into();
         }
         if weight > 0.0 {
             *self.weights.entry(stack).or_insert_with_key(|stack| {

@@ -13,17 +13,17 @@ const NO_IDS: Task = Task { pid: 0, tid: 0 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ThreadRole {
-    /// It runs the backward pass for others.
-    Engine,
+    /// It runs the backward pass for other threads.
+    Autograd,
     /// It runs Python or operators.
     Model,
     /// Only its CUDA calls were traced, or it is not one thread.
     Other,
 }
 
-pub struct Member {
+pub struct TraceThread {
     pub thread: Thread,
-    pub trade: ThreadRole,
+    pub role: ThreadRole,
     pub is_main: bool,
     /// The end of its last span.
     pub last: i64,
@@ -32,46 +32,46 @@ pub struct Member {
 pub struct ThreadTable {
     /// Each key is one more than the index.
     pub processes: Vec<Process>,
-    /// As [`Events::threads`].
-    pub members: Vec<Member>,
+    /// In the order of [`Events::threads`].
+    pub members: Vec<TraceThread>,
 }
 
 impl ThreadTable {
     /// The spans must be in order.
     pub fn new(events: &Events, header: &Header) -> Self {
-        let mut roster = Self { processes: Vec::new(), members: Vec::new() };
+        let mut table = Self { processes: Vec::new(), members: Vec::new() };
         let first_pid = events.threads.iter().map(|task| task.pid).find(|&pid| pid != 0);
         for (&task, key) in events.threads.iter().zip(1..) {
             let pid = if task == NO_IDS { first_pid.unwrap_or(0) } else { task.pid };
-            let process = roster.process(pid, events, header);
+            let process = table.process(pid, events, header);
             let name = thread_name(task, events);
-            let trade = if backward::is_autograd_thread(&name) {
-                ThreadRole::Engine
+            let role = if backward::is_autograd_thread(&name) {
+                ThreadRole::Autograd
             } else {
                 ThreadRole::Other
             };
             let thread = Thread { key, process, tid: task.tid, name, ..Thread::default() };
-            roster.members.push(Member { thread, trade, is_main: pid == task.tid, last: 0 });
+            table.members.push(TraceThread { thread, role, is_main: pid == task.tid, last: 0 });
         }
         for span in &events.spans {
-            let member = &mut roster.members[usize::from(span.thread)];
+            let member = &mut table.members[usize::from(span.thread)];
             member.last = member.last.max(span.end);
             if span.kind == Kind::Call {
-                roster.processes[member.thread.process as usize - 1].has_driver = true;
-            } else if member.trade == ThreadRole::Other && member.thread.tid != 0 {
+                table.processes[member.thread.process as usize - 1].has_driver = true;
+            } else if member.role == ThreadRole::Other && member.thread.tid != 0 {
                 // A thread that runs its own backward pass has run a forward one first.
-                let is_engine = !member.is_main
+                let is_autograd = !member.is_main
                     && backward::is_autograd_operator(&events.names[span.name].name);
-                member.trade = if is_engine { ThreadRole::Engine } else { ThreadRole::Model };
-                if is_engine {
+                member.role = if is_autograd { ThreadRole::Autograd } else { ThreadRole::Model };
+                if is_autograd {
                     member.thread.name = AUTOGRAD_THREAD.into();
                 }
             }
         }
-        if roster.processes.is_empty() {
-            roster.process(0, &Events::default(), header);
+        if table.processes.is_empty() {
+            table.process(0, &Events::default(), header);
         }
-        roster
+        table
     }
 
     /// The key of the process that queued the work whose call is not known, or zero.

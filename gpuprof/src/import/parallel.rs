@@ -1,24 +1,25 @@
-//! Works on several files at a time, and hands the results over in order.
+//! A parallel map that streams its results in order, and holds at most two for each thread.
 
 use std::{num::NonZero, sync::mpsc::sync_channel, thread};
 
-const MOST_THREADS: usize = 16;
+const MAX_THREADS: usize = 16;
 /// Reading a large trace takes hundreds of megabytes.
-const MOST_FOR_TRACES: usize = 4;
+const MAX_THREADS_FOR_TRACES: usize = 4;
 
-pub fn in_order<I: Sync, T: Send, E>(
+/// It stops at the first error of `take`. The caller does the work of a thread that cannot be started.
+pub fn map_in_order<I: Sync, T: Send, E>(
     items: &[I],
-    are_heavy: bool,
+    reads_traces: bool,
     work: impl Fn(&I) -> T + Sync,
     mut take: impl FnMut(usize, T) -> Result<(), E>,
 ) -> Result<(), E> {
-    let most = if are_heavy { MOST_FOR_TRACES } else { MOST_THREADS };
-    let count = thread::available_parallelism().map_or(1, NonZero::get).min(most).min(items.len());
+    let limit = if reads_traces { MAX_THREADS_FOR_TRACES } else { MAX_THREADS };
+    let count = thread::available_parallelism().map_or(1, NonZero::get).min(limit).min(items.len());
     if count <= 1 {
         return items.iter().enumerate().try_for_each(|(index, item)| take(index, work(item)));
     }
     thread::scope(|scope| {
-        let start = |first| {
+        let spawn_worker = |first| {
             let (sender, results) = sync_channel(1);
             let work = &work;
             // As much as the main thread has, since deep stacks are freed by recursion.
@@ -29,7 +30,7 @@ pub fn in_order<I: Sync, T: Send, E>(
                 .ok()
                 .map(|_| results)
         };
-        let workers = Vec::from_iter((0..count).map(start));
+        let workers = Vec::from_iter((0..count).map(spawn_worker));
         items.iter().enumerate().try_for_each(|(index, item)| match &workers[index % count] {
             Some(results) => take(index, results.recv().expect("a reading thread has panicked")),
             None => take(index, work(item)),
