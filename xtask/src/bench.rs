@@ -1,10 +1,9 @@
-//! Measures the figures in `docs/performance.md` and `docs/benchmarks.md`.
+//! Measures the figures in `docs/reference.md`.
 
-mod large_recording;
 mod large_trace;
 mod overhead;
-mod program;
 mod ranks;
+mod recordings;
 mod reports;
 mod traces;
 
@@ -25,7 +24,7 @@ pub struct Arguments {
     /// Only this part
     part: Option<Part>,
 
-    /// Measure this binary, and build none
+    /// Measure this binary instead of building one
     #[arg(long, value_name = "PATH")]
     gpuprof: Option<PathBuf>,
 

@@ -88,7 +88,7 @@ pub fn cargo<'a>(
     verb: &str,
 ) -> Result<Cmd<'a>> {
     let triple = machine.triple();
-    // First, so that the registry's folder is there to be hidden.
+    // First, so that the registry's folder is there to be remap_flag.
     cmd!(shell, "cargo fetch --quiet --locked").quiet().run()?;
     let gcc = tool(shell, machine, "gcc")?;
     // As flags, since Cargo would use a configured linker for build scripts too.
@@ -96,12 +96,12 @@ pub fn cargo<'a>(
     if let Some(sysroot) = standard_library(shell, &triple)? {
         flags.push(format!("--sysroot={}", sysroot.display()));
     }
-    flags.push(hidden(&tools::target_folder(shell), "target"));
+    flags.push(remap_flag(&tools::target_folder(shell), "target"));
     // Where it is installed, rustc names it in the code that it takes from there.
     let source =
         PathBuf::from(cmd!(shell, "rustc --print sysroot").read()?).join("lib/rustlib/src");
-    flags.extend(source.exists().then(|| hidden(&source, "rust")));
-    flags.extend(hidden_crates(shell)?);
+    flags.extend(source.exists().then(|| remap_flag(&source, "rust")));
+    flags.extend(remap_crates_flags(shell)?);
 
     let release = (profile == Profile::Release).then_some("--release");
     let suffix = triple.replace('-', "_");
@@ -111,13 +111,13 @@ pub fn cargo<'a>(
         .env(format!("AR_{suffix}"), tool(shell, machine, "ar")?))
 }
 
-fn hidden(folder: &Path, name: &str) -> String {
+fn remap_flag(folder: &Path, name: &str) -> String {
     format!("--remap-path-prefix={}={name}", folder.display())
 }
 
-fn hidden_crates(shell: &Shell) -> Result<Vec<String>> {
+fn remap_crates_flags(shell: &Shell) -> Result<Vec<String>> {
     let registries = shell.read_dir(tools::cargo_home()?.join("registry/src"))?;
-    Ok(registries.iter().map(|registry| hidden(registry, "crates")).collect())
+    Ok(registries.iter().map(|registry| remap_flag(registry, "crates")).collect())
 }
 
 /// A sysroot with `std` built from source, unless the compiler has its own.
@@ -136,8 +136,8 @@ fn standard_library(shell: &Shell, triple: &str) -> Result<Option<PathBuf>> {
         let _inside = shell.push_dir(work.path());
         shell.write_file("Cargo.toml", "[package]\nname = 'empty'\nedition = '2024'\n")?;
         shell.write_file("src/lib.rs", "")?;
-        let mut flags = vec!["-Cembed-bitcode=yes".into(), hidden(&source, "rust")];
-        flags.extend(hidden_crates(shell)?);
+        let mut flags = vec!["-Cembed-bitcode=yes".into(), remap_flag(&source, "rust")];
+        flags.extend(remap_crates_flags(shell)?);
         cmd!(shell, "cargo build --release --target {triple} --target-dir built -Zbuild-std")
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
             .env("RUSTC_BOOTSTRAP", "1")

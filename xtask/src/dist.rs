@@ -1,4 +1,6 @@
 //! Makes the packages.
+//!
+//! The .deb names no maintainer's address and has no changelog, which lintian counts as errors.
 
 mod deb;
 mod elf;
@@ -62,10 +64,10 @@ fn this_machine() -> Result<Machine> {
     Machine::from_str(ARCH, false).ok().context("packages are made on x86-64 or arm64")
 }
 
-/// Fills `target/dist` anew.
+/// Replaces the contents of `target/dist`.
 fn make(shell: &Shell, machines: &[Machine]) -> Result<()> {
     let crates = licences::check(shell)?;
-    // Every file bears this time, so that one commit always gives the same packages.
+    // Every file gets this time, so that one commit always gives the same packages.
     let time = match shell.var("SOURCE_DATE_EPOCH") {
         Ok(time) => time,
         Err(_) => cmd!(shell, "git log -1 --format=%ct")

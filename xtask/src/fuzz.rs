@@ -1,4 +1,7 @@
 //! Fuzzes the parsers, each for a bounded time.
+//!
+//! `fuzz/corpus` keeps the inputs that a run has found. The ordinary tests replay the seeds, which
+//! include each input that has exposed a bug.
 
 use std::path::Path;
 
@@ -10,7 +13,7 @@ use crate::tools;
 const CARGO_FUZZ: &str = "0.13.2";
 /// Holds a folder of inputs for each parser, under its name.
 const SEEDS: &str = "tests/fixtures/fuzz";
-/// Slow units are only told of. The time limit is by the wall clock, and so is far above them.
+/// Slow inputs are only reported. The timeout is by the wall clock, so it is set far above them.
 const LIMITS: [&str; 4] = ["-max_total_time=30", "-max_len=8192", "-timeout=30", "-verbosity=0"];
 
 pub fn run(shell: &Shell) -> Result<()> {
@@ -38,7 +41,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     }
     ensure!(
         broken.is_empty(),
-        "fuzzing failed for {}; mend the fault, and move its input from fuzz/artifacts to {SEEDS}",
+        "fuzzing failed for {}; fix the bug, and move its input from fuzz/artifacts to {SEEDS}",
         broken.join(", ")
     );
     Ok(())

@@ -14,7 +14,7 @@ const SOURCE: &str = "tests/gpu_check";
 /// All of it but its own tests and their stand-ins.
 const PARTS: &[&str] = &["run", "main.py", "gpu_check", "jobs"];
 /// Small enough to send to any machine.
-const MOST_BYTES: u64 = 60_000_000;
+const MAX_BYTES: u64 = 60_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -57,7 +57,8 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         return Ok(());
     }
 
-    let given = out.clone().or(shell.var_os("OUT").filter(|folder| !folder.is_empty()).map(PathBuf::from));
+    let given =
+        out.clone().or(shell.var_os("OUT").filter(|folder| !folder.is_empty()).map(PathBuf::from));
     let out = given.unwrap_or(target.join("gpu-check-results"));
     let flag = (!only.is_empty()).then_some("--only");
     // The paths in the arguments start from where the user is.
@@ -75,12 +76,12 @@ fn pack(shell: &Shell, gpuprof: &Path, folder: &Path) -> Result<u64> {
     for part in PARTS {
         bytes += copy(&shell.current_dir().join(SOURCE).join(part), &draft.join(part))?;
     }
-    if bytes >= MOST_BYTES {
+    if bytes >= MAX_BYTES {
         shell.remove_path(&draft)?;
     }
     ensure!(
-        bytes < MOST_BYTES,
-        "the check would take {bytes} bytes, and must stay under {MOST_BYTES}; strip {}",
+        bytes < MAX_BYTES,
+        "the check would take {bytes} bytes, and must stay under {MAX_BYTES}; strip {}",
         gpuprof.display()
     );
     shell.remove_path(folder)?;

@@ -1,4 +1,4 @@
-//! gpuprof's chores: `cargo xtask --help`.
+//! gpuprof's development tasks: `cargo xtask --help`.
 
 mod bench;
 mod browser;
@@ -11,14 +11,8 @@ mod fuzz;
 mod gpu_check;
 mod kernel;
 mod readers;
-#[allow(dead_code, unused_imports, reason = "the benchmark only writes recordings")]
-#[path = "../../gpuprof/src/recording/mod.rs"]
-mod recording;
 mod setup;
 mod test;
-#[allow(dead_code, reason = "only `recording` needs a part of it")]
-#[path = "../../gpuprof/src/text.rs"]
-mod text;
 mod tools;
 mod torch;
 
@@ -29,8 +23,8 @@ use clap::Parser;
 use xshell::Shell;
 
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask", about = "gpuprof's chores")]
-enum Chore {
+#[command(bin_name = "cargo xtask", about = "gpuprof's development tasks")]
+enum Task {
     /// Rebuild the checked-in eBPF objects, fetching the toolchain for them
     Ebpf {
         /// Change nothing, and fail if the object does not match its source
@@ -62,7 +56,7 @@ enum Chore {
         #[arg(long)]
         torch: bool,
     },
-    /// Measure the figures in docs/performance.md and docs/benchmarks.md
+    /// Measure the figures in docs/reference.md
     Bench(bench::Arguments),
 }
 
@@ -76,15 +70,15 @@ fn run() -> Result<()> {
     let shell = Shell::new()?;
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask has no parent")?;
     shell.change_dir(root);
-    match Chore::parse() {
-        Chore::Ebpf { check } => ebpf::build(&shell, check),
-        Chore::Cross(arguments) => cross::run(&shell, &arguments),
-        Chore::Dist(arguments) => dist::run(&shell, &arguments),
-        Chore::Setup => setup::run(&shell),
-        Chore::Test { long, arguments } => test::run(&shell, long, &arguments),
-        Chore::GpuCheck(arguments) => gpu_check::run(&shell, &arguments),
-        Chore::Lint => test::lint(&shell),
-        Chore::Demo { torch } => demo::run(&shell, torch),
-        Chore::Bench(arguments) => bench::run(&shell, &arguments),
+    match Task::parse() {
+        Task::Ebpf { check } => ebpf::build(&shell, check),
+        Task::Cross(arguments) => cross::run(&shell, &arguments),
+        Task::Dist(arguments) => dist::run(&shell, &arguments),
+        Task::Setup => setup::run(&shell),
+        Task::Test { long, arguments } => test::run(&shell, long, &arguments),
+        Task::GpuCheck(arguments) => gpu_check::run(&shell, &arguments),
+        Task::Lint => test::lint(&shell),
+        Task::Demo { torch } => demo::run(&shell, torch),
+        Task::Bench(arguments) => bench::run(&shell, &arguments),
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     text::file_name,
 };
 
-/// Older versions have all in `xla`.
+/// Older versions have everything in `xla`.
 const NAMESPACES: [&str; 2] = ["jax::", "xla::"];
 /// The general `tsl::BlockUntilReady` is not among them, since compiling waits there too.
 const AWAITS: [&str; 9] = [

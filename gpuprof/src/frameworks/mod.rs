@@ -26,6 +26,6 @@ pub use ownership::{Author, Ownership, innermost_own};
 pub use packages::library_path;
 pub use python::{file_being_imported, has_source_suffix, is_wrapper, multiprocessing_helper};
 pub use pytorch::{
-    Loading, SyncSource, is_dispatching, is_loading, is_pinning, is_setting_up, tensor_read,
+    Loading, SyncSource, TENSOR_READS, is_dispatching, is_loading, is_pinning, is_setting_up,
 };
 pub use roles::{Rest, Role, is_fork, is_worker_entry};

@@ -17,7 +17,7 @@ const HOSTS: &str = "IPython PyInstaller _pyrepl _pytest accelerate asyncio cPro
     ipykernel_launcher joblib lightning mlflow mpi4py papermill pdb profile pytest ray streamlit \
     submitit timeit torch torchx unittest uvicorn wandb";
 
-/// The better a file's claim to be the line that a cost is put down to, the greater.
+/// Who wrote a file. A cost is attributed to the frame with the greatest author.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Author {
     Library,
@@ -26,10 +26,10 @@ pub enum Author {
     User,
 }
 
-/// The user's code is all that is no library's, and the exceptions that this holds.
+/// Tells the user's code from libraries. Installed code is a library's unless it is listed here.
 #[derive(Clone, Debug, Default)]
 pub struct Ownership {
-    /// As `--own` has them.
+    /// The values of `--own`.
     chosen: Vec<String>,
     /// The top-level modules of the scripts and packages that were started.
     started: BTreeSet<String>,
@@ -44,7 +44,7 @@ impl Ownership {
         &self.chosen
     }
 
-    /// Notes what was started, if this stack shows it. Returns whether that is news.
+    /// Notes what was started, if this stack shows it. Returns whether it was not known yet.
     ///
     /// Stacks tell it where a command line cannot: in a trace, under a changed title, and behind an
     /// installed command such as `vllm`.

@@ -23,7 +23,7 @@ const STANDARD: &str = "\
     types typing unittest urllib uuid venv warnings wave weakref webbrowser wsgiref xml xmlrpc \
     zipapp zipfile zipimport zoneinfo";
 
-/// Those of packages that GPU jobs often use.
+/// The top-level modules of packages that GPU jobs often use.
 const WELL_KNOWN: &str = "\
     IPython OpenSSL PIL PyInstaller _distutils_hack _pytest absl accelerate aiohttp \
     albumentations anyio apex astropy attr attrs av awswrangler babel bitsandbytes blobfile \

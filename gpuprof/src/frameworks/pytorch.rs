@@ -3,7 +3,6 @@
 use super::{
     functions::{ANY, Function, is_one_of, passes_through, python_frames},
     ownership::{Author, Ownership},
-    packages::library_path,
 };
 use crate::recording::{Frame, FrameKind, Stack};
 
@@ -49,6 +48,8 @@ const TENSOR_METHODS: [Function; 4] = [
     ("", "item"),
     ("", "tolist"),
 ];
+/// The methods that read a GPU tensor on the host, as a line of source has them.
+pub const TENSOR_READS: [&str; 4] = [".item()", ".tolist()", ".cpu()", ".numpy()"];
 const EXPLICIT_SYNCS: [Function; 1] = [("", "synchronize")];
 
 /// What a thread does in a data loader.
@@ -99,27 +100,6 @@ pub fn is_pinning(stack: &Stack) -> bool {
 
 pub fn is_setting_up(stack: &Stack) -> bool {
     passes_through(stack, &SET_UP)
-}
-
-/// The method with which the job reads a tensor back here, as `.item()`, if a frame proves it.
-pub fn tensor_read(stack: &Stack) -> Option<&'static str> {
-    for frame in stack.frames() {
-        let method = match frame.kind {
-            FrameKind::Operator => frame.name.strip_prefix("aten::"),
-            // A trace names a built-in method after its class too.
-            FrameKind::Python if library_path(&frame.file).is_some() => {
-                frame.name.strip_prefix("Tensor.").or(Some(&frame.name))
-            }
-            _ => None,
-        };
-        match method {
-            Some("item") => return Some(".item()"),
-            Some("tolist") => return Some(".tolist()"),
-            _ if frame.kind == FrameKind::Python => break,
-            _ => {}
-        }
-    }
-    None
 }
 
 /// Whose code asks for a synchronisation.

@@ -1,4 +1,6 @@
 //! What a thread or a process is for, and whether it has anything to do.
+//!
+//! The rows for Accelerate, DeepSpeed, joblib and gunicorn are not tested.
 
 use super::{
     functions::{ANY, Function, is_function, is_one_of, python_frames},
@@ -6,7 +8,7 @@ use super::{
 };
 use crate::recording::{Activity, Frame, Site, Stack};
 
-/// The part that a helper plays. A thread that runs the job's own loop has none.
+/// What a helper thread or process is for. A thread that runs the job's own loop has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     LoaderWorker,
@@ -43,7 +45,7 @@ pub enum Rest {
     AwaitingResult,
 }
 
-/// A wait that one of these asks for is of that kind.
+/// The functions that wait, and what a wait in each means.
 const WAITS: [(Function, Rest); 32] = [
     (("torch/utils/data/_utils/worker.py", "_worker_loop"), Rest::Idle),
     (("torchdata/stateful_dataloader/worker.py", "_worker_loop"), Rest::Idle),
@@ -97,7 +99,7 @@ pub(super) const WAIT_PRIMITIVES: [Function; 14] = [
     ("multiprocess/synchronize.py", ANY),
 ];
 
-/// A worker process's own stack starts here. What lies outside is its parent's, or starts it.
+/// A worker process's own stack starts here. The frames outside are its parent's, or its start-up.
 const WORKER_ENTRIES: [Function; 4] = [
     ("multiprocessing/process.py", "_bootstrap"),
     ("multiprocess/process.py", "_bootstrap"),
@@ -109,7 +111,7 @@ const FORKS: [Function; 2] =
     [("multiprocessing/popen_fork.py", "_launch"), ("multiprocess/popen_fork.py", "_launch")];
 
 impl Role {
-    /// That of a thread with this stack, which must have lost any frames that it inherited.
+    /// The role of a thread with this stack. Frames inherited through a fork must have been removed.
     pub fn of(stack: &Stack) -> Option<Self> {
         python_frames(stack).find_map(|frame| look_up(&ROLES, frame))
     }

@@ -36,7 +36,7 @@ const SIDE_CHANNELS: [Function; 5] = [
     ("wandb/", ANY),
 ];
 
-/// A wait under one of these is for another's server.
+/// A wait under one of these is for a reply from a remote server.
 const CLIENTS: [Function; 6] = [
     ("botocore/", ANY),
     ("fsspec/", ANY),
@@ -45,7 +45,7 @@ const CLIENTS: [Function; 6] = [
     ("s3transfer/", ANY),
     ("urllib3/", ANY),
 ];
-/// What comes on stdin sooner than this, again and again, is data and not typed.
+/// Input on stdin that keeps coming faster than this is piped data, not typing.
 pub const TYPING_TIME: u64 = SECOND;
 
 /// Whether a wait that has ended after `length` may have been for a request of the job's own.
@@ -60,7 +60,7 @@ pub fn may_bring_request(site: &Site, length: u64) -> bool {
     listens && !is_side_channel(&site.stack)
 }
 
-/// The other wait of its kind is in `accept`.
+/// A wait for a request is either that, or in `accept`.
 pub fn reads_stdin(site: &Site) -> bool {
     site.activity == Activity::WaitingForRequest
         && python_frames(&site.stack).next().is_some_and(|frame| &*frame.name != "accept")

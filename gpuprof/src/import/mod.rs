@@ -22,3 +22,4 @@ pub use file_set::{Contents, FileSet, FileSetOptions, LeftOut, Notice};
 pub use folder::Accept;
 pub use inventory::Inventory;
 pub use open::{FileKind, OpenFile, holds_recording_or_trace};
+pub use parallel::READER_STACK_BYTES;

@@ -2,6 +2,8 @@
 
 use std::{num::NonZero, sync::mpsc::sync_channel, thread};
 
+/// As much as the main thread has, since a deep call stack is freed by recursion.
+pub const READER_STACK_BYTES: usize = 8 << 20;
 const MAX_THREADS: usize = 16;
 /// Reading a large trace takes hundreds of megabytes.
 const MAX_THREADS_FOR_TRACES: usize = 4;
@@ -22,8 +24,7 @@ pub fn map_in_order<I: Sync, T: Send, E>(
         let spawn_worker = |first| {
             let (sender, results) = sync_channel(1);
             let work = &work;
-            // As much as the main thread has, since deep stacks are freed by recursion.
-            let builder = thread::Builder::new().stack_size(8 << 20);
+            let builder = thread::Builder::new().stack_size(READER_STACK_BYTES);
             let mut own = items.iter().skip(first).step_by(count);
             builder
                 .spawn_scoped(scope, move || own.try_for_each(|item| sender.send(work(item)).ok()))

@@ -10,7 +10,6 @@ mod process;
 mod pythons;
 mod report;
 mod scheduler;
-mod tools;
 mod truth;
 mod wire;
 
@@ -26,13 +25,13 @@ pub use assertions::{assert_lacks, assert_near, assert_says, number_before, wait
 pub use browser::Browser;
 pub use calls::Calls;
 pub use folded::{Folded, Row};
+pub use gpuprof_test_tools::{CUPTI, VERSIONS, skip, source, tool, trace};
 pub use placement::Placement;
 pub use process::{Finished, Running, spawn};
 pub use pythons::{Python, all_pythons, one_python_per_layout, other_pythons, some_pythons};
 pub use report::report;
 pub use scheduler::{Load, share_cpus};
 use tempfile::TempDir;
-pub use tools::{CUPTI, VERSIONS, skip, source, tool, trace};
 pub use truth::{Counts, Truth, as_logged};
 pub use wire::{Contents, unpacked_frames, with_clock_ahead};
 

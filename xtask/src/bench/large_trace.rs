@@ -67,7 +67,8 @@ impl Pattern {
             let time = time as i64 * 1000 + (time.fract() * 1000.0).round() as i64;
             let numbered_name = are_numbered.then(|| take("name")?.as_str().map(String::from));
             let mut arguments = take("args").unwrap_or(json!({}));
-            let correlation = arguments.as_object_mut().and_then(|arguments| arguments.remove("correlation"));
+            let correlation =
+                arguments.as_object_mut().and_then(|arguments| arguments.remove("correlation"));
             end = end.max(time + (duration * 1000.0) as i64);
             events.push(Event {
                 time,
@@ -116,7 +117,8 @@ impl Pattern {
                 before = ",\n";
             }
             file.write_all(&text)?;
-            (written, rounds) = (written + text.len(), rounds + 1);
+            written += text.len();
+            rounds += 1;
             text.clear();
         }
         file.write_all(b"\n]}\n")?;

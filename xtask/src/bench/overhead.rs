@@ -1,4 +1,4 @@
-//! Fetches gpuprof's peers, and starts the benchmark in `bench/`.
+//! Fetches other profilers to compare with, and starts the benchmark in `bench/`.
 
 use std::path::Path;
 
@@ -36,7 +36,7 @@ pub struct Options {
     #[arg(long)]
     brief: bool,
 
-    /// Run only these measures, as docs/performance.md names them
+    /// Run only these measures of bench/overhead/measures; a wrong name lists them
     #[arg(long, value_name = "NAME[,NAME...]")]
     only: Option<String>,
 
@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long)]
     rounds: Option<u32>,
 
-    /// Leave out the peers that no reach is set against
+    /// Leave out the other profilers that no target is set against
     #[arg(long)]
     few_peers: bool,
 }

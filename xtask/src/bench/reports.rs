@@ -1,25 +1,21 @@
 //! How long `report` takes on a large recording, how large its page is, and how both grow.
+//!
+//! The recording has 500 s of four ranks with five workers each: a million CPU samples on 50,000
+//! native stacks, and 12.5 million launches from 2,000 stacks. Times are by the wall clock.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
-use super::{
-    Cost, MB,
-    large_recording::{self, Node, Programs, Truth},
-    measure,
-    program::Random,
-};
+use super::{Cost, MB, measure, recordings};
 
 const SAMPLES: u64 = 1_000_000;
-/// Of all the threads of four ranks with five workers each.
-const SAMPLES_A_STEP: u64 = 200;
 const GROWTH: u64 = 10;
-const MOST_SECONDS: f64 = 2.0;
-const MOST_PAGE_BYTES: f64 = 10e6;
+const MAX_SECONDS: f64 = 2.0;
+const MAX_PAGE_BYTES: f64 = 10e6;
 /// About ten times, with room for noise.
-const MOST_RATIO: f64 = 12.0;
+const MAX_RATIO: f64 = 12.0;
 /// The fastest counts, since whatever else runs can only slow one down.
 const RUNS: usize = 5;
 
@@ -45,10 +41,13 @@ pub fn run(shell: &Shell, gpuprof: &Path) -> Result<()> {
         println!("{GROWTH} times the samples: {ratio:.1} times {what}");
     }
     // A time says as much of the machine as of gpuprof, so only sizes and ratios can fail.
-    let result = if small.text.wall_seconds < MOST_SECONDS { "met" } else { "missed" };
-    println!("A report in under {MOST_SECONDS} s: {result}");
-    ensure!(small.page_bytes < MOST_PAGE_BYTES, "the page is over {} MB", MOST_PAGE_BYTES / MB);
-    ensure!(ratios.iter().all(|row| row.1 < MOST_RATIO), "a cost grows faster than the recording");
+    let result = if small.text.wall_seconds < MAX_SECONDS { "met" } else { "missed" };
+    println!("A report in under {MAX_SECONDS} s: {result}");
+    ensure!(small.page_bytes < MAX_PAGE_BYTES, "the page is over {} MB", MAX_PAGE_BYTES / MB);
+    ensure!(
+        ratios.iter().all(|&(_, ratio)| ratio < MAX_RATIO),
+        "a cost grows faster than the recording"
+    );
     Ok(())
 }
 
@@ -57,17 +56,8 @@ fn rows(shell: &Shell, gpuprof: &Path, samples: u64) -> Result<Figures> {
     let folder = shell.create_dir(crate::tools::target_folder(shell).join("bench"))?;
     let recording = folder.join(format!("{samples}.gpuprof"));
     let html = recording.with_extension("html");
-    let steps = samples / SAMPLES_A_STEP;
-    let node =
-        Node { host: String::new(), ranks: 4, workers: 5, steps, first: None, is_late: false };
-    let mut random = Random::new();
-    let programs = Programs::new([50_000, 2000], &mut random);
-    let (truth, records) = large_recording::write(&recording, &node, &programs, &mut random)?;
-
-    let json = cmd!(shell, "{gpuprof} report {recording} --json").read()?;
-    let totals =
-        totals_in(&serde_json::from_str(&json)?).context("the report's JSON has changed")?;
-    ensure!(totals == truth, "the recording has {truth:?}, and its report {totals:?}");
+    let generated = recordings::generate(shell, "large", &recording, samples)?;
+    generated.check_report(shell, gpuprof, &recording)?;
 
     let runs = if samples == SAMPLES { RUNS } else { 1 };
     let fastest = |flags: &[&dyn AsRef<std::ffi::OsStr>]| {
@@ -77,30 +67,18 @@ fn rows(shell: &Shell, gpuprof: &Path, samples: u64) -> Result<Figures> {
     };
     let text = fastest(&[])?;
     let page = fastest(&[&"--html", &html])?;
-    let file_bytes = recording.metadata()?.len();
     let page_bytes = html.metadata()?.len() as f64;
     let size = format!("{:.1} MB", page_bytes / MB);
     for (command, cost, size) in [("report", &text, ""), ("report --html", &page, &size)] {
         println!(
             "| {} million | {:.1} million | {:.0} MB | `{command}` | {:.2} s | {:.2} s | {:.0} MB | {size} |",
             samples / SAMPLES,
-            records as f64 / 1e6,
-            file_bytes as f64 / MB,
+            generated.records / 1e6,
+            generated.bytes / MB,
             cost.wall_seconds,
             cost.cpu_seconds,
             cost.peak_bytes / MB
         );
     }
     Ok(Figures { text, page, page_bytes })
-}
-
-pub fn totals_in(report: &serde_json::Value) -> Option<Truth> {
-    let lines = report["lines"].as_array()?;
-    let sum = |name| lines.iter().map(|line| line[name].as_f64()).sum::<Option<f64>>();
-    let milliseconds = |name| Some((sum(name)? * 1e3).round() as u64);
-    Some(Truth {
-        launches: sum("launches")? as u64,
-        cpu_milliseconds: milliseconds("cpu_seconds")?,
-        gpu_wait_milliseconds: milliseconds("gpu_wait_seconds")?,
-    })
 }

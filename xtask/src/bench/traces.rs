@@ -1,4 +1,8 @@
 //! How fast a 1 GB trace is read, and in how much memory.
+//!
+//! Three inputs repeat a real trace's events with later times. `crowded` has 90-byte events 2 µs
+//! apart, and no name twice. Speeds are by CPU time, against Python's `json.load` on 100 MB of the
+//! same events.
 
 use std::{env, path::Path};
 
@@ -72,8 +76,8 @@ fn row(shell: &Shell, gpuprof: &Path, name: &str, pattern: &Pattern) -> Result<S
 fn kernels_in(table: &str) -> Option<Kernels> {
     let mut rows = table.lines().map(|row| Vec::from_iter(row.split('\t')));
     let columns = rows.next()?;
-    let [kind, count, time] =
-        ["kind", "count", "microseconds"].map(|name| columns.iter().position(|column| *column == name));
+    let [kind, count, time] = ["kind", "count", "microseconds"]
+        .map(|name| columns.iter().position(|column| *column == name));
     let mut kernels = Kernels::default();
     for row in rows.filter(|row| kind.is_some_and(|kind| row[kind] == "kernel")) {
         kernels.count += row[count?].parse::<u64>().ok()?;

@@ -28,7 +28,7 @@ const PERMISSIVE: &[&str] = &[
 const FOR_EBPF: &[&str] = &["MIT", "BSD-2-Clause", "BSD-3-Clause", "ISC", "Zlib"];
 /// A crate whose licence asks for its source too, which the packages therefore hold.
 pub const WITH_SOURCE: (&str, &str) = ("inferno", "CDDL-1.0");
-/// What no crate's manifest tells of: Unicode's tables in `std`, and the font Inter.
+/// The licences that are in no crate's manifest: Unicode's tables in `std`, and the font Inter.
 const BESIDES_CRATES: [&str; 2] = ["Unicode-3.0", "OFL-1.1"];
 
 pub struct Crate {
@@ -58,12 +58,15 @@ pub fn check(shell: &Shell) -> Result<Vec<Crate>> {
 
     let mut crates = Vec::new();
     for ((name, version), allowed) in allowed {
-        let package = packages.iter().find(|package| package["name"] == *name && package["version"] == *version);
+        let package = packages
+            .iter()
+            .find(|package| package["name"] == *name && package["version"] == *version);
         let package = package.with_context(|| format!("cargo does not describe {name}"))?;
         let text = |key: &str| package[key].as_str();
         let manifest = Path::new(text("manifest_path").context("a crate has no manifest")?);
-        let is_ours =
-            metadata["workspace_members"].as_array().is_some_and(|members| members.contains(&package["id"]));
+        let is_ours = metadata["workspace_members"]
+            .as_array()
+            .is_some_and(|members| members.contains(&package["id"]));
         if is_ours {
             continue;
         }

@@ -49,8 +49,11 @@ pub fn write(shell: &Shell, crates: &[Crate], folder: &Path) -> Result<()> {
     shell.copy_file("LICENSE-MIT", folder)?;
     shell.copy_file("LICENSE-APACHE", folder)?;
     shell.write_file(folder.join("THIRD-PARTY.txt"), third_party(shell, crates)?)?;
-    for it in crates.iter().filter(|dependency| dependency.name == WITH_SOURCE.0) {
-        shell.copy_file(download(it)?, folder.join(format!("{}-source.tar.gz", it.name)))?;
+    for dependency in crates.iter().filter(|dependency| dependency.name == WITH_SOURCE.0) {
+        shell.copy_file(
+            download(dependency)?,
+            folder.join(format!("{}-source.tar.gz", dependency.name)),
+        )?;
     }
 
     let docs = Path::new(&cmd!(shell, "rustc --print sysroot").read()?).join("share/doc/rust");
@@ -66,9 +69,9 @@ pub fn write(shell: &Shell, crates: &[Crate], folder: &Path) -> Result<()> {
 /// A list of the parts, and then each different text once.
 fn third_party(shell: &Shell, crates: &[Crate]) -> Result<String> {
     let mut parts = Vec::new();
-    for it in crates {
-        let name = format!("{} {}", it.name, it.version);
-        parts.push((name, it.licences.join(" AND "), texts(shell, it, crates)?));
+    for dependency in crates {
+        let name = format!("{} {}", dependency.name, dependency.version);
+        parts.push((name, dependency.licences.join(" AND "), texts(shell, dependency, crates)?));
     }
     for (name, licence) in [("Prism", "MIT"), ("Inter", "OFL-1.1")] {
         let text = shell.read_file(format!("{VENDOR}/LICENSE.{}", name.to_lowercase()))?;
@@ -95,42 +98,46 @@ fn third_party(shell: &Shell, crates: &[Crate]) -> Result<String> {
 }
 
 /// Some crates are published without their licence, which then comes from a sibling or a header.
-fn texts(shell: &Shell, it: &Crate, all: &[Crate]) -> Result<Vec<String>> {
-    if it.name.starts_with("ruff_") {
+fn texts(shell: &Shell, dependency: &Crate, all: &[Crate]) -> Result<Vec<String>> {
+    if dependency.name.starts_with("ruff_") {
         return Ok(vec![RUFF.into()]);
     }
-    let is_sibling = |other: &&Crate| it.repository.is_some() && other.repository == it.repository;
-    for source in [it].into_iter().chain(all.iter().filter(is_sibling)) {
+    let is_sibling = |other: &&Crate| {
+        dependency.repository.is_some() && other.repository == dependency.repository
+    };
+    for source in [dependency].into_iter().chain(all.iter().filter(is_sibling)) {
         let texts = own_texts(shell, source)?;
         if !texts.is_empty() {
             return Ok(texts);
         }
     }
-    let source = shell.read_file(it.folder.join("src/lib.rs")).unwrap_or_default();
+    let source = shell.read_file(dependency.folder.join("src/lib.rs")).unwrap_or_default();
     let holder = source.lines().find_map(|line| line.strip_prefix("// Copyright"));
-    let lacking = || format!("{} has no notice to ship; teach notices.rs where it is", it.name);
-    ensure!(it.licences == ["MIT"], lacking());
+    let lacking =
+        || format!("{} has no notice to ship; teach notices.rs where it is", dependency.name);
+    ensure!(dependency.licences == ["MIT"], lacking());
     let terms = &MIT[MIT.find("Permission").context("LICENSE-MIT grants no permission")?..];
     Ok(vec![format!("Copyright{}\n\n{terms}", holder.with_context(lacking)?)])
 }
 
 /// At any depth, since C code and tables keep theirs beside them.
-fn own_texts(shell: &Shell, it: &Crate) -> Result<Vec<String>> {
+fn own_texts(shell: &Shell, dependency: &Crate) -> Result<Vec<String>> {
     let is_notice = |file: &PathBuf| {
         let name = file.file_name().unwrap_or_default().to_string_lossy().to_uppercase();
         let is_left_out =
-            |&(owner, path): &(&str, &str)| it.name.starts_with(owner) && file == path;
+            |&(owner, path): &(&str, &str)| dependency.name.starts_with(owner) && file == path;
         NAMES.iter().any(|start| name.starts_with(start))
             && !name.ends_with(".RS")
             && !NOT_SHIPPED.iter().any(is_left_out)
     };
-    let files = files_in(shell, &it.folder)?.into_iter().filter(is_notice);
-    files.map(|file| Ok(shell.read_file(it.folder.join(file))?)).collect()
+    let files = files_in(shell, &dependency.folder)?.into_iter().filter(is_notice);
+    files.map(|file| Ok(shell.read_file(dependency.folder.join(file))?)).collect()
 }
 
 /// The archive that cargo unpacked `registry/src/REGISTRY/CRATE` from.
-fn download(it: &Crate) -> Result<PathBuf> {
-    let registry = it.folder.parent().and_then(Path::file_name).context("it has no registry")?;
-    let name = format!("{}-{}.crate", it.name, it.version);
-    Ok(it.folder.join("../../../cache").join(registry).join(name))
+fn download(dependency: &Crate) -> Result<PathBuf> {
+    let registry =
+        dependency.folder.parent().and_then(Path::file_name).context("it has no registry")?;
+    let name = format!("{}-{}.crate", dependency.name, dependency.version);
+    Ok(dependency.folder.join("../../../cache").join(registry).join(name))
 }

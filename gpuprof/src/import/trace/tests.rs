@@ -56,7 +56,8 @@ fn load(json: impl AsRef<[u8]>) -> Result<(Profile, TraceSummary), ReadError> {
 fn lines(events: &[String], view: View) -> Vec<String> {
     let mut folded = Folded::default();
     folded.add_view(&load(trace(events)).unwrap().0, view);
-    let is_root = |frame: &&str| ["(pid ", "(tid ", ": Card ("].iter().any(|mark| frame.contains(mark));
+    let is_root =
+        |frame: &&str| ["(pid ", "(tid ", ": Card ("].iter().any(|mark| frame.contains(mark));
     let line = |(stack, weight): (&str, f64)| {
         format!("{} {weight}", Vec::from_iter(stack.split(';').skip_while(is_root)).join(";"))
     };

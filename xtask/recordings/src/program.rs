@@ -1,12 +1,12 @@
-//! The stacks of a made-up program, shaped like those of a PyTorch job.
+//! The stacks of a synthetic program, shaped like those of a PyTorch job.
 
-use crate::recording::{Frame, FrameKind, Stack};
+use gpuprof::records::{Frame, FrameKind, Stack};
 
 const PACKAGES: &str = "/opt/venv/lib/python3.12/site-packages";
 const FUNCTIONS: u64 = 3000;
 const NATIVE_FUNCTIONS: u64 = 4000;
 /// A line that calls an operator is sampled in many places under it.
-const STACKS_A_LINE: usize = 6;
+const STACKS_PER_LINE: usize = 6;
 const KERNELS: u64 = 200;
 
 /// The same numbers in every run.
@@ -47,7 +47,7 @@ impl Program {
         let root = root.push(python(name, "/srv/job/train.py", 200));
         // A tree, since stacks share their callers.
         let mut callers = vec![(0..6).fold(root.clone(), |stack, _| call(&stack, random))];
-        while callers.len() < samples / STACKS_A_LINE / 4 {
+        while callers.len() < samples / STACKS_PER_LINE / 4 {
             let caller = &callers[random.below(callers.len() as u64) as usize];
             // Native code calls back into Python, as autograd does.
             let is_called_back = random.below(10) == 0;
@@ -67,8 +67,9 @@ impl Program {
             let first = stacks.len();
             let operator = chain(&line, FrameKind::Native, random);
             stacks.extend([line, chain(&operator, FrameKind::Linux, random)]);
-            stacks
-                .resize_with(first + STACKS_A_LINE, || chain(&operator, FrameKind::Native, random));
+            stacks.resize_with(first + STACKS_PER_LINE, || {
+                chain(&operator, FrameKind::Native, random)
+            });
         }
         let launch = |_| {
             let name = format!("elementwise_kernel_{}", random.below(KERNELS));
@@ -95,7 +96,7 @@ impl Program {
 
     /// A line that waits, or makes one driver call.
     pub fn place(&self, number: usize, function: Option<&str>) -> Stack {
-        let line = self.samples[number * STACKS_A_LINE].to_python_line();
+        let line = self.samples[number * STACKS_PER_LINE].to_python_line();
         function.map_or_else(|| line.clone(), |function| line.push(cuda(function)))
     }
 }

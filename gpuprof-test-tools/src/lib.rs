@@ -1,4 +1,4 @@
-//! Finds what tests need. The unit tests use this too.
+//! Finds the files that the unit tests and the end-to-end tests need.
 
 use std::{
     env,

@@ -1,12 +1,12 @@
-//! Writes recordings of a made-up training job, whose ranks each have a GPU and workers.
+//! Writes recordings of a synthetic training job, whose ranks each have a GPU and workers.
 
-use std::{fs::File, io::BufWriter, path::Path};
+use std::{fs::File, path::Path};
 
 use anyhow::Result;
+use gpuprof::records::{self, *};
 use rustc_hash::FxHashMap;
 
-use super::program::{Program, Random};
-use crate::recording::*;
+use crate::program::{Program, Random};
 
 const SAMPLE: u64 = 10 * MILLISECOND;
 const GIB: u64 = 1 << 30;
@@ -42,9 +42,11 @@ impl Programs {
     }
 }
 
-/// What a recording holds.
-#[derive(Debug, Default, PartialEq)]
-pub struct Truth {
+/// What has been written.
+#[derive(Default)]
+pub struct Totals {
+    pub records: u64,
+    pub bytes: u64,
     pub launches: u64,
     pub cpu_milliseconds: u64,
     pub gpu_wait_milliseconds: u64,
@@ -52,26 +54,25 @@ pub struct Truth {
 
 struct Job<'a> {
     node: &'a Node,
-    writer: Writer<BufWriter<File>>,
+    writer: Writer<File>,
     random: &'a mut Random,
-    truth: Truth,
-    records: u64,
+    totals: &'a mut Totals,
     /// As in the recorder, they follow the rest of their second, in the order of time.
     sums: Vec<Sum>,
     /// When the present step began.
     now: u64,
 }
 
-/// Returns its totals, and its number of records.
+/// Adds what it writes to `totals`.
 pub fn write(
     path: &Path,
     node: &Node,
     programs: &Programs,
     random: &mut Random,
-) -> Result<(Truth, u64)> {
-    let writer = Writer::new(BufWriter::new(File::create(path)?))?;
-    let mut job =
-        Job { node, writer, random, truth: Truth::default(), records: 0, sums: Vec::new(), now: 0 };
+    totals: &mut Totals,
+) -> Result<()> {
+    let writer = Writer::new(File::create(path)?)?;
+    let mut job = Job { node, writer, random, totals, sums: Vec::new(), now: 0 };
     job.put(Record::Segment(Segment {
         // Recorders never start in the same nanosecond, and would be taken for copies if they did.
         unix_origin: 1_800_000_000 * SECOND
@@ -97,7 +98,8 @@ pub fn write(
             job.put(Record::Checkpoint(Checkpoint { time, is_last, ..Checkpoint::default() }))?;
         }
     }
-    Ok((job.truth, job.records))
+    job.totals.bytes += path.metadata()?.len();
+    Ok(())
 }
 
 /// A rank's process, its main thread and its context have this key and id. Those of its backward
@@ -108,7 +110,7 @@ fn key_of(rank: u32) -> u32 {
 
 impl Job<'_> {
     fn put(&mut self, record: Record) -> Result<()> {
-        self.records += 1;
+        self.totals.records += 1;
         Ok(self.writer.write(&record)?)
     }
 
@@ -132,7 +134,11 @@ impl Job<'_> {
                     command: vec!["python".into(), "train.py".into()],
                     python: "3.12".into(),
                     has_driver: true,
-                    rank: self.node.first.clone().map(|first| Rank { number: first.number + rank, ..first }),
+                    rank: self
+                        .node
+                        .first
+                        .clone()
+                        .map(|first| Rank { number: first.number + rank, ..first }),
                     ..Process::default()
                 }))?;
             }
@@ -159,7 +165,7 @@ impl Job<'_> {
             )?;
         }
         if self.node.first.is_some() {
-            self.truth.launches += 1;
+            self.totals.launches += 1;
             let detail = Detail { context: main, stream: 1, ..Detail::default() };
             self.sum(
                 site(main, train.all_reduce.clone(), Launch),
@@ -209,11 +215,7 @@ impl Job<'_> {
             };
             self.put(Record::Allocation(Made { site: site(main, stack, Allocate), what }))?;
             if let Some(earlier) = second.checked_sub(60) {
-                self.put(Record::Free(crate::recording::Free {
-                    key: key(earlier),
-                    process,
-                    time,
-                }))?;
+                self.put(Record::Free(records::Free { key: key(earlier), process, time }))?;
             }
         }
         Ok(())
@@ -240,10 +242,10 @@ impl Job<'_> {
             let site = Site { thread, stack: stack.clone(), activity };
             let time = self.now + time;
             if activity == Activity::Running {
-                self.truth.cpu_milliseconds += count * SAMPLE / MILLISECOND;
+                self.totals.cpu_milliseconds += count * SAMPLE / MILLISECOND;
                 self.sum(site, Detail::default(), time, count, count * SAMPLE);
             } else {
-                self.truth.launches += count;
+                self.totals.launches += count;
                 let size = |x| Some(Dimensions { x, y: 1, z: 1 });
                 let context = thread - thread % 100;
                 let grid = size(stack.depth() as u32 * 64);
@@ -268,7 +270,7 @@ impl Job<'_> {
     /// In milliseconds from the step's start.
     fn wait(&mut self, site: Site, from: u64, to: u64) -> Result<()> {
         if site.activity == Activity::WaitingForGpu {
-            self.truth.gpu_wait_milliseconds += to - from;
+            self.totals.gpu_wait_milliseconds += to - from;
         }
         let [start, end] = [from, to].map(|milliseconds| self.now + milliseconds * MILLISECOND);
         self.put(Record::Wait(Wait { site, start, end: Some(end) }))
