@@ -2,6 +2,10 @@
 //!
 //! It never synchronises. It queues a host callback behind the work, and sleeps on a future that the
 //! callback fulfils. The names are those of jaxlib 0.4.35 and 0.12.
+//!
+//! Such a sleep is a wait for the GPU only if the process has queued a host callback, or had XLA's
+//! CUDA plugin before the attach. If it computes on both backends, `block_until_ready()` counts on
+//! either. The tests use a stand-in with these symbols; the CUDA plugin has not been run.
 
 use crate::{
     recording::{Frame, FrameKind, Stack},

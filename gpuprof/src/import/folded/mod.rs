@@ -2,7 +2,7 @@
 
 mod foreign;
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 
 pub use foreign::{FoldedFrame, is_interpreter};
 
