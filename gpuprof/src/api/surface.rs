@@ -5,27 +5,27 @@
 
 use std::{collections::BTreeSet, env, fs, path::Path};
 
-use crate::tools;
+use gpuprof_test_tools::source;
 
 /// Every public name is in a `pub use` of one of these.
 const EXPORTS: [&str; 2] = ["lib.rs", "api/records.rs"];
 
 #[test]
 fn the_public_api_is_as_listed() {
-    let source = tools::source("gpuprof/src");
+    let root = source("gpuprof/src");
     let mut found = BTreeSet::new();
     for file in EXPORTS {
-        let text = fs::read_to_string(source.join(file)).unwrap();
+        let text = fs::read_to_string(root.join(file)).unwrap();
         for statement in text.split("\npub use ").skip(1) {
             let path = statement.split(';').next().unwrap().trim_start_matches("crate::");
             let (module, names) = path.split_once("::").unwrap();
             let names = Vec::from_iter(words(names));
             found.extend(names.iter().map(|name| format!("{name} is exported by {file}")));
-            add_items(&source.join(module), &names, &mut found);
+            add_items(&root.join(module), &names, &mut found);
         }
     }
 
-    let path = source.join("api/public-api.txt");
+    let path = root.join("api/public-api.txt");
     if env::var_os("UPDATE_PUBLIC_API").is_some() {
         fs::write(&path, String::from_iter(found.iter().map(|line| format!("{line}\n")))).unwrap();
     }
