@@ -23,8 +23,6 @@
 //! [`Recording::records`] gives the events themselves, and [`records::Writer`] writes them.
 //! `docs/architecture.md` describes the rest of the crate, which is private.
 
-#![warn(unnameable_types)]
-
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("gpuprof runs only on Linux, on x86-64 and arm64");
 

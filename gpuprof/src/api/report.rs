@@ -70,8 +70,8 @@ impl Report {
             json: inert_json(&report::document(&report, &files)),
             findings: report.findings.into_iter().map(Finding::new).collect(),
             verdict: Verdict {
-                kind: report.verdict.kind,
-                title: report.verdict.title,
+                kind: report.verdict.kind().name(),
+                title: report.verdict.title(),
                 is_estimated: report.verdict.is_estimated,
                 text: report.verdict.text,
             },
@@ -82,7 +82,7 @@ impl Report {
 impl Finding {
     fn new(finding: analysis::Finding) -> Self {
         Self {
-            kind: finding.kind,
+            kind: finding.kind(),
             title: finding.title,
             line: finding.spot.map(|hotspot| hotspot.line),
             time_at_stake: finding.stake.map(Duration::from_nanos),

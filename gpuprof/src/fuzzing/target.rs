@@ -9,8 +9,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::{
     access::JobFile,
     capture,
-    cuda::{self, Export, Pointee, ioctl_structs},
+    cuda::{self, ioctl_structs},
     native::{self, Mapping, Mappings, Modules},
+    probes::{self, LIBCUDA, Pointee},
     python::{Finder, LineFormat, Lines},
     recording::{self, Checkpoint, Process, Record, SECOND, Segment},
     text,
@@ -22,7 +23,7 @@ pub fn elf(bytes: &[u8]) {
     let mut file = File::from(memfd_create("elf", MemfdFlags::empty()).unwrap());
     file.write_all(bytes).unwrap();
     let file = JobFile::local(file).unwrap();
-    let _ = cuda::probe_sites(&file);
+    let _ = LIBCUDA.probe_sites(&file);
 
     let end = START + bytes.len() as u64;
     let path = "libpython3.so".into();
@@ -57,7 +58,7 @@ pub fn elf(bytes: &[u8]) {
 }
 
 pub fn probe_site(code: &[u8]) {
-    assert!(cuda::probe_site::choose(code).is_none_or(|site| site < code.len() as u64));
+    assert!(probes::probe_site::choose(code).is_none_or(|site| site < code.len() as u64));
 }
 
 pub fn symbol(bytes: &[u8]) {
@@ -91,7 +92,7 @@ pub fn ioctl(bytes: &[u8]) {
 /// A function's symbol, a newline, the words of its arguments, and what those point to.
 pub fn arguments(bytes: &[u8]) {
     let Some(newline) = memchr::memchr(b'\n', bytes) else { return };
-    let Some(export) = Export::of_symbol(&text::from_bytes(&bytes[..newline])) else { return };
+    let Some(export) = LIBCUDA.export(&text::from_bytes(&bytes[..newline])) else { return };
     let Some((words, rest)) = bytes[newline + 1..].split_first_chunk::<96>() else { return };
     let values = Vec::from_iter(words.as_chunks().0.iter().copied().map(u64::from_le_bytes));
     export.read(&values, &pointees(&export.recipe(), &values, rest), true);

@@ -5,7 +5,7 @@ use super::{
     names::Names,
 };
 use crate::{
-    cuda::{Export, Role},
+    probes::{LIBCUDA, Role},
     recording::{Detail, Dimensions, Direction, HostMemory},
 };
 
@@ -37,7 +37,7 @@ pub fn role_by_name(function: &str) -> Option<Role> {
         Some((_, like)) => like,
         None => function,
     };
-    let export = Export::of_symbol(symbol).or_else(|| Export::of_symbol(&format!("{symbol}_v2")));
+    let export = LIBCUDA.export(symbol).or_else(|| LIBCUDA.export(&format!("{symbol}_v2")));
     Some(export?.function.role)
 }
 

@@ -8,7 +8,7 @@ use super::{
     stacks::Stacks,
 };
 use crate::{
-    cuda::{Backlog, FULL_QUEUE},
+    probes::{Backlog, FULL_QUEUE},
     recording::{Activity, Frame, Made, Operation, Record, Site, Stack},
 };
 

@@ -13,7 +13,7 @@ use super::{
     timeline::Timeline,
 };
 use crate::{
-    cuda::Role,
+    probes::Role,
     recording::{Activity, Checkpoint, Hole, LONG_PAUSE, Pause, Record, SECOND, Site, Sum},
 };
 
