@@ -1,4 +1,4 @@
-//! One line of what `doctor` says.
+//! The result of one of `doctor`'s checks.
 
 use crate::problem::Problem;
 

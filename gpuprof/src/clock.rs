@@ -29,7 +29,7 @@ impl Clock {
         self.origin + time
     }
 
-    /// Converts a recent wall-clock time. Going by its age stays right after the clock was set.
+    /// Converts a recent wall-clock time. Using its age keeps this right after the clock is set.
     pub fn at_unix(self, time: u64) -> u64 {
         self.now().saturating_sub(unix().saturating_sub(time))
     }

@@ -34,7 +34,7 @@ pub fn reason(error: &std::io::Error) -> String {
     text.split(" (os error").next().unwrap_or_default().to_lowercase()
 }
 
-/// How to run the present command as root. sudo may not find gpuprof by its name.
+/// How to run the current command as root. sudo may not find gpuprof by its name.
 pub fn through_sudo() -> String {
     format!("sudo {} ...", std::env::current_exe().unwrap_or("gpuprof".into()).display())
 }

@@ -1,4 +1,6 @@
-use std::{path::Path, process::ExitCode};
+//! `gpuprof doctor`.
+
+use std::process::ExitCode;
 
 use anyhow::Result;
 
@@ -30,7 +32,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
 
     let text = if arguments.json { doctor::json } else { doctor::text }(&checks);
-    outputs::write_derived(Path::new("-"), &[], |file| file.write_all(text.as_bytes()))?;
+    outputs::print(text.as_bytes())?;
     Ok(if doctor::can_record(&checks) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

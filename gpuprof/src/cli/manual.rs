@@ -1,12 +1,9 @@
 //! The man page and shell completions, made from the definition of the command line.
 
-use std::{
-    io::{self, Write},
-    path::Path,
-};
+use std::io;
 
 use anyhow::Result;
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
@@ -22,26 +19,20 @@ pub struct Completions {
     shell: Shell,
 }
 
-pub fn completions(arguments: &Completions) -> Result<()> {
+pub fn completions(arguments: &Completions, command_line: Command) -> Result<()> {
+    let mut command_line = command_line.disable_help_subcommand(true);
     // Through a buffer, since the generator panics if it cannot write.
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut command_line(), "gpuprof", &mut script);
-    print(&script)
+    clap_complete::generate(arguments.shell, &mut command_line, "gpuprof", &mut script);
+    Ok(outputs::print(&script)?)
 }
 
-pub fn man() -> Result<()> {
-    let mut all = command_line();
+pub fn man(command_line: Command) -> Result<()> {
+    let mut all = command_line.disable_help_subcommand(true);
     all.build();
     let sections = all.get_subcommands().map(section).collect::<io::Result<String>>()?;
-    print(
-        PAGE.replace("{{version}}", env!("CARGO_PKG_VERSION"))
-            .replace(COMMANDS, &sections)
-            .as_bytes(),
-    )
-}
-
-fn command_line() -> Command {
-    super::Arguments::command().disable_help_subcommand(true)
+    let page = PAGE.replace("{{version}}", env!("CARGO_PKG_VERSION")).replace(COMMANDS, &sections);
+    Ok(outputs::print(page.as_bytes())?)
 }
 
 /// One command's part of the page.
@@ -69,8 +60,4 @@ fn section(command: &Command) -> io::Result<String> {
         }
     }
     Ok(section)
-}
-
-fn print(text: &[u8]) -> Result<()> {
-    Ok(outputs::write_derived(Path::new("-"), &[], |out: &mut dyn Write| out.write_all(text))?)
 }

@@ -13,10 +13,11 @@ mod doctor;
 mod dump;
 mod export;
 mod flamegraph;
-mod flight;
 mod inputs;
 mod launched;
 mod manual;
+mod messages;
+mod output_prefix;
 mod outputs;
 mod page;
 mod progress;
@@ -28,8 +29,6 @@ mod replacement;
 mod report;
 mod shared;
 mod signals;
-mod stem;
-mod storage;
 mod sudo;
 mod targets;
 mod top;
@@ -37,8 +36,9 @@ mod view_totals;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use log::LevelFilter;
+use messages::{file_error, quoted, report_error};
 
 use crate::capture;
 
@@ -99,27 +99,10 @@ pub fn run() -> ExitCode {
         Command::Report(arguments) => as_user(&|| report::run(arguments)),
         Command::Diff(arguments) => as_user(&|| diff::run(arguments)),
         Command::Export(arguments) => as_user(&|| export::run(arguments)),
-        Command::Completions(arguments) => as_user(&|| manual::completions(arguments)),
-        Command::Man => as_user(&manual::man),
+        Command::Completions(arguments) => {
+            as_user(&|| manual::completions(arguments, Arguments::command()))
+        }
+        Command::Man => as_user(&|| manual::man(Arguments::command())),
     };
     result.unwrap_or_else(report_error)
-}
-
-fn report_error(error: anyhow::Error) -> ExitCode {
-    say!("error: {error:#}");
-    ExitCode::FAILURE
-}
-
-/// A path as it must be typed in a shell.
-fn quoted(path: &std::path::Path) -> String {
-    crate::text::shell_word(&path.to_string_lossy())
-}
-
-/// Why a file could not be used. In a root shell from `sudo -s`, a refusal would be a riddle.
-fn file_error(error: &std::io::Error) -> String {
-    let reason = crate::problem::reason(error);
-    match capture::invoker_name().filter(|_| error.kind() == std::io::ErrorKind::PermissionDenied) {
-        Some(user) => format!("{reason} to {user}, who ran sudo (to act as root, unset SUDO_UID)"),
-        None => reason,
-    }
 }

@@ -1,4 +1,6 @@
-use std::{collections::BTreeSet, path::Path};
+//! `gpuprof ps`.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 
@@ -12,7 +14,7 @@ use crate::{
     text::printable,
 };
 
-const UNSHOWN: [Metric; 8] = [
+const UNUSED_METRICS: [Metric; 8] = [
     Metric::ComputeMode,
     Metric::TopClock,
     Metric::Power,
@@ -60,7 +62,7 @@ fn parse_choice(text: &str) -> Result<Choice, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let records = capture::survey(|metric| !UNSHOWN.contains(&metric))?;
+    let records = capture::survey(|metric| !UNUSED_METRICS.contains(&metric))?;
     let occupancy = &Occupancy::new(&records);
     let (chosen, choice) = match &arguments.device {
         Some(choice) => choose(choice, occupancy).map(|(gpu, how)| (Some(gpu), how))?,
@@ -71,7 +73,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let gpus = Vec::from_iter(occupancy.gpus.iter().filter(is_shown));
     let pids = BTreeSet::from_iter(
-        gpus.iter().flat_map(|gpu| &gpu.tenants).filter_map(|tenant| tenant.pid),
+        gpus.iter().flat_map(|gpu| &gpu.tenants).filter_map(|process| process.pid),
     );
     let facts = capture::read_facts(pids);
 
@@ -81,7 +83,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         facts,
         choice,
     });
-    Ok(outputs::write_derived(Path::new("-"), &[], |file| file.write_all(text.as_bytes()))?)
+    Ok(outputs::print(text.as_bytes())?)
 }
 
 /// The index of the GPU, and how it was found if that needs saying.
@@ -127,13 +129,13 @@ fn choose_as_cuda_would(ordinal: u32, occupancy: &Occupancy) -> Result<(u32, Opt
             Some(format!("cuda:{ordinal} is GPU {} {whose}", gpu.device.number())),
         ));
     }
-    let doubt = ordinals.values().find_map(|ordinal| match ordinal {
+    let why_unknown = ordinals.values().find_map(|ordinal| match ordinal {
         Ordinal::Unknown(why) => Some(*why),
         _ => None,
     });
     Err(Problem::new(
         what,
-        format!("{whose}, {}", doubt.unwrap_or("there is no such GPU")),
+        format!("{whose}, {}", why_unknown.unwrap_or("there is no such GPU")),
         SEE_ALL,
     )
     .into())

@@ -1,3 +1,5 @@
+//! `gpuprof record`.
+
 use std::{
     ffi::OsString,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -11,14 +13,14 @@ use tokio::time::timeout;
 
 use super::{
     launched::{self, Launcher},
+    messages::{quoted, report_error},
+    output_prefix::OutputPrefix,
     progress::Progress,
-    quoted,
     record_files::Files,
-    replacement::Replacement,
+    replacement::FileReplacement,
     shared::parse_time,
     signals::{self, StopSignals},
-    stem::Stem,
-    sudo::{Role, SudoArguments, Work},
+    sudo::{self, SudoArguments, SudoOutcome, SudoRequest},
     targets::{self, TargetArguments},
 };
 use crate::{
@@ -41,7 +43,7 @@ pub struct Arguments {
     #[arg(short, long, default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     rate: u32,
 
-    /// Keep only the latest stretch of this length, such as 10m, so as to run for days
+    /// Keep only the last TIME, such as 10m, so that recording can go on for days
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     keep: Option<Duration>,
 
@@ -60,7 +62,7 @@ pub struct Arguments {
     #[arg(long)]
     kernel_times: bool,
 
-    /// Read stacks from outside, as is done anyway where eBPF is not allowed
+    /// Poll stacks without eBPF; this is automatic where eBPF is not allowed
     #[arg(long)]
     no_ebpf: bool,
 
@@ -75,7 +77,7 @@ pub struct Arguments {
     #[command(flatten)]
     sudo: SudoArguments,
 
-    /// The command of the gpuprof that has crashed in this process
+    /// Wait for this child, which gpuprof launched before it crashed and ran itself again
     #[arg(long, hide = true, group = "target", value_parser = clap::value_parser!(u32).range(1..i32::MAX.into()))]
     wait_for: Option<u32>,
 
@@ -101,19 +103,21 @@ fn parse_budget(text: &str) -> Result<Option<f64>, &'static str> {
     let percent = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
     let percent = percent.filter(|percent| (0.1..=100.0).contains(percent));
     percent
-        .map(|it: f64| Some(it / 100.0))
+        .map(|percent: f64| Some(percent / 100.0))
         .ok_or("give a share from 0.1% to 100%, such as 3%, or off")
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    Some(parse_time(text)?).filter(|it| !it.is_zero()).ok_or("give a time over zero, such as 30s")
+    Some(parse_time(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("give a time over zero, such as 30s")
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let has_command = !arguments.command.is_empty() || arguments.wait_for.is_some();
     let launcher = if !has_command {
         None
-    } else if arguments.sudo.is_for_another() {
+    } else if arguments.sudo.is_under_sudo() {
         // We share the command's group, and must outlive what is meant for the command.
         signals::block_all_but(&signals::STOPS)?;
         None
@@ -128,12 +132,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     // No failure of ours may leave the command behind, or replace its status.
     let recorded = match arguments.wait_for {
         Some(pid) => {
-            launcher.take_charge_of(pid);
+            launcher.adopt(pid);
             Err(crashed())
         }
         None => catch_unwind(AssertUnwindSafe(record)).unwrap_or_else(|_| Err(crashed())),
     };
-    let own_status = recorded.unwrap_or_else(super::report_error);
+    let own_status = recorded.unwrap_or_else(report_error);
     Ok(runtime.block_on(launcher.wait()).unwrap_or(own_status))
 }
 
@@ -143,7 +147,7 @@ fn crashed() -> anyhow::Error {
 }
 
 async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<ExitCode> {
-    // Whatever can be refused is refused before anything is started or replaced.
+    // Check all arguments before anything is started or replaced.
     ensure!(
         !arguments.kernel_times || !arguments.command.is_empty(),
         Problem::new(
@@ -155,14 +159,16 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
     let command = &arguments.command;
     let wants_ebpf = !arguments.no_ebpf;
     let mut signals = StopSignals::listen()?;
-    let work = Work { verb: "record", targets: &arguments.targets, command, launcher, wants_ebpf };
-    let line = match arguments.sudo.settle(work, &mut signals).await? {
-        Role::Recorder(line) => line,
-        Role::Done(status) => return Ok(status),
+    let request =
+        SudoRequest { verb: "record", targets: &arguments.targets, command, launcher, wants_ebpf };
+    let socket = match arguments.sudo.acquire_rights(request, &mut signals).await? {
+        SudoOutcome::Recorder(socket) => socket,
+        SudoOutcome::Done(status) => return Ok(status),
     };
     let targets = arguments.targets.find()?;
     let pid = arguments.targets.first_pid().unwrap_or(std::process::id());
-    let stem = Stem::new(&arguments.output, || arguments.targets.membership(&targets), pid)?;
+    let prefix =
+        OutputPrefix::new(&arguments.output, || arguments.targets.membership(&targets), pid)?;
     let mut recorder = Recorder::new(Options {
         sample_rate: arguments.rate,
         wants_ebpf,
@@ -175,29 +181,29 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
     // There would be nothing left to record.
     if !command.is_empty()
         && let Ok(signal) =
-            timeout(Duration::from_millis(1), signals.next_or_closing(line.as_ref())).await
+            timeout(Duration::from_millis(1), sudo::next_stop(&mut signals, socket.as_ref())).await
     {
         say!("Stopped before the command began.");
         return Ok(ExitCode::from(128 + signal as u8));
     }
     let window = arguments.keep.map(|keep| keep.as_nanos().try_into().unwrap_or(u64::MAX));
-    let (replacement, mut files) = Files::create(&stem, arguments.native, window)?;
+    let (replacement, mut files) = Files::create(&prefix, arguments.native, window)?;
 
-    let launched = match (&line, launcher) {
-        (Some(line), _) if !command.is_empty() => {
-            Some(recorder.launch(line.peer, |additions| line.ask_for_launch(additions)))
+    let launched = match (&socket, launcher) {
+        (Some(socket), _) if !command.is_empty() => {
+            Some(recorder.launch(socket.peer, |additions| socket.ask_for_launch(additions)))
         }
         (_, Some(launcher)) => Some(
             recorder.launch(std::process::id(), |additions| launcher.spawn(command, additions)),
         ),
         _ => None,
     };
-    // A mistyped command must not cost the last recording.
+    // A mistyped command must not displace the last recording.
     let is_empty = matches!(launched, Some(Err(_)));
     let finish = if is_empty && replacement.has_earlier_files() {
-        Replacement::undo
+        FileReplacement::undo
     } else {
-        Replacement::confirm
+        FileReplacement::confirm
     };
     capture::as_invoker(|| finish(replacement))?;
 
@@ -221,10 +227,10 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
 
     let mut progress = Progress::new(launched.is_some());
     let stop = async {
-        let next = signals.next_or_closing(line.as_ref());
+        let next = sudo::next_stop(&mut signals, socket.as_ref());
         tokio::select! {
             _ = timeout(arguments.duration.unwrap_or(Duration::MAX), next) => {}
-            () = launched::mind_orphans(launcher) => {}
+            () = launched::watch_orphans(launcher) => {}
         }
     };
     let recorded = recorder
@@ -235,7 +241,7 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
         })
         .await;
     progress.clear();
-    drop(line);
+    drop(socket);
     // First, so that the job is rid of the probes and the ring buffer's memory is free for the rest.
     recorder.detach();
     if let Some(Err(error)) = launched {

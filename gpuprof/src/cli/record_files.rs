@@ -10,14 +10,14 @@ use anyhow::{Result, ensure};
 use rustix::fs::{FlockOperation, fcntl_lock};
 
 use super::{
+    messages::quoted,
+    output_prefix::{NewFiles, OutputPrefix},
     outputs::{self, unwritable},
-    quoted,
     recording_file::RecordingFile,
-    replacement::Replacement,
-    stem::{Claim, Stem},
+    replacement::FileReplacement,
 };
 use crate::{
-    analysis::{Profile, Report, View},
+    analysis::{Profile, ProfileOptions, Purpose, Report, View},
     capture,
     output::{
         folded::Folded,
@@ -29,8 +29,8 @@ use crate::{
     units::grouped,
 };
 
-/// Totals grow with each thread that there ever was. Past this, they are made only at the end.
-const MOST_ENDED_THREADS: usize = 4096;
+/// Totals grow with every thread that ever ran. Past this, they are rebuilt from the file at the end.
+const MAX_ENDED_THREADS: usize = 4096;
 
 /// The two files of a recording, and the totals that the second is made from.
 pub struct Files {
@@ -45,12 +45,15 @@ pub struct Files {
 impl Files {
     /// With a `window`, only that much of the latest time is kept.
     pub fn create(
-        stem: &Stem,
+        prefix: &OutputPrefix,
         shows_native: bool,
         window: Option<u64>,
-    ) -> Result<(Replacement, Self)> {
-        let Claim { replacement, paths: [recording_path, folded_path], files: [recording, folded] } =
-            capture::as_invoker(|| stem.claim())??;
+    ) -> Result<(FileReplacement, Self)> {
+        let NewFiles {
+            replacement,
+            paths: [recording_path, folded_path],
+            files: [recording, folded],
+        } = capture::as_invoker(|| prefix.create_files())??;
         let recording = match RecordingFile::new(recording_path, recording, window) {
             Ok(recording) => recording,
             Err(problem) => {
@@ -79,7 +82,7 @@ impl Files {
         }
         match self.keeps_totals() {
             true => self.profile.prune(),
-            false => self.profile = empty_profile(self.profile.shows_native),
+            false => self.profile = empty_profile(self.profile.shows_native()),
         }
         Ok(())
     }
@@ -99,7 +102,7 @@ impl Files {
     }
 
     fn keeps_totals(&self) -> bool {
-        !self.recording.drops_its_start() && self.ended_threads <= MOST_ENDED_THREADS
+        !self.recording.drops_its_start() && self.ended_threads <= MAX_ENDED_THREADS
     }
 
     fn read_back(&mut self, mut file: &File) -> Result<()> {
@@ -147,7 +150,7 @@ impl Files {
         let written =
             folded.write(&self.folded).and_then(|()| outputs::close(self.folded.try_clone()?));
         written.map_err(|error| {
-            // A cut one would pass for whole.
+            // A partial file would look complete.
             let _ = self.folded.set_len(0);
             let mut problem = unwritable(&self.folded_path, &error);
             problem.fix = format!("gpuprof export {} -o PATH", quoted(&self.recording.path));
@@ -188,7 +191,5 @@ impl Files {
 }
 
 fn empty_profile(shows_native: bool) -> Profile {
-    let mut profile = Profile::new(shows_native);
-    profile.keeps_symptoms = true;
-    profile
+    Profile::new(ProfileOptions { purpose: Purpose::Report, shows_native, ..Default::default() })
 }

@@ -13,12 +13,12 @@ use super::outputs::{
 use crate::problem::Problem;
 
 /// New files. The files that they replace are set aside until [`Self::confirm`] or [`Self::undo`].
-pub struct Replacement {
+pub struct FileReplacement {
     /// Each path, and where its earlier file is, if it had one.
     paths: Vec<(PathBuf, Option<PathBuf>)>,
 }
 
-impl Replacement {
+impl FileReplacement {
     /// Creates all of these files, or changes nothing.
     pub fn create<const N: usize>(paths: [&Path; N]) -> Result<(Self, [File; N]), Problem> {
         let mut replacement = Self { paths: Vec::new() };

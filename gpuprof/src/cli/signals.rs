@@ -126,10 +126,6 @@ impl StopSignals {
         Ok(Self { listeners })
     }
 
-    pub async fn next_or_closing(&mut self, line: Option<&super::sudo::Line>) -> Signal {
-        super::sudo::next_stop(self, line).await
-    }
-
     pub async fn next(&mut self) -> Signal {
         poll_fn(|context| {
             let mut listeners = self.listeners.iter_mut();

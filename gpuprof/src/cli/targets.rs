@@ -40,7 +40,7 @@ impl TargetArguments {
         self.locate().and_then(|targets| targets.check_access().map(|()| targets))
     }
 
-    /// Fails for a mistake that no right would mend.
+    /// Fails for a mistake that root could not fix either.
     pub fn check_existence(&self) -> Result<(), Problem> {
         // Where /proc hides other users' processes, a signal still tells whether one exists.
         let is_hidden = |pid| kill(Pid::from_raw(pid as i32), None) == Err(Errno::EPERM);
@@ -82,7 +82,7 @@ impl TargetArguments {
     }
 }
 
-/// Says so if any of these commands only asks for work that is done elsewhere.
+/// Warns if any of these commands is a container client, whose work runs under a daemon.
 pub fn warn_of_clients<'a>(mut commands: impl Iterator<Item = &'a Vec<String>>) {
     if let Some(command) = commands.find(|command| capture::is_container_client(command)) {
         say!(

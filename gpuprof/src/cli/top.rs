@@ -1,3 +1,5 @@
+//! `gpuprof top`.
+
 use std::{
     io::ErrorKind,
     process::ExitCode,
@@ -16,7 +18,7 @@ use super::{
     record::{BudgetArgument, parse_duration},
     shared::OwnArgument,
     signals::StopSignals,
-    sudo::{Line, Role, SudoArguments, Work},
+    sudo::{self, RecorderSocket, SudoArguments, SudoOutcome, SudoRequest},
     targets::{self, TargetArguments},
 };
 use crate::{
@@ -25,15 +27,18 @@ use crate::{
         live::{Grouping, Live, Query, VIEWS},
     },
     capture::{Options, Recorder},
-    output::top::{self, Display, Event, view_name},
+    output::{
+        labels,
+        top::{self, Display, Event},
+    },
     problem::{self, Problem},
     recording::Record,
 };
 
 /// How long a terminal or a pipe that takes no output may delay a stop, at each of two tries.
-const PATIENCE: Duration = Duration::from_millis(500);
+const OUTPUT_TIMEOUT: Duration = Duration::from_millis(500);
 /// Should the totals fall this many seconds behind, the recorder waits, and counts what it loses.
-const MOST_BATCHES: usize = 16;
+const MAX_BATCHES: usize = 16;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -67,7 +72,7 @@ pub struct Arguments {
     #[arg(long)]
     native: bool,
 
-    /// Print text every 5 s, as is done anyway where there is no terminal
+    /// Print text every 5 s; this is automatic where there is no terminal
     #[arg(long)]
     plain: bool,
 
@@ -75,7 +80,7 @@ pub struct Arguments {
     #[arg(short, long, default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     rate: u32,
 
-    /// Read stacks from outside, as is done anyway where eBPF is not allowed
+    /// Poll stacks without eBPF; this is automatic where eBPF is not allowed
     #[arg(long)]
     no_ebpf: bool,
 
@@ -87,7 +92,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     ensure!(
         VIEWS.contains(&arguments.view),
         Problem::new(
-            format!("cannot show the view {} live", view_name(arguments.view)),
+            format!("cannot show the view {} live", labels::view(arguments.view)),
             "the GPU time of a running job is only estimated, which is too rough to rank lines by",
             "--view launches, or `gpuprof record --kernel-times -- COMMAND` to measure it"
         )
@@ -96,17 +101,22 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         let mut signals = StopSignals::listen()?;
         let targets = &arguments.targets;
         let wants_ebpf = !arguments.no_ebpf;
-        let work = Work { verb: "top", targets, command: &[], launcher: None, wants_ebpf };
-        match arguments.sudo.settle(work, &mut signals).await? {
-            Role::Recorder(line) => {
-                watch(arguments, signals, line).await.map(|()| ExitCode::SUCCESS)
+        let request =
+            SudoRequest { verb: "top", targets, command: &[], launcher: None, wants_ebpf };
+        match arguments.sudo.acquire_rights(request, &mut signals).await? {
+            SudoOutcome::Recorder(socket) => {
+                watch(arguments, signals, socket).await.map(|()| ExitCode::SUCCESS)
             }
-            Role::Done(status) => Ok(status),
+            SudoOutcome::Done(status) => Ok(status),
         }
     })
 }
 
-async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Line>) -> Result<()> {
+async fn watch(
+    arguments: &Arguments,
+    mut signals: StopSignals,
+    socket: Option<RecorderSocket>,
+) -> Result<()> {
     let Arguments { view, by: grouping, innermost: is_innermost, native, .. } = *arguments;
     let targets = arguments.targets.find()?;
     let sample_rate = arguments.rate;
@@ -126,23 +136,23 @@ async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Lin
     let query = Query { view, grouping, is_innermost, ..Query::default() };
     let display = Display::start(query, has_screen)?;
     if has_screen {
-        pass_signals(&display)?;
+        handle_terminal_signals(&display)?;
     }
-    let (batches, inbox) = sync_channel::<Vec<Record>>(MOST_BATCHES);
+    let (batches, inbox) = sync_channel::<Vec<Record>>(MAX_BATCHES);
     let shown = display.clone();
     let ownership = arguments.own.ownership();
     let counter = thread::Builder::new().name("totals".into()).spawn(move || {
         let mut live = Live::new(native, ownership);
         // The first batch has only what was there at the attach.
-        inbox.iter().map(|batch| live.add(batch)).skip(1).for_each(|board| shown.show(board));
+        inbox.iter().map(|batch| live.add(batch)).skip(1).for_each(|snapshot| shown.show(snapshot));
     })?;
 
     let mut has_ended = true;
-    let mut is_hurried = false;
+    let mut was_interrupted = false;
     let stop = async {
         tokio::select! {
-            _ = signals.next_or_closing(line.as_ref()) => is_hurried = true,
-            () = display.quit.notified() => is_hurried = true,
+            _ = sudo::next_stop(&mut signals, socket.as_ref()) => was_interrupted = true,
+            () = display.quit.notified() => was_interrupted = true,
             () = sleep(arguments.duration.unwrap_or(Duration::MAX)) => {}
         }
         has_ended = false;
@@ -156,35 +166,35 @@ async fn watch(arguments: &Arguments, mut signals: StopSignals, line: Option<Lin
     });
     recorder.detach();
 
-    let is_done = !is_hurried
+    let is_done = !was_interrupted
         && tokio::select! {
             () = display.done.notified() => true,
             () = display.quit.notified() => false,
-            _ = signals.next_or_closing(line.as_ref()) => false,
+            _ = sudo::next_stop(&mut signals, socket.as_ref()) => false,
         };
-    if !is_done && timeout(PATIENCE, display.done.notified()).await.is_err() {
+    if !is_done && timeout(OUTPUT_TIMEOUT, display.done.notified()).await.is_err() {
         top::unblock();
-        if timeout(PATIENCE, display.done.notified()).await.is_err() {
-            top::give_up();
+        if timeout(OUTPUT_TIMEOUT, display.done.notified()).await.is_err() {
+            top::leave_raw_mode();
         }
     }
     recorded?;
     match display.failure.get() {
-        // Its reader has had enough, or its terminal has hung up.
+        // The pipe was closed, or the terminal hung up.
         Some(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         Some(error) if error.raw_os_error() == Some(libc::EIO) => Ok(()),
         Some(error) => Err(Problem::new(
             "cannot show the figures",
             problem::reason(error),
-            "gpuprof top --plain, with its output in a place that can take it",
+            "gpuprof top --plain, with its output sent somewhere writable",
         )
         .into()),
         None => Ok(()),
     }
 }
 
-/// The signals that would otherwise leave the terminal taken, or spoilt.
-fn pass_signals(display: &Arc<Display>) -> Result<()> {
+/// Handles the signals that would otherwise leave the terminal in raw mode, or garbled.
+fn handle_terminal_signals(display: &Arc<Display>) -> Result<()> {
     let listen = |number| signal(SignalKind::from_raw(number));
     let mut suspend = listen(libc::SIGTSTP)?;
     let mut resume = listen(libc::SIGCONT)?;

@@ -9,8 +9,8 @@ use crate::{
     units::bytes,
 };
 
-const HOLDINGS: usize = 8;
-const LINES: usize = 4;
+const MAX_USAGES: usize = 8;
+const MAX_LINES: usize = 4;
 
 const UNEXPLAINED: &str = "Unexplained memory is the context's own, what was allocated before the \
     attach, and what the driver keeps in reserve.";
@@ -18,14 +18,14 @@ const CACHING: &str = "A caching allocator, such as PyTorch's, shows where its p
     where its tensors were made.";
 
 pub fn summary(profile: &Profile) -> Vec<String> {
-    let mut holdings = analysis::gpu_usage(profile);
+    let mut usages = analysis::gpu_usage(profile);
     let mut text = Vec::new();
-    holdings.sort_by_key(|holding| !holding.is_stray);
-    for holding in holdings.iter().take(HOLDINGS) {
-        text.push(balance(profile, holding));
-        text.extend(context(profile, holding));
+    usages.sort_by_key(|usage| !usage.is_stray);
+    for usage in usages.iter().take(MAX_USAGES) {
+        text.push(usage_line(profile, usage));
+        text.extend(context(profile, usage));
     }
-    if let Some(more @ 1..) = holdings.len().checked_sub(HOLDINGS) {
+    if let Some(more @ 1..) = usages.len().checked_sub(MAX_USAGES) {
         text.push(format!("And {more} more, in --view gpu-memory."));
     }
 
@@ -35,7 +35,7 @@ pub fn summary(profile: &Profile) -> Vec<String> {
         let whose = if processes.count() > 1 { ", in the process with the most" } else { "" };
         text.push(format!("{:>9} {:>9}  GPU memory, traced{whose}", "at peak", "at end"));
     }
-    for line in lines.iter().take(LINES) {
+    for line in lines.iter().take(MAX_LINES) {
         let peak = bytes(line.at_peak);
         let live = bytes(line.live);
         text.push(format!("{peak:>9} {live:>9}  {}", labels::place(line.place)));
@@ -46,7 +46,7 @@ pub fn summary(profile: &Profile) -> Vec<String> {
     }
     text.extend(
         (profile.can_hold(DataKind::Allocations)
-            && holdings.iter().any(|holding| holding.highest.is_some()))
+            && usages.iter().any(|usage| usage.highest.is_some()))
         .then(|| UNEXPLAINED.into()),
     );
     text.extend((!lines.is_empty()).then(|| CACHING.into()));
@@ -55,10 +55,10 @@ pub fn summary(profile: &Profile) -> Vec<String> {
 
 /// A few lines to stand under a picture.
 pub fn caption(profile: &Profile) -> Vec<String> {
-    let mut holdings = analysis::gpu_usage(profile);
-    holdings.sort_by_key(|holding| Reverse(holding.highest.map(|balance| balance.bytes)));
+    let mut usages = analysis::gpu_usage(profile);
+    usages.sort_by_key(|usage| Reverse(usage.highest.map(|breakdown| breakdown.bytes)));
     let mut text =
-        Vec::from_iter(holdings.iter().take(LINES).map(|holding| balance(profile, holding)));
+        Vec::from_iter(usages.iter().take(MAX_LINES).map(|usage| usage_line(profile, usage)));
     if let Some(line) = analysis::memory_by_line(profile).first() {
         let size = bytes(line.at_peak);
         let line = labels::place(line.place);
@@ -67,46 +67,48 @@ pub fn caption(profile: &Profile) -> Vec<String> {
     text
 }
 
-fn balance(profile: &Profile, holding: &Holding<'_>) -> String {
+fn usage_line(profile: &Profile, usage: &Holding<'_>) -> String {
     let ordinal =
-        holding.ordinal.map_or("CUDA's number unknown".into(), |ordinal| format!("cuda:{ordinal}"));
-    let figures = match holding.highest {
+        usage.ordinal.map_or("CUDA's number unknown".into(), |ordinal| format!("cuda:{ordinal}"));
+    let figures = match usage.highest {
         None => "NVML, which is asked once a second, gave no figure".into(),
-        Some(balance) if !profile.can_hold(DataKind::Allocations) => {
-            format!("{} at most by NVML; only eBPF can trace it to lines", bytes(balance.bytes))
+        Some(breakdown) if !profile.can_hold(DataKind::Allocations) => {
+            format!("{} at most by NVML; only eBPF can trace it to lines", bytes(breakdown.bytes))
         }
-        Some(balance) => format!("{} at most by NVML{}", bytes(balance.bytes), parts(balance)),
+        Some(breakdown) => {
+            format!("{} at most by NVML{}", bytes(breakdown.bytes), parts(breakdown))
+        }
     };
-    let pid = holding.process.pid;
-    let gpu = holding.device.number();
+    let pid = usage.process.pid;
+    let gpu = usage.device.number();
     format!("Memory of pid {pid} on GPU {gpu} ({ordinal}): {figures}.")
 }
 
-fn parts(balance: Balance) -> String {
-    let mark = if balance.is_inferred { " (GPU inferred)" } else { "" };
-    let traced = bytes(balance.traced);
-    let rest = bytes(balance.unexplained());
-    let mut text = match balance.traced > balance.bytes {
+fn parts(breakdown: Balance) -> String {
+    let mark = if breakdown.is_inferred { " (GPU inferred)" } else { "" };
+    let traced = bytes(breakdown.traced);
+    let rest = bytes(breakdown.unexplained());
+    let mut text = match breakdown.traced > breakdown.bytes {
         true => format!(", while {traced} were traced{mark}"),
         false => format!(" = {traced} traced{mark} + {rest} unexplained"),
     };
-    if balance.unplaced > 0 {
+    if breakdown.unplaced > 0 {
         text +=
-            &format!(", which may include {} traced to an unknown GPU", bytes(balance.unplaced));
+            &format!(", which may include {} traced to an unknown GPU", bytes(breakdown.unplaced));
     }
     text
 }
 
-fn context(profile: &Profile, holding: &Holding<'_>) -> Option<String> {
-    let origin = match holding.context {
+fn context(profile: &Profile, usage: &Holding<'_>) -> Option<String> {
+    let origin = match usage.context {
         Some(context) => {
             format!("made at {}", labels::place(Place::of(&context.site.stack, &profile.ownership)))
         }
-        None if holding.was_there_before => "made before attach".into(),
-        None if holding.is_stray => "made at an unknown line".into(),
+        None if usage.was_there_before => "made before attach".into(),
+        None if usage.is_stray => "made at an unknown line".into(),
         None => return None,
     };
-    Some(match holding.is_stray {
+    Some(match usage.is_stray {
         true => format!("  Likely a stray context, as the process works on another GPU: {origin}."),
         false => format!("  Its context was {origin}."),
     })

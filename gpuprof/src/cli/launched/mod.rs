@@ -67,12 +67,12 @@ impl Launcher {
         signals::restore_in(&mut launch);
         let pid = launch.spawn()?.id();
         handler::wait_after_crash(pid);
-        self.take_charge_of(pid);
+        self.adopt(pid);
         Ok(pid)
     }
 
     /// Passes signals on to this child, and reaps it.
-    pub fn take_charge_of(&self, pid: u32) {
+    pub fn adopt(&self, pid: u32) {
         self.state.command.get_or_init(|| Pid::from_raw(pid as i32));
         handler::wake();
     }
@@ -103,7 +103,7 @@ impl Launcher {
 }
 
 /// Explains why the recording goes on after the command has ended. Returns if it should stop.
-pub async fn mind_orphans(launcher: Option<&Launcher>) {
+pub async fn watch_orphans(launcher: Option<&Launcher>) {
     if let Some(Launcher { state, is_started_by_init, .. }) = launcher {
         state.status.wait().await;
         sleep(Duration::from_secs(1)).await;

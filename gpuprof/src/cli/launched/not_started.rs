@@ -4,7 +4,7 @@ use std::{env, ffi::OsStr, io, path::Path, process::ExitCode};
 
 use crate::{
     capture::Shell,
-    cli::{file_error, quoted},
+    cli::messages::{file_error, quoted},
     problem::Problem,
 };
 

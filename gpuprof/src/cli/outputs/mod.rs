@@ -35,6 +35,10 @@ pub fn write_derived(
     }
 }
 
+pub fn print(text: &[u8]) -> Result<(), Problem> {
+    write_derived(Path::new("-"), &[], |stdout| stdout.write_all(text))
+}
+
 fn check_overwriting(path: &Path, inputs: &[PathBuf]) -> Result<(), Problem> {
     if path.is_file() && (is_among(path, inputs) || crate::import::holds_recording_or_trace(path)) {
         let cause = "that would overwrite an input or a recording";

@@ -1,5 +1,10 @@
 //! The `.gpuprof` file that `record` writes, and what happens while its disk is full.
 
+mod durable_file;
+mod rolling_window;
+#[cfg(test)]
+mod tests;
+
 use std::{
     borrow::Cow,
     ffi::OsStr,
@@ -10,13 +15,13 @@ use std::{
     sync::Arc,
 };
 
+use durable_file::DurableFile;
+use rolling_window::RollingWindow;
+
 use super::{
-    file_error,
-    flight::Flight,
+    messages::{file_error, quoted},
+    output_prefix::mark_as_being_written,
     outputs::{self, unwritable},
-    quoted,
-    stem::mark_as_being_written,
-    storage::Storage,
 };
 use crate::{
     capture::{Shell, as_invoker},
@@ -31,8 +36,8 @@ const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 pub struct RecordingFile {
     pub path: PathBuf,
-    writer: Writer<Storage>,
-    flight: Option<Flight>,
+    writer: Writer<DurableFile>,
+    rolling_window: Option<RollingWindow>,
     max_buffered: u64,
     /// What is being left out for lack of room, and why.
     omission: Option<(Omission, String)>,
@@ -43,16 +48,16 @@ impl RecordingFile {
     /// With a `window`, only that much of the latest time is kept.
     pub fn new(path: PathBuf, file: File, window: Option<u64>) -> Result<Self, Problem> {
         let mut writer =
-            Writer::new(Storage::new(file)).map_err(|error| unwritable(&path, &error))?;
+            Writer::new(DurableFile::new(file)).map_err(|error| unwritable(&path, &error))?;
         writer.file.save();
         if let Some(error) = &writer.file.failure {
             return Err(unwritable(&path, error));
         }
-        let flight = window.map(|window| Flight::new(&path, window, &mut writer));
+        let rolling_window = window.map(|window| RollingWindow::new(&path, window, &mut writer));
         Ok(Self {
             path,
             writer,
-            flight,
+            rolling_window,
             max_buffered: MAX_BUFFERED_BYTES,
             omission: None,
             last_checkpoint: 0,
@@ -60,7 +65,7 @@ impl RecordingFile {
     }
 
     pub fn drops_its_start(&self) -> bool {
-        self.flight.is_some()
+        self.rolling_window.is_some()
     }
 
     /// Takes a batch that ends in a checkpoint, and returns what the recording has of it.
@@ -68,8 +73,8 @@ impl RecordingFile {
         let was_failing = self.writer.file.failure.is_some();
         let records = self.omit_if_full(batch);
         for record in records.iter() {
-            match &mut self.flight {
-                Some(flight) => flight.write(record, &mut self.writer)?,
+            match &mut self.rolling_window {
+                Some(rolling_window) => rolling_window.write(record, &mut self.writer)?,
                 None => self.writer.write(record)?,
             }
             if let Record::Checkpoint(checkpoint) = record {
@@ -88,10 +93,10 @@ impl RecordingFile {
             _ => {}
         }
         let is_last = matches!(batch.last(), Some(Record::Checkpoint(last)) if last.is_last);
-        match &mut self.flight {
-            Some(flight) if is_last => flight.abandon(),
-            Some(flight) => {
-                flight.cut_back(self.last_checkpoint, &mut self.writer.file, self.max_buffered)
+        match &mut self.rolling_window {
+            Some(rolling_window) if is_last => rolling_window.cancel_copy(),
+            Some(rolling_window) => {
+                rolling_window.trim(self.last_checkpoint, &mut self.writer.file, self.max_buffered)
             }
             None => {}
         }
@@ -100,7 +105,7 @@ impl RecordingFile {
 
     fn omit_if_full<'a>(&mut self, batch: &'a [Record]) -> Cow<'a, [Record]> {
         let storage = &self.writer.file;
-        let is_full = storage.held() > self.max_buffered;
+        let is_full = storage.buffered() > self.max_buffered;
         if is_full && self.omission.is_none() {
             let why = storage.failure.as_ref().map_or("its disk does not answer".into(), reason);
             self.omission = Some((self.writer.omit_from(self.last_checkpoint), why));
@@ -145,7 +150,7 @@ impl RecordingFile {
 }
 
 /// Writes it all to a new folder in `parent`.
-fn rescue(storage: &Storage, parent: &Path, name: &OsStr) -> io::Result<(PathBuf, File)> {
+fn rescue(storage: &DurableFile, parent: &Path, name: &OsStr) -> io::Result<(PathBuf, File)> {
     let private = Permissions::from_mode(0o700);
     let folder =
         tempfile::Builder::new().prefix("gpuprof-").permissions(private).tempdir_in(parent)?;
@@ -154,6 +159,3 @@ fn rescue(storage: &Storage, parent: &Path, name: &OsStr) -> io::Result<(PathBuf
     outputs::close(file.try_clone()?)?;
     Ok((folder.keep().join(name), file))
 }
-
-#[cfg(test)]
-mod tests;

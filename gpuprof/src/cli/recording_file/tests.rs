@@ -93,7 +93,7 @@ fn written(
         storage.await_sync(std::time::Duration::MAX);
         storage.file = if full.contains(&second) { full_disk.clone() } else { disk.clone() };
         file.append(batch).unwrap();
-        assert!(file.writer.file.held() < max_buffered + 4000, "it holds more than it may");
+        assert!(file.writer.file.buffered() < max_buffered + 4000, "it holds more than it may");
     }
     assert!(file.commit().unwrap().1.is_none());
     let mut records = Vec::new();

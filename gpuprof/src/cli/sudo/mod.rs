@@ -18,8 +18,8 @@ use nix::{
     unistd::Pid,
 };
 use program::Program;
-pub use socket::Line;
 use socket::Listener;
+pub use socket::RecorderSocket;
 use tokio::{
     process::{Child, Command},
     time::timeout,
@@ -27,7 +27,8 @@ use tokio::{
 
 use super::{
     launched::{self, Launcher},
-    progress, quoted,
+    messages::quoted,
+    progress,
     signals::{self, StopSignals},
     targets::TargetArguments,
 };
@@ -52,7 +53,7 @@ pub struct SudoArguments {
 }
 
 /// What is to be recorded.
-pub struct Work<'a> {
+pub struct SudoRequest<'a> {
     /// The subcommand.
     pub verb: &'a str,
     pub targets: &'a TargetArguments,
@@ -62,32 +63,36 @@ pub struct Work<'a> {
     pub wants_ebpf: bool,
 }
 
-pub enum Role {
+pub enum SudoOutcome {
     /// This process records, perhaps for the one at the other end of a socket.
-    Recorder(Option<Line>),
+    Recorder(Option<RecorderSocket>),
     /// A recorder under sudo has done the work.
     Done(ExitCode),
 }
 
 impl SudoArguments {
     /// Whether another gpuprof has started this one, and launches the command.
-    pub fn is_for_another(&self) -> bool {
+    pub fn is_under_sudo(&self) -> bool {
         self.recorder_for.is_some()
     }
 
-    pub async fn settle(&self, request: Work<'_>, signals: &mut StopSignals) -> Result<Role> {
+    pub async fn acquire_rights(
+        &self,
+        request: SudoRequest<'_>,
+        signals: &mut StopSignals,
+    ) -> Result<SudoOutcome> {
         if let Some(name) = &self.recorder_for {
-            let socket = Line::connect(name).map_err(|error| {
+            let socket = RecorderSocket::connect(name).map_err(|error| {
                 Problem::new(
                     "cannot reach the gpuprof that ran sudo",
                     reason(&error),
                     "sudo gpuprof ...",
                 )
             })?;
-            return Ok(Role::Recorder(Some(socket)));
+            return Ok(SudoOutcome::Recorder(Some(socket)));
         }
         if self.no_sudo || nix::unistd::geteuid().is_root() {
-            return Ok(Role::Recorder(None));
+            return Ok(SudoOutcome::Recorder(None));
         }
         request.targets.check_existence()?;
         let lacks_ebpf = request.wants_ebpf && !capture::may_use_ebpf();
@@ -99,14 +104,14 @@ impl SudoArguments {
             if lacks_ebpf {
                 say!("Even root lacks the rights for eBPF here, so sudo is not asked.");
             }
-            return Ok(Role::Recorder(None));
+            return Ok(SudoOutcome::Recorder(None));
         };
 
         if !env::split_paths(&env::var_os("PATH").unwrap_or_default())
             .any(|folder| folder.join("sudo").is_file())
         {
             say!("{need} needs root, and there is no sudo here. Going on without.");
-            return Ok(Role::Recorder(None));
+            return Ok(SudoOutcome::Recorder(None));
         }
         let listener = Listener::new()?;
         let program = Program::find()?;
@@ -118,25 +123,25 @@ impl SudoArguments {
         );
         let Ok(mut sudo) = request.through_sudo(&program.path, &listener.name).spawn() else {
             say!("sudo cannot be run. Going on without root.");
-            return Ok(Role::Recorder(None));
+            return Ok(SudoOutcome::Recorder(None));
         };
         let socket = tokio::select! {
             biased;
             signal = signals.next() => {
                 interrupt(&mut sudo).await;
-                return Ok(Role::Done(ExitCode::from(128 + signal as u8)));
+                return Ok(SudoOutcome::Done(ExitCode::from(128 + signal as u8)));
             }
             socket = listener.accept() => socket?,
             _ = sudo.wait() => {
                 say!("sudo did not start the recorder. Going on without root.");
-                return Ok(Role::Recorder(None));
+                return Ok(SudoOutcome::Recorder(None));
             }
         };
-        Ok(Role::Done(supervise(sudo, socket, &request, signals).await?))
+        Ok(SudoOutcome::Done(supervise(sudo, socket, &request, signals).await?))
     }
 }
 
-impl Work<'_> {
+impl SudoRequest<'_> {
     fn through_sudo(&self, program: &Path, socket_name: &str) -> Command {
         let mut arguments = Vec::from_iter(env::args_os().skip(1));
         // sudo logs what it runs, and the command's arguments may hold secrets.
@@ -159,7 +164,7 @@ impl Work<'_> {
 }
 
 /// Waits for a stop signal. In a recorder that sudo started, its socket closing counts as SIGTERM.
-pub async fn next_stop(signals: &mut StopSignals, socket: Option<&Line>) -> Signal {
+pub async fn next_stop(signals: &mut StopSignals, socket: Option<&RecorderSocket>) -> Signal {
     let Some(socket) = socket else { return signals.next().await };
     tokio::select! {
         signal = signals.next() => signal,
@@ -181,8 +186,8 @@ async fn interrupt(sudo: &mut Child) {
 /// Launches the command when the recorder is ready for it, and returns the recorder's status.
 async fn supervise(
     mut sudo: Child,
-    socket: Line,
-    request: &Work<'_>,
+    socket: RecorderSocket,
+    request: &SudoRequest<'_>,
     signals: &mut StopSignals,
 ) -> io::Result<ExitCode> {
     let serve = async {
@@ -195,7 +200,7 @@ async fn supervise(
             let _ = socket.report_launch(spawned.as_ref().copied());
         }
         tokio::select! {
-            () = launched::mind_orphans(request.launcher) => {}
+            () = launched::watch_orphans(request.launcher) => {}
             _ = socket.readable() => {}
         }
     };

@@ -22,7 +22,7 @@ pub struct Listener {
     pub name: String,
 }
 
-pub struct Line {
+pub struct RecorderSocket {
     stream: net::UnixStream,
     /// The process at its other end.
     pub peer: u32,
@@ -36,18 +36,18 @@ impl Listener {
         Ok(Self { socket: UnixListener::from_std(socket)?, name })
     }
 
-    pub async fn accept(&self) -> io::Result<Line> {
+    pub async fn accept(&self) -> io::Result<RecorderSocket> {
         loop {
             let stream = self.socket.accept().await?.0.into_std()?;
             stream.set_nonblocking(false)?;
-            if let Ok(socket) = Line::with_user(stream, 0) {
+            if let Ok(socket) = RecorderSocket::with_user(stream, 0) {
                 return Ok(socket);
             }
         }
     }
 }
 
-impl Line {
+impl RecorderSocket {
     /// The recorder's end. Returns once the other end has replied.
     pub fn connect(name: &str) -> io::Result<Self> {
         let stream = net::UnixStream::connect_addr(&net::SocketAddr::from_abstract_name(name)?)?;

@@ -76,7 +76,8 @@ fn check_gpu(gpu: &OccupiedGpu) -> Check {
     if let Some(gap) = basics.find(is_fault) {
         return Check::warning(subject, format!("{finding}; {}", gap.cause), &gap.fix);
     }
-    let is_taken = !device.serves_mps && tenants.iter().any(|tenant| tenant.role != Role::Graphics);
+    let is_taken =
+        !device.serves_mps && tenants.iter().any(|process| process.role != Role::Graphics);
     let fix = format!("if that is not intended, `sudo nvidia-smi -i {} -c DEFAULT`", gpu.card());
     match mode {
         Some("prohibited") => Check::warning(subject, format!("{finding}; no job can use it"), fix),

@@ -16,23 +16,24 @@ pub fn check_contexts(
     is_descendant: impl Fn(u32) -> bool,
 ) -> Check {
     const SUBJECT: &str = "its contexts";
-    let describe = |(gpu, tenant): (&OccupiedGpu, &Tenant)| {
-        let size = tenant.bytes.map_or("memory unknown".into(), bytes);
-        let stray = if occupancy.strayed_from(tenant).is_some() { ", likely stray" } else { "" };
+    let describe = |(gpu, process): (&OccupiedGpu, &Tenant)| {
+        let size = process.bytes.map_or("memory unknown".into(), bytes);
+        let stray = if occupancy.strayed_from(process).is_some() { ", likely stray" } else { "" };
         format!("GPU {} ({size}{stray})", gpu.device.number())
     };
     let contexts = Vec::from_iter(occupancy.contexts_of(pid).map(describe)).join(", ");
-    if occupancy.contexts_of(pid).any(|(_, tenant)| occupancy.strayed_from(tenant).is_some()) {
+    if occupancy.contexts_of(pid).any(|(_, process)| occupancy.strayed_from(process).is_some()) {
         let fix = "choose the device before any other use of CUDA, or give each rank its own CUDA_VISIBLE_DEVICES";
         return Check::warning(SUBJECT, contexts, fix);
     } else if !contexts.is_empty() {
         return Check::fine(SUBJECT, contexts);
     }
 
-    let users = occupancy.gpus.iter().flat_map(|gpu| &gpu.tenants).filter_map(|tenant| tenant.pid);
+    let users =
+        occupancy.gpus.iter().flat_map(|gpu| &gpu.tenants).filter_map(|process| process.pid);
     let workers = BTreeSet::from_iter(users.filter(|&user| is_descendant(user)));
     let may_miss_processes = |gpu: &OccupiedGpu| {
-        let has_unknown_pids = gpu.tenants.iter().any(|tenant| tenant.pid.is_none());
+        let has_unknown_pids = gpu.tenants.iter().any(|process| process.pid.is_none());
         has_unknown_pids || gpu.device.may_hide_our_processes()
     };
     if !workers.is_empty() {

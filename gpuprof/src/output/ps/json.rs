@@ -16,7 +16,8 @@ pub fn json(listing: &Listing<'_>) -> String {
 
 fn gpu(listing: &Listing<'_>, gpu: &OccupiedGpu) -> Value {
     let OccupiedGpu { device, reading, tenants } = gpu;
-    let processes = Vec::from_iter(tenants.iter().map(|tenant| process(listing, gpu, tenant)));
+    let processes =
+        Vec::from_iter(tenants.iter().map(|process| process_json(listing, gpu, process)));
     json!({
         "index": gpu.card(),
         "mig_slot": device.instance.as_ref().map(|instance| instance.slot),
@@ -29,26 +30,26 @@ fn gpu(listing: &Listing<'_>, gpu: &OccupiedGpu) -> Value {
     })
 }
 
-fn process(listing: &Listing<'_>, gpu: &OccupiedGpu, tenant: &Tenant) -> Value {
+fn process_json(listing: &Listing<'_>, gpu: &OccupiedGpu, process: &Tenant) -> Value {
     let unknown = ProcessFacts::default();
-    let facts = listing.facts_of(tenant).unwrap_or(&unknown);
-    let cuda_index = match listing.ordinal(gpu, tenant) {
+    let info = listing.info_of(process).unwrap_or(&unknown);
+    let cuda_index = match listing.ordinal(gpu, process) {
         Some(Ordinal::Is(number)) => Some(number),
         _ => None,
     };
     json!({
-        "pid": tenant.pid,
-        "host_pid": tenant.host_pid,
-        "role": role_name(tenant.role),
-        "user": facts.user,
-        "command": facts.command,
-        "age_seconds": facts.age_seconds,
-        "folder": facts.folder,
-        "container": facts.container,
-        "notebook": facts.notebook,
-        "used_bytes": tenant.bytes,
-        "estimated_busy_percent": tenant.busy_percent,
+        "pid": process.pid,
+        "host_pid": process.host_pid,
+        "role": role_name(process.role),
+        "user": info.user,
+        "command": info.command,
+        "age_seconds": info.age_seconds,
+        "folder": info.folder,
+        "container": info.container,
+        "notebook": info.notebook,
+        "used_bytes": process.bytes,
+        "estimated_busy_percent": process.busy_percent,
         "cuda_index": cuda_index,
-        "likely_stray": listing.occupancy.strayed_from(tenant).is_some(),
+        "likely_stray": listing.occupancy.strayed_from(process).is_some(),
     })
 }

@@ -19,15 +19,18 @@ pub struct Listing<'a> {
 }
 
 impl Listing<'_> {
-    pub(super) fn facts_of(&self, tenant: &Tenant) -> Option<&ProcessFacts> {
-        self.facts.get(&tenant.pid?)
+    pub(super) fn info_of(&self, process: &Tenant) -> Option<&ProcessFacts> {
+        self.facts.get(&process.pid?)
     }
 
     /// `None` if it does not use CUDA, or its variables cannot be read.
-    pub(super) fn ordinal(&self, gpu: &OccupiedGpu, tenant: &Tenant) -> Option<Ordinal> {
-        let visibility =
-            self.facts_of(tenant)?.visibility.as_ref().filter(|_| tenant.role != Role::Graphics)?;
-        self.occupancy.ordinals(tenant.pid?, visibility).remove(&gpu.device.index)
+    pub(super) fn ordinal(&self, gpu: &OccupiedGpu, process: &Tenant) -> Option<Ordinal> {
+        let visibility = self
+            .info_of(process)?
+            .visibility
+            .as_ref()
+            .filter(|_| process.role != Role::Graphics)?;
+        self.occupancy.ordinals(process.pid?, visibility).remove(&gpu.device.index)
     }
 
     /// Why each unknown is so. Those with one reason share a sentence.
@@ -48,22 +51,24 @@ impl Listing<'_> {
                     "under MPS, the load of all clients shows as the server's".into(),
                 );
             }
-            let lacks_load =
-                |tenant: &Tenant| tenant.busy_percent.is_none() && tenant.role != Role::MpsClient;
+            let lacks_load = |process: &Tenant| {
+                process.busy_percent.is_none() && process.role != Role::MpsClient
+            };
             if gpu.device.gap(Metric::LoadByProcess).is_none() && gpu.tenants.iter().any(lacks_load)
             {
                 note("GPU", gpu.device.number(), "NVML credits its load to no process".into());
             }
-            for (pid, tenant) in gpu.tenants.iter().filter_map(|tenant| Some((tenant.pid?, tenant)))
+            for (pid, process) in
+                gpu.tenants.iter().filter_map(|process| Some((process.pid?, process)))
             {
-                if let Some(why) = self.facts_of(tenant).and_then(|facts| facts.shortfall.as_ref())
+                if let Some(why) = self.info_of(process).and_then(|facts| facts.shortfall.as_ref())
                 {
                     note("pid", pid.to_string(), format!("not all of it can be read: {why}"));
                 }
-                if let Some(Ordinal::Unknown(why)) = self.ordinal(gpu, tenant) {
+                if let Some(Ordinal::Unknown(why)) = self.ordinal(gpu, process) {
                     note("pid", pid.to_string(), format!("CUDA's number is unknown: {why}"));
                 }
-                if tenant.bytes.is_none() {
+                if process.bytes.is_none() {
                     note("pid", pid.to_string(), "NVML does not give its memory".into());
                 }
             }

@@ -50,7 +50,7 @@ fn gpu_lines(listing: &Listing<'_>, gpu: &OccupiedGpu) -> Vec<String> {
 fn table(listing: &Listing<'_>, gpu: &OccupiedGpu) -> Vec<String> {
     let mut rows = vec![(HEADINGS.map(String::from), Vec::new())];
     rows.extend(
-        gpu.tenants.iter().map(|tenant| (cells(listing, gpu, tenant), details(listing, tenant))),
+        gpu.tenants.iter().map(|process| (cells(listing, gpu, process), details(listing, process))),
     );
     let width = |column: usize| {
         rows.iter().map(|(cells, _)| cells[column].chars().count()).max().unwrap_or(0)
@@ -70,39 +70,39 @@ fn table(listing: &Listing<'_>, gpu: &OccupiedGpu) -> Vec<String> {
     rows.iter().flat_map(lines).collect()
 }
 
-fn cells(listing: &Listing<'_>, gpu: &OccupiedGpu, tenant: &Tenant) -> [String; 7] {
-    let facts = listing.facts_of(tenant);
-    let cuda = match listing.ordinal(gpu, tenant) {
+fn cells(listing: &Listing<'_>, gpu: &OccupiedGpu, process: &Tenant) -> [String; 7] {
+    let info = listing.info_of(process);
+    let cuda = match listing.ordinal(gpu, process) {
         Some(Ordinal::Is(number)) => Some(format!("cuda:{number}")),
-        _ => (tenant.role == Role::Graphics).then(|| "-".into()),
+        _ => (process.role == Role::Graphics).then(|| "-".into()),
     };
     let cells = [
-        tenant.pid.map(|pid| pid.to_string()),
-        facts.and_then(|facts| facts.user.clone()),
-        facts.and_then(|facts| facts.age_seconds).map(rough_time),
-        tenant.bytes.map(bytes),
-        tenant.busy_percent.map(|percent| format!("{percent}%")),
+        process.pid.map(|pid| pid.to_string()),
+        info.and_then(|info| info.user.clone()),
+        info.and_then(|info| info.age_seconds).map(rough_time),
+        process.bytes.map(bytes),
+        process.busy_percent.map(|percent| format!("{percent}%")),
         cuda,
-        facts.and_then(|facts| facts.command.as_deref()).map(command_line),
+        info.and_then(|info| info.command.as_deref()).map(command_line),
     ];
     cells.map(|cell| printable(cell.as_deref().unwrap_or(UNKNOWN)))
 }
 
-fn details(listing: &Listing<'_>, tenant: &Tenant) -> Vec<String> {
+fn details(listing: &Listing<'_>, process: &Tenant) -> Vec<String> {
     let mut about =
-        Vec::from_iter((tenant.role != Role::Compute).then(|| role_name(tenant.role).to_owned()));
+        Vec::from_iter((process.role != Role::Compute).then(|| role_name(process.role).to_owned()));
     about.extend(
-        tenant
+        process
             .host_pid
             .map(|pid| format!("pid {pid} on the host; cannot tell which process that is here")),
     );
-    if let Some(ProcessFacts { folder, container, notebook, .. }) = listing.facts_of(tenant) {
+    if let Some(ProcessFacts { folder, container, notebook, .. }) = listing.info_of(process) {
         about
             .push(folder.as_ref().map_or("folder unknown".into(), |folder| format!("in {folder}")));
         about.extend(container.as_ref().map(|id| format!("container {id:.SHORT_ID$}")));
         about.extend(notebook.as_ref().map(|name| format!("notebook {name}")));
     }
-    let stray = listing.occupancy.strayed_from(tenant).map(|home| {
+    let stray = listing.occupancy.strayed_from(process).map(|home| {
         format!("likely a stray context: it holds little here, and works on GPU {}", home.number())
     });
     [about.join(", ")].into_iter().chain(stray).collect()

@@ -8,7 +8,7 @@ use ratatui::{
 };
 
 use super::{
-    gauges::{self, PANEL_HEIGHT, PANEL_WIDTH},
+    gpu_panel::{self, PANEL_HEIGHT, PANEL_WIDTH},
     pages,
     screen::{Page, Screen},
     status,
@@ -89,8 +89,8 @@ pub fn draw(screen: &mut Screen, frame: &mut Frame<'_>) {
     }
     let (title, lines) = match &screen.page {
         Page::Table => return draw_table(screen, space, &snapshot),
-        Page::Stack(subject, stack) => {
-            pages::stack(&snapshot, &screen.query, (subject, screen.row_of(subject)), stack)
+        Page::Stack(key, stack) => {
+            pages::stack(&snapshot, &screen.query, (key, screen.row_of(key)), stack)
         }
         Page::Notes => pages::notes(&snapshot, &screen.query, width),
         Page::Keys => pages::keys(),
@@ -207,18 +207,18 @@ fn draw_gpus(space: &mut FreeArea<'_, '_>, snapshot: &Board) {
     let width = space.free.width;
     let count = snapshot.gauges.len();
     let room = usize::from(space.spare().min(space.free.height / 2));
-    if let Some(why) = gauges::why_none(snapshot) {
+    if let Some(why) = gpu_panel::why_none(snapshot) {
         let lines = wrapped(&text(why).content, width.into());
         lines.into_iter().take(room).for_each(|line| space.above(line.italic()));
     } else if width >= PANEL_WIDTH && count * usize::from(PANEL_HEIGHT) <= room {
-        for gauge in &snapshot.gauges {
+        for gpu in &snapshot.gauges {
             let area = space.take(PANEL_HEIGHT);
-            gauges::draw_panel(space.frame, area, gauge);
+            gpu_panel::draw_panel(space.frame, area, gpu);
         }
     } else {
         let shown = if count > room && room > 1 { room - 1 } else { room };
-        for gauge in snapshot.gauges.iter().take(shown) {
-            space.above(gauges::line(gauge, width >= 60, width.into()));
+        for gpu in snapshot.gauges.iter().take(shown) {
+            space.above(gpu_panel::line(gpu, width >= 60, width.into()));
         }
         if count > room && shown < room {
             space.above(

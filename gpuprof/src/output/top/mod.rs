@@ -2,7 +2,7 @@
 
 mod columns;
 mod display;
-mod gauges;
+mod gpu_panel;
 mod layout;
 mod pages;
 mod plain;
@@ -13,6 +13,4 @@ mod table;
 mod terminal;
 
 pub use display::{Display, Event};
-pub use terminal::{give_up, is_usable, unblock};
-
-pub use super::labels::view as view_name;
+pub use terminal::{is_usable, leave_raw_mode, unblock};

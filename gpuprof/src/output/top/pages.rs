@@ -8,7 +8,7 @@ use ratatui::{
 use super::{
     status,
     style::{ACCENT, percent, text, wrapped},
-    table::{amount, frame_parts, subject_parts, wait_label},
+    table::{amount, frame_parts, key_parts, wait_label},
 };
 use crate::{
     analysis::live::{Board, Query, Row, Subject},
@@ -47,14 +47,14 @@ pub fn notes(snapshot: &Board, query: &Query, width: usize) -> (Line<'static>, V
     ("Losses and notes".bold().into(), lines.map(Line::from).collect())
 }
 
-/// One of the stacks of `subject`, whose `row` is gone if nothing has lately happened there.
+/// One of the stacks of `key`, whose `row` is gone if nothing has lately happened there.
 pub fn stack(
     snapshot: &Board,
     query: &Query,
-    (subject, row): (&Subject, Option<&Row>),
+    (key, row): (&Subject, Option<&Row>),
     (stack, activity): &(Stack, Activity),
 ) -> (Line<'static>, Vec<Line<'static>>) {
-    let (name, place) = subject_parts(snapshot, subject);
+    let (name, place) = key_parts(snapshot, key);
     let mut title = Line::from(vec![text(name).bold(), " ".into(), text(place).fg(ACCENT).bold()]);
     let stacks = row.map(Row::stacks).unwrap_or_default();
     let index = stacks.iter().position(|other| (other.0, other.1) == (stack, *activity));
@@ -71,11 +71,11 @@ pub fn stack(
 
     let frames = stack.frames().map(|frame| {
         let (name, place) = frame_parts(frame);
-        let is_subject = matches!(subject, Subject::Line(Some(line)) if line == frame);
-        let mark = Span::from(if is_subject { "  ▶ " } else { "    " });
+        let is_row_frame = matches!(key, Subject::Line(Some(line)) if line == frame);
+        let mark = Span::from(if is_row_frame { "  ▶ " } else { "    " });
         let line = Line::from(vec![mark, text(name), " ".into(), text(place).fg(ACCENT)]);
         let is_own = snapshot.profile.ownership.is_own(frame);
-        match (is_subject, is_own) {
+        match (is_row_frame, is_own) {
             (true, _) => line.bold(),
             (false, true) => line,
             (false, false) => line.dim(),

@@ -1,7 +1,7 @@
 //! The same figures as plain text, for a pipe or a file, and to leave behind at the end.
 
 use super::{
-    gauges, status,
+    gpu_panel, status,
     table::{self, Table},
 };
 use crate::{
@@ -20,8 +20,8 @@ pub fn text(snapshot: &Board, query: &Query, width: usize) -> String {
         status::period(query)
     )];
     // These are current readings, which do not belong with totals of the whole run.
-    let gauges = snapshot.gauges.iter().filter(|_| !query.is_all_time);
-    lines.extend(gauges.map(|gauge| gauges::line(gauge, false, usize::MAX).to_string()));
+    let gpus = snapshot.gauges.iter().filter(|_| !query.is_all_time);
+    lines.extend(gpus.map(|gpu| gpu_panel::line(gpu, false, usize::MAX).to_string()));
     let verdict = status::verdict(snapshot).filter(|_| !query.is_all_time);
     lines.extend(verdict.map(|parts| parts.join(" ").trim_end().into()));
     let rows = snapshot.rank(query);

@@ -9,7 +9,7 @@ use crate::{
     recording::{Activity, Stack},
 };
 
-/// What is under the gauges.
+/// What is under the GPU panels.
 pub enum Page {
     Table,
     Stack(Subject, (Stack, Activity)),
@@ -70,8 +70,8 @@ impl Screen {
         self.rows.iter().position(|row| Some(&row.subject) == self.selected.as_ref()).unwrap_or(0)
     }
 
-    pub fn row_of(&self, subject: &Subject) -> Option<&Row> {
-        self.rows.iter().find(|row| row.subject == *subject)
+    pub fn row_of(&self, key: &Subject) -> Option<&Row> {
+        self.rows.iter().find(|row| row.subject == *key)
     }
 
     pub fn press(&mut self, key: KeyCode) {
@@ -121,13 +121,13 @@ impl Screen {
     }
 
     fn go_right(&mut self, steps: isize) {
-        let Page::Stack(subject, shown) = &self.page else {
+        let Page::Stack(key, shown) = &self.page else {
             return (self.query.view, self.page) =
                 (cycle(&VIEWS, self.query.view, steps), Page::Table);
         };
-        let stacks = self.row_of(subject).into_iter().flat_map(|row| row.stacks());
+        let stacks = self.row_of(key).into_iter().flat_map(|row| row.stacks());
         let stacks = Vec::from_iter(stacks.map(|(stack, activity, _)| (stack.clone(), activity)));
-        self.page = Page::Stack(subject.clone(), cycle(&stacks, shown.clone(), steps));
+        self.page = Page::Stack(key.clone(), cycle(&stacks, shown.clone(), steps));
         self.first_line = 0;
     }
 

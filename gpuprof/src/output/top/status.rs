@@ -1,9 +1,9 @@
 //! The text about the whole job: its name, the verdict and the notes.
 
-use super::gauges;
+use super::gpu_panel;
 use crate::{
     analysis::{
-        Finding, Report, View,
+        Finding, Report, VerdictKind, View,
         live::{Board, Grouping, Owner, Query, WINDOW},
     },
     output::{labels, summary},
@@ -27,21 +27,23 @@ pub fn job(snapshot: &Board) -> String {
 /// The verdict on the window in a few words, in a sentence, and the line that is most to blame.
 pub fn verdict(snapshot: &Board) -> Option<[String; 3]> {
     let Report { verdict, findings, .. } = snapshot.report.as_ref()?;
-    let is_wait = |finding: &Finding| ["hang", "long-wait"].contains(&finding.kind);
-    let (title, text) = match verdict.kind {
+    let (title, text) = match verdict.kind() {
         // So short a window cannot tell a hang from a long step.
-        "hung" | "unknown" if findings.iter().any(is_wait) => {
+        VerdictKind::Hung | VerdictKind::Unknown if findings.iter().any(Finding::is_final_wait) => {
             ("In one long wait", "The job is hung if this lasts.")
         }
         // The GPU panel already says so.
-        "no-gpu" | "unknown" if snapshot.gauges.is_empty() => return None,
-        _ => (verdict.title, &*verdict.text),
+        VerdictKind::NoGpu | VerdictKind::Unknown if snapshot.gauges.is_empty() => return None,
+        _ => (verdict.title(), &*verdict.text),
     };
     let mark = if verdict.is_estimated { " (estimated)" } else { "" };
     // Findings that cost no time, such as growing memory, need longer than this to be sure.
     let finding = findings.iter().find(|finding| finding.stake.is_some()).and_then(|finding| {
         let place = labels::place(Some(finding.spot.as_ref()?.place()));
-        Some(format!("{}: {place}", if is_wait(finding) { "It waits at" } else { &finding.title }))
+        Some(format!(
+            "{}: {place}",
+            if finding.is_final_wait() { "It waits at" } else { &finding.title }
+        ))
     });
     Some([&format!("{title}{mark}."), text, &finding.unwrap_or_default()].map(printable))
 }
@@ -103,18 +105,18 @@ pub fn notes(snapshot: &Board, query: &Query) -> Vec<String> {
         notes.push("Note: to bound memory, rare stacks are lumped as [lightest stacks].".into());
     }
     // The essential ones are among the recording's notes.
-    let is_gauged = |_, gap: &Gap| {
+    let is_shown = |_, gap: &Gap| {
         use Metric::*;
         matches!(gap.metric(), MemorySize | MemoryUse | Power | Clock | Throttling | LoadByProcess)
     };
-    let gaps = Gap::explain_by_gpu(snapshot.gauges.iter().map(|gauge| &gauge.device), is_gauged);
+    let gaps = Gap::explain_by_gpu(snapshot.gauges.iter().map(|gpu| &gpu.device), is_shown);
     notes.extend(gaps.iter().map(|gap| printable(&format!("Note: {gap}."))));
     notes
 }
 
-/// As [`notes`], after the reason why there are no gauges.
+/// As [`notes`], after the reason why there is no GPU data.
 pub fn all_notes(snapshot: &Board, query: &Query) -> Vec<String> {
-    let no_gpu = gauges::why_none(snapshot).map(|why| printable(&why));
+    let no_gpu = gpu_panel::why_none(snapshot).map(|why| printable(&why));
     no_gpu.into_iter().chain(notes(snapshot, query)).collect()
 }
 

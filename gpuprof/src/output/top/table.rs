@@ -78,7 +78,7 @@ impl<'a> Table<'a> {
             }
         }
         line.push_span(" ");
-        let (name, place) = subject_parts(self.snapshot, &row.subject);
+        let (name, place) = key_parts(self.snapshot, &row.subject);
         // A long name must not push out the file and the line.
         let room = self.width.saturating_sub(line.width() + text(&place).width() + 2);
         let name = format!(" {} ", truncated(&printable(&name), room.max(8)));
@@ -177,8 +177,8 @@ pub fn wait_label(activity: Activity) -> Option<String> {
 }
 
 /// Its name, and where it is.
-pub fn subject_parts(snapshot: &Board, subject: &Subject) -> (String, String) {
-    match subject {
+pub fn key_parts(snapshot: &Board, key: &Subject) -> (String, String) {
+    match key {
         Subject::Line(Some(frame)) => frame_parts(frame),
         Subject::Line(None) => (labels::place(None), String::new()),
         Subject::Owner(owner) => status::owner_parts(snapshot, *owner),

@@ -113,7 +113,7 @@ pub fn unblock() {
 }
 
 /// Restores what can be restored without writing.
-pub fn give_up() {
+pub fn leave_raw_mode() {
     let _ = disable_raw_mode();
 }
 

@@ -14,14 +14,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::outputs;
+use crate::cli::outputs;
 
 /// A sync is due after this long, or this many bytes.
 const SYNC_PERIOD: Duration = Duration::from_secs(30);
 const SYNC_BYTES: usize = 1 << 20;
 
-/// Writing to it cannot fail. [`Storage::save`] passes the bytes on.
-pub struct Storage {
+/// Writing to it cannot fail. [`DurableFile::save`] passes the bytes on.
+pub struct DurableFile {
     pub file: Arc<File>,
     /// The last write or sync error, until a sync succeeds.
     pub failure: Option<io::Error>,
@@ -44,7 +44,7 @@ struct RunningSync {
     covers: Option<usize>,
 }
 
-impl Write for Storage {
+impl Write for DurableFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.unsynced.write(bytes)
     }
@@ -54,7 +54,7 @@ impl Write for Storage {
     }
 }
 
-impl Storage {
+impl DurableFile {
     /// `file` must be empty.
     pub fn new(file: File) -> Self {
         Self {
@@ -79,7 +79,7 @@ impl Storage {
     }
 
     /// The bytes in memory.
-    pub fn held(&self) -> u64 {
+    pub fn buffered(&self) -> u64 {
         self.unsynced.len() as u64
     }
 

@@ -15,9 +15,9 @@ use rustix::{
 };
 
 use super::{
+    messages::quoted,
     outputs::{check_links, folder_of, unwritable},
-    quoted,
-    replacement::Replacement,
+    replacement::FileReplacement,
 };
 use crate::{
     capture::{Membership, host_name},
@@ -29,7 +29,7 @@ const SUFFIXES: [&str; 2] = ["gpuprof", "folded"];
 /// Fills `%j` or `%r` when there is no job or rank.
 const NONE: &str = "none";
 
-pub struct Stem {
+pub struct OutputPrefix {
     path: PathBuf,
     has_placeholders: bool,
     /// Whether other recorders may be told to use it too, even on other hosts.
@@ -37,13 +37,13 @@ pub struct Stem {
 }
 
 /// The recording and the folded file, each new and empty.
-pub struct Claim {
-    pub replacement: Replacement,
+pub struct NewFiles {
+    pub replacement: FileReplacement,
     pub paths: [PathBuf; 2],
     pub files: [File; 2],
 }
 
-impl Stem {
+impl OutputPrefix {
     pub fn new(
         pattern: &Path,
         membership: impl Fn() -> Membership,
@@ -66,7 +66,7 @@ impl Stem {
     }
 
     /// Call with the invoking user's rights.
-    pub fn claim(&self) -> Result<Claim, Problem> {
+    pub fn create_files(&self) -> Result<NewFiles, Problem> {
         let folder = folder_of(&self.path);
         if self.has_placeholders {
             check_links(&self.path)
@@ -74,7 +74,7 @@ impl Stem {
                 .map_err(|error| unwritable(folder, &error))?;
         }
         if self.is_shared {
-            return self.claim_first_free();
+            return self.create_first_free();
         }
         let _lock = lock_folder(folder);
         let mut paths = paths_of(&self.path);
@@ -87,29 +87,30 @@ impl Stem {
             );
             paths = paths_of(&fallback);
         }
-        let (replacement, files) = Replacement::create([&paths[0], &paths[1]])?;
+        let (replacement, files) = FileReplacement::create([&paths[0], &paths[1]])?;
         mark_as_being_written(&files[0]);
-        Ok(Claim { replacement, paths, files })
+        Ok(NewFiles { replacement, paths, files })
     }
 
     /// Hosts may not see each other's locks, but only one can be the first to create a file.
-    fn claim_first_free(&self) -> Result<Claim, Problem> {
-        let mut stem = self.path.clone();
+    fn create_first_free(&self) -> Result<NewFiles, Problem> {
+        let mut prefix = self.path.clone();
         for next in 2u64.. {
-            let paths = paths_of(&stem);
-            if let Some((replacement, files)) = Replacement::create_if_free([&paths[0], &paths[1]])?
+            let paths = paths_of(&prefix);
+            if let Some((replacement, files)) =
+                FileReplacement::create_if_free([&paths[0], &paths[1]])?
             {
-                if stem != self.path {
+                if prefix != self.path {
                     say!(
                         "The stem {} is taken, so this one takes {}.",
                         quoted(&self.path),
-                        quoted(&stem)
+                        quoted(&prefix)
                     );
                 }
                 mark_as_being_written(&files[0]);
-                return Ok(Claim { replacement, paths, files });
+                return Ok(NewFiles { replacement, paths, files });
             }
-            stem = self.path.with_added_extension(next.to_string());
+            prefix = self.path.with_added_extension(next.to_string());
         }
         unreachable!("no folder has that many files")
     }
@@ -162,8 +163,8 @@ fn expand(
     Ok((OsString::from_vec(path).into(), has_placeholders))
 }
 
-fn paths_of(stem: &Path) -> [PathBuf; 2] {
-    SUFFIXES.map(|suffix| stem.with_added_extension(suffix))
+fn paths_of(prefix: &Path) -> [PathBuf; 2] {
+    SUFFIXES.map(|suffix| prefix.with_added_extension(suffix))
 }
 
 /// Keeps recorders that start together from each finding the stem free. Anyone can hold a folder's
