@@ -22,19 +22,20 @@ use crate::{
     recording::{Activity, DataKind, FrameKind, MILLISECOND, Process, SECOND, Site},
 };
 
-/// A wait this long is a hang if it fills half the recording, and one of the second length in any case.
+/// A wait this long may be a hang if it fills half the recording,
 const MIN_WAIT: u64 = 1500 * MILLISECOND;
-const CERTAIN_WAIT: u64 = 10 * SECOND;
+/// and one this long whatever the recording's length.
+const VERY_LONG_WAIT: u64 = 10 * SECOND;
 /// It must also be this many times as long as any pause that the process came out of.
 const MIN_RATIO_TO_EARLIER: u64 = 3;
-/// No queue is taken to hold more work than this, or in a rank than [`CERTAIN_WAIT`].
+/// No queue is taken to hold more work than this, or in a rank than [`VERY_LONG_WAIT`].
 const MAX_QUEUE_TIME: u64 = 60 * SECOND;
 /// More synchronisations than this show how long a job's collectives usually take.
 const FEW_SYNCS: u64 = 3;
 /// In percent. A GPU with less load is not working through a queue.
 const IDLE_PERCENT: u32 = 5;
 
-/// In one part in so many of a wait, a job that is quiet may still run, as a heartbeat thread does.
+/// A quiet job may still run for one part in so many of a wait, as a heartbeat thread does.
 const QUIET_CPU_SHARE: u64 = 50;
 
 /// Its times are counted back from the end of its own recording, so hosts' clocks need not agree.
@@ -105,8 +106,9 @@ impl<'a> FinalWaits<'a> {
         let mut early_launches = FxHashMap::default();
         for (key, thread) in &breakdown.profile.names.threads {
             let wait = breakdown.profile.symptoms.latest_waits.threads.get(key);
-            wait.into_iter()
-                .for_each(|wait| thread_waits.entry(thread.process).or_default().push(wait));
+            if let Some(wait) = wait {
+                thread_waits.entry(thread.process).or_default().push(wait);
+            }
             if let Some(time) =
                 thread.last_launch.filter(|&launch| launch < breakdown.profile.period().end)
             {
@@ -174,7 +176,7 @@ impl<'a> FinalWaits<'a> {
                 && (process.rank.is_none() || causes.requests.listens(site))
         });
         let is_stuck = site.is_some()
-            && (length >= CERTAIN_WAIT || length >= MIN_WAIT && length >= judged.length() / 2)
+            && (length >= VERY_LONG_WAIT || length >= MIN_WAIT && length >= judged.length() / 2)
             && length / MIN_RATIO_TO_EARLIER
                 >= history.longest_pause.max(earlier.map_or(0, |waits| waits.longest_before_last))
             && !awaits_request;
@@ -222,7 +224,7 @@ impl<'a> FinalWaits<'a> {
             }
             has_collectives |= calls.site.stack.inner(FrameKind::Kernel).is_some_and(is_collective);
         }
-        let longest = if process.rank.is_some() { CERTAIN_WAIT } else { MAX_QUEUE_TIME };
+        let longest = if process.rank.is_some() { VERY_LONG_WAIT } else { MAX_QUEUE_TIME };
         (!has_collectives || syncs <= FEW_SYNCS) && length < longest
     }
 
@@ -314,7 +316,7 @@ fn is_quiet(profile: &Profile, wait: Period) -> bool {
     // a long wait, is only a heartbeat.
     let is_own_sleep = |other: &LatestWait| {
         other.site.activity == Activity::Sleeping
-            && length < CERTAIN_WAIT
+            && length < VERY_LONG_WAIT
             && other.latest.clip(wait).length() > length / 2
             && python_frames(&other.site.stack)
                 .next()

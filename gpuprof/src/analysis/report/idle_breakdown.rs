@@ -1,6 +1,7 @@
 //! Where the time of the job's average GPU went. The verdict and most findings start from this.
 //!
-//! How long a GPU was idle comes from CUPTI or NVML. Why never comes from NVML:
+//! How long a GPU was idle comes from CUPTI or NVML. The cause comes from the job's
+//! own threads:
 //!
 //! | Idle time | Is put down to |
 //! |---|---|
@@ -100,21 +101,14 @@ impl<'a> IdleBreakdown<'a> {
         launch_threads
             .extend(without_launches.filter_map(|&(key, _)| profile.names.main_thread(key)));
         let causes = IdleCauses::new(profile, &launch_threads, &histories);
-        let kernels = time_by_kernel(profile)
-            .iter()
-            .map(|(_, total)| total.count)
-            .fold(0, u64::saturating_add);
+
         let parallelism = gpus.len().min(histories.len()).max(1) as u64;
         let mut breakdown = Self {
             profile,
             parallelism,
             stalls: stalls::find(profile, &histories, &causes),
             syncs: sync_lines::find(profile, &causes.startup),
-            launches: if !profile.can_hold(DataKind::DriverCalls) {
-                kernels
-            } else {
-                profile.total(Activity::Launch).count
-            },
+            launches: launch_count(profile),
             gpu_wait: profile.total(Activity::WaitingForGpu).duration / parallelism,
             load: GpuLoad::average(profile, &gpus),
             idle: IdleTime::default(),
@@ -244,7 +238,7 @@ impl<'a> IdleBreakdown<'a> {
         let profile = self.profile;
         let mut sites = self.starved_sites();
         let mut unknown = 0u64;
-        for (site, time) in self.work_between_windows() {
+        for (site, time) in self.unprobed_work() {
             let total =
                 if is_loading(&site.stack) { sites.entry(site).or_default() } else { &mut unknown };
             *total = total.saturating_add(time);
@@ -285,7 +279,7 @@ impl<'a> IdleBreakdown<'a> {
             *part = part.saturating_add(time);
         }
         if self.launches > 0 {
-            found.startup = found.startup.saturating_add(self.time_without_launchers());
+            found.startup = found.startup.saturating_add(self.time_outside_lives());
             found.between_launches = match &self.load {
                 Some(load) if !load.is_estimated => load.idle.saturating_sub(starved),
                 _ if !profile.can_hold(DataKind::DriverCalls) => 0,
@@ -345,7 +339,7 @@ impl<'a> IdleBreakdown<'a> {
 
     /// The training loops' time that is neither launching nor in a known pause, if launches went
     /// unprobed.
-    fn work_between_windows(&self) -> Vec<(&'a Site, u64)> {
+    fn unprobed_work(&self) -> Vec<(&'a Site, u64)> {
         let profile = self.profile;
         if !self.is_estimated() || !profile.last_checkpoint.has_unprobed_launches() {
             return Vec::new();
@@ -371,7 +365,7 @@ impl<'a> IdleBreakdown<'a> {
     }
 
     /// Before the first launching process and after the last, as while torchrun starts.
-    fn time_without_launchers(&self) -> u64 {
+    fn time_outside_lives(&self) -> u64 {
         // Measured gaps already have their causes.
         let Some(lives) = self.lives().reduce(Period::join).filter(|_| self.is_estimated()) else {
             return 0;
@@ -395,6 +389,14 @@ impl<'a> IdleBreakdown<'a> {
             .map(|process| Period { start: process.start, end: process.end.unwrap_or(u64::MAX) });
         lives.map(|life| life.clip(self.profile.period()))
     }
+}
+
+/// By the probed calls, or without those by the measured kernels.
+fn launch_count(profile: &Profile) -> u64 {
+    if profile.can_hold(DataKind::DriverCalls) {
+        return profile.total(Activity::Launch).count;
+    }
+    time_by_kernel(profile).iter().map(|(_, total)| total.count).fold(0, u64::saturating_add)
 }
 
 /// Of the processes that launch, or else of those that hold a GPU.

@@ -95,7 +95,9 @@ fn called_function(stack: &Stack, ownership: &Ownership) -> Option<String> {
         SyncSource::Generate => "generate()",
         SyncSource::Library(frame) => return Some(format!("{}()", frame.name)),
         SyncSource::Caller => {
-            let method = python_frames(stack).next()?.name.rsplit('.').next()?;
+            let called =
+                python_frames(stack).take_while(|frame| !ownership.is_own(frame)).last()?;
+            let method = called.name.rsplit('.').next()?;
             TENSOR_READS.iter().find(|read| read.trim_matches(['.', '(', ')']) == method)?
         }
     };

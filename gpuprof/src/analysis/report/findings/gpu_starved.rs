@@ -80,19 +80,19 @@ fn lines<'a>(breakdown: &IdleBreakdown<'a>, all: u64) -> (Option<Hotspot>, Vec<E
         driver_calls(breakdown.profile).filter(|calls| calls.site.activity == Activity::Launch);
     let frames = launches.flat_map(|calls| calls.site.stack.frames());
     let launching = FxHashSet::from_iter(frames.map(|frame| (&frame.file, &frame.name)));
-    let hotspot = |stacks: Vec<(&'a Stack, u64)>| {
+    let main_line = |stacks: Vec<(&'a Stack, u64)>| {
         Hotspot::among_skipping(stacks, ownership, |frame| {
             launching.contains(&(&frame.file, &frame.name))
         })
     };
     let stacks =
         Vec::from_iter(breakdown.host_sites.iter().map(|&(site, time)| (&site.stack, time)));
-    let blamed = hotspot(stacks.clone());
+    let blamed = main_line(stacks.clone());
 
     let lines = group_by_own_line(stacks, ownership, |line| sum_of_times(line));
     let evidence = lines.into_iter().take(MAX_LINES).filter_map(|line| {
         let part = Some(sum_of_times(&line)).filter(|&part| part > all / LINE_SHARE)?;
-        let spot = hotspot(line)?;
+        let spot = main_line(line)?;
         let is_blamed = blamed.as_ref().is_some_and(|blamed| blamed.line == spot.line);
         (!is_blamed || part < all / 2)
             .then(|| Evidence::at(format!("{} of that was at", percent(part, all)), Some(spot)))
@@ -103,7 +103,7 @@ fn lines<'a>(breakdown: &IdleBreakdown<'a>, all: u64) -> (Option<Hotspot>, Vec<E
 
 fn describe_gaps(breakdown: &IdleBreakdown<'_>, all: u64, blocked: u64) -> String {
     let mut text = if breakdown.is_estimated() {
-        format!("The job launched no kernels for {}, while it ran CPU code or waited.", time(all))
+        format!("Launches paused for {} in all, while the job ran CPU code or waited.", time(all))
     } else {
         format!("The GPU had no work for {}, in gaps of over 1 ms.", time(all))
     };

@@ -57,7 +57,7 @@ fn finding(breakdown: &IdleBreakdown<'_>, key: u32) -> Option<Finding<MemoryGrow
     let span = after_startup(breakdown, process)?;
     let rise = |levels| steady_rise(levels, span.since(profile.period().start));
     let ((from, to), what) = match rise(&memory.traced) {
-        Some(rise) => (rise, "Allocated GPU memory"),
+        Some(rise) => (rise, "The driver allocations"),
         None => (memory.used.values().find_map(rise)?, "According to NVML, the GPU memory"),
     };
 

@@ -158,9 +158,12 @@ fn trend(profile: &Profile, event: &OomEvent) -> Option<(String, bool)> {
     let span = time(end - start);
     let sentence = if to > from + from / 10 {
         let [from, to] = [from, to].map(bytes);
-        format!("Its allocated memory had risen from {from} to {to} in the {span} before.")
+        format!("Its driver allocations had risen from {from} to {to} in the {span} before.")
     } else {
-        format!("Its allocated memory was {}, and had not risen in the {span} before.", bytes(to))
+        format!(
+            "Its driver allocations came to {}, and had not risen in the {span} before.",
+            bytes(to)
+        )
     };
     Some((sentence, steady_rise(traced, Period { start, end }).is_some()))
 }

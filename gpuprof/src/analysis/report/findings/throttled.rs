@@ -47,7 +47,7 @@ fn finding(breakdown: &IdleBreakdown<'_>, gpu: &Gpu) -> Option<Finding<Throttled
         format!("NVML gave that reason in {:.0}% of its readings under load.", share * 100.0);
     let clock = speeds.map(|(mean, top)| {
         let [mean, top] = [mean as u64, top.into()].map(grouped);
-        format!("Its clock averaged {mean} MHz, and its maximum is {top} MHz.")
+        format!("Its clock averaged {mean} of {top} MHz.")
     });
     let limit = lowered.map(|limit| {
         let [now, default] = [limit.milliwatts, limit.default_milliwatts].map(|power| power / 1000);

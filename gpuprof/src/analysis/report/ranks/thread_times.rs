@@ -5,11 +5,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{
-        collectives::is_in_first_meeting,
-        report::{idle_breakdown::IdleBreakdown, idle_cause::IdleCause},
-    },
-    frameworks::collective_kernels::is_collective,
+    analysis::report::{idle_breakdown::IdleBreakdown, idle_cause::IdleCause},
+    frameworks::{collective_kernels::is_collective, collectives::is_in_rendezvous},
     recording::{Activity, FrameKind, Site},
 };
 
@@ -50,7 +47,7 @@ pub fn thread_times<'a>(breakdown: &IdleBreakdown<'a>) -> ThreadTimes<'a> {
         } else if site.activity.is_state() && site.activity != Activity::Unknown {
             match causes.of(site) {
                 IdleCause::Gpu => thread.gpu_wait = thread.gpu_wait.saturating_add(time),
-                IdleCause::OtherRanks if is_in_first_meeting(site) => {}
+                IdleCause::OtherRanks if is_in_rendezvous(&site.stack) => {}
                 IdleCause::OtherRanks => thread.rank_wait = thread.rank_wait.saturating_add(time),
                 IdleCause::Startup | IdleCause::Unknown => {}
                 IdleCause::Request if causes.requests.listens(site) => {}

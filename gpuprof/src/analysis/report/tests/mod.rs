@@ -122,8 +122,9 @@ fn synchronising(caller: &Stack) -> Job {
 
 #[test]
 fn a_frequent_sync_names_what_synchronises_only_as_far_as_the_evidence_goes() {
+    let item = library(&line(7), "tensors/tensor.py", "item");
     let cases = [
-        (synchronising(&library(&line(7), "torch/_tensor.py", "item")), "`.item()`"),
+        (synchronising(&library(&item, "tensors/driver.py", "call")), "`.item()`"),
         (
             synchronising(&library(&line(7), "torch/cuda/__init__.py", "synchronize")),
             "`synchronize()`",

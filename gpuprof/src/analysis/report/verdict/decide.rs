@@ -1,14 +1,15 @@
-//! The job's main bottleneck, as a kind and a sentence or two.
+//! The rules and thresholds that choose one recording's verdict, and its sentences.
 
-use rustc_hash::FxHashMap;
-
-use super::{
-    findings::{Figures, Finding, ended_process},
-    gpu_load::GpuLoad,
-    idle_breakdown::{IdleBreakdown, IdleTime, NVML_LAG},
-};
+use super::kind::VerdictKind;
 use crate::{
-    analysis::{Profile, launches_by_kernel},
+    analysis::{
+        Profile, launches_by_kernel,
+        report::{
+            findings::{Figures, Finding, ended_process},
+            gpu_load::GpuLoad,
+            idle_breakdown::{IdleBreakdown, IdleTime, NVML_LAG},
+        },
+    },
     frameworks::collective_kernels::is_collective,
     recording::{Activity, DataKind, Origin},
     units::{bytes, counted, percent, time},
@@ -37,176 +38,19 @@ const QUEUED_FOR_UNKNOWN: &str =
 const NOT_PROBED: &str = " To limit overhead, launches were probed only part of the time. Record \
     with `--budget off` to see why it was idle.";
 
-/// What holds a job back most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum VerdictKind {
-    /// The GPU is kept busy.
-    GpuBound,
-    /// The GPU is idle in long gaps, while the job works or waits on the host.
-    Starved,
-    /// The GPU is idle in short gaps between launches.
-    LaunchBound,
-    /// The GPU is idle because the job keeps synchronising with it.
-    SyncStalled,
-    /// Collectives and waits for other ranks take the time.
-    CommunicationBound,
-    /// The GPU is idle while a launching thread waits for the GIL.
-    GilBound,
-    /// An allocation failed, and that process ended.
-    OutOfMemory,
-    /// The job is stuck.
-    Hung,
-    /// The job is on no GPU, and launched nothing.
-    NoGpu,
-    /// The job waited for requests for over half the recording.
-    Waiting,
-    /// The evidence does not decide.
-    Unknown,
+/// The kind, and why.
+pub fn decide(breakdown: &IdleBreakdown<'_>, findings: &[Finding]) -> (VerdictKind, String) {
+    let (kind, mut text) = first_that_applies(breakdown, findings);
+    if kind.rests_on_load() {
+        text += &describe_left_out(breakdown);
+    }
+    (kind, text)
 }
 
-impl VerdictKind {
-    /// As in `report --json`, such as `gpu-bound`.
-    pub fn name(self) -> &'static str {
-        self.name_and_title().0
-    }
-
-    /// The same in words.
-    pub fn title(self) -> &'static str {
-        self.name_and_title().1
-    }
-
-    fn name_and_title(self) -> (&'static str, &'static str) {
-        match self {
-            Self::GpuBound => ("gpu-bound", "GPU-bound"),
-            Self::Starved => ("starved", "Starved by input"),
-            Self::LaunchBound => ("launch-bound", "Launch-bound"),
-            Self::SyncStalled => ("sync-stalled", "Stalled by synchronisation"),
-            Self::CommunicationBound => ("communication-bound", "Communication-bound"),
-            Self::GilBound => ("gil-bound", "GIL-bound"),
-            Self::OutOfMemory => ("out-of-memory", "Out of memory"),
-            Self::Hung => ("hung", "Hung"),
-            Self::NoGpu => ("no-gpu", "No GPU used"),
-            Self::Waiting => ("waiting", "Waiting for work"),
-            Self::Unknown => ("unknown", "No verdict"),
-        }
-    }
-
-    /// Whether its text gives shares of the working time.
-    fn rests_on_load(self) -> bool {
-        !matches!(self, Self::NoGpu | Self::Hung | Self::OutOfMemory | Self::Waiting)
-    }
-}
-
-/// The main bottleneck, and the figures behind it.
-pub struct Verdict {
-    verdict_kind: VerdictKind,
-    pub kind: &'static str,  // OLD
-    pub title: &'static str, // OLD
-    /// Why, in a sentence or two.
-    pub text: String,
-    /// Whether it rests on NVML's readings.
-    pub is_estimated: bool,
-    /// Of the whole recording, for the average GPU, including other processes' work.
-    pub busy_percent: Option<f64>,
-    /// The same of the working time.
-    pub working_busy_percent: Option<f64>,
-    /// In nanoseconds, without start-up, exit and waits for requests.
-    pub working_time: u64,
-}
-
-impl Verdict {
-    /// What holds the job back most.
-    pub fn kind(&self) -> VerdictKind {
-        self.verdict_kind
-    }
-
-    /// The same in words.
-    pub fn title(&self) -> &'static str {
-        self.verdict_kind.title()
-    }
-
-    pub(super) fn new(breakdown: &IdleBreakdown<'_>, findings: &[Finding]) -> Self {
-        let (kind, mut text) = decide(breakdown, findings);
-        if kind.rests_on_load() {
-            text += &describe_left_out(breakdown);
-        }
-        let busy = breakdown.load.as_ref().map(GpuLoad::busy_for_anyone);
-        let share_of = |whole: u64| busy.map(|busy| busy as f64 * 100.0 / whole as f64);
-        Self {
-            verdict_kind: kind,
-            kind: kind.name(),   // OLD
-            title: kind.title(), // OLD
-            text,
-            is_estimated: breakdown.is_estimated()
-                && kind.rests_on_load()
-                && kind != VerdictKind::Unknown,
-            busy_percent: share_of(breakdown.profile.duration().max(1)),
-            working_busy_percent: share_of(breakdown.working_time()).map(|share| share.min(100.0)),
-            working_time: breakdown.working_time(),
-        }
-    }
-
-    /// Of several recordings, each with its duration: the verdict on most of the time, unless one
-    /// has failed or hung. There must be one.
-    pub(super) fn prevailing(mut all: Vec<(Self, u64)>) -> Self {
-        let mut kinds = FxHashMap::<_, (usize, u64)>::default();
-        for (verdict, duration) in &all {
-            let (count, total) = kinds.entry(verdict.kind()).or_default();
-            *count += 1;
-            *total = total.saturating_add(*duration);
-        }
-        // A rank that has run out of memory is why the others hang.
-        let priority = |kind| {
-            let is_informative = !matches!(kind, VerdictKind::NoGpu | VerdictKind::Unknown);
-            (
-                kind == VerdictKind::OutOfMemory,
-                kind == VerdictKind::Hung,
-                is_informative,
-                kinds[&kind].1,
-            )
-        };
-        let files = all.len();
-        let first =
-            (0..files).rev().max_by_key(|&index| priority(all[index].0.kind())).unwrap_or(0);
-        let (mut verdict, _) = all.swap_remove(first);
-        if files > 1 {
-            let (count, _) = kinds[&verdict.kind()];
-            let number = first + 1;
-            verdict.text += &format!(
-                " This describes file {number}; {count} of {files} files have this verdict."
-            );
-        }
-        verdict
-    }
-
-    /// Corrects it by the findings that come from comparing ranks.
-    pub(super) fn given(self, among_ranks: &[Finding]) -> Self {
-        let worst = among_ranks.iter().max_by_key(|finding| (finding.is_fatal, finding.stake));
-        let Some(worst) = worst else { return self };
-        let (kind, text) = match (self.kind(), &worst.figures) {
-            (VerdictKind::OutOfMemory, _) | (VerdictKind::Hung, Figures::LongWait(_)) => {
-                return self;
-            }
-            (_, Figures::Hang(_)) => {
-                let odd = worst.rank.map(|rank| format!(" Look at rank {rank}."));
-                (VerdictKind::Hung, format!("{}.{}", worst.title, odd.unwrap_or_default()))
-            }
-            (_, Figures::LongWait(_)) => (VerdictKind::Unknown, describe_long_wait(worst)),
-            _ => return Self { text: format!("{}. {}", worst.title, self.text), ..self },
-        };
-        Self {
-            verdict_kind: kind,
-            kind: kind.name(),   // OLD
-            title: kind.title(), // OLD
-            text,
-            is_estimated: false,
-            ..self
-        }
-    }
-}
-
-fn decide(breakdown: &IdleBreakdown<'_>, findings: &[Finding]) -> (VerdictKind, String) {
+fn first_that_applies(
+    breakdown: &IdleBreakdown<'_>,
+    findings: &[Finding],
+) -> (VerdictKind, String) {
     let profile = breakdown.profile;
     if let Some(text) = describe_fatal_oom(profile) {
         return (VerdictKind::OutOfMemory, text);
@@ -369,7 +213,7 @@ fn describe_no_gpu(breakdown: &IdleBreakdown<'_>) -> Option<String> {
     })
 }
 
-fn describe_long_wait(wait: &Finding) -> String {
+pub fn describe_long_wait(wait: &Finding) -> String {
     format!("{}. {}", wait.title, wait.advice)
 }
 
