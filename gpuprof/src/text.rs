@@ -1,6 +1,9 @@
-//! Text from the target, which may hold any bytes.
+//! Decodes, escapes and fits text. The job's text may hold any bytes.
 
 use std::{fmt::Write, ops::RangeInclusive};
+
+use unicode_truncate::UnicodeTruncateStr;
+use unicode_width::UnicodeWidthStr;
 
 /// Stands for text that was kept out of a recording.
 pub const MASK: &str = "***";
@@ -28,6 +31,27 @@ pub fn cut(mut text: String, max_bytes: usize) -> String {
         text = format!("{}…", &text[..text.floor_char_boundary(max_bytes)]);
     }
     text
+}
+
+/// Cuts it to `width` columns of a terminal, the last of which is then `…`.
+pub fn truncated(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.into();
+    }
+    format!("{}…", text.unicode_truncate(width.saturating_sub(1)).0)
+}
+
+/// Breaks it at spaces into lines of `width` columns. A longer word is not split.
+pub fn wrapped(text: &str, width: usize, first_indent: &str, indent: &str) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.width() + word.width() < width => line.extend([" ", word]),
+            Some(_) => lines.push(format!("{indent}{word}")),
+            None => lines.push(format!("{first_indent}{word}")),
+        }
+    }
+    lines
 }
 
 /// Escapes what a terminal would obey or XML would refuse.
@@ -80,5 +104,22 @@ pub fn range(range: &RangeInclusive<u32>) -> String {
     match (range.start(), range.end()) {
         (first, last) if first == last => first.to_string(),
         (first, last) => format!("{first}-{last}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_fitted_by_columns_and_not_by_characters() {
+        assert_eq!(truncated("train", 5), "train");
+        assert_eq!(truncated("training", 5), "trai…");
+        assert_eq!(truncated("训练步骤", 6), "训练…");
+        assert_eq!(truncated("train", 0), "…");
+        assert_eq!(
+            wrapped("a bb 训练 unbreakable", 6, "- ", "  "),
+            ["- a bb", "  训练", "  unbreakable"]
+        );
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use files::MODE;
 pub use files::{check_links, close, create_new, folder_of, sync};
 
-use super::{file_error, quoted};
+use super::messages::{file_error, quoted};
 use crate::problem::Problem;
 
 /// Writes a file made from `inputs`, or stdout for `-`.

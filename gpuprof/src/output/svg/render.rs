@@ -116,7 +116,7 @@ fn with_notes(picture: &str, styles: &[BlockStyle]) -> String {
 }
 
 fn escaped(text: &str) -> String {
-    text::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    quick_xml::escape::partial_escape(text::printable(text)).into_owned()
 }
 
 /// The picture, made taller for some lines of text at its foot.

@@ -9,10 +9,11 @@ use ratatui::{
     widgets::{Block, BorderType, Padding, RenderDirection, Sparkline},
 };
 
-use super::style::{self, ALARM, GPU, percent, text, truncated};
+use super::style::{self, ALARM, GPU, percent, text};
 use crate::{
     analysis::live::{Board, Gauge},
     recording::{Metric, THROTTLE_REASONS},
+    text::truncated,
     units::{bytes, grouped},
 };
 

@@ -12,12 +12,13 @@ use super::{
     pages,
     screen::{Page, Screen},
     status,
-    style::{ACCENT, ALARM, justified, text, truncated, wrapped},
+    style::{ACCENT, ALARM, justified, text},
     table::{self, Table},
 };
 use crate::{
     analysis::live::{Board, VIEWS},
     output::labels,
+    text::{truncated, wrapped},
 };
 
 /// What the tabs, the heading and a few rows need. All else gives way to them.
@@ -110,7 +111,9 @@ fn draw_table(screen: &mut Screen, mut space: FreeArea<'_, '_>, snapshot: &Board
     let width = usize::from(space.free.width);
     if screen.rows.is_empty() {
         let why = table::why_empty(snapshot, &screen.query);
-        return wrapped(&why, width).into_iter().for_each(|line| space.above(line.italic()));
+        return wrapped(&why, width, "", "")
+            .into_iter()
+            .for_each(|line| space.above(line.italic()));
     }
     let table = Table::new(snapshot, &screen.query, &screen.rows, width, true);
     if space.free.height > 1 {
@@ -208,7 +211,7 @@ fn draw_gpus(space: &mut FreeArea<'_, '_>, snapshot: &Board) {
     let count = snapshot.gauges.len();
     let room = usize::from(space.spare().min(space.free.height / 2));
     if let Some(why) = gpu_panel::why_none(snapshot) {
-        let lines = wrapped(&text(why).content, width.into());
+        let lines = wrapped(&text(why).content, width.into(), "", "");
         lines.into_iter().take(room).for_each(|line| space.above(line.italic()));
     } else if width >= PANEL_WIDTH && count * usize::from(PANEL_HEIGHT) <= room {
         for gpu in &snapshot.gauges {

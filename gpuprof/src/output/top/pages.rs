@@ -7,12 +7,13 @@ use ratatui::{
 
 use super::{
     status,
-    style::{ACCENT, percent, text, wrapped},
+    style::{ACCENT, percent, text},
     table::{amount, frame_parts, key_parts, wait_label},
 };
 use crate::{
     analysis::live::{Board, Query, Row, Subject},
     recording::{Activity, Stack},
+    text::wrapped,
 };
 
 const KEYS: [(&str, &str); 12] = [
@@ -42,8 +43,9 @@ pub fn notes(snapshot: &Board, query: &Query, width: usize) -> (Line<'static>, V
     if !notes.iter().any(|note| status::is_loss(note)) {
         notes.push("Lost: nothing.".into());
     }
-    let lines =
-        notes.iter().flat_map(|note| wrapped(note, width).into_iter().chain([String::new()]));
+    let lines = notes
+        .iter()
+        .flat_map(|note| wrapped(note, width, "", "").into_iter().chain([String::new()]));
     ("Losses and notes".bold().into(), lines.map(Line::from).collect())
 }
 

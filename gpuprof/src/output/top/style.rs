@@ -1,4 +1,4 @@
-//! Colours, bars and fitting text into columns.
+//! Colours, bars and alignment.
 //!
 //! Only the terminal's own colours are used, since its theme makes those fit its background.
 
@@ -44,33 +44,6 @@ pub fn bar(parts: &[(f64, Color)], width: usize) -> Vec<Span<'static>> {
 
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
-}
-
-/// Cuts the end off what takes more than `width` cells.
-pub fn truncated(words: &str, width: usize) -> String {
-    if Span::raw(words).width() <= width {
-        return words.into();
-    }
-    let mut used = 0;
-    let fits = |character: &char| {
-        used += Span::raw(&*character.encode_utf8(&mut [0; 4])).width();
-        used < width
-    };
-    words.chars().take_while(fits).chain(['…']).collect()
-}
-
-/// Breaks a sentence between its words.
-pub fn wrapped(sentence: &str, width: usize) -> Vec<String> {
-    let mut lines = Vec::<String>::new();
-    for word in sentence.split(' ') {
-        match lines.last_mut() {
-            Some(line) if Span::raw(&*line).width() + Span::raw(word).width() < width => {
-                *line += &format!(" {word}");
-            }
-            _ => lines.push(word.into()),
-        }
-    }
-    lines
 }
 
 /// One line with `right` at its end, if there is room for both.

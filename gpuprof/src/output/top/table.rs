@@ -8,7 +8,7 @@ use ratatui::{
 use super::{
     columns::{self, Column},
     status,
-    style::{self, ACCENT, colour, percent, text, truncated},
+    style::{self, ACCENT, colour, percent, text},
 };
 use crate::{
     analysis::{
@@ -17,7 +17,7 @@ use crate::{
     },
     output::labels,
     recording::{Activity, Frame, FrameKind, SECOND},
-    text::printable,
+    text::{printable, truncated},
     units::{bytes, grouped, time},
 };
 
