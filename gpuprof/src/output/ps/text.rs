@@ -7,7 +7,7 @@ use crate::{
 };
 
 const UNKNOWN: &str = "unknown";
-const HEADINGS: [&str; 7] = ["PID", "USER", "AGE", "MEMORY", "EST. LOAD", "CALLS IT", "COMMAND"];
+const HEADINGS: [&str; 7] = ["PID", "USER", "AGE", "MEMORY", "EST. LOAD", "CUDA NAME", "COMMAND"];
 const MAX_COMMAND_CHARS: usize = 120;
 const SHORT_ID: usize = 12;
 
