@@ -1,59 +1,35 @@
 //! Watches a job, and turns what it does into records.
+//!
+//! It is a pipeline: `bpf` → `processes` → `symbolize` → `overhead` → `driver` → `threads` → `sink`,
+//! with `cupti` and `source` beside it. Each stage owns its state, and only `session` knows them all.
 
-mod attach;
 mod bpf;
-mod budget;
-mod calls;
-mod cgroup;
 mod checkup;
-mod collection;
-mod command_line;
-mod container;
-mod cpu_time;
-mod drops;
-mod environment;
-mod events;
-mod facts;
-mod gpu_queue;
-mod gpu_users;
-mod inspect;
-mod job;
-mod kernel_times;
-mod launch;
-mod merge;
-mod observe;
-mod points;
-mod poller;
-mod process;
-mod project;
-mod ranks;
-mod recorder;
-mod shell;
+mod cupti;
+mod driver;
+mod host;
+mod overhead;
+mod processes;
+mod session;
 mod sink;
-mod slurm;
-mod snapshot;
-mod sources;
-mod stack_copies;
-mod stacks;
-mod timeline;
-mod user;
-mod visibility;
-mod waits;
+mod source;
+mod symbolize;
+mod targets;
+mod threads;
+
+pub use checkup::{check_host, check_process, descends_from};
+pub use cupti::replay_ring;
+pub use host::{
+    host_name,
+    shell::{Shell, is_sudo, parse as parse_variables},
+    user::{as_invoker, invoker_name, may_use_ebpf, would_root_help},
+};
+pub use processes::{own_membership, read_facts, read_visibility};
+pub use session::{Options, Recorder, snapshot};
+pub use targets::{
+    Additions, Cgroup, GpuUsers, SlurmJob, Targets, as_shell_would, find_container, find_process,
+    is_container_client,
+};
 
 pub use crate::nvml::survey;
 pub use crate::secrets::Masking;
-pub use attach::{Targets, find_process};
-pub use cgroup::Cgroup;
-pub use checkup::{check_host, check_process, descends_from};
-pub use container::{find_container, is_container_client};
-pub use facts::read_facts;
-pub use gpu_users::GpuUsers;
-pub use kernel_times::replay_ring;
-pub use launch::{Additions, as_shell_would};
-pub use ranks::{Membership, host_name};
-pub use recorder::{Options, Recorder};
-pub use shell::{Shell, is_sudo, parse as parse_variables};
-pub use slurm::SlurmJob;
-pub use snapshot::snapshot;
-pub use user::{as_invoker, invoker_name, may_use_ebpf, would_root_help};
-pub use visibility::read_visibility;

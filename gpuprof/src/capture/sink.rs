@@ -1,4 +1,4 @@
-//! Gathers what happened into records, summing what is frequent.
+//! The last stage: it buffers records until the next checkpoint, and sums what is frequent.
 
 use std::collections::BTreeMap;
 
@@ -120,5 +120,24 @@ impl RecordBuffer {
             self.push(Record::Loss(Loss { time, cause: cause.into(), count }));
         }
         std::mem::take(&mut self.records)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recording::{Activity, Stack};
+
+    #[test]
+    fn skipped_calls_become_the_weight_of_those_that_were_seen() {
+        let site = Site { thread: 1, stack: Stack::default(), activity: Activity::Launch };
+        let mut sink = RecordBuffer::default();
+        sink.add_call(site.clone(), Detail::default(), 10, 100);
+        sink.add_call(site.clone(), Detail::default(), 30, 100);
+        sink.add_estimate(site, Detail::default(), 20, 6, 600);
+        let [Record::Sum(sum)] = &sink.take(40)[..] else { panic!("like calls make one sum") };
+        assert_eq!((sum.count, sum.duration, sum.weight), (2, 200, 4.0));
+        assert_eq!((sum.first, sum.last), (10, 30));
+        assert!(sink.take(50).is_empty());
     }
 }

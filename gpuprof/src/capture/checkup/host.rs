@@ -7,11 +7,11 @@ use rustix::thread::{CapabilitySet, capabilities};
 use super::probes::check_probes;
 use crate::{
     capture::{
-        Shell,
+        host::shell::Shell,
         bpf::{is_kernel_too_old, kernel_release},
     },
     check::Check,
-    cuda,
+    probes::LIBCUDA,
     problem::{reason, through_sudo},
 };
 
@@ -20,7 +20,7 @@ const BTF: &str = "/sys/kernel/btf/vmlinux";
 pub fn check_host() -> Vec<Check> {
     let mut checks = vec![check_kernel(), check_btf(), check_rights()];
     checks.extend(check_probes());
-    checks.push(match cuda::find_driver(Shell::get().variable("LD_LIBRARY_PATH")).next() {
+    checks.push(match LIBCUDA.find_installed(Shell::get().variable("LD_LIBRARY_PATH")).next() {
         Some((path, _)) => Check::fine("libcuda", path.display()),
         None => Check::warning(
             "libcuda",

@@ -3,9 +3,10 @@
 use std::{io, iter::successors};
 
 use crate::{
-    capture::{Targets, command_line::CommandMasker, process::read_stat},
+    capture::{host::read_stat, processes::CommandMasker, targets::Targets},
     check::Check,
     cuda,
+    probes::LIBCUDA,
     native::{Mapping, Mappings, Modules, Task},
     problem::{reason, through_sudo},
     python::{Finder, Search, is_named_python},
@@ -111,7 +112,7 @@ fn check_driver(handle: u32, mappings: &Mappings) -> Check {
         |why| format!("its CUDA calls would be missing: cannot probe {}: {why}", mapping.path);
     let file = mapping.open(handle).and_then(|file| file.fetch(&mut [0], 0).map(|_| file));
     let sites = match file {
-        Ok(file) => cuda::probe_sites(&file),
+        Ok(file) => LIBCUDA.probe_sites(&file),
         Err(error) => {
             return Check::warning(SUBJECT, cannot_probe(reason(&error)), fix_for(handle, &error));
         }

@@ -1,0 +1,29 @@
+//! Tells which thread runs Python's garbage collector.
+//!
+//! The interpreter only says that some thread does. That is usually the holder of the GIL, but a
+//! finalizer may hand the GIL on in the middle of a collection. So the holder is believed only once
+//! it has been seen, in the same turn, at a moment when no other thread could be in the collector.
+//!
+//! So there is no mark on a young collection just after a switch, or after a finalizer has let another
+//! thread run. Nor is there one on 3.6, whose flag is private, on free-threaded builds, which have no
+//! GIL, or in subinterpreters from 3.9.
+
+use gpuprof_common::python::Sighting;
+
+/// What one thread has seen of the collector.
+#[derive(Default)]
+pub struct GcTracker {
+    /// A turn with the GIL in which any collection is this thread's own.
+    own_turn: Option<u64>,
+}
+
+impl GcTracker {
+    /// Call with each of the thread's sightings, in order.
+    pub fn runs_collector(&mut self, sighting: Sighting) -> bool {
+        let Some(turn) = sighting.turn() else { return false };
+        if !sighting.is_collecting() || sighting.is_marking() {
+            self.own_turn = Some(turn);
+        }
+        sighting.is_collecting() && self.own_turn == Some(turn)
+    }
+}
