@@ -7,8 +7,8 @@ use rustix::thread::{CapabilitySet, capabilities};
 use super::probes::check_probes;
 use crate::{
     capture::{
-        host::shell::Shell,
         bpf::{is_kernel_too_old, kernel_release},
+        host::shell::Shell,
     },
     check::Check,
     probes::LIBCUDA,

@@ -120,7 +120,13 @@ impl Cupti {
         self.with_calls_of(process, tid, |calls| calls.returned(time, has_succeeded));
     }
 
-    pub fn sampled(&mut self, process: &mut Process, tid: u32, seen: &ResolvedSample, is_asleep: bool) {
+    pub fn sampled(
+        &mut self,
+        process: &mut Process,
+        tid: u32,
+        seen: &ResolvedSample,
+        is_asleep: bool,
+    ) {
         // Such a sample would only hide its neighbours.
         let is_unread = seen.python.damage.is_some() && seen.python.stack.depth() == 1;
         if !is_unread {
@@ -131,7 +137,12 @@ impl Cupti {
         }
     }
 
-    fn with_calls_of(&mut self, process: &mut Process, tid: u32, add: impl FnOnce(&mut RecentCalls)) {
+    fn with_calls_of(
+        &mut self,
+        process: &mut Process,
+        tid: u32,
+        add: impl FnOnce(&mut RecentCalls),
+    ) {
         let memory = process.memory();
         let pid = process.record.pid;
         let Some(thread) = process.threads.get_mut(&tid) else { return };
@@ -192,7 +203,8 @@ impl Cupti {
     ) -> Vec<(u32, u64)> {
         let &mut Self { clock, sample_period, has_probes, .. } = self;
         let gpus = &mut self.gpus;
-        let mut context = CuptiState { sink, gpus, uuid_of, clock, reached, sample_period, has_probes };
+        let mut context =
+            CuptiState { sink, gpus, uuid_of, clock, reached, sample_period, has_probes };
         let is_trimming = reached >= self.next_trim;
         if is_trimming {
             self.next_trim = reached + SECOND;

@@ -48,9 +48,10 @@ impl Gpus {
             |uuid: &String| self.known.iter().find(|device| device.uuid.get(4..) == uuid.get(4..));
         let found = match &identity.uuid {
             Some(uuid) => with_uuid(uuid),
-            None => {
-                self.known.iter().find(|device| device.uuid.is_empty() && device.cuda_number == Some(ordinal))
-            }
+            None => self
+                .known
+                .iter()
+                .find(|device| device.uuid.is_empty() && device.cuda_number == Some(ordinal)),
         };
         let is_only = |device: &&Device| {
             self.known.len() == 1

@@ -145,7 +145,9 @@ impl Inbox {
 
     /// Gives up on the calls that should have come by `time`.
     pub fn expire(&mut self, time: u64) {
-        for (_, (_, operations)) in self.unpaired.extract_if(|_, waiting| waiting.0 + WAIT_FOR_CALL < time) {
+        for (_, (_, operations)) in
+            self.unpaired.extract_if(|_, waiting| waiting.0 + WAIT_FOR_CALL < time)
+        {
             self.unpaired_count -= operations.len();
             self.paired.extend(operations.into_iter().map(|operation| (operation, None)));
         }

@@ -66,12 +66,14 @@ impl CallTimes {
     /// For a call from `start` to `end` of the thread that CUPTI calls `thread`.
     pub fn guess(&self, history: &RecentCalls, thread: u32, (start, end): (u64, u64)) -> Stack {
         let [before, after] = history.around(start);
-        let is_informative = |sample: &Sample| !sample.is_asleep && self.is_launching(thread, sample.time);
+        let is_informative =
+            |sample: &Sample| !sample.is_asleep && self.is_launching(thread, sample.time);
         match (before, after) {
             (_, Some(inside)) if inside.time <= end => steady(&inside.stack).clone(),
-            (Some(before), Some(after)) => {
-                in_common([&before.stack, &after.stack], is_informative(&before) && is_informative(&after))
-            }
+            (Some(before), Some(after)) => in_common(
+                [&before.stack, &after.stack],
+                is_informative(&before) && is_informative(&after),
+            ),
             (Some(only), None) | (None, Some(only)) => in_common([&only.stack; 2], false),
             (None, None) => Stack::default(),
         }

@@ -27,9 +27,12 @@ pub fn install() -> Result<PathBuf, String> {
     let folder_in =
         |name| Shell::get().variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let homes = [folder_in("HOME"), User::from_uid(user).ok().flatten().map(|account| account.dir)];
-    let is_own = |folder: &PathBuf| fs::metadata(folder).is_ok_and(|metadata| metadata.uid() == user.as_raw());
+    let is_own = |folder: &PathBuf| {
+        fs::metadata(folder).is_ok_and(|metadata| metadata.uid() == user.as_raw())
+    };
     let home = homes.into_iter().flatten().find(is_own);
-    let caches = [folder_in("XDG_CACHE_HOME").filter(is_own), home.map(|folder| folder.join(".cache"))];
+    let caches =
+        [folder_in("XDG_CACHE_HOME").filter(is_own), home.map(|folder| folder.join(".cache"))];
     let caches = caches.into_iter().flatten().map(|cache| cache.join("gpuprof/lib"));
     let shared = [env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()];
 

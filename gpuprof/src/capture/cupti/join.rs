@@ -20,14 +20,16 @@ pub fn origin(call: &Call, histories: &mut RecentCallsByThread, inbox: &Inbox) -
     }
 
     let history = history.filter(|history| call.start >= history.horizon);
-    let own = history.map(|history| inbox.call_times.guess(history, call.thread, (call.start, call.end)));
+    let own =
+        history.map(|history| inbox.call_times.guess(history, call.thread, (call.start, call.end)));
     let guess = own.filter(|stack| stack.depth() > 0);
     let guess = guess.or_else(|| inference::backward_caller(histories.iter(), call.start));
     let stack = match guess {
         Some(stack) => stack.push(Frame::named(FrameKind::Inferred, "sampled stack")),
         None => Stack::default().push(Frame::gap("no stack sampled")),
     };
-    let stack = inbox.function(call.name).into_iter().fold(stack, |callers, frame| callers.push(frame));
+    let stack =
+        inbox.function(call.name).into_iter().fold(stack, |callers, frame| callers.push(frame));
     (thread, stack)
 }
 

@@ -52,7 +52,8 @@ pub struct Greeting {
 impl Greeting {
     /// The PID may be only the sender's word, or have gone to another user's process since.
     pub fn is_from_its_pid(&self) -> bool {
-        let status = procfs::process::Process::new(self.pid as i32).and_then(|process| process.status());
+        let status =
+            procfs::process::Process::new(self.pid as i32).and_then(|process| process.status());
         status.is_ok_and(|status| Some(status.euid) == self.user)
     }
 }
@@ -99,7 +100,9 @@ fn add_reading(peer: &OwnedFd, secret: &str) -> Result<Option<Greeting>, Errno> 
     let own_pid = bytemuck::pod_read_unaligned(&hello[offset_of!(Hello, pid)..]);
     // gVisor gives our own PID for any peer's.
     let sender = socket_peercred(peer).ok();
-    let (pid, user) = sender.map(|credentials| (credentials.pid.as_raw_pid() as u32, credentials.uid.as_raw())).unzip();
+    let (pid, user) = sender
+        .map(|credentials| (credentials.pid.as_raw_pid() as u32, credentials.uid.as_raw()))
+        .unzip();
     let pid = pid.filter(|&pid| pid != std::process::id()).unwrap_or(own_pid);
     let file = extras.drain().find_map(|extra| match extra {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),

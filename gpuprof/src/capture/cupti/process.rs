@@ -144,7 +144,8 @@ impl CuptiProcess {
             let ordinal = operation.device.min(MOST_DEVICES);
             let device = *self.devices.entry(ordinal).or_insert_with(|| {
                 let mut identity = self.inbox.gpus.get(&ordinal).cloned().unwrap_or_default();
-                identity.uuid = identity.uuid.or_else(|| (context.uuid_of)(process?.record.pid, ordinal));
+                identity.uuid =
+                    identity.uuid.or_else(|| (context.uuid_of)(process?.record.pid, ordinal));
                 context.gpus.key(ordinal, &identity, context.sink)
             });
             let mut record = join::record(&operation, call.as_ref(), origin, &mut self.inbox);
@@ -200,12 +201,15 @@ impl CuptiProcess {
         let Link::Open(ring) = std::mem::replace(&mut self.link, Link::Closed) else { return };
         if self.inbox.lacks_names {
             let pid = self.pid;
-            context.sink.note(format!("kernels in pid {pid} lack names: those come to over 256 MiB"));
+            context
+                .sink
+                .note(format!("kernels in pid {pid} lack names: those come to over 256 MiB"));
         }
         if ring.is_overwritten() {
             let start = newest.max(self.start);
             context.sink.push(Record::Hole(Hole { process: self.key, start, end: None }));
-            return self.explain("it overwrote the memory that it shares with gpuprof", context.sink);
+            return self
+                .explain("it overwrote the memory that it shares with gpuprof", context.sink);
         }
         let ending = ring.state.load(Acquire);
         let is_cut_by_us = ending == state::STOPPED || is_alive && ending == state::MEASURING;
@@ -214,7 +218,8 @@ impl CuptiProcess {
 
         // What probes and NVML have seen of it, and CUPTI has not.
         let (untimed, untimed_since) = self.untimed;
-        let unreported = self.histories.iter().filter_map(RecentCalls::unreported_since).chain(untimed_since);
+        let unreported =
+            self.histories.iter().filter_map(RecentCalls::unreported_since).chain(untimed_since);
         let unexplained = self.busy_at.filter(|&time| time > newest + NVML_LAG).map(|_| newest);
         let otherwise = match ending {
             state::EXITED => None,

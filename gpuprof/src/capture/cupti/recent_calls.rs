@@ -113,7 +113,8 @@ impl RecentCalls {
     pub fn claim(&mut self, start: u64, end: u64) -> Option<Stack> {
         let begun = self.calls.partition_point(|call| call.start <= end);
         let overlapping = self.calls.range_mut(..begun).rev();
-        let mut overlapping = overlapping.take_while(|call| call.end.is_none_or(|own| own >= start));
+        let mut overlapping =
+            overlapping.take_while(|call| call.end.is_none_or(|own| own >= start));
         let latest = overlapping.next()?;
         let is_work = |call: &ProbedCall| {
             matches!(call.activity, Activity::Launch | Activity::Copy | Activity::Set)
@@ -138,7 +139,8 @@ impl RecentCalls {
         let both = |sample: usize, call: usize| {
             self.samples.get(sample).cloned().into_iter().chain(self.calls.get(call).map(of_call))
         };
-        let before = both(sample.wrapping_sub(1), call.wrapping_sub(1)).max_by_key(|seen| seen.time);
+        let before =
+            both(sample.wrapping_sub(1), call.wrapping_sub(1)).max_by_key(|seen| seen.time);
         [before, both(sample, call).min_by_key(|seen| seen.time)]
     }
 
@@ -205,8 +207,9 @@ impl RecentCallsByThread {
 
     /// Of the thread that had CUPTI's `id` at about this time. Several may have it in turn.
     pub fn with_id(&mut self, id: u32, start: u64, end: u64) -> Option<&mut RecentCalls> {
-        let distance =
-            |history: &RecentCalls| history.life.0.saturating_sub(end) + start.saturating_sub(history.life.1);
+        let distance = |history: &RecentCalls| {
+            history.life.0.saturating_sub(end) + start.saturating_sub(history.life.1)
+        };
         let key = self.by_id.get(&id)?.iter().min_by_key(|key| distance(&self.all[key]))?;
         self.all.get_mut(key)
     }

@@ -112,7 +112,8 @@ fn the_library_cannot_abort_and_needs_no_particular_libc() {
     let library = object::File::parse(LIBRARY).unwrap();
     let names = |is_undefined: bool| {
         use object::ObjectSymbol;
-        let symbols = library.dynamic_symbols().filter(move |symbol| symbol.is_undefined() == is_undefined);
+        let symbols =
+            library.dynamic_symbols().filter(move |symbol| symbol.is_undefined() == is_undefined);
         BTreeSet::from_iter(symbols.map(|symbol| symbol.name().unwrap()))
     };
     assert_eq!(names(false), BTreeSet::from(["InitializeInjection"]));

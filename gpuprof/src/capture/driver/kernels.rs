@@ -62,7 +62,9 @@ impl Kernels {
         self.0.remove(&owner);
         let mut gone = FxHashSet::from_iter([owner]);
         while !gone.is_empty() {
-            let is_gone = |_: &u64, handle: &mut Handle| handle.owner.is_none_or(|owner| gone.contains(&owner));
+            let is_gone = |_: &u64, handle: &mut Handle| {
+                handle.owner.is_none_or(|owner| gone.contains(&owner))
+            };
             gone = self.0.extract_if(is_gone).map(|(handle, _)| handle).collect();
         }
     }

@@ -86,12 +86,9 @@ impl Memory {
     }
 
     /// `has_ended` is given the keys of contexts.
-    pub fn contexts_ended(
-        &mut self,
-        has_ended: impl Fn(u32) -> bool,
-        log: &mut RecordContext<'_>,
-    ) {
-        let is_gone = |key| self.blocks.get(key).and_then(|block| block.context).is_some_and(&has_ended);
+    pub fn contexts_ended(&mut self, has_ended: impl Fn(u32) -> bool, log: &mut RecordContext<'_>) {
+        let is_gone =
+            |key| self.blocks.get(key).and_then(|block| block.context).is_some_and(&has_ended);
         let starts = self.ranges.iter().filter(|(_, (_, key))| is_gone(key));
         let starts = Vec::from_iter(starts.map(|(&start, _)| start));
         starts.into_iter().for_each(|start| self.freed(start, log));

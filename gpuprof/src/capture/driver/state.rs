@@ -138,8 +138,9 @@ impl DriverState {
 
             Role::Name | Role::NameInLibrary => {
                 let text = arguments.text.as_ref();
-                let symbol =
-                    text.filter(|text| text.len() < MAX_CONTENTS).map(|text| text::from_c_buffer(text));
+                let symbol = text
+                    .filter(|text| text.len() < MAX_CONTENTS)
+                    .map(|text| text::from_c_buffer(text));
                 let context = (role == Role::Name).then_some(thread.context());
                 self.kernels.named(output.or(subject)?, symbol, owner, context);
             }

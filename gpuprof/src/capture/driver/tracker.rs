@@ -43,7 +43,9 @@ pub struct CallEvent<'a> {
 
 pub enum Entered {
     /// It was called by the probed function at this address, and is a part of that call.
-    Nested { outer: u64 },
+    Nested {
+        outer: u64,
+    },
     /// It gets no line in the recording.
     Unlisted,
     Listed(CallEntry),

@@ -12,7 +12,10 @@ use std::{
 
 use rustix::{fs::ResolveFlags, io::Errno};
 
-use super::{mount_namespace::MountNamespace, user::{as_invoker, invoker_name}};
+use super::{
+    mount_namespace::MountNamespace,
+    user::{as_invoker, invoker_name},
+};
 use crate::{
     access::{Facts, JobFile, Opener, Rights},
     problem::reason,

@@ -85,8 +85,8 @@ impl Shell {
         for (name, value) in env::vars_os() {
             let assignment = [name.as_bytes(), b"=", value.as_bytes()].concat();
             let is_typed = typed.split(|&byte| byte == 0).any(|word| word == assignment);
-            let is_sudos =
-                name.as_bytes().starts_with(b"SUDO_") || MADE_UP.iter().any(|made_up| name == *made_up);
+            let is_sudos = name.as_bytes().starts_with(b"SUDO_")
+                || MADE_UP.iter().any(|made_up| name == *made_up);
             let is_set_since = given.get(&name) != Some(&value);
             if is_typed || is_set_since || !(is_sudos || variables.contains_key(&name)) {
                 variables.insert(name, value);
@@ -96,11 +96,14 @@ impl Shell {
         // It may have become sudo by an `exec`, and then its parent is someone else's.
         let shell = line[at..].iter().find(|&&pid| !is_sudo(pid));
         let shell = shell.and_then(|&pid| procfs::process::Process::new(pid as i32).ok());
-        let shell = shell.and_then(|process| process.status().ok()).filter(|status| status.ruid == user);
+        let shell =
+            shell.and_then(|process| process.status().ok()).filter(|status| status.ruid == user);
         Some(Self {
             variables,
             is_restored: true,
-            limits: limits_of(shell.as_ref().map_or(std::process::id(), |status| status.pid as u32)),
+            limits: limits_of(
+                shell.as_ref().map_or(std::process::id(), |status| status.pid as u32),
+            ),
             umask: shell.as_ref().and_then(|status| status.umask),
             groups: shell.map(|status| status.groups),
         })
@@ -113,7 +116,8 @@ pub fn is_sudo(pid: u32) -> bool {
         path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"sudo"))
     };
     fs::read_link(&program).is_ok_and(|path| has_name(&path))
-        && fs::metadata(&program).is_ok_and(|metadata| metadata.uid() == 0 && metadata.mode() & libc::S_ISUID != 0)
+        && fs::metadata(&program)
+            .is_ok_and(|metadata| metadata.uid() == 0 && metadata.mode() & libc::S_ISUID != 0)
 }
 
 /// The loader hides `LD_LIBRARY_PATH` and its like from a program with file capabilities.
@@ -141,8 +145,10 @@ pub fn parse(block: &[u8]) -> Variables {
 fn limits_of(pid: u32) -> Vec<(u64, u64)> {
     const NAME_WIDTH: usize = 26;
     let limit = |row: &str| {
-        let mut values =
-            row.get(NAME_WIDTH..)?.split_whitespace().map(|word| word.parse().unwrap_or(RLIM_INFINITY));
+        let mut values = row
+            .get(NAME_WIDTH..)?
+            .split_whitespace()
+            .map(|word| word.parse().unwrap_or(RLIM_INFINITY));
         values.next().zip(values.next())
     };
     let table = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();

@@ -74,7 +74,9 @@ impl Extrapolation {
 
     /// Records the launches up to `time`, by when the thread has had `on_cpu`.
     pub fn advance(&mut self, time: u64, on_cpu: u64, sink: &mut RecordBuffer) {
-        let Some(covered) = self.covered.as_mut().filter(|covered| **covered < on_cpu) else { return };
+        let Some(covered) = self.covered.as_mut().filter(|covered| **covered < on_cpu) else {
+            return;
+        };
         let scale = (on_cpu - std::mem::replace(covered, on_cpu)) as f64 / self.rates_cpu as f64;
         for ((site, detail), launches) in &self.rates {
             self.carry += launches.count as f64 * scale;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     event_kind::{Charge, Class, KEY_OF_SWITCHES, SEND},
     extrapolation::{Extrapolation, Reading},
-    thread_budget::{Policy, ThreadBudget, Thinning},
+    thread_budget::{Policy, Thinning, ThreadBudget},
     windows::Windows,
 };
 use crate::{
@@ -153,7 +153,15 @@ pub struct Overhead {
 impl Overhead {
     pub fn new(clock: Clock, limit: Option<f64>) -> Self {
         let threads = FxHashMap::default();
-        Self { clock, limit, threads, windows: None, next_review: 0, next_timing: 0, last_affordable: 0 }
+        Self {
+            clock,
+            limit,
+            threads,
+            windows: None,
+            next_review: 0,
+            next_timing: 0,
+            last_affordable: 0,
+        }
     }
 
     pub fn has_budget(&self) -> bool {
@@ -162,7 +170,10 @@ impl Overhead {
 
     pub fn start_thread(&mut self, task: Task, start: u64) {
         let budget = self.limit.map(|_| ThreadBudget::new(start));
-        self.threads.insert(task, ThreadOverhead { clock: self.clock, start, spent: 0, budget, slot: None });
+        self.threads.insert(
+            task,
+            ThreadOverhead { clock: self.clock, start, spent: 0, budget, slot: None },
+        );
     }
 
     pub fn remove(&mut self, task: Task) {

@@ -13,7 +13,8 @@ impl Project {
         let Ok(working) = fs::read_link(format!("/proc/{handle}/cwd")) else {
             return Self::default();
         };
-        let script = command.iter().find(|word| word.ends_with(".py")).map(|path| working.join(path));
+        let script =
+            command.iter().find(|word| word.ends_with(".py")).map(|path| working.join(path));
         let roots = script.as_deref().and_then(Path::parent).into_iter().chain([&*working]);
         let roots = roots.filter(|root| root.parent().is_some());
         Self(roots.map(|root| format!("{}/", root.display())).collect())

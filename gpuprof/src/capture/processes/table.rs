@@ -99,7 +99,13 @@ impl Processes {
     /// Starts a process that was running already. `first` is a living thread of it.
     ///
     /// `replaced` is the key of the process that had its PID, here and below.
-    pub fn adopt(&mut self, first: Task, replaced: Option<u32>, time: u64, sink: &mut RecordBuffer) {
+    pub fn adopt(
+        &mut self,
+        first: Task,
+        replaced: Option<u32>,
+        time: u64,
+        sink: &mut RecordBuffer,
+    ) {
         let parent = read_stat(first.pid).and_then(|stat| self.by_pid.get(&(stat.ppid as u32)));
         let words = read_unmasked(first.tid).unwrap_or_else(|| Vec::from_iter(first.name()));
         let command = match parent {

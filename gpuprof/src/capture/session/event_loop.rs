@@ -111,7 +111,10 @@ impl Recorder {
             warnings.extend(wants_ebpf.then(|| text.clone()));
             job.pipeline.sink.note_on(Topic::NoEbpf, text);
         }
-        match wants_kernel_times.then(|| Cupti::prepare(job.clock, sample_period, has_probes)).transpose() {
+        match wants_kernel_times
+            .then(|| Cupti::prepare(job.clock, sample_period, has_probes))
+            .transpose()
+        {
             Ok(cupti) => job.pipeline.cupti = cupti,
             Err(why) => {
                 let text = format!("no kernels are measured, so GPU time is estimated: {why}");
@@ -127,14 +130,7 @@ impl Recorder {
                 problem.cause, problem.fix
             ));
         }
-        Ok(Self {
-            job,
-            source,
-            period,
-            busy_events: 0,
-            targets: Targets::default(),
-            warnings,
-        })
+        Ok(Self { job, source, period, busy_events: 0, targets: Targets::default(), warnings })
     }
 
     /// Watches running processes, with their descendants. Returns each, with its number of threads.
@@ -181,7 +177,8 @@ impl Recorder {
 
         while !self.job.processes.have_all_ended() {
             let windows = self.job.pipeline.overhead.windows.as_ref();
-            let to_edge = windows.map(|windows| windows.next_edge.saturating_sub(self.job.clock.now()));
+            let to_edge =
+                windows.map(|windows| windows.next_edge.saturating_sub(self.job.clock.now()));
             tokio::select! {
                 biased;
                 () = &mut stop => break,
@@ -205,7 +202,10 @@ impl Recorder {
             is_hurried = has_probes && self.job.processes.is_hurried(self.job.clock.now());
             if now >= next_search || self.job.processes.have_all_ended() {
                 next_search = now + CGROUP_PERIOD;
-                self.targets.joiners().into_iter().try_for_each(|pid| self.job.adopt_if_new(pid))?;
+                self.targets
+                    .joiners()
+                    .into_iter()
+                    .try_for_each(|pid| self.job.adopt_if_new(pid))?;
             }
             if now >= next_checkpoint {
                 next_checkpoint = now + SECOND - now % SECOND;
@@ -284,7 +284,8 @@ impl Recorder {
         loop {
             let has_stopped = self.job.pipeline.cupti.as_ref().is_none_or(Cupti::stop);
             let now = self.catch_up()?;
-            if has_stopped || self.job.processes.have_all_ended() || self.job.clock.now() > deadline {
+            if has_stopped || self.job.processes.have_all_ended() || self.job.clock.now() > deadline
+            {
                 return Ok(now);
             }
             sleep(self.period.min(DRAIN_PERIOD)).await;
@@ -302,7 +303,11 @@ impl Recorder {
             agent_cpu: (usage.user_time() + usage.system_time()).num_nanoseconds() as u64
                 + access::helpers_cpu_time().as_nanos() as u64,
             agent_peak_bytes: own_peak_bytes().unwrap_or(0),
-            cost: self.job.probes.as_ref().map(|_| pipeline.overhead.cost(time, pipeline.sink.cost)),
+            cost: self
+                .job
+                .probes
+                .as_ref()
+                .map(|_| pipeline.overhead.cost(time, pipeline.sink.cost)),
         }));
         Ok(records)
     }

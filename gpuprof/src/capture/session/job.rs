@@ -323,7 +323,8 @@ impl Job {
     }
 
     fn install_interpreter(&mut self, pid: u32) {
-        if let Some((interpreter, probes)) = self.processes.calibrate(pid).zip(self.probes.as_mut()) {
+        if let Some((interpreter, probes)) = self.processes.calibrate(pid).zip(self.probes.as_mut())
+        {
             probes.bpf.set_interpreter(pid, Some(interpreter));
         }
     }
@@ -442,7 +443,8 @@ impl Job {
         };
         greetings.into_iter().for_each(|greeting| cupti.welcome(greeting, &self.processes, sink));
         let uuid_of = |pid, ordinal| driver.uuid_of(pid, ordinal);
-        for (pid, time) in cupti.write_operations(reached, is_last, &self.processes, &uuid_of, sink) {
+        for (pid, time) in cupti.write_operations(reached, is_last, &self.processes, &uuid_of, sink)
+        {
             driver.work_done(pid, time);
         }
         Ok(())

@@ -97,7 +97,9 @@ impl Pipeline {
         let activity = export.and_then(|export| export.function.role.activity());
         let is_enclosing = export.is_some_and(|export| export.function.role == Role::Timed);
         let state = match activity {
-            Some(activity) if activity != Activity::Query && !is_enclosing => ThreadState::DriverWork,
+            Some(activity) if activity != Activity::Query && !is_enclosing => {
+                ThreadState::DriverWork
+            }
             _ => ThreadState::Running,
         };
         let has_stacks = point.flags & flag::WITHOUT_STACKS == 0 || activity.is_some();
@@ -290,7 +292,13 @@ impl Pipeline {
             RunState::Blocked => Some(Activity::Blocked),
             RunState::Asleep { registers, is_interruptible } => {
                 let callbacks = || self.driver.host_callbacks(task.pid);
-                Some(why_asleep(&registers, is_interruptible, &sample.full.stack, process, callbacks))
+                Some(why_asleep(
+                    &registers,
+                    is_interruptible,
+                    &sample.full.stack,
+                    process,
+                    callbacks,
+                ))
             }
         };
         Some((sample, why))
@@ -337,7 +345,12 @@ impl Pipeline {
 
     /// Sets each thread's sampling rates, if that is due. Returns the threads that have long been
     /// asleep with no event to say so, and since when.
-    pub fn review_budget(&mut self, now: u64, processes: &Processes, bpf: &mut Bpf) -> Vec<(Task, u64)> {
+    pub fn review_budget(
+        &mut self,
+        now: u64,
+        processes: &Processes,
+        bpf: &mut Bpf,
+    ) -> Vec<(Task, u64)> {
         let mut absent = Vec::new();
         if !self.driver.is_capturing() {
             self.overhead.allow_thinning(now, &bpf.meters);
@@ -376,7 +389,9 @@ impl Pipeline {
     pub fn cross_window_edge(&mut self, edge: Edge, time: u64, processes: &Processes) {
         let Some(mut windows) = self.overhead.windows.take() else { return };
         // The probes may never see these return.
-        for thread in self.driver.launching_threads().iter().filter_map(|&task| processes.thread(task)) {
+        for thread in
+            self.driver.launching_threads().iter().filter_map(|&task| processes.thread(task))
+        {
             let end = self.threads.of(thread.task).known_until(time);
             self.finish_call(thread, None, end);
             self.record_completed(thread.task);

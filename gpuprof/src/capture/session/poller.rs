@@ -83,15 +83,12 @@ impl Poller {
     /// Whether it is a fork of one of the job's programs, whose parent left before it was seen.
     fn is_orphaned_fork(&self, pid: u32, stat: &Stat) -> bool {
         let has_other_parent = || {
-            read_stat(stat.ppid as u32)
-                .is_none_or(|parent| parent.startstack != stat.startstack)
+            read_stat(stat.ppid as u32).is_none_or(|parent| parent.startstack != stat.startstack)
         };
         // The address of a stack is random, and a fork keeps it.
         let origin = self.programs.values().find(|program| program.identity[2] == stat.startstack);
         let command = origin.map(|program| &program.command);
-        command.is_some()
-            && command == read_unmasked(pid).as_ref()
-            && has_other_parent()
+        command.is_some() && command == read_unmasked(pid).as_ref() && has_other_parent()
     }
 
     /// Whether it is an orphan in the process group of one of the job's programs that has just ended.
@@ -163,7 +160,8 @@ impl Poller {
     fn look_at(&mut self, job: &mut Job, task: Task, now: u64) {
         let new = || Polled { counter: task.turns(), turns: None, is_asleep: false };
         let thread = job.processes.get(task.pid).and_then(|process| process.threads.get(&task.tid));
-        let Some(&recording::Thread { key, start, .. }) = thread.map(|thread| &thread.record) else {
+        let Some(&recording::Thread { key, start, .. }) = thread.map(|thread| &thread.record)
+        else {
             return;
         };
         let is_first_look = !self.threads.contains_key(&key);
@@ -176,7 +174,8 @@ impl Poller {
 
         let Some((mut sample, why)) = job.observe(task, polled.counter.as_ref(), now) else {
             job.end_thread(task, now);
-            let is_empty = job.processes.get(task.pid).is_some_and(|process| process.threads.is_empty());
+            let is_empty =
+                job.processes.get(task.pid).is_some_and(|process| process.threads.is_empty());
             if is_empty && Task::living_in(task.pid).next().is_none() {
                 job.give_up(task.pid, now);
             }
@@ -197,7 +196,8 @@ impl Poller {
             Some(why) => timeline.left_cpu(&sample, why, sink),
             None => timeline.sample(&sample, sink),
         }
-        if let Some((cupti, process)) = pipeline.cupti.as_mut().zip(job.processes.get_mut(task.pid)) {
+        if let Some((cupti, process)) = pipeline.cupti.as_mut().zip(job.processes.get_mut(task.pid))
+        {
             cupti.sampled(process, task.tid, &sample, why.is_some());
         }
     }

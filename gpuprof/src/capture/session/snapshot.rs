@@ -3,20 +3,21 @@
 use std::{thread::sleep, time::Duration};
 
 use anyhow::{Result, ensure};
-use gpuprof_common::{
-    events::kind,
-    maps::Target,
-};
+use gpuprof_common::{events::kind, maps::Target};
 use rustc_hash::FxHashMap;
 
 use super::job::Job;
 use crate::{
-    capture::{bpf::{Bpf, Event, Step}, symbolize::ResolvedSample, targets::Targets},
-    secrets::Masking,
+    capture::{
+        bpf::{Bpf, Event, Step},
+        symbolize::ResolvedSample,
+        targets::Targets,
+    },
     clock,
     native::{KernelSymbols, Task},
     problem::Problem,
     recording::{Activity, MILLISECOND, Record, Site},
+    secrets::Masking,
 };
 
 /// A running thread is sampled this often, to tell a spin for the GPU from a passing call.
@@ -49,14 +50,15 @@ pub fn snapshot(targets: &Targets) -> Result<(Vec<Record>, Vec<Site>)> {
     }
 
     let running = seen.iter().filter(|(_, (_, why))| why.is_none()).map(|&(task, _)| task);
-    let mut samples = sample_running(&mut job, &Vec::from_iter(running)).unwrap_or_else(|problem| {
-        job.pipeline.sink.note(format!(
-            "running threads have no native frames, and one that spins for the GPU shows as \
+    let mut samples =
+        sample_running(&mut job, &Vec::from_iter(running)).unwrap_or_else(|problem| {
+            job.pipeline.sink.note(format!(
+                "running threads have no native frames, and one that spins for the GPU shows as \
              running: no eBPF ({}; try: {})",
-            problem.cause, problem.fix
-        ));
-        FxHashMap::default()
-    });
+                problem.cause, problem.fix
+            ));
+            FxHashMap::default()
+        });
 
     let site = |(task, (mut sample, why)): (Task, (ResolvedSample, Option<Activity>))| {
         let mut sampled = samples.remove(&task.tid).unwrap_or_default().stacks;
@@ -109,7 +111,10 @@ fn sample_running(job: &mut Job, tasks: &[Task]) -> Result<FxHashMap<u32, Sample
                     None => {}
                 }
             }
-            Event::NewCode(_) | Event::NewStack(..) | Event::StackPage(_) | Event::KernelStack(_) => {
+            Event::NewCode(_)
+            | Event::NewStack(..)
+            | Event::StackPage(_)
+            | Event::KernelStack(_) => {
                 job.handle(header, event);
             }
             _ => {}

@@ -71,8 +71,9 @@ impl Excerpts {
             return self.refuse(&frame.file, "the code that ran is not in it");
         }
         let around = frame.line.saturating_sub(context).max(1)..=frame.line + context;
-        let mut new =
-            around.filter(|number| *number <= file.length && !file.written.contains(number)).peekable();
+        let mut new = around
+            .filter(|number| *number <= file.length && !file.written.contains(number))
+            .peekable();
         if new.peek().is_some() {
             self.due.entry(frame.file).or_default().extend(new);
         }
@@ -121,13 +122,16 @@ impl File {
     /// Those lines in runs, up to `limit` bytes in all from this file, and whether all fitted.
     fn cut(&mut self, name: &str, numbers: &BTreeSet<u32>, limit: usize) -> (Vec<Source>, bool) {
         let mut sources = Vec::<Source>::new();
-        for (number, line) in (1..).zip(self.text.lines()).filter(|numbered| numbers.contains(&numbered.0)) {
+        for (number, line) in
+            (1..).zip(self.text.lines()).filter(|numbered| numbers.contains(&numbered.0))
+        {
             let line = match line.floor_char_boundary(MAX_LINE_BYTES) {
                 end if end < line.len() => format!("{}…", &line[..end]),
                 _ => line.to_owned(),
             };
-            let run =
-                sources.last_mut().filter(|source| source.first_line + source.lines.len() as u32 == number);
+            let run = sources
+                .last_mut()
+                .filter(|source| source.first_line + source.lines.len() as u32 == number);
             let bytes = line.len() + 1 + if run.is_some() { 0 } else { name.len() };
             if self.written_bytes + bytes > limit {
                 return (sources, false);

@@ -5,7 +5,15 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::wanted::names_file;
-use crate::{access::Owner, capture::{host::mount_namespace::{self, MountNamespace}, processes::Process}, clock::Clock, recording::Record};
+use crate::{
+    access::Owner,
+    capture::{
+        host::mount_namespace::{self, MountNamespace},
+        processes::Process,
+    },
+    clock::Clock,
+    recording::Record,
+};
 
 const MAX_FILES: usize = 4096;
 

@@ -47,9 +47,9 @@ fn declared_name(bytes: &[u8]) -> Option<String> {
         let line = String::from_utf8_lossy(line);
         let line = line.split('\r').next()?;
         let (_, rest) = line.split_once("coding:").or(line.split_once("coding="))?;
-        let mut words =
-            rest.trim_start().split(|letter: char| !letter.is_alphanumeric() && !"-_.".contains(letter));
+        let mut words = rest
+            .trim_start()
+            .split(|letter: char| !letter.is_alphanumeric() && !"-_.".contains(letter));
         Some(words.next().filter(|name| !name.is_empty())?.to_lowercase().replace('_', "-"))
     })
 }
-

@@ -89,12 +89,14 @@ impl BackwardPasses {
         };
 
         // Its other sleeps may be for want of work, and outlast the pass.
-        let is_resting = matches!(state, ThreadState::Asleep(why) if why != Activity::WaitingForGil);
+        let is_resting =
+            matches!(state, ThreadState::Asleep(why) if why != Activity::WaitingForGil);
         if is_resting && !sample.full.in_driver && !is_in_python {
             return None;
         }
         let callers = passes.callers.iter().filter(|&(&tid, _)| {
-            role == ThreadRole::Autograd || !passes.has_named_thread && is_idle(Task { tid, ..task })
+            role == ThreadRole::Autograd
+                || !passes.has_named_thread && is_idle(Task { tid, ..task })
         });
         backward::sole_caller(callers.map(|(_, caller)| &caller.stack))
     }

@@ -14,7 +14,10 @@ use crate::{
 #[derive(Clone, Copy)]
 pub enum RunState {
     Running,
-    Asleep { registers: Registers, is_interruptible: bool },
+    Asleep {
+        registers: Registers,
+        is_interruptible: bool,
+    },
     /// Stopped, or asleep where its registers could not be read.
     Blocked,
 }

@@ -9,7 +9,10 @@ use gpuprof_common::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{cache::Cache, sample::{FullStack, Group, PythonStack}};
+use super::{
+    cache::Cache,
+    sample::{FullStack, Group, PythonStack},
+};
 use crate::{
     capture::processes::Process,
     frameworks::backward,
@@ -148,4 +151,3 @@ impl Stacks {
         self.code_bytes = 0;
     }
 }
-

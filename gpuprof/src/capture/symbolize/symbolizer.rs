@@ -66,7 +66,8 @@ impl Symbolizer {
             Some(copy) => self.unwind(process, point, &python, copy),
             None => (self.look_up(process, point, &python), None),
         };
-        let mut sample = ResolvedSample { cost: point.cost, ..ResolvedSample::new(time, python, full) };
+        let mut sample =
+            ResolvedSample { cost: point.cost, ..ResolvedSample::new(time, python, full) };
         let task = Task { pid: point.header.pid, tid: point.header.tid };
         let is_running = matches!(point.header.kind, kind::SAMPLE | kind::PREEMPTED);
         self.mark_collection(task, point.collector, is_running, &mut sample);

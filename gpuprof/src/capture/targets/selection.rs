@@ -5,7 +5,8 @@ use rustc_hash::FxHashSet;
 
 use super::{Cgroup, GpuUsers, SlurmJob};
 use crate::{
-    access, capture::host::read_stat,
+    access,
+    capture::host::read_stat,
     native::{Mappings, RemoteMemory, Task, numbered_entries},
     problem::{Problem, reason, through_sudo},
 };

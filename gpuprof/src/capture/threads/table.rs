@@ -62,8 +62,11 @@ pub struct Threads {
 impl Threads {
     pub fn start(&mut self, thread: ThreadRef, time: u64, was_running_before: bool) {
         let timeline = Timeline::new(thread.key, time, was_running_before);
-        let state =
-            Thread { timeline, enclosing_calls: EnclosingCalls::default(), drops: Drops::default() };
+        let state = Thread {
+            timeline,
+            enclosing_calls: EnclosingCalls::default(),
+            drops: Drops::default(),
+        };
         self.by_task.insert(thread.task, state);
     }
 

@@ -13,7 +13,8 @@ use crate::{
 };
 
 const MICROSECOND: u64 = 1000;
-const TOKEN: SampleToken = SampleToken { key: 0, pick: Pick { ordinal: 0, earlier: 0, stratum: 0 } };
+const TOKEN: SampleToken =
+    SampleToken { key: 0, pick: Pick { ordinal: 0, earlier: 0, stratum: 0 } };
 
 fn sample_at(time: u64, in_driver: bool) -> ResolvedSample {
     ResolvedSample::new(time, PythonStack::default(), FullStack { in_driver, ..Default::default() })

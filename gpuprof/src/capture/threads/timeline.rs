@@ -215,13 +215,22 @@ impl Timeline {
         if let Some(outcome) = outcome {
             let object = outcome.object.clone().map(|name| Frame::named(FrameKind::Object, name));
             let failure = outcome.failure().map(|name| Frame::named(FrameKind::Failure, name));
-            site.stack =
-                object.into_iter().chain(failure).fold(site.stack, |stack, frame| stack.push(frame));
+            site.stack = object
+                .into_iter()
+                .chain(failure)
+                .fold(site.stack, |stack, frame| stack.push(frame));
             detail.bytes = outcome.bytes;
             detail.status = outcome.status;
         }
         let duration = time.saturating_sub(start);
-        self.completed.push(CompletedCall { site, detail, start, duration, was_wait: false, token });
+        self.completed.push(CompletedCall {
+            site,
+            detail,
+            start,
+            duration,
+            was_wait: false,
+            token,
+        });
         if let Some(call) = &mut self.call {
             call.excused += duration;
         }
@@ -343,7 +352,12 @@ impl Timeline {
         }
     }
 
-    fn look_for_early_call(&mut self, sample: &ResolvedSample, weight: u32, sink: &mut RecordBuffer) {
+    fn look_for_early_call(
+        &mut self,
+        sample: &ResolvedSample,
+        weight: u32,
+        sink: &mut RecordBuffer,
+    ) {
         let Some(detector) = &mut self.early_call else { return };
         let found = if self.call.is_some() { Some(false) } else { detector.judge(sample, weight) };
         self.early_call.take_if(|_| found.is_some());
@@ -355,7 +369,11 @@ impl Timeline {
     }
 
     /// What the thread is doing, if it is found inside a call that was skipped or not probed.
-    fn in_skipped_call(&mut self, sample: &ResolvedSample, sink: &mut RecordBuffer) -> Option<Site> {
+    fn in_skipped_call(
+        &mut self,
+        sample: &ResolvedSample,
+        sink: &mut RecordBuffer,
+    ) -> Option<Site> {
         if self.call.is_some() || self.query.is_some() || !sample.full.in_driver {
             return None;
         }

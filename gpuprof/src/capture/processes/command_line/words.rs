@@ -13,7 +13,6 @@ use crate::{
 /// Python's one-letter options that take no value.
 const SWITCHES: &str = "bBdEiIOPqRsSuvx";
 
-
 type Exists<'a> = &'a mut dyn FnMut(&str) -> bool;
 
 pub fn mask(command: &[String], exists: Exists<'_>) -> Vec<String> {
