@@ -24,7 +24,7 @@ pub use host::{
     shell::{Shell, is_sudo, parse as parse_variables},
     user::{as_invoker, invoker_name, may_use_ebpf, would_root_help},
 };
-pub use processes::{own_membership, read_facts, read_visibility};
+pub use processes::{membership_of, own_membership, read_facts, read_visibility};
 pub use session::{Options, Recorder, snapshot};
 pub use targets::{
     Additions, Cgroup, GpuUsers, SlurmJob, Targets, as_shell_would, find_container, find_process,

@@ -19,8 +19,9 @@ use super::{
     outputs::{check_links, folder_of, unwritable},
     replacement::FileReplacement,
 };
+use crate::frameworks::launchers::Membership;
 use crate::{
-    capture::{Membership, host_name},
+    capture::{host_name, own_membership},
     problem::Problem,
     text::printable,
 };
@@ -61,7 +62,7 @@ impl OutputPrefix {
             }
             _ => path,
         };
-        let is_shared = has_placeholders || Membership::own().rank_among_several().is_some();
+        let is_shared = has_placeholders || own_membership().rank_among_several().is_some();
         Ok(Self { path, has_placeholders, is_shared })
     }
 

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 
+use crate::frameworks::launchers::Membership;
 use crate::{
-    capture::{self, Cgroup, Membership, SlurmJob, Targets},
+    capture::{self, Cgroup, SlurmJob, Targets, membership_of, own_membership},
     problem::Problem,
 };
 
@@ -51,8 +52,8 @@ impl TargetArguments {
 
     /// The job and rank that name the files: those of the `targets` found, or else gpuprof's own.
     pub fn membership(&self, targets: &Targets) -> Membership {
-        let found = targets.roots().first().map(|&pid| Membership::of(pid));
-        let membership = found.unwrap_or_else(Membership::own);
+        let found = targets.roots().first().map(|&pid| membership_of(pid));
+        let membership = found.unwrap_or_else(own_membership);
         Membership { job: self.slurm_job.clone().or(membership.job), ..membership }
     }
 

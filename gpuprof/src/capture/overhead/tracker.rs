@@ -82,7 +82,7 @@ impl ThreadOverhead {
         sample.full.driver_entry.filter(|&sp| skipped.time != 0 && sp as u32 == skipped.sp)?;
         let (export, was_wait) = self.budget.as_ref()?.function_of(skipped.stratum)?;
         let start = self.clock.at_monotonic(skipped.time);
-        Some(SkippedCall { start, function: export.function, was_wait })
+        Some(SkippedCall { start, export, was_wait })
     }
 
     /// When the thread left the CPU, if that was skipped and it is not back.

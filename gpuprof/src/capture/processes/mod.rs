@@ -15,6 +15,6 @@ pub use command_line::{CommandMasker, read_unmasked};
 pub use facts::read_facts;
 pub use inspect::Inspector;
 pub use process::Process;
-pub use ranks::own_membership;
+pub use ranks::{membership_of, own_membership};
 pub use table::{Processes, ThreadRef};
 pub use visibility::read_visibility;

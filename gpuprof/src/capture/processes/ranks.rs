@@ -26,6 +26,12 @@ pub fn own_membership() -> Membership {
     Membership::from_variables(&RANK_VARIABLES.map(variable))
 }
 
+/// Those of a running process, as they are now.
+pub fn membership_of(pid: u32) -> Membership {
+    let variables = read_variables(pid, RANK_VARIABLES);
+    variables.map(|variables| Membership::from_variables(&variables.values)).unwrap_or_default()
+}
+
 /// Takes a new program's rank from the variables that it was started with, which is quick.
 pub fn read_at_start(process: &mut Process, masking: Masking, sink: &mut RecordBuffer) {
     if process.next_rank_check.is_none() {
@@ -52,9 +58,7 @@ pub fn recheck<'a>(
     due.sort_unstable_by_key(|process| (process.next_rank_check, process.record.key));
     for process in due.into_iter().take(CHECKS_AT_ONCE) {
         process.next_rank_check = Some(FIRST_CHECK.max(4 * age(process)));
-        if let Ok(variables) = read_variables(process.handle, RANK_VARIABLES) {
-            update(process, Membership::from_variables(&variables.values), masking, sink);
-        }
+        update(process, membership_of(process.handle), masking, sink);
     }
 }
 

@@ -82,7 +82,7 @@ impl Pipeline {
             Step::IoctlDone(done) => {
                 let sink = &mut self.sink;
                 let outcome = self.driver.ioctl_done(at.thread, done.value as i64, at.time, sink);
-                self.threads.of(task).timeline.ioctl_done(at.time, outcome.as_ref(), sink);
+                self.threads.of(task).timeline.ioctl_done(at.time, outcome.as_ref());
             }
         }
         self.record_completed(task);

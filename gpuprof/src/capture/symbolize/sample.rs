@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::{
     cuda::LaunchStack,
-    probes::Function,
+    probes::Export,
     recording::{Activity, LossCause, Stack},
 };
 
@@ -51,7 +51,7 @@ pub struct FullStack {
 #[derive(Clone, Copy)]
 pub struct SkippedCall {
     pub start: u64,
-    pub function: &'static Function,
+    pub export: Export,
     /// Whether the last call of that function that was sent was a wait.
     pub was_wait: bool,
 }

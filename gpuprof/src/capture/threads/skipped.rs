@@ -63,13 +63,17 @@ impl Launches {
             None => 0,
         };
         let (function, is_wait) = match sample.skipped_call {
-            Some(call) if call.function.role != Role::LaunchKernel => {
-                (call.function.name, call.was_wait || call.function.role.waits().is_wait_after(age))
-            }
+            Some(call) if call.export.function.role != Role::LaunchKernel => (
+                call.export.function.name,
+                call.was_wait || call.export.function.role.waits().is_wait_after(age),
+            ),
             Some(call) if !self.is_between_windows => {
                 // The queue is taken to be as full as the last launch that was sent found it.
-                let waits = self.last.map_or(call.function.role.waits(), |(_, waits)| waits);
-                (call.function.name, call.was_wait || waits.is_wait_after(age) || age > LONG_CALL)
+                let waits = self.last.map_or(call.export.function.role.waits(), |(_, waits)| waits);
+                (
+                    call.export.function.name,
+                    call.was_wait || waits.is_wait_after(age) || age > LONG_CALL,
+                )
             }
             // Of the calls that can wait, only launches go unprobed.
             _ if self.is_between_windows => (self.last?.0, self.next_is_wait()),

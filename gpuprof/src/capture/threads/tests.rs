@@ -81,8 +81,13 @@ fn each_moment_of_a_thread_is_in_exactly_one_state() {
     timeline.close(100 * MILLISECOND, sink);
 
     let records = sink.take(0);
-    use Activity::*;
-    let states = [Running, Sleeping, WaitingForCpu, WaitingForGpu, Unknown];
+    let states = [
+        Activity::Running,
+        Activity::Sleeping,
+        Activity::WaitingForCpu,
+        Activity::WaitingForGpu,
+        Activity::Unknown,
+    ];
     assert_eq!(states.map(|state| time_in(&records, state) / MILLISECOND), [21, 20, 3, 50, 6]);
 }
 

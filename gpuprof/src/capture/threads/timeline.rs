@@ -144,7 +144,7 @@ impl Timeline {
     ) {
         self.seen_running(sample, sink);
         self.early_call = None;
-        self.ioctl_done(sample.time, None, sink);
+        self.ioctl_done(sample.time, None);
         self.end_call(sample.time, sink);
         count_damage(sample, sink);
 
@@ -203,13 +203,13 @@ impl Timeline {
         sink: &mut RecordBuffer,
     ) -> Site {
         self.seen_running(sample, sink);
-        self.ioctl_done(sample.time, None, sink);
+        self.ioctl_done(sample.time, None);
         let mut site = self.site(sample, Activity::Ioctl, sink);
         site.stack = site.stack.push(Frame::named(FrameKind::Ioctl, name));
         self.ioctl.insert((Span::new(site, sample.time), token)).0.site.clone()
     }
 
-    pub fn ioctl_done(&mut self, time: u64, outcome: Option<&Outcome>, sink: &mut RecordBuffer) {
+    pub fn ioctl_done(&mut self, time: u64, outcome: Option<&Outcome>) {
         let Some((Span { mut site, start, .. }, token)) = self.ioctl.take() else { return };
         let mut detail = Detail::default();
         if let Some(outcome) = outcome {
@@ -433,7 +433,7 @@ impl Timeline {
 
     fn end_all(&mut self, time: u64, sink: &mut RecordBuffer) {
         self.end_off_cpu(time, sink);
-        self.ioctl_done(time, None, sink);
+        self.ioctl_done(time, None);
         self.end_call(time, sink);
         self.query = None;
         self.end_poll(sink);

@@ -25,7 +25,8 @@ use self::{
     observer::Observer,
 };
 use super::{progress, signals};
-use crate::capture::{self, Additions, Membership};
+use crate::capture::{self, Additions, own_membership};
+use crate::frameworks::launchers::Membership;
 
 /// How long the command gets to end before we say that we wait for it.
 const QUIET_WAIT: Duration = Duration::from_millis(200);
@@ -120,6 +121,6 @@ pub async fn watch_orphans(launcher: Option<&Launcher>) {
 
 /// Whether Slurm, torchrun or MPI is waiting for us, rather than a person.
 fn is_scheduled_task() -> bool {
-    let Membership { job, rank } = Membership::own();
+    let Membership { job, rank } = own_membership();
     (job.is_some() || rank.is_some()) && !progress::is_in_foreground()
 }
