@@ -73,6 +73,9 @@ fn mask_items(mut rest: &str, has_secret_name: bool) -> String {
             '"' => {
                 let text = unescape(token[1..].strip_suffix('"').unwrap_or(&token[1..]));
                 masked += &quote(&if is_secret { MASK.into() } else { mask_text(&text) });
+                if is_secret && may_go_on(token, after) {
+                    return masked + ELLIPSIS;
+                }
                 // A name comes before its value in a dict, and also in `["--token", "…"]`.
                 let is_in_dict = brackets.last().is_some_and(|&(bracket, _)| bracket == '{');
                 follows_secret_name =
@@ -87,6 +90,12 @@ fn mask_items(mut rest: &str, has_secret_name: bool) -> String {
         rest = after;
     }
     masked
+}
+
+/// Whether a string may have quotes of its own, as JSON has, so that `after` may be its tail.
+fn may_go_on(string: &str, after: &str) -> bool {
+    let quotes = |text: &str| text.matches('"').count() - text.matches("\\\"").count();
+    quotes(string) != 2 || quotes(after) % 2 == 1
 }
 
 /// The length of the string, object, number or punctuation mark that `text` starts with.
@@ -146,6 +155,9 @@ mod tests {
             ("bodies", r#"["{"user": "me", "api_key": "12345"}", "b"]"#),
             ("bodies", r#"["{\"api_key\": \"12345\"}"]"#),
             ("config", r#"{"password": "a"}12345"}"#),
+            ("config", r#"{"password": "a", 12345"}"#),
+            ("config", r#"{"credentials": "{"user": "me", "value": "12345"}", "lr": 3}"#),
+            ("argv", r#"["--token", "["a", "12345"]"]"#),
             ("config", r#"{"folder": "C:\", "token": "12345"}"#),
             ("config", r#"{"note": "5" disk", "token": "a"b\", 12345"}"#),
         ] {
