@@ -5,7 +5,8 @@ use anyhow::{Result, bail, ensure};
 use super::{
     flamegraph::{needs_recording, write_picture},
     inputs::{self, Contents, Inputs, Needs},
-    outputs, quoted,
+    messages::quoted,
+    outputs,
     shared::SelectionFlags,
 };
 use crate::{

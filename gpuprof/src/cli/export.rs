@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 
 use super::{
     inputs::{self, Inputs, Needs},
-    outputs, quoted,
+    messages::quoted,
+    outputs,
     shared::SelectionFlags,
     view_totals::ViewTotals,
 };

@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 
 use super::{
     inputs::{Inputs, Needs},
-    outputs, quoted,
+    messages::quoted,
+    outputs,
     shared::SelectionFlags,
     view_totals::ViewTotals,
 };

@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 
-use super::{file_error, quoted, shared::SelectionFlags};
+use super::{
+    messages::{file_error, quoted},
+    shared::SelectionFlags,
+};
 use crate::{
     analysis::{Profile, Purpose, View},
     import::{self, Accept, FileError, FileSet, FileSetOptions, LeftOut, LoadedProfile, Notice},

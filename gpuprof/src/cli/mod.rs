@@ -38,7 +38,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use log::LevelFilter;
-use messages::{file_error, quoted, report_error};
+use messages::report_error;
 
 use crate::capture;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
-use super::{outputs, quoted};
+use super::{messages::quoted, outputs};
 use crate::{
     analysis::Report,
     output::page::{Options, Page},

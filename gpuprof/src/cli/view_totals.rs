@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{
     inputs::{Contents, Inputs, why_empty},
-    quoted,
+    messages::quoted,
 };
 use crate::{
     analysis::{Profile, Purpose, View},

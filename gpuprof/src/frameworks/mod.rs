@@ -22,9 +22,12 @@ pub use backward::AUTOGRAD_THREAD;
 pub use functions::python_frames;
 pub use native::{KERNEL_BOILERPLATE, always_throws};
 pub use operators::operator_of_function;
-pub use ownership::{Author, Ownership, innermost_own};
+pub use ownership::{Author, Ownership};
 pub use packages::library_path;
-pub use python::{file_being_imported, has_source_suffix, is_wrapper, multiprocessing_helper};
+pub use python::{
+    file_being_imported, has_source_suffix, is_python_frame_file, is_wrapper,
+    multiprocessing_helper,
+};
 pub use pytorch::{
     Loading, SyncSource, TENSOR_READS, is_dispatching, is_loading, is_pinning, is_setting_up,
 };

@@ -104,19 +104,6 @@ impl Ownership {
     }
 }
 
-/// Of the frames that have the best claim, the innermost. They must come innermost first.
-pub fn innermost_own<T>(frames: impl Iterator<Item = (T, Author)>) -> Option<T> {
-    let mut generated = None;
-    for (frame, author) in frames {
-        match author {
-            Author::User => return Some(frame),
-            Author::Generated if generated.is_none() => generated = Some(frame),
-            _ => {}
-        }
-    }
-    generated
-}
-
 fn tail(path: &str) -> Option<&str> {
     path.split_once('/').map(|(_, rest)| rest)
 }

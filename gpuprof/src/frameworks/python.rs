@@ -15,6 +15,8 @@ const WRAPPERS: [&str; 7] = [
 ];
 /// `.ipy` is IPython's.
 const SOURCE_SUFFIXES: [&str; 3] = [".py", ".pyw", ".ipy"];
+/// How the file of a Python frame may end: in Cython and notebooks too, or as `<string>` does.
+const FRAME_FILE_SUFFIXES: [&str; 4] = [".py", ".pyx", ".ipynb", ">"];
 /// Prefixes of the file names given to code that is typed at a prompt or in a notebook.
 const PROMPTS: [&str; 3] = ["<stdin", "<ipython-input", "<python-input"];
 /// Modules of `multiprocessing` that it runs with `python -c`.
@@ -26,6 +28,11 @@ pub fn is_wrapper(frame: &Frame) -> bool {
 
 pub fn has_source_suffix(file: &str) -> bool {
     SOURCE_SUFFIXES.iter().any(|suffix| file.ends_with(suffix))
+}
+
+/// Whether a frame in this file is Python's, judging by the name alone.
+pub fn is_python_frame_file(file: &str) -> bool {
+    FRAME_FILE_SUFFIXES.iter().any(|suffix| file.ends_with(suffix))
 }
 
 pub(super) fn is_typed_at_prompt(file: &str) -> bool {

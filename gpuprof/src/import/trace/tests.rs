@@ -8,7 +8,7 @@ use proptest::{
 
 use super::{ReadError, TraceSummary, event::Raw, is_json, read};
 use crate::{
-    analysis::{Profile, View},
+    analysis::{Profile, View, time_by_kernel},
     output::folded::Folded,
     recording::{FrameKind, Record},
 };
@@ -346,9 +346,9 @@ fn real_kernels_lose_their_signatures_and_lambdas() {
     let mut profile = Profile::default();
     let file = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap());
     read(file, |record| profile.add(&record)).unwrap();
-    let kernels = profile.kernel_times();
+    let kernels = time_by_kernel(&profile);
     assert!(kernels.len() > 50);
-    for (kernel, _) in kernels.into_iter().filter(|row| row.0.file.starts_with("void ")) {
+    for (kernel, _) in kernels.into_iter().filter(|(kernel, _)| kernel.file.starts_with("void ")) {
         let is_clean =
             ["void ", "at::", "{lambda", ">("].iter().all(|part| !kernel.name.contains(part));
         assert!(is_clean && kernel.name.len() < 100, "{}", kernel.name);

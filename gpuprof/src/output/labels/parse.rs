@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::text::file_name;
+use crate::{frameworks::is_python_frame_file, text::file_name};
 
 /// Whether this label is the root of a GPU's time.
 pub fn is_gpu(label: &str) -> bool {
@@ -14,7 +14,7 @@ pub fn python_parts(label: &str) -> Option<(&str, &str, Option<u32>)> {
     let (function, place) = label.strip_suffix(')')?.split_once(" (")?;
     let numbered = place.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
     let (file, line) = numbered.map_or((place, None), |(file, line)| (file, Some(line)));
-    let has_suffix = [".py", ".pyx", ".ipynb", ">"].iter().any(|suffix| file.ends_with(suffix));
+    let has_suffix = is_python_frame_file(file);
     // Installed scripts have no suffix.
     let is_script = line.is_some() && !file_name(file).contains('.');
     (!label.starts_with('[') && (has_suffix || is_script)).then_some((function, file, line))
