@@ -15,7 +15,3 @@ pub fn true_activity(site: &Site) -> Activity {
 pub fn is_in_collective(site: &Site) -> bool {
     site.activity == Activity::WaitingForRanks || is_in_collective_call(&site.stack)
 }
-
-pub fn is_in_first_meeting(site: &Site) -> bool {
-    crate::frameworks::collectives::is_in_rendezvous(&site.stack)
-} // OLD

@@ -26,7 +26,6 @@ pub struct Holding<'a> {
     pub ordinal: Option<u32>,
     /// The first context there whose creation was seen.
     pub context: Option<&'a Made<Context>>,
-    pub made: Option<&'a Made<Context>>, // OLD
     /// Whether its context here was created before the recording began.
     pub was_there_before: bool,
     /// When NVML's figure was highest, and nearest to the traced peak.
@@ -128,7 +127,7 @@ fn usage_of<'a>(
     let highest = readings.map(|readings| balance(profile, key, device, &readings.highest));
     let fullest = readings.map(|readings| balance(profile, key, device, &readings.fullest));
     let mut created = profile.names.contexts_of(key).filter(|context| context.site.thread != 0);
-    let made = created.clone().find(|context| is_here((context.what.key, None)));
+    let context = created.clone().find(|context| is_here((context.what.key, None)));
     let has_unknown_gpu =
         |context: &Made<Context>| locate(profile, key, (context.what.key, None)).is_none();
     let held = profile.gpus().filter(|gpu| gpu.is_used_by(key)).map(|gpu| gpu.device.index);
@@ -136,9 +135,8 @@ fn usage_of<'a>(
         process,
         device,
         ordinal: profile.names.ordinal_of(key, device, &Vec::from_iter(held)),
-        made, // OLD
-        context: made,
-        was_there_before: made.is_none()
+        context,
+        was_there_before: context.is_none()
             && profile.can_hold(DataKind::DriverCalls)
             && !created.any(has_unknown_gpu),
         highest,

@@ -19,7 +19,6 @@ mod memory;
 mod names;
 mod numbering;
 mod occupancy;
-mod old; // OLD
 mod options;
 mod period;
 mod profile;
@@ -52,5 +51,4 @@ pub use selection::Selection;
 pub use series::{Grid, History, Levels, Series, When};
 pub use tally::{CpuSplit, Tally, Total};
 pub use thread_groups::{Group, group_alike};
-use thread_states as doings; // OLD
 pub use views::{Node, Unit, View};

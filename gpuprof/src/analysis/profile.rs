@@ -37,15 +37,9 @@ const MAX_CURVES: usize = 1000;
 /// its length, and it is ready as soon as the recording stops.
 #[derive(Default)]
 pub struct Profile {
-    pub keeps_sizes: bool,                  // OLD
-    pub keeps_slices: bool,                 // OLD
-    pub keeps_symptoms: bool,               // OLD
-    pub is_only_for_report: bool,           // OLD
-    pub notes: Vec<crate::recording::Note>, // OLD
-    pub unsampled: u64,                     // OLD
     purpose: Purpose,
-    pub shows_native: bool,
-    pub shows_host: bool,
+    shows_native: bool,
+    shows_host: bool,
     /// The processes, threads and time that it counts.
     pub selection: Selection,
     /// Which code is the user's.
@@ -87,9 +81,9 @@ pub struct Profile {
 /// Building.
 impl Profile {
     /// An empty profile. Give it the records with [`Self::add`], and then call [`Self::finish`].
-    pub fn new(options: impl Into<ProfileOptions>) -> Self {
+    pub fn new(options: ProfileOptions) -> Self {
         let ProfileOptions { purpose, shows_native, shows_host, selection, ownership } =
-            options.into();
+            options;
         Self { purpose, shows_native, shows_host, selection, ownership, ..Self::default() }
     }
 
@@ -106,12 +100,6 @@ impl Profile {
             }
             other => other.clone(),
         };
-        if let Record::Note(note) = record
-            && self.notes.len() < 1000
-            && !self.notes.contains(note)
-        {
-            self.notes.push(note.clone())
-        } // OLD
         match record {
             Record::Segment(segment) => {
                 self.provenance.add(record);
@@ -144,7 +132,7 @@ impl Profile {
         }
         self.measured.add(record, self.origin(), &self.names);
         self.memory.add(record, &self.names);
-        if self.purpose.needs_symptoms() || self.keeps_symptoms {
+        if self.purpose.needs_symptoms() {
             self.symptoms.add(record, original, self.scope.window, &self.names);
         }
     }
@@ -154,7 +142,7 @@ impl Profile {
         self.is_pruned |= self.by_site.prune();
         self.is_pruned |= self.estimator.prune();
         self.is_pruned |= self.measured.prune();
-        self.symptoms.pauses.prune();
+        self.symptoms.prune();
     }
 
     /// Call after the last record. Waits that are still open end with the recording.
@@ -171,7 +159,7 @@ impl Profile {
         self.estimator.finish(&self.names);
         self.measured.finish(&self.last_checkpoint, &self.names);
         self.memory.finish();
-        self.symptoms.waiting.finish(end, self.scope.window, &self.names);
+        self.symptoms.finish(end, self.scope.window, &self.names);
         self.names.drop_launchers_ranks();
         if self.shows_host || self.names.has_ranks && self.origin() != Origin::Trace {
             self.put_host_in_labels();
@@ -182,12 +170,12 @@ impl Profile {
     fn start(&mut self, segment: &Segment) {
         let window = self.selection.window(segment.start);
         self.scope =
-            Scope { window, keeps_slices: self.purpose.needs_time_slices() || self.keeps_slices };
+            Scope { window, keeps_slices: self.purpose.needs_time_slices() };
         self.by_site.set_scope(self.scope);
         self.memory.scope = self.scope;
         self.estimator.scope = self.scope;
         self.estimator.skips_idle_stacks =
-            !self.purpose.needs_idle_stacks() || self.is_only_for_report;
+            !self.purpose.needs_idle_stacks();
         self.measured = MeasuredGpus::new(self.scope);
         self.first_segment = Some(segment.clone());
     }
@@ -230,7 +218,6 @@ impl Profile {
             self.cuda_threads.insert(site.thread);
         }
         self.by_site.add(key, period, total, &full.stack);
-        self.unsampled = self.by_site.unsampled(); // OLD
     }
 
     pub(super) fn as_shown(&self, site: &Site) -> Site {
@@ -250,7 +237,7 @@ impl Profile {
     fn as_kept(&self, site: &Site, detail: Detail) -> Detail {
         let detail = Detail { stream: 0, ..detail };
         let is_failed_allocation = site.activity == Activity::Allocate && detail.status != 0;
-        match self.purpose.needs_call_sizes() || self.keeps_sizes || is_failed_allocation {
+        match self.purpose.needs_call_sizes() || is_failed_allocation {
             true => detail,
             false => Detail { grid: None, block: None, bytes: None, ..detail },
         }

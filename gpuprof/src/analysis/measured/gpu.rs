@@ -32,10 +32,6 @@ struct PendingOperation {
 /// One GPU's measured time.
 #[derive(Clone, Default)]
 pub struct MeasuredGpu {
-    /// It adds up to the length of the recording.
-    pub tower: GpuTime,
-    /// That part of its idle time in which it had no work for longer than [`LONG_PAUSE`].
-    pub unfed: GpuTime,
     /// Each operation at its full length, whatever ran beside it.
     pub sums: FxHashMap<Work, Tally>,
     /// The time of operations that were reported too late to be put in their places.
@@ -47,6 +43,8 @@ pub struct MeasuredGpu {
     /// Operations after this may be missing.
     pub(super) known_until: Option<u64>,
     scope: Scope,
+    gpu_time: GpuTime,
+    starved_time: GpuTime,
     /// What was reported for a time that had been attributed already.
     late_time: GpuTime,
     pending: Vec<PendingOperation>,
@@ -56,23 +54,23 @@ pub struct MeasuredGpu {
 
 impl MeasuredGpu {
     pub(super) fn new(scope: Scope) -> Self {
-        let [tower, unfed, late_time] = [scope; 3].map(GpuTime::new);
-        Self { tower, unfed, late_time, scope, ..Self::default() }
+        let [gpu_time, starved_time, late_time] = [scope; 3].map(GpuTime::new);
+        Self { gpu_time, starved_time, late_time, scope, ..Self::default() }
     }
 
     /// All its time, which adds up to the length of the recording.
     pub fn gpu_time(&self) -> &GpuTime {
-        &self.tower
+        &self.gpu_time
     }
 
     /// The part of its idle time in which it had no work for longer than [`LONG_PAUSE`].
     pub fn starved_time(&self) -> &GpuTime {
-        &self.unfed
+        &self.starved_time
     }
 
     pub(super) fn retain(&mut self, selected: &Selected) {
-        self.tower.replace(|share| selected.replacement(share));
-        self.unfed.replace(|share| selected.replacement(share));
+        self.gpu_time.replace(|share| selected.replacement(share));
+        self.starved_time.replace(|share| selected.replacement(share));
         self.sums.retain(|work, _| selected.has_work(work));
     }
 
@@ -125,7 +123,7 @@ impl MeasuredGpu {
         self.pending.sort_by_key(|run| run.period.start);
         let swept = sweep(&Vec::from_iter(self.pending.iter().map(|run| run.period)), window);
         for (run, time) in self.pending.iter().zip(swept.times).filter(|(_, time)| *time > 0) {
-            self.tower.charge(Share::Work(run.work.clone()), run.period.clip(window), time);
+            self.gpu_time.charge(Share::Work(run.work.clone()), run.period.clip(window), time);
         }
 
         let launching_thread_of = |run: &PendingOperation| {
@@ -148,17 +146,17 @@ impl MeasuredGpu {
                 .or_else(|| names.leading_thread());
             let known = gap.outside(&holes[holes.partition_point(|hole| hole.end <= gap.start)..]);
             let known_time: u64 = known.iter().map(|part| part.length()).sum();
-            self.tower.charge(Share::NotMeasured, gap, gap.length() - known_time);
+            self.gpu_time.charge(Share::NotMeasured, gap, gap.length() - known_time);
             for part in known {
-                let (unfed, queued) = part.cut(queued_from.unwrap_or(u64::MAX));
+                let (starved, queued) = part.cut(queued_from.unwrap_or(u64::MAX));
                 if let Some(run) = next.filter(|_| queued.length() > 0) {
-                    self.tower.charge(Share::Queued(run.work.clone()), queued, queued.length());
+                    self.gpu_time.charge(Share::Queued(run.work.clone()), queued, queued.length());
                 }
-                for piece in by_sum_period(unfed) {
+                for piece in by_sum_period(starved) {
                     let key = (
                         thread.unwrap_or(0),
                         piece.start / SUM_PERIOD,
-                        unfed.length() > LONG_PAUSE,
+                        starved.length() > LONG_PAUSE,
                     );
                     groups.entry(key).or_default().push(piece);
                 }
@@ -168,9 +166,9 @@ impl MeasuredGpu {
             for GapPart { site, period, time } in states.explain(&gaps, thread, names) {
                 let when = When { period, measure: &|part| gaps.within(part) };
                 if are_long {
-                    self.unfed.charge(Share::Idle(site.clone()), when, time);
+                    self.starved_time.charge(Share::Idle(site.clone()), when, time);
                 }
-                self.tower.charge(Share::Idle(site), when, time);
+                self.gpu_time.charge(Share::Idle(site), when, time);
             }
         }
         self.pending.retain(|run| run.period.end > window.end);
@@ -180,7 +178,7 @@ impl MeasuredGpu {
     pub(super) fn finish(&mut self) {
         let late_time = std::mem::take(&mut self.late_time);
         self.late = late_time.time_of(Share::is_busy);
-        self.tower.displace(Share::is_idle, late_time);
+        self.gpu_time.displace(Share::is_idle, late_time);
     }
 
     /// Returns whether it merged any stacks.
@@ -195,8 +193,8 @@ impl MeasuredGpu {
             work.site.stack = prune::placeholder();
             self.sums.entry(work).or_default().absorb(tally);
         }
-        self.unfed.prune();
-        self.tower.prune() | has_merged
+        self.starved_time.prune();
+        self.gpu_time.prune() | has_merged
     }
 }
 
