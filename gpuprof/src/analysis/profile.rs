@@ -82,8 +82,7 @@ pub struct Profile {
 impl Profile {
     /// An empty profile. Give it the records with [`Self::add`], and then call [`Self::finish`].
     pub fn new(options: ProfileOptions) -> Self {
-        let ProfileOptions { purpose, shows_native, shows_host, selection, ownership } =
-            options;
+        let ProfileOptions { purpose, shows_native, shows_host, selection, ownership } = options;
         Self { purpose, shows_native, shows_host, selection, ownership, ..Self::default() }
     }
 
@@ -169,13 +168,11 @@ impl Profile {
 
     fn start(&mut self, segment: &Segment) {
         let window = self.selection.window(segment.start);
-        self.scope =
-            Scope { window, keeps_slices: self.purpose.needs_time_slices() };
+        self.scope = Scope { window, keeps_slices: self.purpose.needs_time_slices() };
         self.by_site.set_scope(self.scope);
         self.memory.scope = self.scope;
         self.estimator.scope = self.scope;
-        self.estimator.skips_idle_stacks =
-            !self.purpose.needs_idle_stacks();
+        self.estimator.skips_idle_stacks = !self.purpose.needs_idle_stacks();
         self.measured = MeasuredGpus::new(self.scope);
         self.first_segment = Some(segment.clone());
     }

@@ -10,7 +10,6 @@ pub fn placeholder() -> Stack {
     Stack::default().push(Frame::gap("lightest stacks"))
 }
 
-
 /// If the table holds too many frames, removes and returns its lightest entries.
 pub fn take_lightest<K, V, T>(
     table: &mut T,

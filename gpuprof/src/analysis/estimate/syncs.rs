@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     analysis::period::Period,
+    probes::{LIBCUDA, Scope},
     recording::{
-        Detail, Direction, FrameKind, HostMemory, LONG_WAIT, SUM_PERIOD, Site, Stack, Sum,
+        Activity, Detail, Direction, FrameKind, HostMemory, LONG_WAIT, SUM_PERIOD, Site, Stack, Sum,
     },
 };
 
@@ -26,15 +27,18 @@ pub struct SyncTarget {
 
 impl SyncTarget {
     /// A wait for an event has none, since the recording does not say which work the event follows.
-    fn of(function: &str, detail: &Detail) -> Option<Self> {
+    fn of(function: &str, activity: Activity, detail: &Detail) -> Option<Self> {
         let context = detail.context;
         let stream = (detail.stream != 0).then_some(detail.stream);
         let is_download = detail.direction() == Direction::DeviceToHost;
-        let may_be_backpressure = match function {
-            "cuCtxSynchronize" => {
-                return Some(Self { context, stream: None, may_be_backpressure: false });
-            }
-            "cuStreamSynchronize" => false,
+        let may_be_backpressure = match activity {
+            Activity::Synchronize => match LIBCUDA.export(function)?.function.scope()? {
+                Scope::Context => {
+                    return Some(Self { context, stream: None, may_be_backpressure: false });
+                }
+                Scope::Stream => false,
+                Scope::Event => return None,
+            },
             _ if !function.ends_with("Async") => {
                 (is_download || detail.direction() == Direction::HostToDevice).then_some(false)?
             }
@@ -70,7 +74,8 @@ pub struct SyncMatcher(FxHashMap<(u32, Stack), (Vec<SyncCalls>, Vec<Period>)>);
 impl SyncMatcher {
     pub fn add_calls(&mut self, sum: &Sum) {
         let function = sum.site.stack.inner(FrameKind::Cuda);
-        let target = function.and_then(|function| SyncTarget::of(&function.name, &sum.detail));
+        let target = function
+            .and_then(|function| SyncTarget::of(&function.name, sum.site.activity, &sum.detail));
         // Where returns cannot be seen, calls seem to take no time.
         let is_timed = sum.weight == 1.0 && sum.duration > 0;
         let mean = is_timed.then(|| sum.duration / sum.count.max(1));
