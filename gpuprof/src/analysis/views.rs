@@ -81,6 +81,18 @@ impl View {
         }
     }
 
+    /// The kind of data that it is made of, if there is only one that it can use.
+    fn needs(self) -> Option<DataKind> {
+        match self {
+            Self::Cpu => Some(DataKind::CpuSamples),
+            Self::Gil => Some(DataKind::Waits),
+            Self::Launches | Self::Copies => Some(DataKind::DriverCalls),
+            Self::Ioctls => Some(DataKind::Ioctls),
+            Self::GpuMemory => Some(DataKind::Allocations),
+            Self::Time | Self::Wall | Self::Gpu | Self::GpuIdle | Self::Kernels => None,
+        }
+    }
+
     /// Whether it has this among what the threads did.
     pub(super) fn shows(self, profile: &Profile, site: &Site, detail: &Detail) -> bool {
         match (self, site.activity) {
@@ -149,10 +161,12 @@ impl View {
     pub(crate) fn why_empty(self, profile: &Profile) -> &str {
         let has_driver = profile.names.processes.values().any(|process| process.has_driver);
         let is_trace = profile.origin() == Origin::Trace;
+        let lacks_data = self.needs().is_some_and(|kind| !profile.can_hold(kind));
         match self {
             _ if profile.names.processes.is_empty() => "no process was recorded",
-            Self::Cpu | Self::Gil | Self::Ioctls | Self::GpuMemory
-                if is_trace && let Some(limits) = profile.provenance.origin_limits() =>
+            _ if is_trace
+                && lacks_data
+                && let Some(limits) = profile.provenance.origin_limits() =>
             {
                 limits
             }
@@ -170,9 +184,7 @@ impl View {
             Self::Gpu => profile.why_no_gpu().unwrap_or("NVML never showed the job's GPUs busy"),
             Self::GpuIdle => profile.why_no_gpu().unwrap_or("the job's GPUs were never seen idle"),
             Self::Kernels => why_not_measured(profile),
-            _ if !profile.can_hold(DataKind::DriverCalls) => {
-                "it was recorded without eBPF, which alone sees calls"
-            }
+            _ if lacks_data => "it was recorded without eBPF, which alone sees calls",
             _ if !has_driver => "the job has not loaded libcuda.so, so it has not used CUDA",
             Self::Launches => "the job launched nothing while it was recorded",
             Self::Copies => "the job copied nothing while it was recorded",

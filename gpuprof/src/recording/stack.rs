@@ -101,7 +101,6 @@ struct Node {
     caller: Stack,
     frame: Frame,
     hash: u64,
-    /// The number of its frames.
     depth: usize,
     /// The same stack without its native frames, if it has any.
     without_native: Option<Stack>,
@@ -178,6 +177,7 @@ impl Stack {
         self.to_python_line().prefetch();
     }
 
+    /// The number of its frames.
     pub fn depth(&self) -> usize {
         self.0.as_ref().map_or(0, |node| node.depth)
     }
