@@ -12,7 +12,7 @@ use crate::{
         Profile,
         report::{idle_breakdown::IdleBreakdown, sync_lines::SyncLine},
     },
-    frameworks::{Ownership, SyncSource, library_path, python_frames},
+    frameworks::{Ownership, SyncSource, TENSOR_READS, library_path, python_frames},
     recording::{Frame, Stack},
     text::short_list,
     units::{grouped, seconds, time},
@@ -22,7 +22,6 @@ use crate::{
 const MIN_PERCENT: u64 = 10;
 /// The lines that are named, each with its advice.
 const MAX_LINES: usize = 3;
-const TENSOR_READS: [&str; 4] = [".item()", ".tolist()", ".cpu()", ".numpy()"]; // OLD
 
 /// Its line is the one that synchronises most often.
 #[derive(Serialize)]

@@ -46,8 +46,6 @@ pub trait Rule: Sized {
 
 /// A fault that a rule has found, with its figures `F`.
 pub struct Finding<F> {
-    /// The name of its kind.
-    pub kind: &'static str,
     /// One sentence, without a full stop.
     pub title: String,
     /// The most that a fix could save, in nanoseconds. `None` if it does not cost time.
@@ -81,12 +79,8 @@ pub struct Evidence {
 }
 
 impl<F> Finding<F> {
-    pub(super) fn new(figures: F, title: impl Into<String>, advice: impl Into<String>) -> Self
-    where
-        F: Rule,
-    {
+    pub(super) fn new(figures: F, title: impl Into<String>, advice: impl Into<String>) -> Self {
         Self {
-            kind: F::KIND,
             title: title.into(),
             stake: None,
             is_estimated: false,
@@ -119,7 +113,6 @@ impl<F> Finding<F> {
 
     pub(super) fn map<G>(self, wrap: impl FnOnce(F) -> G) -> Finding<G> {
         Finding {
-            kind: self.kind,
             title: self.title,
             stake: self.stake,
             is_estimated: self.is_estimated,

@@ -13,7 +13,7 @@ use crate::{
 const MIN_PERCENT: u64 = 10;
 
 const ADVICE: &str = "Move one of the jobs to a free GPU with CUDA_VISIBLE_DEVICES; `gpuprof ps` lists \
-    the processes on each GPU. The line shown is where this job waits for the GPU, and is not at fault.";
+    the processes on each GPU. The line shown is only where this job waits for the GPU.";
 
 /// Its line is where the job waits for the GPU.
 #[derive(Serialize)]

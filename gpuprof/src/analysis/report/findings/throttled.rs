@@ -17,8 +17,7 @@ use crate::{
 const MIN_BUSY_PERCENT: u64 = 10;
 
 const ADVICE: &str = "See `nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE`, and check the cooling, \
-    the power limit and the clock settings. The line shown is where the job waits for the GPU, and is \
-    not at fault.";
+    the power limit and the clock settings. The line shown is only where the job waits for the GPU.";
 
 /// Its line is where the job waits for the GPU.
 #[derive(Serialize)]

@@ -15,9 +15,7 @@ use super::{
 
 /// The main bottleneck, and the figures behind it.
 pub struct Verdict {
-    verdict_kind: VerdictKind,
-    pub kind: &'static str,  // OLD
-    pub title: &'static str, // OLD
+    kind: VerdictKind,
     /// Why, in a sentence or two.
     pub text: String,
     /// Whether it rests on NVML's readings.
@@ -33,12 +31,12 @@ pub struct Verdict {
 impl Verdict {
     /// What holds the job back most.
     pub fn kind(&self) -> VerdictKind {
-        self.verdict_kind
+        self.kind
     }
 
     /// The same in words.
     pub fn title(&self) -> &'static str {
-        self.verdict_kind.title()
+        self.kind.title()
     }
 
     pub(super) fn new(breakdown: &IdleBreakdown<'_>, findings: &[Finding]) -> Self {
@@ -46,9 +44,7 @@ impl Verdict {
         let busy = breakdown.load.as_ref().map(GpuLoad::busy_for_anyone);
         let share_of = |whole: u64| busy.map(|busy| busy as f64 * 100.0 / whole as f64);
         Self {
-            verdict_kind: kind,
-            kind: kind.name(),   // OLD
-            title: kind.title(), // OLD
+            kind,
             text,
             is_estimated: breakdown.is_estimated()
                 && kind.rests_on_load()
@@ -107,13 +103,6 @@ impl Verdict {
             (_, Figures::LongWait(_)) => (VerdictKind::Unknown, describe_long_wait(worst)),
             _ => return Self { text: format!("{}. {}", worst.title, self.text), ..self },
         };
-        Self {
-            verdict_kind: kind,
-            kind: kind.name(),   // OLD
-            title: kind.title(), // OLD
-            text,
-            is_estimated: false,
-            ..self
-        }
+        Self { kind, text, is_estimated: false, ..self }
     }
 }
