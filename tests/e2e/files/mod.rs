@@ -185,3 +185,15 @@ fn the_measured_operations_of_format_1_open_whole() {
         scene.view("gpu").weight(&["GPU 1: Simulated GPU (measured)", "[cuda] cuGraphLaunch"]);
     assert_near("200 graphs of 290 µs", graphs, 58_000.0, 1.0);
 }
+
+#[test]
+fn a_new_recording_follows_the_documented_tags() {
+    share_cpus(Load::Light);
+    let scene = Scene::new();
+    let mut record = scene.gpuprof(&["record", "--no-ebpf", "--"]);
+    let job = workload_arguments(&["requests_awaited.py", "1"]);
+    Running::start(record.arg(Python::system().program).args(job)).succeed();
+    let decoded = decode_by_tags(&fs::read(scene.path("out.gpuprof")).unwrap());
+    assert!(!decoded.sources.is_empty() && !decoded.notes.is_empty() && !decoded.waits.is_empty());
+    assert_eq!(decoded, scene.contents());
+}

@@ -3,6 +3,7 @@
 mod assertions;
 mod browser;
 mod calls;
+mod contents;
 mod driver;
 mod folded;
 mod placement;
@@ -24,16 +25,17 @@ use std::{
 pub use assertions::{assert_lacks, assert_near, assert_says, number_before, wait_until};
 pub use browser::Browser;
 pub use calls::Calls;
+pub use contents::Contents;
 pub use folded::{Folded, Row};
 pub use gpuprof_test_tools::{CUPTI, VERSIONS, skip, source, tool, trace};
 pub use placement::Placement;
 pub use process::{Finished, Running, spawn};
-pub use pythons::{Python, all_pythons, one_python_per_layout, other_pythons, some_pythons};
+pub use pythons::{Python, all_pythons, other_pythons, some_pythons};
 pub use report::report;
 pub use scheduler::{Load, share_cpus};
 use tempfile::TempDir;
 pub use truth::{Counts, Truth, as_logged};
-pub use wire::{Contents, unpacked_frames, with_clock_ahead};
+pub use wire::{decode_by_tags, unpacked_frames, with_clock_ahead};
 
 pub const GPUPROF: &str = env!("CARGO_BIN_EXE_gpuprof");
 pub const SECOND: f64 = 1e6;
@@ -252,7 +254,7 @@ impl Scene {
     }
 
     pub fn contents(&self) -> Contents {
-        Contents::parse(&fs::read(self.path("out.gpuprof")).unwrap())
+        Contents::read(&self.path("out.gpuprof"))
     }
 
     /// The `out.folded` that `record` wrote.

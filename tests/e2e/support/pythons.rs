@@ -82,7 +82,7 @@ pub fn other_pythons(versions: &[&str]) -> Vec<Python> {
 }
 
 /// The system's Python, and each supported version that is installed.
-pub fn one_python_per_layout() -> Vec<Python> {
+fn one_python_per_layout() -> Vec<Python> {
     some_pythons(&VERSIONS)
 }
 

@@ -1,8 +1,8 @@
-//! Reads from a recording what no export shows, by the format's documented tags.
-
-use std::collections::BTreeMap;
+//! Reads and patches a recording's bytes, by the format's documented tags.
 
 use prost::Message;
+
+use super::Contents;
 
 #[derive(Message)]
 struct Batch {
@@ -70,42 +70,26 @@ struct Source {
     lines: Vec<String>,
 }
 
-/// What a recording of one segment holds.
-#[derive(Debug, Default)]
-pub struct Contents {
-    /// By file, and by line number.
-    pub sources: BTreeMap<String, BTreeMap<usize, String>>,
-    pub notes: Vec<String>,
-    /// Each long wait's activity, and the names of its frames.
-    pub waits: Vec<(i32, Vec<String>)>,
-}
-
-impl Contents {
-    pub fn parse(file: &[u8]) -> Self {
-        let mut contents = Self::default();
-        let mut texts = vec![String::new()];
-        let mut stacks = vec![Vec::new()];
-        for frame in unpacked_frames(file) {
-            for entry in Batch::decode(&*frame).unwrap().entries {
-                texts.extend(entry.text);
-                contents.notes.extend(entry.note.map(|note| note.text));
-                if let Some(Stack { caller, name }) = entry.stack {
-                    let frame = texts[name as usize].clone();
-                    stacks.push([&stacks[caller as usize][..], &[frame]].concat());
-                }
-                if let Some(Wait { site }) = entry.wait {
-                    contents.waits.push((site.activity, stacks[site.stack as usize].clone()));
-                }
-                if let Some(Source { file, first_line, lines }) = entry.source {
-                    let known = contents.sources.entry(file).or_default();
-                    for (number, line) in (first_line as usize..).zip(lines) {
-                        assert_eq!(known.insert(number, line), None, "line {number} came twice");
-                    }
-                }
-            }
+/// What [`Contents::read`] gives, with none of gpuprof's code.
+pub fn decode_by_tags(file: &[u8]) -> Contents {
+    let mut contents = Contents::default();
+    let mut texts = vec![String::new()];
+    let mut stacks = vec![Vec::new()];
+    for entry in unpacked_frames(file).flat_map(|frame| Batch::decode(&*frame).unwrap().entries) {
+        texts.extend(entry.text);
+        contents.notes.extend(entry.note.map(|note| note.text));
+        if let Some(Stack { caller, name }) = entry.stack {
+            let frame = texts[name as usize].clone();
+            stacks.push([&[frame], &stacks[caller as usize][..]].concat());
         }
-        contents
+        if let Some(Wait { site }) = entry.wait {
+            contents.waits.push((site.activity, stacks[site.stack as usize].clone()));
+        }
+        if let Some(Source { file, first_line, lines }) = entry.source {
+            contents.add_source(file, first_line, lines);
+        }
     }
+    contents
 }
 
 /// Each whole frame of a recording, decompressed.
