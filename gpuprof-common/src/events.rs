@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    python::{CodeFields, RawFrame, Sighting},
-    recipes::ArgCapture,
-    thinning::{Pick, SkippedCalls},
+    python::{CodeFields, GcState, RawFrame},
+    specs::ArgCapture,
+    thinning::{BlockPosition, SkippedCalls},
 };
 
 /// The values of [`Header::kind`].
@@ -124,17 +124,17 @@ pub struct Point {
     /// The id of an earlier [`NewStack`], or [`NO_STACK`] or [`LOST_STACK`].
     pub stack: u64,
     /// Shared by points with the same native stack, which only the first few send. Zero if not shared.
-    pub place: u64,
+    pub native_stack_id: u64,
     /// Some of [`flag`].
     pub flags: u64,
     /// The thread's own CPU clock, if it is leaving the CPU.
     pub cpu_clock: u64,
     /// What the garbage collector is doing.
-    pub collector: Sighting,
+    pub collector: GcState,
     /// How many nanoseconds the eBPF program spent on this event.
     pub cost: u64,
     /// Which skipped events it stands for.
-    pub pick: Pick,
+    pub block_position: BlockPosition,
     /// Zero unless the thread's calls are thinned.
     pub skipped: SkippedCalls,
     /// The thread's registers.
@@ -158,7 +158,7 @@ pub struct ContentsHead {
     /// The common part.
     pub header: Header,
     /// The request that this answers.
-    pub peek: ArgCapture,
+    pub capture: ArgCapture,
     /// The value of the pointer argument.
     pub argument: u64,
 }

@@ -5,7 +5,7 @@
 pub mod events;
 pub mod maps;
 pub mod python;
-pub mod recipes;
+pub mod specs;
 pub mod thinning;
 
 /// Folds `value` into `hash`. Not cryptographic: it only tells stacks and code objects apart.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::recipes::{FilePrefix, MAX_LIBRARIES};
+use crate::specs::{FilePrefix, MAX_LIBRARIES};
 
 /// How many processes can be followed at once.
 pub const MAX_PROCESSES: u32 = 16_384;

@@ -9,12 +9,12 @@ use bytemuck::{Pod, Zeroable};
 /// The size of the array of [`ThreadSampling`]s.
 pub const SAMPLING_SLOTS: u32 = 1 << 12;
 /// How many groups of one thread's events can be thinned.
-pub const STRATA: usize = 8;
+pub const MAX_GROUPS: usize = 8;
 /// The group that is reserved for context switches.
-pub const SWITCHES: usize = 0;
+pub const SWITCH_GROUP: usize = 0;
 /// An event is always sent, outside any block, if its group has had none for this many nanoseconds.
 /// So is a sleep that lasts this long.
-pub const QUIET: u64 = 1_000_000;
+pub const QUIET_TIME: u64 = 1_000_000;
 /// A copy of this many bytes is always sent.
 pub const LARGE_COPY: u64 = 64 << 10;
 
@@ -24,7 +24,7 @@ pub const fn sampling_slot(tid: u32) -> u32 {
     tid % SAMPLING_SLOTS
 }
 
-/// The key of the stratum for one request on one file descriptor. No address is that high.
+/// The key of the group for one request on one file descriptor. No address is that high.
 #[inline(always)]
 pub const fn key_of_ioctl(descriptor: u32, request: u32) -> u64 {
     1 << 63 | (descriptor as u64) << 32 | request as u64
@@ -84,8 +84,8 @@ pub struct ThreadSampling {
     pub gil: [u64; 2],
     /// Copied into each of the thread's points.
     pub skipped: SkippedCalls,
-    /// See [`SWITCHES`].
-    pub groups: [EventGroup; STRATA],
+    /// See [`SWITCH_GROUP`].
+    pub groups: [EventGroup; MAX_GROUPS],
 }
 
 /// The calls of a thread that were not sent.
@@ -98,20 +98,20 @@ pub struct SkippedCalls {
     pub time: u64,
     /// The low half of the stack pointer then.
     pub sp: u32,
-    /// Its stratum.
-    pub stratum: u32,
+    /// Its group.
+    pub group: u32,
 }
 
-/// Where an event that was sent stands in its stratum. All zero if it is in no block.
+/// Where an event that was sent stands in its group. All zero if it is in no block.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Pick {
+pub struct BlockPosition {
     /// [`EventGroup::event_count`], with this one.
     pub ordinal: u64,
     /// How many of its block came before it.
     pub earlier: u32,
-    /// Its stratum.
-    pub stratum: u32,
+    /// Its group.
+    pub group: u32,
 }
 
 /// The part of the thinning that all threads share. Times are monotonic.
@@ -134,11 +134,11 @@ impl EventGroup {
         index: u32,
         now: u64,
         random: impl FnOnce() -> u32,
-    ) -> Option<Pick> {
+    ) -> Option<BlockPosition> {
         let gap = now.wrapping_sub(core::mem::replace(&mut self.last, now));
         let block = self.block;
-        if gap > QUIET || block < 2 && self.event_count >= self.block_end {
-            return Some(Pick::default());
+        if gap > QUIET_TIME || block < 2 && self.event_count >= self.block_end {
+            return Some(BlockPosition::default());
         }
         if self.event_count >= self.block_end {
             self.block_start = self.event_count;
@@ -148,10 +148,10 @@ impl EventGroup {
         }
         self.event_count += 1;
         let earlier = self.event_count.wrapping_sub(self.block_start + 1) as u32;
-        (self.event_count == self.chosen).then_some(Pick {
+        (self.event_count == self.chosen).then_some(BlockPosition {
             ordinal: self.event_count,
             earlier,
-            stratum: index,
+            group: index,
         })
     }
 }
@@ -162,11 +162,12 @@ mod tests {
 
     #[test]
     fn each_block_sends_one_event_and_a_pause_sends_an_extra_one() {
-        let mut stratum = EventGroup { block: 4, ..Zeroable::zeroed() };
+        let mut group = EventGroup { block: 4, ..Zeroable::zeroed() };
         let mut randoms = [6, 3].into_iter();
-        let times = [1, 2, 2 * QUIET, 2 * QUIET + 1].into_iter().chain(2 * QUIET + 2..);
+        let times =
+            [1, 2, 2 * QUIET_TIME, 2 * QUIET_TIME + 1].into_iter().chain(2 * QUIET_TIME + 2..);
         let mut results = times.map(|time| {
-            stratum
+            group
                 .count_event(1, time, || randoms.next().unwrap())
                 .map(|sent| (sent.ordinal, sent.earlier))
         });

@@ -40,7 +40,7 @@ pub struct Ring {
     /// The agent sets this to end the measuring.
     pub should_stop: AtomicU32,
     /// The agent keeps changing this.
-    pub pulse: AtomicU64,
+    pub heartbeat: AtomicU64,
     /// When CUPTI was last found holding no records back.
     pub drained_at: AtomicU64,
     dropped: AtomicU64,

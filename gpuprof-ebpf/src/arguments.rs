@@ -10,7 +10,7 @@ use gpuprof_common::{
     events::{ContentsHead, MAX_CONTENTS, kind},
     mix,
     python::Memory,
-    recipes::{ArgCapture, ProbeSpec, capture_flag, key_of_library, key_of_request},
+    specs::{ArgCapture, ProbeSpec, capture_flag, key_of_library, key_of_request},
 };
 
 use crate::{
@@ -42,7 +42,7 @@ pub fn spec_at(pid: u32, ip: u64) -> Option<&'static ProbeSpec> {
 /// `sp` is the stack pointer at the function's entry.
 #[inline(always)]
 pub fn capture_at_entry(ids: Ids, sp: u64, spec: &ProbeSpec, argument: impl Fn(u32) -> u64) {
-    for (index, &capture) in (0..).zip(&spec.peeks) {
+    for (index, &capture) in (0..).zip(&spec.captures) {
         let bits = bytemuck::cast(capture);
         let value = argument(capture.argument.into());
         if capture.is(capture_flag::AT_RETURN) {
@@ -77,7 +77,7 @@ pub fn capture_at_return(ids: Ids, sp: u64) -> Priority {
 pub fn capture_ioctl(ids: Ids, request: u32, argument: u64) {
     // SAFETY: as in `targets::target`.
     let Some(spec) = (unsafe { SPECS.get(key_of_request(request)) }) else { return };
-    for &capture in &spec.peeks {
+    for &capture in &spec.captures {
         send_contents(ids.pid, ids.tid, bytemuck::cast(capture), argument, 1);
     }
 }
@@ -96,34 +96,34 @@ extern "C" fn defer_to_return(key: u64, capture: u64, argument: u64) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn send_contents(pid: u32, tid: u32, peek: u64, argument: u64, count: u64) -> u32 {
-    let peek: ArgCapture = bytemuck::cast(peek);
+extern "C" fn send_contents(pid: u32, tid: u32, capture: u64, argument: u64, count: u64) -> u32 {
+    let capture: ArgCapture = bytemuck::cast(capture);
     let send = || {
-        let mut address = argument.wrapping_add(peek.offset.into());
-        if peek.length == 0 || argument == 0 {
+        let mut address = argument.wrapping_add(capture.offset.into());
+        if capture.length == 0 || argument == 0 {
             return None;
-        } else if peek.is(capture_flag::INDIRECT) {
+        } else if capture.is(capture_flag::INDIRECT) {
             address = UserMemory.word(address).filter(|&address| address != 0)?;
         }
         let guard = SlotGuard::any()?;
         let event = scratch(guard.slot)?.space.contents();
         event.head =
-            ContentsHead { header: header(kind::CONTENTS, Ids { pid, tid }), peek, argument };
+            ContentsHead { header: header(kind::CONTENTS, Ids { pid, tid }), capture, argument };
 
-        let length = if peek.is(capture_flag::TEXT) {
+        let length = if capture.is(capture_flag::TEXT) {
             let into = event.bytes.as_mut_ptr().cast();
             let room = MAX_CONTENTS as u32;
             // SAFETY: the helper writes at most `room` bytes, and survives a bad source.
             bounded(unsafe { bpf_probe_read_user_str(into, room, address as _) } as u64)?
         } else {
-            let length = bounded(count.min(u16::MAX.into()) * u64::from(peek.length))?;
+            let length = bounded(count.min(u16::MAX.into()) * u64::from(capture.length))?;
             UserMemory.read(address, event.bytes.get_mut(..length)?)?;
             length
         };
         let length = size_of::<ContentsHead>() + bounded(length as u64)?;
         // SAFETY: the event has no padding, and is at least that long.
         let bytes = unsafe { core::slice::from_raw_parts((&raw const *event).cast(), length) };
-        let priority = if peek.is(capture_flag::AT_RETURN) {
+        let priority = if capture.is(capture_flag::AT_RETURN) {
             Priority::Bookkeeping
         } else {
             Priority::Routine

@@ -8,7 +8,7 @@ use crate::{kernel::Task, memory::UserMemory, scratch::scratch};
 pub extern "C" fn add_gc_state(slot: u32) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
     let pointer = Task::current().thread_pointer();
-    let state = pointer.and_then(|pointer| scratch.python.sight_collector(pointer, &UserMemory));
+    let state = pointer.and_then(|pointer| scratch.python.gc_state(pointer, &UserMemory));
     scratch.event.point.collector = state.unwrap_or_default();
     0
 }

@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::generated;
 use gpuprof_common::{
     maps::Settings,
-    recipes::{MAX_LIBRARIES, NameWords},
+    specs::{MAX_LIBRARIES, NameWords},
 };
 
 use crate::{machine::POINTER_BIAS, memory::read_kernel as read, verifier::opaque};

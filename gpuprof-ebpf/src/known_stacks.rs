@@ -30,7 +30,7 @@ pub fn recognise(slot: u32, salt: u64, point: &mut Point) -> bool {
     let kind = point.header.kind;
     let registers = &point.registers;
     let detail = match kind {
-        kind::CALL => core::mem::take(&mut point.place),
+        kind::CALL => core::mem::take(&mut point.native_stack_id),
         kind::SAMPLE => return false,
         _ if registers.syscall < 0 => return false,
         _ => mix(mix(kind.into(), registers.syscall as u64), point.flags),
@@ -42,7 +42,7 @@ pub fn recognise(slot: u32, salt: u64, point: &mut Point) -> bool {
     for _ in 0..MAX_TRIES {
         let found = compare_returns(slot, id, registers.sp);
         if found == 0 || found == id {
-            point.place = id;
+            point.native_stack_id = id;
             return found != 0;
         }
         id = found;

@@ -44,7 +44,7 @@ pub fn send(point: &Point, context: Option<*mut c_void>) -> Option<()> {
     let Header { kind, pid, tid, .. } = point.header;
     let ids = Ids { pid, tid };
     // A preemption can come anywhere, so its stack seldom comes again.
-    let is_shared = point.place != 0 && kind != kind::PREEMPTED;
+    let is_shared = point.native_stack_id != 0 && kind != kind::PREEMPTED;
     if !ring::has_room_for_copy(is_shared) || send_pages(kind, pid, tid, point.registers.sp) == 0 {
         return None;
     }

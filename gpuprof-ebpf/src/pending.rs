@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use gpuprof_common::{
     events::{Call, Header, Point, flag},
-    thinning::Pick,
+    thinning::BlockPosition,
 };
 
 use crate::{
@@ -27,7 +27,12 @@ pub struct PendingEvent {
 impl PendingEvent {
     /// The point is blank, but for its header and what it says of thinning.
     #[inline(always)]
-    pub fn new(kind: u32, thread: TracedThread, started: u64, pick: Pick) -> Option<Self> {
+    pub fn new(
+        kind: u32,
+        thread: TracedThread,
+        started: u64,
+        block_position: BlockPosition,
+    ) -> Option<Self> {
         let pid = thread.ids.pid;
         let tid = thread.ids.tid;
         let guard = SlotGuard::any();
@@ -40,7 +45,7 @@ impl PendingEvent {
         let point = &mut scratch.event.point;
         copy_words(point, &bytemuck::Zeroable::zeroed());
         point.header = Header { kind, pid, tid, drops: 0, time: 0 };
-        point.pick = pick;
+        point.block_position = block_position;
         if let Some(thinning) = sampling::of_thread(tid) {
             point.skipped = thinning.skipped;
         }
@@ -59,8 +64,8 @@ impl PendingEvent {
         snapshot.start_at(point.registers.sp);
         if add_known_stacks(self.guard.slot) == 0 && native_stack::send(point, context).is_some() {
             point.flags |= flag::HAS_NATIVE_STACK;
-            if let Some(sent) = sent::entry(point.place) {
-                *sent = point.place;
+            if let Some(sent) = sent::entry(point.native_stack_id) {
+                *sent = point.native_stack_id;
             }
         }
     }
@@ -91,7 +96,7 @@ extern "C" fn add_known_stacks(slot: u32) -> u32 {
         return 1;
     }
     // A second copy on its way would only take the room of another stack's first.
-    let id = scratch.event.point.place;
+    let id = scratch.event.point.native_stack_id;
     let was_sent = id != 0 && sent::entry(id).is_some_and(|sent| *sent == id);
     if !was_sent || !ring::is_backed_up() {
         return 0;

@@ -4,7 +4,8 @@ use aya_ebpf::{
     bindings::BPF_F_MMAPABLE, helpers::generated::bpf_get_prandom_u32, macros::map, maps::Array,
 };
 use gpuprof_common::thinning::{
-    EventGroup, GlobalSampling, Pick, SAMPLING_SLOTS, STRATA, ThreadSampling, sampling_slot,
+    BlockPosition, EventGroup, GlobalSampling, MAX_GROUPS, SAMPLING_SLOTS, ThreadSampling,
+    sampling_slot,
 };
 
 use crate::verifier::at_most;
@@ -29,24 +30,24 @@ pub fn global() -> Option<&'static mut GlobalSampling> {
     GLOBAL_SAMPLING.get_ptr_mut(0).map(|global| unsafe { &mut *global })
 }
 
-/// The stratum with this key. It is [`STRATA`] if there is none.
+/// The group with this key. It is [`MAX_GROUPS`] if there is none.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn find_group(tid: u32, key: u64) -> u32 {
     let found = of_thread(tid)
         .and_then(|thinning| thinning.groups.iter().position(|group| group.key == key));
-    found.unwrap_or(STRATA) as u32
+    found.unwrap_or(MAX_GROUPS) as u32
 }
 
 #[inline(always)]
-pub fn count_event(stratum: &mut EventGroup, index: u32, now: u64) -> Option<Pick> {
+pub fn count_event(group: &mut EventGroup, index: u32, now: u64) -> Option<BlockPosition> {
     // SAFETY: the helper takes no arguments.
-    stratum.count_event(index, now, || unsafe { bpf_get_prandom_u32() })
+    group.count_event(index, now, || unsafe { bpf_get_prandom_u32() })
 }
 
 #[inline(always)]
-pub fn stratum(thinning: &mut ThreadSampling, index: u32) -> Option<&mut EventGroup> {
-    let index = at_most(index.into(), STRATA as u64 - 1)?;
+pub fn group(thinning: &mut ThreadSampling, index: u32) -> Option<&mut EventGroup> {
+    let index = at_most(index.into(), MAX_GROUPS as u64 - 1)?;
     // SAFETY: it is in range.
     Some(unsafe { thinning.groups.get_unchecked_mut(index as usize) })
 }

@@ -5,7 +5,7 @@ use gpuprof_common::{
     events::Header,
     maps::{MAX_PROCESSES, Target},
     python::Interpreter,
-    recipes::key_of_library,
+    specs::key_of_library,
 };
 
 use crate::{

@@ -28,9 +28,9 @@ pub struct Collector {
 /// The collector's state, as read by the last holder of the GIL. Zero for any other thread.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Sighting(pub u64);
+pub struct GcState(pub u64);
 
-impl Sighting {
+impl GcState {
     const COLLECTING: u64 = 1;
     const MARKING: u64 = 2;
     const TURN_SHIFT: u32 = 2;
@@ -59,24 +59,24 @@ impl Collector {
         thread_pointer: u64,
         thread_id: u8,
         memory: &impl Memory,
-    ) -> Option<Sighting> {
+    ) -> Option<GcState> {
         let Self { collecting, oldest_objects, gil } = *self;
         if gil == 0 {
             return None;
         }
         let turn = memory.word(gil.wrapping_add(GIL_SWITCHES))?.wrapping_add(1);
-        let mut bits = turn << Sighting::TURN_SHIFT;
+        let mut bits = turn << GcState::TURN_SHIFT;
         if memory.word(collecting)? as u32 == 1 {
-            bits |= Sighting::COLLECTING;
+            bits |= GcState::COLLECTING;
             let first = memory.word(oldest_objects);
             let flags = first.and_then(|first| memory.word(first.wrapping_add(OBJECT_FLAGS)));
             if flags.unwrap_or(0) & BEING_COLLECTED != 0 {
-                bits |= Sighting::MARKING;
+                bits |= GcState::MARKING;
             }
         }
         // Last: if the GIL is still this thread's, no other has changed what was read above.
         let holder = memory.word(gil.wrapping_add(GIL_HOLDER))?;
         let owner = memory.word(holder.wrapping_add(thread_id.into()))?;
-        (owner == thread_pointer).then_some(Sighting(bits))
+        (owner == thread_pointer).then_some(GcState(bits))
     }
 }

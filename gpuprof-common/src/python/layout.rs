@@ -1,7 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    collector::{Collector, Sighting},
+    collector::{Collector, GcState},
     memory::Memory,
 };
 
@@ -84,7 +84,7 @@ impl Interpreter {
     ///
     /// The thread must not run meanwhile.
     #[inline(always)]
-    pub fn sight_collector(&self, thread_pointer: u64, memory: &impl Memory) -> Option<Sighting> {
+    pub fn gc_state(&self, thread_pointer: u64, memory: &impl Memory) -> Option<GcState> {
         self.collector.state(thread_pointer, self.layout.thread_id, memory)
     }
 

@@ -5,7 +5,7 @@ mod layout;
 mod memory;
 mod walker;
 
-pub use collector::{Collector, Sighting};
+pub use collector::{Collector, GcState};
 pub use layout::{ABSENT, FrameLayout, Interpreter};
 pub use memory::Memory;
 pub use walker::{CodeFields, RawFrame, Step, Walker};

@@ -131,7 +131,7 @@ extern "C" fn run(_: usize) -> usize {
 /// Returns the [`state`] to end in.
 fn flush_until_end(Session { ring, cupti, returned, copies, .. }: &Session) -> u32 {
     // Counted in ticks and not by the clock, so that time in which both were stopped is left out.
-    let mut pulse = 0;
+    let mut heartbeat = 0;
     let mut silent_ticks = 0;
     let mut delivered = 0;
     let mut idle_ticks = 0u32;
@@ -142,7 +142,7 @@ fn flush_until_end(Session { ring, cupti, returned, copies, .. }: &Session) -> u
         c::wait_while_equal(&REQUESTED, served, TICK);
         let request = REQUESTED.load(Acquire);
         let ticks = u32::from(request == served);
-        let has_heartbeat = has_changed(&mut pulse, ring.pulse.load(Relaxed));
+        let has_heartbeat = has_changed(&mut heartbeat, ring.heartbeat.load(Relaxed));
         silent_ticks = if has_heartbeat { 0 } else { silent_ticks + ticks };
         let is_suspect = idle_ticks > 0
             && (idle_ticks.is_multiple_of(IDLE_TICKS)

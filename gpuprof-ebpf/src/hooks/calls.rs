@@ -11,8 +11,8 @@ use aya_ebpf::{
 use gpuprof_common::{
     events::{Call, Registers, Return, flag, kind},
     python::Memory,
-    recipes::{capture_flag::AT_RETURN, spec_flag},
-    thinning::{LARGE_COPY, Pick, ThreadSampling, call_phase},
+    specs::{capture_flag::AT_RETURN, spec_flag},
+    thinning::{BlockPosition, LARGE_COPY, ThreadSampling, call_phase},
 };
 
 use crate::{
@@ -62,7 +62,7 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
     let global = sampling::global()?;
     let ip = saved.get(IP);
     let sp = saved.get(SP);
-    let mut pick = Pick::default();
+    let mut block_position = BlockPosition::default();
     let mut started = 0;
     if let Some(thinning) = sampling::of_thread(ids.tid)
         && global.capture_began <= global.captures_ended
@@ -70,7 +70,7 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
         && thinning.call_phase != call_phase::INSIDE
     {
         started = now();
-        pick = thin(thinning, saved, started, global.ignores_launches != 0)?;
+        block_position = thin(thinning, saved, started, global.ignores_launches != 0)?;
     }
     let thread = TracedThread::with_ids(ids)?;
     if started == 0 {
@@ -87,20 +87,20 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
         } else if flags & spec_flag::BEGINS_CAPTURE != 0 {
             global.capture_began = started;
         }
-        if spec.peeks[0].is(AT_RETURN) {
+        if spec.captures[0].is(AT_RETURN) {
             priority = Priority::Bookkeeping;
         }
         kernel = saved.argument(spec.kernel_argument.wrapping_sub(1));
         arguments::capture_at_entry(ids, sp, spec, |position| saved.argument(position));
     }
 
-    let mut event = PendingEvent::new(kind::CALL, thread, started, pick)?;
+    let mut event = PendingEvent::new(kind::CALL, thread, started, block_position)?;
     let point = event.point();
     let bp = saved.get(BP);
     let link = LINK.map_or(0, |link| saved.get(link));
     point.registers = Registers { ip, sp, bp, link, syscall: -1, arguments: [0; 2] };
     if flags & spec_flag::SKIPS_STACKS == 0 {
-        point.place = kernel;
+        point.native_stack_id = kernel;
         event.add_stacks(None);
     } else {
         point.flags = flag::WITHOUT_STACKS;
@@ -139,24 +139,26 @@ fn thin(
     saved: ProbeRegisters,
     now: u64,
     ignores_launches: bool,
-) -> Option<Pick> {
+) -> Option<BlockPosition> {
     let index = sampling::find_group(thinning.tid, saved.get(IP));
-    let Some(stratum) = sampling::stratum(thinning, index) else { return Some(Pick::default()) };
-    let is_launch = stratum.is_launch != 0;
+    let Some(group) = sampling::group(thinning, index) else {
+        return Some(BlockPosition::default());
+    };
+    let is_launch = group.is_launch != 0;
     if is_launch && ignores_launches {
         return None;
-    } else if saved.argument(u32::from(stratum.size_argument).wrapping_sub(1)) >= LARGE_COPY {
-        return Some(Pick::default());
+    } else if saved.argument(u32::from(group.size_argument).wrapping_sub(1)) >= LARGE_COPY {
+        return Some(BlockPosition::default());
     }
-    let pick = sampling::count_event(stratum, index, now);
-    if pick.is_none() {
+    let block_position = sampling::count_event(group, index, now);
+    if block_position.is_none() {
         let skipped = &mut thinning.skipped;
-        (skipped.time, skipped.sp, skipped.stratum) = (now, saved.get(SP) as u32, index);
+        (skipped.time, skipped.sp, skipped.group) = (now, saved.get(SP) as u32, index);
         if is_launch {
             skipped.last_launch = now;
         }
     }
-    pick
+    block_position
 }
 
 #[inline(always)]

@@ -3,7 +3,7 @@
 use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
 use gpuprof_common::{
     events::{Header, Point, Registers, flag, kind},
-    thinning::{Pick, QUIET, SWITCHES, call_phase},
+    thinning::{BlockPosition, QUIET_TIME, SWITCH_GROUP, call_phase},
 };
 
 use crate::{
@@ -32,17 +32,17 @@ fn leave(context: &RawTracePointContext) -> Option<()> {
     let ids = Ids::current()?;
     let leaving = Task(context.arg(1));
     let state = || if context.arg::<u64>(0) != 0 { 0 } else { leaving.state() };
-    let mut pick = Pick::default();
+    let mut block_position = BlockPosition::default();
     if let Some(thinning) = sampling::of_thread(ids.tid) {
         if thinning.call_phase == 0 && may_hand_over(thinning.gil[0], thinning.gil[1]) == 0 {
             let now = now();
             let Some(chosen) =
-                sampling::count_event(&mut thinning.groups[SWITCHES], SWITCHES as u32, now)
+                sampling::count_event(&mut thinning.groups[SWITCH_GROUP], SWITCH_GROUP as u32, now)
             else {
                 (thinning.off_since, thinning.off_state) = (now, state().into());
                 return None;
             };
-            pick = chosen;
+            block_position = chosen;
         } else if thinning.call_phase == call_phase::AFTER {
             thinning.call_phase = 0;
         }
@@ -50,7 +50,7 @@ fn leave(context: &RawTracePointContext) -> Option<()> {
     let thread = TracedThread::with_ids(ids).filter(|_| !leaving.is_exiting())?;
     let state = state();
     let kind = if state == 0 { kind::PREEMPTED } else { kind::BLOCKED };
-    let mut event = PendingEvent::new(kind, thread, now(), pick)?;
+    let mut event = PendingEvent::new(kind, thread, now(), block_position)?;
     let point = event.point();
     point.registers = native_stack::registers()?;
     (point.flags, point.cpu_clock) = (flags_of(state), leaving.cpu_clock());
@@ -80,7 +80,7 @@ fn arrive(task: Task) -> Option<()> {
     let since = core::mem::take(&mut thinning.off_since);
     if thinning.off_state != 0
         && let now = now()
-        && now.wrapping_sub(since) > QUIET
+        && now.wrapping_sub(since) > QUIET_TIME
     {
         thinning.long_sleep = [since, now];
         exits::await_exit(task.global_id()?, Reason::LongSleep);
@@ -98,10 +98,11 @@ pub extern "C" fn send_long_sleep() -> u32 {
         let thinning = sampling::of_thread(thread.ids.tid)?;
         let [start, end] = core::mem::take(&mut thinning.long_sleep);
         // It slept in a page fault, and this is some later system call.
-        if started.wrapping_sub(end) > QUIET / 2 {
+        if started.wrapping_sub(end) > QUIET_TIME / 2 {
             return None;
         }
-        let mut event = PendingEvent::new(kind::BLOCKED, thread, started, Pick::default())?;
+        let mut event =
+            PendingEvent::new(kind::BLOCKED, thread, started, BlockPosition::default())?;
         let point = event.point();
         (point.registers, point.header.time) = (native_stack::registers()?, start);
         point.flags = flags_of(thinning.off_state as u32) | flag::LATE;

@@ -4,8 +4,8 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use bytemuck::Zeroable;
 use gpuprof_common::{
     events::{Ioctl, Mapped, PAGE, Return, kind},
-    recipes::{key_of_library, key_shift},
-    thinning::{Pick, call_phase, key_of_ioctl},
+    specs::{key_of_library, key_shift},
+    thinning::{BlockPosition, call_phase, key_of_ioctl},
 };
 
 use super::scheduler::send_long_sleep;
@@ -71,17 +71,18 @@ fn read_nvidia_file(registers: u64, name: &mut [u8; 24]) -> Option<()> {
 #[inline(always)]
 fn ioctl_started(registers: u64) -> Option<()> {
     let ids = Ids::current()?;
-    let mut pick = Pick::default();
+    let mut block_position = BlockPosition::default();
     if let Some(thinning) =
         sampling::of_thread(ids.tid).filter(|thinning| thinning.call_phase != call_phase::INSIDE)
     {
         let [descriptor, request] = machine::first_arguments(registers)?;
         let index = sampling::find_group(ids.tid, key_of_ioctl(descriptor as u32, request as u32));
-        if let Some(stratum) = sampling::stratum(thinning, index) {
-            pick = sampling::count_event(stratum, index, now())?;
+        if let Some(group) = sampling::group(thinning, index) {
+            block_position = sampling::count_event(group, index, now())?;
         }
     }
-    let mut event = PendingEvent::new(kind::IOCTL, TracedThread::with_ids(ids)?, now(), pick)?;
+    let mut event =
+        PendingEvent::new(kind::IOCTL, TracedThread::with_ids(ids)?, now(), block_position)?;
     // An ioctl has its file where a call has its arguments.
     let file = event.scratch.event.arguments.first_chunk_mut::<3>()?;
     read_nvidia_file(registers, bytemuck::must_cast_mut(file))?;

@@ -3,7 +3,7 @@
 use aya_ebpf::{EbpfContext, macros::perf_event, programs::PerfEventContext};
 use gpuprof_common::{
     events::{Point, kind},
-    thinning::Pick,
+    thinning::BlockPosition,
 };
 
 use crate::{
@@ -19,7 +19,8 @@ fn on_timer(context: PerfEventContext) -> u32 {
     if let Some(thread) = TracedThread::current()
         && !Task::current().is_exiting()
         && let Some(registers) = native_stack::registers()
-        && let Some(mut event) = PendingEvent::new(kind::SAMPLE, thread, now(), Pick::default())
+        && let Some(mut event) =
+            PendingEvent::new(kind::SAMPLE, thread, now(), BlockPosition::default())
     {
         event.point().registers = registers;
         event.add_stacks(Some(context.as_ptr()));

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use gpuprof_common::recipes::{ArgCapture, ProbeSpec, capture_flag::INDIRECT};
+use gpuprof_common::specs::{ArgCapture, ProbeSpec, capture_flag::INDIRECT};
 use nix::errno::Errno;
 
 use super::driver::uuid;
@@ -170,9 +170,9 @@ impl Outcome {
             Some(branch) => layouts.find(|layout| layout.branches.contains(&branch))?,
             None => layouts.next().filter(|_| layouts.next().is_none())?,
         };
-        let [head, ..] = recipe(request).peeks;
+        let [head, ..] = spec(request).captures;
         let find = |wanted| {
-            pointees.iter().find(|pointee| pointee.peek == wanted).map(|pointee| &*pointee.bytes)
+            pointees.iter().find(|pointee| pointee.capture == wanted).map(|pointee| &*pointee.bytes)
         };
         let u32_at = |bytes: &[u8], at: u16| {
             bytes.get(at.into()..)?.first_chunk().copied().map(u32::from_le_bytes)
@@ -222,8 +222,8 @@ impl Outcome {
 }
 
 /// Each request that has a layout, and what to copy for it.
-pub fn recipes() -> impl Iterator<Item = (u32, ProbeSpec)> {
-    LAYOUTS.iter().map(|layout| (layout.request, recipe(layout.request)))
+pub fn specs() -> impl Iterator<Item = (u32, ProbeSpec)> {
+    LAYOUTS.iter().map(|layout| (layout.request, spec(layout.request)))
 }
 
 fn layouts_of(request: u32) -> impl Iterator<Item = &'static Layout> + Clone {
@@ -231,7 +231,7 @@ fn layouts_of(request: u32) -> impl Iterator<Item = &'static Layout> + Clone {
 }
 
 /// It serves every version, as the kernel may be asked before the version is known.
-fn recipe(request: u32) -> ProbeSpec {
+fn spec(request: u32) -> ProbeSpec {
     let layouts = layouts_of(request);
     let statuses = layouts.clone().map(|layout| layout.status);
     let length = match (request >> 16 & 0x3fff) as u16 {
@@ -245,7 +245,7 @@ fn recipe(request: u32) -> ProbeSpec {
         .chain(pointer.map(|&(at, _)| parameters(at)))
         .chain(statuses.filter(|&at| at >= HEAD).map(far_status));
     ProbeSpec {
-        peeks: std::array::from_fn(|_| wanted.next().unwrap_or_default()),
+        captures: std::array::from_fn(|_| wanted.next().unwrap_or_default()),
         ..ProbeSpec::default()
     }
 }

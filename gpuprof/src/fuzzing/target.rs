@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write};
 
 use bytemuck::Zeroable;
-use gpuprof_common::{events::Registers, recipes::ProbeSpec};
+use gpuprof_common::{events::Registers, specs::ProbeSpec};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{
@@ -82,10 +82,10 @@ pub fn lines(table: &[u8]) {
 /// A byte that picks the request, one for the driver's branch, and the struct.
 pub fn ioctl(bytes: &[u8]) {
     let Some((&[request, branch], rest)) = bytes.split_first_chunk() else { return };
-    let recipes = Vec::from_iter(ioctl_structs::recipes());
-    let (request, recipe) = recipes[usize::from(request) % recipes.len()];
+    let specs = Vec::from_iter(ioctl_structs::specs());
+    let (request, spec) = specs[usize::from(request) % specs.len()];
     let branch = (branch > 0).then(|| 450 + u32::from(branch));
-    let outcome = ioctl_structs::Outcome::read(request, branch, &pointees(&recipe, &[0], rest));
+    let outcome = ioctl_structs::Outcome::read(request, branch, &pointees(&spec, &[0], rest));
     outcome.and_then(|outcome| outcome.failure());
 }
 
@@ -95,14 +95,14 @@ pub fn arguments(bytes: &[u8]) {
     let Some(export) = LIBCUDA.export(&text::from_bytes(&bytes[..newline])) else { return };
     let Some((words, rest)) = bytes[newline + 1..].split_first_chunk::<96>() else { return };
     let values = Vec::from_iter(words.as_chunks().0.iter().copied().map(u64::from_le_bytes));
-    export.read(&values, &pointees(&export.recipe(), &values, rest), true);
+    export.read(&values, &pointees(&export.spec(), &values, rest), true);
 }
 
-fn pointees(recipe: &ProbeSpec, arguments: &[u64], bytes: &[u8]) -> Vec<Pointee> {
-    let of = |peek| {
-        arguments.iter().map(move |&argument| Pointee { peek, argument, bytes: bytes.into() })
+fn pointees(spec: &ProbeSpec, arguments: &[u64], bytes: &[u8]) -> Vec<Pointee> {
+    let of = |capture| {
+        arguments.iter().map(move |&argument| Pointee { capture, argument, bytes: bytes.into() })
     };
-    recipe.peeks.into_iter().flat_map(of).collect()
+    spec.captures.into_iter().flat_map(of).collect()
 }
 
 /// The start of a ring. Whatever it holds, the recording must open whole.

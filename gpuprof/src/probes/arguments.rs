@@ -4,7 +4,7 @@
 //! and a batch only if all its copies agree. A batch has no size beyond 1,024 copies (73 in 3D), or
 //! with a CUDA array.
 
-use gpuprof_common::recipes::{ArgCapture, capture_flag::AT_RETURN};
+use gpuprof_common::specs::{ArgCapture, capture_flag::AT_RETURN};
 
 use super::{
     parameters::{Layout, Parameter, Side, capture_at},
@@ -19,7 +19,7 @@ pub(super) const LOCATION_DEVICE: u64 = 1;
 
 /// A copy of what an argument points to.
 pub struct Pointee {
-    pub peek: ArgCapture,
+    pub capture: ArgCapture,
     pub argument: u64,
     pub bytes: Box<[u8]>,
 }
@@ -81,8 +81,9 @@ impl Arguments {
                 arguments.add(parameter, value, &mut item);
                 continue;
             };
-            let pointee =
-                pointees.iter().find(|pointee| pointee.peek == wanted && pointee.argument == value);
+            let pointee = pointees
+                .iter()
+                .find(|pointee| pointee.capture == wanted && pointee.argument == value);
             match (parameter, pointee.map(|pointee| &pointee.bytes)) {
                 (_, None) => arguments.is_incomplete |= has_returned || !wanted.is(AT_RETURN),
                 (Parameter::Struct(layout), Some(bytes)) => {

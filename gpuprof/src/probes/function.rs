@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use gpuprof_common::recipes::{ProbeSpec, spec_flag};
+use gpuprof_common::specs::{ProbeSpec, spec_flag};
 
 use super::{
     arguments::{Arguments, Pointee},
@@ -94,7 +94,7 @@ impl Export {
     }
 
     /// The position of its size, if that is one argument in a register.
-    pub fn sole_size(self) -> Option<u16> {
+    pub fn size_argument_position(self) -> Option<u16> {
         let positions = (0..).zip(self.parameters);
         let mut sizes = positions.filter(|(_, parameter)| matches!(parameter, Parameter::Size));
         let (position, _) = sizes.next().filter(|_| sizes.next().is_none())?;
@@ -113,7 +113,7 @@ impl Export {
     }
 
     /// How the eBPF program is to report its calls.
-    pub fn recipe(self) -> ProbeSpec {
+    pub fn spec(self) -> ProbeSpec {
         let role = self.function.role;
         let subject =
             self.parameters.iter().position(|parameter| matches!(parameter, Parameter::Subject));
@@ -125,7 +125,7 @@ impl Export {
             _ => 0,
         };
         ProbeSpec {
-            peeks: parameters::all_captures(self.parameters, role.is_bookkeeping()),
+            captures: parameters::all_captures(self.parameters, role.is_bookkeeping()),
             flags,
             kernel_argument: subject
                 .filter(|_| role == Role::LaunchKernel)

@@ -1,6 +1,6 @@
 //! What the parameters of probed functions mean, and what must be copied to read them.
 
-use gpuprof_common::recipes::{
+use gpuprof_common::specs::{
     ArgCapture,
     capture_flag::{AT_RETURN, INDIRECT, TEXT},
 };

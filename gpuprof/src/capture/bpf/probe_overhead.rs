@@ -4,7 +4,7 @@
 
 use std::{arch::naked_asm, hint::black_box, time::Instant};
 
-use gpuprof_common::thinning::{SWITCHES, key_of_ioctl};
+use gpuprof_common::thinning::{SWITCH_GROUP, key_of_ioctl};
 
 use super::sampling::{SamplingSlot, SamplingTable};
 use crate::demangle::{self, Detail};
@@ -99,7 +99,7 @@ impl ProbeOverhead {
 
 /// While it lives, this thread's events with this key are skipped, as a job's would be.
 fn skip_events(table: &SamplingTable, key: u64) -> Option<SamplingSlot> {
-    const GROUP: usize = SWITCHES + 1;
+    const GROUP: usize = SWITCH_GROUP + 1;
     let slot = table.claim(nix::unistd::gettid().as_raw() as u32)?;
     slot.assign(GROUP, key, 0, false);
     slot.set_block(GROUP, u32::MAX);

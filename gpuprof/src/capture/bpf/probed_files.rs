@@ -4,7 +4,7 @@
 //! `touch`. Two probes there would report each call twice.
 
 use anyhow::{Context, Error, Result, ensure};
-use gpuprof_common::recipes::{ProbeSpec, key_of_probe, key_shift, spec_flag};
+use gpuprof_common::specs::{ProbeSpec, key_of_probe, key_shift, spec_flag};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{program::Bpf, real_inode::RealInode, uprobes::Site};
@@ -223,7 +223,7 @@ fn unambiguous_export<'a>(
 }
 
 fn spec_of(export: Export, bpf: &Bpf) -> ProbeSpec {
-    let mut spec = export.recipe();
+    let mut spec = export.spec();
     if !bpf.sees_return_of(export) {
         spec.flags |= spec_flag::SKIPS_RETURN;
     }

@@ -20,7 +20,7 @@ use bytemuck::Zeroable;
 use gpuprof_common::{
     maps::{Dropped, MAX_PROCESSES, Returns, Settings, Target, drop_slot},
     python::Interpreter,
-    recipes::{FilePrefix, MAX_LIBRARIES, ProbeSpec, key_of_library, key_of_request},
+    specs::{FilePrefix, MAX_LIBRARIES, ProbeSpec, key_of_library, key_of_request},
 };
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
@@ -70,7 +70,7 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 pub struct Bpf {
     ebpf: Ebpf,
     uprobes: Uprobes,
-    pub meters: SamplingTable,
+    pub sampling: SamplingTable,
     pub probe_overhead: ProbeOverhead,
     /// Whether we have probes of our own, to time traps with. `None` until a library is probed.
     has_own_probes: Option<bool>,
@@ -137,9 +137,9 @@ impl Bpf {
             hook.load().context(name)?;
             hook.attach(tracepoint).context(name)?;
         }
-        let meters = SamplingTable::map(&ebpf)?;
+        let sampling = SamplingTable::map(&ebpf)?;
         // Its ioctls also show the program where threads keep their registers.
-        let probe_overhead = ProbeOverhead::of_hooks(unhooked, &meters);
+        let probe_overhead = ProbeOverhead::of_hooks(unhooked, &sampling);
         let timer = program::<PerfEvent>(&mut ebpf, "on_timer")?;
         timer.load().context("on_timer")?;
         for cpu in cpus {
@@ -161,13 +161,13 @@ impl Bpf {
             dropped_so_far: [0; _],
             thread_drops: take_map(&mut ebpf, "THREAD_DROPS")?,
             logger: EbpfLogger::init(&mut ebpf)?,
-            meters,
+            sampling,
             probe_overhead,
             has_own_probes: None,
             uprobes,
             ebpf,
         };
-        for (request, spec) in ioctl_structs::recipes() {
+        for (request, spec) in ioctl_structs::specs() {
             bpf.set_spec(key_of_request(request), spec)?;
         }
         Ok((bpf, events))
@@ -219,7 +219,7 @@ impl Bpf {
     }
 
     /// Lets the program recognise a native stack, and so stop sending copies of it.
-    pub fn describe_place(&mut self, id: u64, returns: Returns) {
+    pub fn set_return_slots(&mut self, id: u64, returns: Returns) {
         // A failure only costs another copy.
         let _ = self.return_slots.insert(id, Plain(returns), 0);
     }
@@ -265,7 +265,7 @@ impl Bpf {
     /// Brings [`Self::probe_overhead`] up to date.
     pub fn time_traps(&mut self) {
         if self.has_own_probes == Some(true) {
-            self.probe_overhead.time_traps(&self.meters, self.uprobes.declines_returns());
+            self.probe_overhead.time_traps(&self.sampling, self.uprobes.declines_returns());
         }
     }
 
@@ -277,14 +277,14 @@ impl Bpf {
     /// Puts the probes on launches back, and returns the monotonic time. `None` if the old ones are still closing.
     pub fn probe_launches(&mut self) -> Result<Option<u64>> {
         Ok(self.uprobes.restore_launches()?.then(|| {
-            self.meters.ignore_launches(false);
+            self.sampling.ignore_launches(false);
             clock::monotonic()
         }))
     }
 
     /// Stops reporting launches at once, takes their probes off, and returns the monotonic time.
     pub fn ignore_launches(&mut self) -> u64 {
-        self.meters.ignore_launches(true);
+        self.sampling.ignore_launches(true);
         let time = clock::monotonic();
         self.uprobes.remove_launches();
         time

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use aya::{Ebpf, maps::Map};
 use bytemuck::Zeroable;
 use gpuprof_common::thinning::{
-    self, EventGroup, GlobalSampling, SAMPLING_SLOTS, STRATA, sampling_slot,
+    self, EventGroup, GlobalSampling, MAX_GROUPS, SAMPLING_SLOTS, sampling_slot,
 };
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -96,39 +96,39 @@ pub struct SamplingSlot {
 }
 
 impl SamplingSlot {
-    fn stratum(&self, index: usize) -> *mut EventGroup {
-        assert!(index < STRATA);
+    fn group(&self, index: usize) -> *mut EventGroup {
+        assert!(index < MAX_GROUPS);
         // SAFETY: it is mapped, and in range.
         unsafe { &raw mut (*self.raw).groups[index] }
     }
 
     /// Gives an unused group its key.
     pub fn assign(&self, index: usize, key: u64, size_argument: u16, is_launch: bool) {
-        let stratum = self.stratum(index);
+        let group = self.group(index);
         // SAFETY: the program reads these only once it has found the key.
         unsafe {
-            (&raw mut (*stratum).size_argument).write_volatile(size_argument);
-            (&raw mut (*stratum).is_launch).write_volatile(is_launch.into());
+            (&raw mut (*group).size_argument).write_volatile(size_argument);
+            (&raw mut (*group).is_launch).write_volatile(is_launch.into());
         }
-        shared!(AtomicU64, (*stratum).key).store(key, SeqCst);
+        shared!(AtomicU64, (*group).key).store(key, SeqCst);
     }
 
     pub fn set_block(&self, index: usize, block: u32) {
-        let stratum = self.stratum(index);
-        shared!(AtomicU32, (*stratum).block).store(block, SeqCst);
+        let group = self.group(index);
+        shared!(AtomicU32, (*group).block).store(block, SeqCst);
     }
 
     /// From now on, a switch at a futex is skipped only if that lies in `gil`.
-    pub fn send_hand_overs(&self, gil: &Range<u64>) {
+    pub fn thin_only_gil_futexes(&self, gil: &Range<u64>) {
         shared!(AtomicU64, (*self.raw).gil[0]).store(gil.start, SeqCst);
         shared!(AtomicU64, (*self.raw).gil[1]).store(gil.end, SeqCst);
     }
 
-    /// How many events have been in the stratum's blocks, and the monotonic time of its last.
-    pub fn members(&self, index: usize) -> (u64, u64) {
-        let stratum = self.stratum(index);
-        let event_count = shared!(AtomicU64, (*stratum).event_count).load(SeqCst);
-        (event_count, shared!(AtomicU64, (*stratum).last).load(SeqCst))
+    /// How many events have been in the group's blocks, and the monotonic time of its last.
+    pub fn event_count(&self, index: usize) -> (u64, u64) {
+        let group = self.group(index);
+        let event_count = shared!(AtomicU64, (*group).event_count).load(SeqCst);
+        (event_count, shared!(AtomicU64, (*group).last).load(SeqCst))
     }
 
     /// The monotonic time at which the thread left the CPU, if it is away and that was not sent.

@@ -159,7 +159,7 @@ impl Cupti {
         self.greetings.extend(arrived.into_iter().map(|greeting| (now, greeting)));
         // However far behind the events we are, those that wait must not take us for dead.
         for ring in self.greetings.iter().filter_map(|(_, greeting)| greeting.ring.as_ref()) {
-            ring.pulse.fetch_add(1, Relaxed);
+            ring.heartbeat.fetch_add(1, Relaxed);
         }
         let due = self.greetings.extract_if(.., |(time, _)| is_last || *time <= reached);
         due.map(|(_, greeting)| greeting).collect()

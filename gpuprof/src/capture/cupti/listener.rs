@@ -11,7 +11,7 @@ use std::{
 };
 
 use gpuprof_cupti::{
-    messages::{HALF, Hello},
+    messages::{Hello, HALF},
     ring::Ring,
 };
 use nix::{
@@ -150,7 +150,7 @@ impl Deref for SharedRing {
 
 impl Drop for SharedRing {
     fn drop(&mut self) {
-        // A library that is still measuring would otherwise go on until it misses our pulse.
+        // A library that is still measuring would otherwise go on until it misses our heartbeat.
         self.should_stop.store(1, Relaxed);
         // SAFETY: nothing borrows it any more.
         let _ = unsafe { munmap(self.0, size_of::<Ring>()) };

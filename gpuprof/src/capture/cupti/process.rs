@@ -96,7 +96,7 @@ impl CuptiProcess {
     ) {
         let has_ended = !self.is_measuring();
         let Link::Open(ring) = &self.link else { return };
-        ring.pulse.fetch_add(1, Relaxed);
+        ring.heartbeat.fetch_add(1, Relaxed);
         let mut is_all = self.inbox.fill(ring, context.clock);
         // A job that is still writing could keep this going for ever.
         for _ in 0..if is_last { 16 } else { 0 } {

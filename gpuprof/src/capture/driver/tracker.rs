@@ -90,7 +90,7 @@ impl Driver {
     pub fn add_pointee(&mut self, task: Task, head: &ContentsHead, bytes: &[u8]) {
         let pointees = &mut self.threads.entry(task).or_default().pointees;
         pointees.truncate(MAX_POINTEES);
-        let pointee = Pointee { peek: head.peek, argument: head.argument, bytes: bytes.into() };
+        let pointee = Pointee { capture: head.capture, argument: head.argument, bytes: bytes.into() };
         pointees.insert(0, pointee);
     }
 
@@ -141,7 +141,7 @@ impl Driver {
             ip: raw.point.registers.ip,
             sp,
             start: event.time,
-            stands_for: 1 + 2 * u64::from(raw.point.pick.earlier),
+            stands_for: 1 + 2 * u64::from(raw.point.block_position.earlier),
             place: None,
             detail,
             new_context_on: None,

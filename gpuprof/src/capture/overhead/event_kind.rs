@@ -11,7 +11,7 @@ use crate::{
 /// The rough cost of sending a record, in nanoseconds, which the program cannot time.
 pub const SEND: u64 = 120;
 
-/// Tells [`EventKind`]s apart. For calls and ioctls it is their stratum's key.
+/// Tells [`EventKind`]s apart. For calls and ioctls it is their group's key.
 pub const KEY_OF_SWITCHES: u64 = 1;
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ impl Class {
         match export.function.role {
             Role::LaunchKernel | Role::Synchronize => Some(0),
             // The other memsets count elements, so a large one would pass for small.
-            Role::Copy(_) | Role::Set(1) => export.sole_size().map(|position| position + 1),
+            Role::Copy(_) | Role::Set(1) => export.size_argument_position().map(|position| position + 1),
             _ => None,
         }
     }
@@ -72,7 +72,7 @@ impl Charge {
     pub fn new(price: Price, point: &Point) -> Self {
         // A program that lost its CPU midway cost no more for that.
         let sending = point.cost.min(MILLISECOND / 10) + price.sending;
-        Self { price, sending, is_alone: point.pick.ordinal == 0 }
+        Self { price, sending, is_alone: point.block_position.ordinal == 0 }
     }
 
     pub fn total(self) -> u64 {
@@ -92,7 +92,7 @@ pub struct EventKind {
     pub price: Price,
     pub may_thin: bool,
     /// Its place in the thread's sampling slot.
-    pub stratum: Option<usize>,
+    pub group: Option<usize>,
     pub block: u32,
     /// Since the last review: how many there were, how many were sent, and what sending them cost.
     pub seen: u64,
@@ -101,12 +101,12 @@ pub struct EventKind {
     /// Lately: how many come in a nanosecond, and what sending one costs.
     pub rate: f64,
     pub sending_each: f64,
-    /// How many of the stratum's members are paid for, and how many are in the recording.
+    /// How many of the group's events are paid for, and how many are in the recording.
     pub charged: u64,
     pub recorded: u64,
     pub stand_in: Option<CompletedCall>,
     /// Whether a chosen one has begun and is not recorded yet, so that its block must wait for it.
-    pub has_open_pick: bool,
+    pub has_open_sample: bool,
 }
 
 impl EventKind {
@@ -116,7 +116,7 @@ impl EventKind {
             class,
             price,
             may_thin: class.size_argument().is_some(),
-            stratum: None,
+            group: None,
             block: 1,
             seen: 0,
             sent: 0,
@@ -126,7 +126,7 @@ impl EventKind {
             charged: 0,
             recorded: 0,
             stand_in: None,
-            has_open_pick: false,
+            has_open_sample: false,
         }
     }
 

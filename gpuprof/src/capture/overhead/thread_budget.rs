@@ -1,6 +1,6 @@
 //! One thread's budget: how often each kind of its events comes, and which to thin.
 
-use gpuprof_common::thinning::{STRATA, SWITCHES};
+use gpuprof_common::thinning::{MAX_GROUPS, SWITCH_GROUP};
 
 use super::{
     event_kind::{Charge, Class, EventKind, KEY_OF_SWITCHES, is_typical},
@@ -41,9 +41,9 @@ pub struct Thinning {
 
 /// One event in each `block` of this kind is to be sent.
 pub struct SamplingRate {
-    pub stratum: usize,
+    pub group: usize,
     pub block: u32,
-    /// The kind's key and class, if the stratum has just been given to it.
+    /// The kind's key and class, if the group has just been given to it.
     pub new_kind: Option<(u64, Class)>,
 }
 
@@ -76,7 +76,7 @@ impl ThreadBudget {
         let index = known.unwrap_or_else(|| {
             // Functions are few, but a driver's requests on all its files are not.
             let is_spare =
-                |kind: &EventKind| matches!(kind.class, Class::Ioctl) && kind.stratum.is_none();
+                |kind: &EventKind| matches!(kind.class, Class::Ioctl) && kind.group.is_none();
             if self.kinds.len() >= MOST_KINDS
                 && let Some(slowest) = self.kinds.iter().rposition(is_spare)
             {
@@ -90,7 +90,7 @@ impl ThreadBudget {
         kind.seen += u64::from(charge.is_alone);
         kind.sent += 1;
         kind.sending += charge.sending;
-        kind.has_open_pick = !charge.is_alone;
+        kind.has_open_sample = !charge.is_alone;
     }
 
     /// For a function that calls another, or is called by one: a skipped call hides that.
@@ -100,29 +100,29 @@ impl ThreadBudget {
 
     /// Records the calls that were skipped before this one, and lets it stand for those after it.
     pub fn completed(&mut self, call: &CompletedCall, sink: &mut RecordBuffer) {
-        let pick = call.token.pick;
+        let block_position = call.token.block_position;
         let Some(kind) = self.kinds.iter_mut().find(|kind| kind.key == call.token.key) else {
             return;
         };
-        kind.has_open_pick = false;
+        kind.has_open_sample = false;
         self.extrapolation.saw(kind.class, call, 1);
-        if pick.ordinal == 0 {
+        if block_position.ordinal == 0 {
             if kind.recorded == 0 && is_typical(call) {
                 kind.stand_in = Some(call.clone());
             }
             return;
         }
-        let before = pick.ordinal - 1;
-        let last_block_end = before.saturating_sub(pick.earlier.into());
+        let before = block_position.ordinal - 1;
+        let last_block_end = before.saturating_sub(block_position.earlier.into());
         record_up_to(kind, last_block_end, None, &mut self.extrapolation, sink);
         kind.stand_in = Some(call.clone());
         record_up_to(kind, before, Some(call.start), &mut self.extrapolation, sink);
-        kind.recorded = kind.recorded.max(pick.ordinal);
+        kind.recorded = kind.recorded.max(block_position.ordinal);
     }
 
-    /// The function of a stratum, and whether the last of its calls to be sent was a wait.
-    pub fn function_of(&self, stratum: u32) -> Option<(Export, bool)> {
-        let kind = self.kinds.iter().find(|kind| kind.stratum == Some(stratum as usize))?;
+    /// The function of a group, and whether the last of its calls to be sent was a wait.
+    pub fn function_of(&self, group: u32) -> Option<(Export, bool)> {
+        let kind = self.kinds.iter().find(|kind| kind.group == Some(group as usize))?;
         let Class::Call(export) = kind.class else { return None };
         Some((export, kind.stand_in.as_ref().is_some_and(|call| call.was_wait)))
     }
@@ -136,21 +136,21 @@ impl ThreadBudget {
     /// Counts the events in blocks, and records those of kinds that have ceased by `now`. Returns what
     /// the new ones cost.
     ///
-    /// `members` gives how many a stratum has had, and when the last was.
+    /// `event_count` gives how many a group has had, and when the last was.
     pub fn count_skipped(
         &mut self,
         now: u64,
-        members: impl Fn(usize) -> (u64, u64),
+        event_count: impl Fn(usize) -> (u64, u64),
         sink: &mut RecordBuffer,
     ) -> u64 {
         let mut cost = 0;
         for kind in &mut self.kinds {
-            let Some((members, last)) = kind.stratum.map(&members) else { continue };
-            let new = members - std::mem::replace(&mut kind.charged, members);
+            let Some((event_count, last)) = kind.group.map(&event_count) else { continue };
+            let new = event_count - std::mem::replace(&mut kind.charged, event_count);
             kind.seen += new;
             cost += new * kind.price.base;
-            if last.saturating_add(CEASED) < now && !kind.has_open_pick {
-                record_up_to(kind, members, Some(last), &mut self.extrapolation, sink);
+            if last.saturating_add(CEASED) < now && !kind.has_open_sample {
+                record_up_to(kind, event_count, Some(last), &mut self.extrapolation, sink);
             }
         }
         cost
@@ -158,7 +158,7 @@ impl ThreadBudget {
 
     /// No call that is open will complete.
     pub fn abandon_open_calls(&mut self) {
-        self.kinds.iter_mut().for_each(|kind| kind.has_open_pick = false);
+        self.kinds.iter_mut().for_each(|kind| kind.has_open_sample = false);
     }
 
     /// Returns what the traps of launches cost in the window.
@@ -208,8 +208,8 @@ impl ThreadBudget {
         let is_cheap = switches.map(demand).sum::<f64>() <= limit;
         let sends_hand_overs = uses_cuda && (policy.has_autograd_thread || is_cheap);
 
-        let last_used = self.kinds.iter().filter_map(|kind| kind.stratum).max();
-        let mut free = last_used.unwrap_or(SWITCHES) + 1..STRATA;
+        let last_used = self.kinds.iter().filter_map(|kind| kind.group).max();
+        let mut free = last_used.unwrap_or(SWITCH_GROUP) + 1..MAX_GROUPS;
         let may_thin = |kind: &&mut EventKind| match kind.class {
             _ if kind.rate < LEAST_RATE && kind.block == 1 => false,
             Class::Switch => true,
@@ -217,7 +217,7 @@ impl ThreadBudget {
             _ => {
                 kind.may_thin
                     && kind.stand_in.is_some()
-                    && (kind.stratum.is_some() || !free.is_empty())
+                    && (kind.group.is_some() || !free.is_empty())
             }
         };
         let (thinned, whole): (Vec<_>, Vec<_>) = self.kinds.iter_mut().partition(may_thin);
@@ -230,23 +230,23 @@ impl ThreadBudget {
         let whole = whole.into_iter().map(|kind| (kind, 1));
         let rates = thinned.into_iter().zip(blocks).chain(whole).filter_map(|(kind, block)| {
             let mut new_kind = None;
-            if block > 1 && kind.stratum.is_none() {
+            if block > 1 && kind.group.is_none() {
                 if matches!(kind.class, Class::Switch) {
-                    kind.stratum = Some(SWITCHES);
+                    kind.group = Some(SWITCH_GROUP);
                 } else {
-                    kind.stratum = free.next();
+                    kind.group = free.next();
                     new_kind = Some((kind.key, kind.class));
                 }
             }
-            let stratum = kind.stratum?;
+            let group = kind.group?;
             kind.block = block;
-            Some(SamplingRate { stratum, block, new_kind })
+            Some(SamplingRate { group, block, new_kind })
         });
         Thinning { sends_hand_overs, rates: rates.collect() }
     }
 }
 
-/// Puts a stratum's members up to this one under its stand-in, at `time` or else at the stand-in's.
+/// Puts a group's events up to this one under its stand-in, at `time` or else at the stand-in's.
 fn record_up_to(
     kind: &mut EventKind,
     member: u64,
@@ -265,7 +265,7 @@ fn record_up_to(
 
 #[cfg(test)]
 mod tests {
-    use gpuprof_common::thinning::Pick;
+    use gpuprof_common::thinning::BlockPosition;
 
     use super::{super::event_kind::Price, *};
     use crate::{
@@ -279,7 +279,7 @@ mod tests {
     const CHARGE: Charge =
         Charge { price: Price { base: 100, sending: 0 }, sending: 4_900, is_alone: true };
 
-    fn launch(budget: &mut ThreadBudget, pick: Pick, sink: &mut RecordBuffer) {
+    fn launch(budget: &mut ThreadBudget, block_position: BlockPosition, sink: &mut RecordBuffer) {
         budget.sent(KEY, Class::Call(LIBCUDA.export("cuLaunchKernel").unwrap()), CHARGE);
         let call = CompletedCall {
             site: Site { thread: 1, stack: Stack::default(), activity: Activity::Launch },
@@ -287,7 +287,7 @@ mod tests {
             start: 0,
             duration: 1,
             was_wait: false,
-            token: SampleToken { key: KEY, pick },
+            token: SampleToken { key: KEY, block_position },
         };
         budget.completed(&call, sink);
     }
@@ -296,7 +296,7 @@ mod tests {
     fn after_a_second_of(launches: u64) -> (ThreadBudget, bool) {
         let mut budget = ThreadBudget::new(0);
         let sink = &mut RecordBuffer::default();
-        (0..launches).for_each(|_| launch(&mut budget, Pick::default(), sink));
+        (0..launches).for_each(|_| launch(&mut budget, BlockPosition::default(), sink));
         let needs_plan = budget.review(SECOND, launches * CHARGE.total(), LIMIT, false);
         (budget, needs_plan)
     }
@@ -323,7 +323,7 @@ mod tests {
         budget.plan(LIMIT, Policy::default());
         let sink = &mut RecordBuffer::default();
         for (ordinal, earlier) in [(4, 3), (17, 6)] {
-            launch(&mut budget, Pick { ordinal, earlier, stratum: 1 }, sink);
+            launch(&mut budget, BlockPosition { ordinal, earlier, group: 1 }, sink);
         }
         assert_eq!(sink.cost.skipped_calls, 15);
         assert_eq!(budget.count_skipped(2 * SECOND, |_| (23, SECOND), sink), 23 * 100);

@@ -59,7 +59,7 @@ impl ThreadOverhead {
     /// Counts a context switch that was sent. Returns how many skipped ones it stands for.
     pub fn switched(&mut self, point: &Point, probes: ProbeOverhead) -> u64 {
         self.sent(KEY_OF_SWITCHES, Class::Switch, point, probes);
-        let budget = self.budget.as_ref().filter(|_| point.pick.ordinal != 0);
+        let budget = self.budget.as_ref().filter(|_| point.block_position.ordinal != 0);
         budget.map_or(0, ThreadBudget::skipped_per_switch)
     }
 
@@ -80,7 +80,7 @@ impl ThreadOverhead {
     pub fn skipped_call(&self, point: &Point, sample: &ResolvedSample) -> Option<SkippedCall> {
         let skipped = point.skipped;
         sample.full.driver_entry.filter(|&sp| skipped.time != 0 && sp as u32 == skipped.sp)?;
-        let (export, was_wait) = self.budget.as_ref()?.function_of(skipped.stratum)?;
+        let (export, was_wait) = self.budget.as_ref()?.function_of(skipped.group)?;
         let start = self.clock.at_monotonic(skipped.time);
         Some(SkippedCall { start, export, was_wait })
     }
@@ -129,11 +129,11 @@ impl ThreadOverhead {
 
     fn count_skipped(&mut self, now: u64, sink: &mut RecordBuffer) {
         let Some((budget, slot)) = self.budget.as_mut().zip(self.slot.as_ref()) else { return };
-        let members = |stratum| {
-            let (count, last) = slot.members(stratum);
+        let event_count = |group| {
+            let (count, last) = slot.event_count(group);
             (count, self.clock.at_monotonic(last))
         };
-        self.spent += budget.count_skipped(now, members, sink);
+        self.spent += budget.count_skipped(now, event_count, sink);
     }
 }
 
@@ -250,11 +250,11 @@ impl Overhead {
 }
 
 fn write_rates(slot: &SamplingSlot, thinning: Thinning, gil: Option<&Range<u64>>) {
-    slot.send_hand_overs(gil.filter(|_| thinning.sends_hand_overs).unwrap_or(&(0..0)));
+    slot.thin_only_gil_futexes(gil.filter(|_| thinning.sends_hand_overs).unwrap_or(&(0..0)));
     for rate in thinning.rates {
         if let Some((key, class)) = rate.new_kind {
-            slot.assign(rate.stratum, key, class.size_argument().unwrap_or(0), class.is_windowed());
+            slot.assign(rate.group, key, class.size_argument().unwrap_or(0), class.is_windowed());
         }
-        slot.set_block(rate.stratum, rate.block);
+        slot.set_block(rate.group, rate.block);
     }
 }

@@ -144,7 +144,7 @@ impl Pipeline {
                 if let Some(cupti) = &mut self.cupti {
                     cupti.called(at.process, task.tid, &entry.site, at.time);
                 }
-                let token = SampleToken { key: ip, pick: point.pick };
+                let token = SampleToken { key: ip, block_position: point.block_position };
                 thread.timeline.called(&sample, entry, token, &mut self.sink);
             }
             _ => {}
@@ -230,7 +230,7 @@ impl Pipeline {
         let known = cuda::ioctl_name(&file, request).and_then(|name| {
             // A request that its file does not know has no layout, whatever its number.
             let is_known = !name.starts_with(&file);
-            let token = SampleToken { key, pick: point.pick };
+            let token = SampleToken { key, block_position: point.block_position };
             let timeline = &mut self.threads.of(task).timeline;
             let site = timeline.ioctl_started(&sample, name, token, &mut self.sink);
             is_known.then_some((request, site))
@@ -353,7 +353,7 @@ impl Pipeline {
     ) -> Vec<(Task, u64)> {
         let mut absent = Vec::new();
         if !self.driver.is_capturing() {
-            self.overhead.allow_thinning(now, &bpf.meters);
+            self.overhead.allow_thinning(now, &bpf.sampling);
         }
         if !self.overhead.start_review(now) {
             return absent;
@@ -369,7 +369,7 @@ impl Pipeline {
                 let until = thread.known_until(now);
                 let sink = &mut self.sink;
                 self.overhead.of(task).extrapolate(until, thread.timeline.on_cpu_at(until), sink);
-                self.overhead.review_thread(task, now, policy, gil, &bpf.meters, sink);
+                self.overhead.review_thread(task, now, policy, gil, &bpf.sampling, sink);
                 if let Some(since) = self.overhead.of(task).away_since()
                     && since + LONG_ABSENCE < now
                     && !thread.timeline.is_off_cpu()

@@ -8,7 +8,7 @@
 //! thread run. Nor is there one on 3.6, whose flag is private, on free-threaded builds, which have no
 //! GIL, or in subinterpreters from 3.9.
 
-use gpuprof_common::python::Sighting;
+use gpuprof_common::python::GcState;
 
 /// What one thread has seen of the collector.
 #[derive(Default)]
@@ -19,11 +19,11 @@ pub struct GcTracker {
 
 impl GcTracker {
     /// Call with each of the thread's sightings, in order.
-    pub fn runs_collector(&mut self, sighting: Sighting) -> bool {
-        let Some(turn) = sighting.turn() else { return false };
-        if !sighting.is_collecting() || sighting.is_marking() {
+    pub fn runs_collector(&mut self, state: GcState) -> bool {
+        let Some(turn) = state.turn() else { return false };
+        if !state.is_collecting() || state.is_marking() {
             self.own_turn = Some(turn);
         }
-        sighting.is_collecting() && self.own_turn == Some(turn)
+        state.is_collecting() && self.own_turn == Some(turn)
     }
 }

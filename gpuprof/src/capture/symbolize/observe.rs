@@ -2,7 +2,7 @@
 
 use gpuprof_common::{
     events::Registers,
-    python::{Memory, Sighting},
+    python::{Memory, GcState},
 };
 
 use crate::{
@@ -29,7 +29,7 @@ pub struct Observation {
     /// Empty, like `kernel`, unless the thread stayed off the CPU while it was read.
     pub(super) native: NativeStack,
     pub(super) kernel: Vec<String>,
-    pub(super) collector: Sighting,
+    pub(super) collector: GcState,
 }
 
 /// `None` if the thread has ended.
@@ -47,7 +47,7 @@ pub fn observe(
         });
         state.map(|(interpreter, state)| read(interpreter, state, &memory)).unwrap_or_default()
     };
-    let read_collector = || interpreter?.sight_collector(pointer?, &memory);
+    let read_collector = || interpreter?.gc_state(pointer?, &memory);
 
     let collector_before = read_collector();
     let turns_before = turns.and_then(TurnCounter::read);

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use gpuprof_common::{
     events::{KernelStack, NewCode, Point, StackHead, StackPage, flag, kind},
     maps::{ReturnSlot, Returns},
-    python::{RawFrame, Sighting},
+    python::{RawFrame, GcState},
 };
 use rustc_hash::FxHashMap;
 
@@ -169,7 +169,7 @@ impl Symbolizer {
     fn mark_collection(
         &mut self,
         task: Task,
-        collector: Sighting,
+        collector: GcState,
         is_running: bool,
         sample: &mut ResolvedSample,
     ) {

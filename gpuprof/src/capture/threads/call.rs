@@ -4,7 +4,7 @@
 //! driver call is therefore measured, not sampled, and recorded once it is clear whether the call was
 //! a wait. Samples would also be biased there: the interrupt itself makes a call look slow.
 
-use gpuprof_common::thinning::Pick;
+use gpuprof_common::thinning::BlockPosition;
 
 use super::span::Span;
 use crate::{
@@ -24,7 +24,7 @@ pub const EARLY_CALL_SAMPLES: u32 = 3;
 #[derive(Clone, Copy)]
 pub struct SampleToken {
     pub key: u64,
-    pub pick: Pick,
+    pub block_position: BlockPosition,
 }
 
 /// What this stage gives: a driver call or an ioctl that is over.

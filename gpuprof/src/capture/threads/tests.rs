@@ -1,4 +1,4 @@
-use gpuprof_common::thinning::Pick;
+use gpuprof_common::thinning::BlockPosition;
 
 use super::{SampleToken, enclosing::EnclosingCalls, timeline::Timeline};
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 
 const MICROSECOND: u64 = 1000;
 const TOKEN: SampleToken =
-    SampleToken { key: 0, pick: Pick { ordinal: 0, earlier: 0, stratum: 0 } };
+    SampleToken { key: 0, block_position: BlockPosition { ordinal: 0, earlier: 0, group: 0 } };
 
 fn sample_at(time: u64, in_driver: bool) -> ResolvedSample {
     ResolvedSample::new(time, PythonStack::default(), FullStack { in_driver, ..Default::default() })

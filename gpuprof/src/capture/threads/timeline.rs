@@ -1,6 +1,6 @@
 //! Pairs one thread's instants into states and calls, so that all its time is counted once.
 
-use gpuprof_common::thinning::QUIET;
+use gpuprof_common::thinning::QUIET_TIME;
 
 use super::{
     call::{Call, CompletedCall, EARLY_CALL_SAMPLES, EarlyCallDetector, SampleToken, is_excused},
@@ -458,7 +458,7 @@ impl Timeline {
             _ => {
                 // Long sleeps are all sent, so they stand for no others.
                 let length = time - span.start;
-                let is_long_sleep = length > QUIET && span.site.activity != Activity::WaitingForCpu;
+                let is_long_sleep = length > QUIET_TIME && span.site.activity != Activity::WaitingForCpu;
                 if self.stands_for > 0 && !is_long_sleep {
                     self.cpu.stand_in(span.site.clone(), span.start, self.stands_for, length);
                 }

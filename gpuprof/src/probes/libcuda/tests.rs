@@ -126,7 +126,7 @@ fn every_parameter_is_where_the_header_has_it() {
         let captures =
             (0..export.parameters.len()).filter_map(|at| capture_at(export.parameters, at));
         for wanted in captures {
-            assert!(wanted.argument < 6 && export.recipe().peeks.contains(&wanted), "{symbol}");
+            assert!(wanted.argument < 6 && export.spec().captures.contains(&wanted), "{symbol}");
         }
         checked.insert((export.function.name, split_symbol(&symbol).unwrap().version));
     }

@@ -60,20 +60,20 @@ impl ArgCapture {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ProbeSpec {
     /// Those made at the return come first.
-    pub peeks: [ArgCapture; 3],
+    pub captures: [ArgCapture; 3],
     /// Some of [`spec_flag`].
     pub flags: u32,
     /// The position of its kernel argument, plus one. Each kernel gets a native stack of its own.
     pub kernel_argument: u32,
 }
 
-/// The key of an ioctl's recipe.
+/// The key of an ioctl's spec.
 #[inline(always)]
 pub const fn key_of_request(request: u32) -> u64 {
     request as u64
 }
 
-/// The key of the recipe for the probe at `offset` in a file, which is known by its inode's number
+/// The key of the spec for the probe at `offset` in a file, which is known by its inode's number
 /// or by one that the agent gave it.
 ///
 /// It grows with the offset, so adding a [`key_shift`] to an address gives the key.
