@@ -10,11 +10,11 @@ use crate::{
 
 /// The values of [`Header::kind`].
 pub mod kind {
-    /// A [`Point`](super::Point): the CPU timer found the thread running.
+    /// A [`StackEvent`](super::Point): the CPU timer found the thread running.
     pub const SAMPLE: u32 = 1;
-    /// A [`Point`](super::Point): the thread left the CPU because it has to wait.
+    /// A [`StackEvent`](super::Point): the thread left the CPU because it has to wait.
     pub const BLOCKED: u32 = 2;
-    /// A [`Point`](super::Point): the thread lost the CPU while it could still run.
+    /// A [`StackEvent`](super::Point): the thread lost the CPU while it could still run.
     pub const PREEMPTED: u32 = 3;
     /// A bare [`Header`](super::Header): the thread is on a CPU again.
     pub const RESUMED: u32 = 4;
@@ -101,7 +101,7 @@ pub struct Registers {
     pub arguments: [u64; 2],
 }
 
-/// The bits of [`Point::flags`].
+/// The bits of [`StackEvent::flags`].
 pub mod flag {
     /// The parts of its native stack were sent just before it.
     pub const HAS_NATIVE_STACK: u64 = 1;
@@ -118,7 +118,7 @@ pub mod flag {
 /// A thread's registers and stacks at one instant.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Point {
+pub struct StackEvent {
     /// The common part.
     pub header: Header,
     /// The id of an earlier [`NewStack`], or [`NO_STACK`] or [`LOST_STACK`].
@@ -146,7 +146,7 @@ pub struct Point {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Call {
     /// Where it was called from.
-    pub point: Point,
+    pub point: StackEvent,
     /// Those in registers, and the rest from the stack. The function may have fewer.
     pub arguments: [u64; 9],
 }
@@ -190,7 +190,7 @@ pub struct Return {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Ioctl {
     /// Its second argument is the request.
-    pub point: Point,
+    pub point: StackEvent,
     /// The file's name, NUL-terminated.
     pub file: [u8; 24],
 }
@@ -201,7 +201,7 @@ pub struct Ioctl {
 pub struct StackPage {
     /// The common part.
     pub header: Header,
-    /// The kind of the [`Point`] that it comes before. A timer's may interrupt another's parts.
+    /// The kind of the [`StackEvent`] that it comes before. A timer's may interrupt another's parts.
     pub part_of: u64,
     /// Where the page starts.
     pub address: u64,

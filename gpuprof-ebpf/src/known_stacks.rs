@@ -5,7 +5,7 @@
 
 use aya_ebpf::{macros::map, maps::LruHashMap};
 use gpuprof_common::{
-    events::{Point, kind},
+    events::{StackEvent, kind},
     maps::Returns,
     mix,
 };
@@ -26,7 +26,7 @@ const TOP_BIT: u64 = 1 << 63;
 ///
 /// A launch comes with its kernel in that field, so that each kernel gets its own id.
 #[inline(always)]
-pub fn recognise(slot: u32, salt: u64, point: &mut Point) -> bool {
+pub fn recognise(slot: u32, salt: u64, point: &mut StackEvent) -> bool {
     let kind = point.header.kind;
     let registers = &point.registers;
     let detail = match kind {

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::{helpers::generated::bpf_get_stack, macros::map, maps::Array};
 use gpuprof_common::{
-    events::{Header, KernelStack, MAX_STACK_PAGES, PAGE, Point, Registers, StackPage, kind},
+    events::{Header, KernelStack, MAX_STACK_PAGES, PAGE, Registers, StackEvent, StackPage, kind},
     python::Memory,
 };
 
@@ -40,7 +40,7 @@ pub fn registers() -> Option<Registers> {
 
 /// Sends the parts of the native stack for this point, or fails for want of room.
 #[inline(always)]
-pub fn send(point: &Point, context: Option<*mut c_void>) -> Option<()> {
+pub fn send(point: &StackEvent, context: Option<*mut c_void>) -> Option<()> {
     let Header { kind, pid, tid, .. } = point.header;
     let ids = Ids { pid, tid };
     // A preemption can come anywhere, so its stack seldom comes again.

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 
 use gpuprof_common::{
-    events::{Call, Header, Point, flag},
+    events::{Call, Header, StackEvent, flag},
     thinning::BlockPosition,
 };
 
@@ -53,7 +53,7 @@ impl PendingEvent {
     }
 
     #[inline(always)]
-    pub fn point(&mut self) -> &mut Point {
+    pub fn point(&mut self) -> &mut StackEvent {
         &mut self.scratch.event.point
     }
 

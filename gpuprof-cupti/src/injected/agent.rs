@@ -4,7 +4,7 @@ use core::ffi::{c_int, c_long, c_void};
 
 use super::c;
 use crate::{
-    messages::{AGENT_VARIABLE, Hello, HALF},
+    messages::{AGENT_VARIABLE, HALF, Hello},
     ring::Ring,
 };
 

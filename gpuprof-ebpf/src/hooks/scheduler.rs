@@ -2,7 +2,7 @@
 
 use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
 use gpuprof_common::{
-    events::{Header, Point, Registers, flag, kind},
+    events::{Header, Registers, StackEvent, flag, kind},
     thinning::{BlockPosition, QUIET_TIME, SWITCH_GROUP, call_phase},
 };
 
@@ -55,7 +55,7 @@ fn leave(context: &RawTracePointContext) -> Option<()> {
     point.registers = native_stack::registers()?;
     (point.flags, point.cpu_clock) = (flags_of(state), leaving.cpu_clock());
     event.add_stacks(Some(context.as_ptr()));
-    event.send::<Point>(Priority::Routine);
+    event.send::<StackEvent>(Priority::Routine);
     None
 }
 
@@ -108,7 +108,7 @@ pub extern "C" fn send_long_sleep() -> u32 {
         point.flags = flags_of(thinning.off_state as u32) | flag::LATE;
         point.cpu_clock = Task::current().cpu_clock();
         event.add_stacks(None);
-        event.send::<Point>(Priority::Routine);
+        event.send::<StackEvent>(Priority::Routine);
         ring::send(&Header { time: end, ..header(kind::RESUMED, thread.ids) });
         Some(())
     };

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{EbpfContext, macros::perf_event, programs::PerfEventContext};
 use gpuprof_common::{
-    events::{Point, kind},
+    events::{StackEvent, kind},
     thinning::BlockPosition,
 };
 
@@ -24,7 +24,7 @@ fn on_timer(context: PerfEventContext) -> u32 {
     {
         event.point().registers = registers;
         event.add_stacks(Some(context.as_ptr()));
-        event.send::<Point>(Priority::Routine);
+        event.send::<StackEvent>(Priority::Routine);
     }
     0
 }

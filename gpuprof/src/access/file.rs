@@ -13,7 +13,7 @@ use std::{
 use bytemuck::Zeroable;
 
 use super::{
-    Facts,
+    FileStat,
     block_cache::{self, BLOCK_BYTES},
     helper::Helper,
     protocol::{MAX_PAYLOAD_BYTES, Request, opcode},
@@ -24,7 +24,7 @@ pub struct JobFile {
     /// Only `O_PATH` if a helper has the file, since closing any other kind may hang.
     handle: File,
     /// As of when it was opened.
-    pub facts: Facts,
+    pub facts: FileStat,
     /// The helper, and the file's id there.
     remote: Option<(Arc<Helper>, u64)>,
 }
@@ -32,7 +32,7 @@ pub struct JobFile {
 impl JobFile {
     /// Takes a file that is open already, and cannot hang.
     pub fn local(file: File) -> io::Result<Self> {
-        Ok(Self { facts: Facts::of(&file)?, handle: file, remote: None })
+        Ok(Self { facts: FileStat::of(&file)?, handle: file, remote: None })
     }
 
     pub(super) fn open_here(found: &File) -> io::Result<Self> {
@@ -46,7 +46,7 @@ impl JobFile {
         let request = Request { opcode: opcode::OPEN, file: id, ..Default::default() };
         // Made before the request, so that dropping it closes a file that opens after the timeout.
         let remote = Some((helper.clone(), id));
-        let mut file = Self { handle: found.try_clone()?, facts: Facts::zeroed(), remote };
+        let mut file = Self { handle: found.try_clone()?, facts: FileStat::zeroed(), remote };
         helper.ask(request, (&[], Some(found.as_fd())), bytemuck::bytes_of_mut(&mut file.facts))?;
         Ok(file)
     }
@@ -56,11 +56,11 @@ impl JobFile {
         &self.handle
     }
 
-    pub fn facts_now(&self) -> io::Result<Facts> {
-        let mut facts = Facts::zeroed();
+    pub fn facts_now(&self) -> io::Result<FileStat> {
+        let mut facts = FileStat::zeroed();
         match self.ask(opcode::STAT, 0, bytemuck::bytes_of_mut(&mut facts)) {
             Some(asked) => asked.map(|_| facts),
-            None => Facts::of(&self.handle),
+            None => FileStat::of(&self.handle),
         }
     }
 

@@ -27,4 +27,4 @@ pub use opener::{Opener, find, open, open_own};
 pub use pool::{helpers_cpu_time, is_helper};
 pub use rights::{Owner, Rights};
 pub use subprocess::Subprocess;
-pub use syscalls::{Facts, link_to, locate};
+pub use syscalls::{FileStat, link_to, locate};

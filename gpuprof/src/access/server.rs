@@ -25,7 +25,7 @@ use rustix::{
 };
 
 use super::{
-    Facts, Rights,
+    FileStat, Rights,
     protocol::{self, MAX_PAYLOAD_BYTES, Received, Request, Status, opcode},
     syscalls,
 };
@@ -84,10 +84,10 @@ fn answer(
             files.insert(file, opened);
             facts
         }
-        _ => Facts::of(opened?)?,
+        _ => FileStat::of(opened?)?,
     };
-    buffer[..size_of::<Facts>()].copy_from_slice(bytemuck::bytes_of(&facts));
-    Ok((size_of::<Facts>(), None))
+    buffer[..size_of::<FileStat>()].copy_from_slice(bytemuck::bytes_of(&facts));
+    Ok((size_of::<FileStat>(), None))
 }
 
 /// Has the kernel send a fatal signal when the pipe closes. That also ends a wait for NFS.

@@ -23,7 +23,7 @@ const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// What `stat` says of a file.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Facts {
+pub struct FileStat {
     pub device: u64,
     pub inode: u64,
     pub mode: u64,
@@ -32,7 +32,7 @@ pub struct Facts {
     pub changed: [i64; 2],
 }
 
-impl Facts {
+impl FileStat {
     pub(super) fn of(file: &File) -> io::Result<Self> {
         let metadata = file.metadata()?;
         Ok(Self {
@@ -67,8 +67,8 @@ pub fn find(folder: impl AsFd, path: &Path, rules: ResolveFlags) -> io::Result<F
 }
 
 /// Opening a device or a FIFO has side effects, so this checks the type first.
-pub fn open_regular(found: &File) -> io::Result<(File, Facts)> {
-    let facts = Facts::of(found)?;
+pub fn open_regular(found: &File) -> io::Result<(File, FileStat)> {
+    let facts = FileStat::of(found)?;
     if facts.mode as u32 & libc::S_IFMT != libc::S_IFREG {
         return Err(not_regular());
     }

@@ -1,14 +1,14 @@
 //! Which frame of a stack a cost is attributed to.
 
 use crate::{
-    frameworks::{Author, Ownership},
+    frameworks::{CodeOwner, Ownership},
     recording::{Frame, FrameKind, Stack},
 };
 
 /// The kinds of frame that a cost can be attributed to.
 #[derive(Clone, Copy)]
 pub enum Code {
-    Python(Author),
+    Python(CodeOwner),
     /// An operator or an annotation, from a trace.
     Operator,
 }
@@ -34,9 +34,9 @@ pub fn attribute<T: Copy>(frames: impl IntoIterator<Item = (T, Code)>) -> Option
             Code::Python(author) => {
                 let innermost = *python.get_or_insert(frame);
                 match author {
-                    Author::User => return Some(Attribution { innermost, own: frame }),
-                    Author::Generated => generated = generated.or(Some(frame)),
-                    Author::Library => {}
+                    CodeOwner::User => return Some(Attribution { innermost, own: frame }),
+                    CodeOwner::Generated => generated = generated.or(Some(frame)),
+                    CodeOwner::Library => {}
                 }
             }
             Code::Operator => {
@@ -91,8 +91,8 @@ impl<'a> Place<'a> {
 #[cfg(test)]
 mod tests {
     use super::{
-        Author::{Generated, Library, User},
         Code::{self, Operator, Python},
+        CodeOwner::{Generated, Library, User},
         attribute,
     };
 

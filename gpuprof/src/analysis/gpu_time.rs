@@ -5,14 +5,14 @@ use rustc_hash::FxHashMap;
 use super::{
     period::{Period, split},
     prune,
-    series::{Scope, Series, When},
+    series::{Accrual, Scope, Series},
     table::Table,
 };
 use crate::recording::{Detail, Site, Stack};
 
 /// Where a figure of GPU time comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Basis {
+pub enum GpuTimeSource {
     /// From NVML's utilisation and the job's launches.
     Estimated,
     /// From timed operations. Those that overlap share that time.
@@ -135,7 +135,7 @@ impl GpuTime {
         times
     }
 
-    pub(super) fn charge<'a>(&mut self, share: Share, when: impl Into<When<'a>>, time: u64) {
+    pub(super) fn charge<'a>(&mut self, share: Share, when: impl Into<Accrual<'a>>, time: u64) {
         let when = when.into();
         if when.within(self.scope.window, time) > 0 {
             self.shares.entry(share).or_default().add(self.scope, when, time);
@@ -145,7 +145,7 @@ impl GpuTime {
     /// As [`Self::charge`] for each, but quicker.
     pub(super) fn charge_all(&mut self, period: Period, parts: impl Iterator<Item = (Share, u64)>) {
         let scope = self.scope;
-        let when = When::from(period);
+        let when = Accrual::from(period);
         let parts = parts.filter(|&(_, time)| when.within(scope.window, time) > 0);
         self.shares.update_all(parts, |series, time| series.add(scope, when, time));
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{estimate::Gpu, memory::Reading, names::DeviceRef, profile::Profile};
-use crate::recording::{Context, DataKind, Device, Made, MemoryKind, Process};
+use crate::recording::{Context, DataKind, Device, MemoryKind, Process, WithSite};
 
 /// A context is a stray if its process has over this many times more work on another GPU.
 const STRAY_RATIO: u64 = 100;
@@ -19,25 +19,25 @@ pub struct Location<'a> {
 }
 
 /// One process's use of one GPU.
-pub struct Holding<'a> {
+pub struct ProcessGpuUsage<'a> {
     pub process: &'a Process,
     pub device: &'a Device,
     /// CUDA's number for the GPU in this process.
     pub ordinal: Option<u32>,
     /// The first context there whose creation was seen.
-    pub context: Option<&'a Made<Context>>,
+    pub context: Option<&'a WithSite<Context>>,
     /// Whether its context here was created before the recording began.
     pub was_there_before: bool,
     /// When NVML's figure was highest, and nearest to the traced peak.
-    pub highest: Option<Balance>,
-    pub near_peak: Option<Balance>,
+    pub highest: Option<MemoryBalance>,
+    pub near_peak: Option<MemoryBalance>,
     /// Whether its context here looks accidental, since nearly all its work is on another GPU.
     pub is_stray: bool,
 }
 
 /// A process's memory on one GPU according to NVML, and how much was traced at that moment.
 #[derive(Clone, Copy, Default)]
-pub struct Balance {
+pub struct MemoryBalance {
     pub bytes: u64,
     pub traced: u64,
     /// Whether some of that is only inferred to be on this GPU.
@@ -46,7 +46,7 @@ pub struct Balance {
     pub unplaced: u64,
 }
 
-impl Balance {
+impl MemoryBalance {
     pub fn unexplained(self) -> u64 {
         self.bytes.saturating_sub(self.traced)
     }
@@ -81,7 +81,7 @@ pub fn locate(profile: &Profile, process: u32, device_ref: DeviceRef) -> Option<
 }
 
 /// Each process's use of each of its GPUs, in the order of processes and then of GPUs.
-pub fn gpu_usage(profile: &Profile) -> Vec<Holding<'_>> {
+pub fn gpu_usage(profile: &Profile) -> Vec<ProcessGpuUsage<'_>> {
     let estimate = |gpu: &Gpu| (gpu.device.index, gpu.estimate.time_by_process());
     let estimates = BTreeMap::from_iter(profile.gpus().map(estimate));
     let mut usages = Vec::new();
@@ -116,7 +116,7 @@ fn usage_of<'a>(
     process: &'a Process,
     device: &'a Device,
     is_stray: bool,
-) -> Holding<'a> {
+) -> ProcessGpuUsage<'a> {
     let key = process.key;
     let is_here = |device_ref| {
         locate(profile, key, device_ref)
@@ -129,9 +129,9 @@ fn usage_of<'a>(
     let mut created = profile.names.contexts_of(key).filter(|context| context.site.thread != 0);
     let context = created.clone().find(|context| is_here((context.what.key, None)));
     let has_unknown_gpu =
-        |context: &Made<Context>| locate(profile, key, (context.what.key, None)).is_none();
+        |context: &WithSite<Context>| locate(profile, key, (context.what.key, None)).is_none();
     let held = profile.gpus().filter(|gpu| gpu.is_used_by(key)).map(|gpu| gpu.device.index);
-    Holding {
+    ProcessGpuUsage {
         process,
         device,
         ordinal: profile.names.ordinal_of(key, device, &Vec::from_iter(held)),
@@ -145,8 +145,8 @@ fn usage_of<'a>(
     }
 }
 
-fn balance(profile: &Profile, process: u32, device: &Device, reading: &Reading) -> Balance {
-    let mut balance = Balance { bytes: reading.bytes, ..Balance::default() };
+fn balance(profile: &Profile, process: u32, device: &Device, reading: &Reading) -> MemoryBalance {
+    let mut balance = MemoryBalance { bytes: reading.bytes, ..MemoryBalance::default() };
     for (&device_ref, &bytes) in reading.traced.iter().filter(|(_, bytes)| **bytes > 0) {
         match locate(profile, process, device_ref) {
             Some(location) if location.device.index == device.index => {
@@ -164,7 +164,11 @@ fn balance(profile: &Profile, process: u32, device: &Device, reading: &Reading) 
 ///
 /// NVML may have missed the peak. What a pool had handed out then, it may have held in reserve at
 /// the time of the reading.
-pub(super) fn untraced_at_peak(profile: &Profile, usage: &Holding<'_>, balance: Balance) -> u64 {
+pub(super) fn untraced_at_peak(
+    profile: &Profile,
+    usage: &ProcessGpuUsage<'_>,
+    balance: MemoryBalance,
+) -> u64 {
     let key = usage.process.key;
     let mut traced = 0u64;
     let mut pooled = 0u64;
@@ -185,7 +189,7 @@ fn first_context<'a>(
     profile: &'a Profile,
     process: u32,
     device: &Device,
-) -> Option<&'a Made<Context>> {
+) -> Option<&'a WithSite<Context>> {
     let mut contexts = profile.names.contexts_of(process);
     contexts.find(|context| context.site.thread != 0 && context.what.uuid == device.uuid)
 }

@@ -16,13 +16,13 @@ const MAX_REMEMBERED: usize = 200_000;
 #[derive(Default)]
 pub struct InheritedFrames {
     /// By thread.
-    lineages: FxHashMap<u32, Lineage>,
-    trimmed: FxHashMap<(Stack, Lineage), Stack>,
+    lineages: FxHashMap<u32, InheritanceSource>,
+    trimmed: FxHashMap<(Stack, InheritanceSource), Stack>,
 }
 
 /// Where a thread got its outer frames from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Lineage {
+enum InheritanceSource {
     /// It has no inherited frames, which spares most threads any work.
     Fresh,
     /// Its process is a copy of its parent.
@@ -38,7 +38,7 @@ impl InheritedFrames {
             return None;
         }
         let lineage = *self.lineages.entry(site.thread).or_insert_with(|| lineage_of(site, names));
-        if lineage == Lineage::Fresh {
+        if lineage == InheritanceSource::Fresh {
             return None;
         }
         if self.trimmed.len() > MAX_REMEMBERED {
@@ -57,7 +57,7 @@ impl InheritedFrames {
         for (whole, frame, caller) in unknown.into_iter().rev() {
             // A worker is in the forking function before and after its own work, and may fork too.
             let is_own_fork = || {
-                lineage == Lineage::Forked
+                lineage == InheritanceSource::Forked
                     && is_fork(frame)
                     && !trimmed.frames().any(is_worker_entry)
             };
@@ -74,16 +74,16 @@ impl InheritedFrames {
     }
 }
 
-fn lineage_of(site: &Site, names: &Names) -> Lineage {
-    let Some((process, _)) = names.owner(site.thread) else { return Lineage::Fresh };
+fn lineage_of(site: &Site, names: &Names) -> InheritanceSource {
+    let Some((process, _)) = names.owner(site.thread) else { return InheritanceSource::Fresh };
     match names.processes.get(&process.parent) {
-        _ if !names.is_main_thread(site.thread) => Lineage::Fresh,
+        _ if !names.is_main_thread(site.thread) => InheritanceSource::Fresh,
         Some(parent) if parent.pid != process.pid && parent.command == process.command => {
-            Lineage::Forked
+            InheritanceSource::Forked
         }
-        Some(parent) if parent.pid != process.pid || parent.parent != 0 => Lineage::Child,
+        Some(parent) if parent.pid != process.pid || parent.parent != 0 => InheritanceSource::Child,
         // A worker can be recorded without its parent.
-        _ if site.stack.frames().any(is_worker_entry) => Lineage::Child,
-        _ => Lineage::Fresh,
+        _ if site.stack.frames().any(is_worker_entry) => InheritanceSource::Child,
+        _ => InheritanceSource::Fresh,
     }
 }

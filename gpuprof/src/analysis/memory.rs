@@ -13,7 +13,7 @@ use super::{
     series::{History, Levels, Scope, Series},
 };
 use crate::recording::{
-    Allocation, MILLISECOND, Made, MemoryKind, ProcessReading, Record, SECOND, Stack,
+    Allocation, MILLISECOND, MemoryKind, ProcessReading, Record, SECOND, Stack, WithSite,
 };
 
 /// A reading reaches the recording sooner than this after the allocations of its time.
@@ -194,7 +194,7 @@ impl Memory {
         let scope = self.scope;
         let window = self.scope.window;
         match record {
-            Record::Allocation(Made { site, what }) if what.time < window.end => {
+            Record::Allocation(WithSite { site, what }) if what.time < window.end => {
                 let Allocation { key, context, ordinal, bytes, time, .. } = *what;
                 let stack = site.stack.clone();
                 let kind = what.kind();

@@ -9,8 +9,10 @@ use super::{
     numbering::{Ordinal, cuda_ordinals},
 };
 use crate::{
-    frameworks::{Rest, launchers::only_starts},
-    recording::{Context, Device, Made, Process, ProcessReading, Rank, SECOND, Site, Sum, Thread},
+    frameworks::{IdleReason, launchers::only_starts},
+    recording::{
+        Context, Device, Process, ProcessReading, Rank, SECOND, Site, Sum, Thread, WithSite,
+    },
 };
 
 /// Far more than one host runs.
@@ -26,7 +28,7 @@ pub type DeviceRef = (u32, Option<u32>);
 pub struct Names {
     pub processes: BTreeMap<u32, Process>,
     pub threads: FxHashMap<u32, Thread>,
-    pub contexts: BTreeMap<u32, Made<Context>>,
+    pub contexts: BTreeMap<u32, WithSite<Context>>,
     /// By NVML's index.
     pub devices: BTreeMap<u32, Device>,
     pub has_ranks: bool,
@@ -54,7 +56,7 @@ impl Names {
         self.threads.insert(thread.key, thread.clone());
     }
 
-    pub fn add_context(&mut self, context: &Made<Context>) {
+    pub fn add_context(&mut self, context: &WithSite<Context>) {
         let Context { key, process, .. } = context.what;
         if self.contexts.insert(key, context.clone()).is_none() {
             self.contexts_by_process.entry(process).or_default().push(key);
@@ -62,7 +64,7 @@ impl Names {
     }
 
     /// Those that a process has had, without its failed attempts.
-    pub fn contexts_of(&self, process: u32) -> impl Iterator<Item = &Made<Context>> + Clone {
+    pub fn contexts_of(&self, process: u32) -> impl Iterator<Item = &WithSite<Context>> + Clone {
         let keys = self.contexts_by_process.get(&process).into_iter().flatten();
         keys.map(|key| &self.contexts[key]).filter(|context| context.what.status == 0)
     }
@@ -179,23 +181,26 @@ impl Names {
 
     /// Why the thread of `site` is not working on the job there. When a loop thread waits for a
     /// result, that is part of its work.
-    pub fn rest_at(&self, site: &Site) -> Option<Rest> {
-        Rest::of(site, self.is_main_thread(site.thread))
-            .filter(|&rest| rest != Rest::AwaitingResult || !self.is_loop_thread(site.thread))
+    pub fn rest_at(&self, site: &Site) -> Option<IdleReason> {
+        IdleReason::of(site, self.is_main_thread(site.thread))
+            .filter(|&rest| rest != IdleReason::AwaitingResult || !self.is_loop_thread(site.thread))
     }
 
     /// Whether `site` can explain why a GPU is idle. Until there is a loop, a thread that waits for
     /// a result may be the one that will run it.
     pub(super) fn can_explain_idle_gpu(&self, site: &Site) -> bool {
-        self.rest_at(site)
-            .is_none_or(|rest| rest == Rest::AwaitingResult && !self.has_loop_below(site.thread))
+        self.rest_at(site).is_none_or(|rest| {
+            rest == IdleReason::AwaitingResult && !self.has_loop_below(site.thread)
+        })
     }
 
     /// Whether the thread of `site` has nothing to do there, or only waits for a loop thread.
     pub(super) fn is_idle_or_delegating(&self, site: &Site) -> bool {
         match self.rest_at(site) {
-            Some(Rest::Idle) => true,
-            Some(Rest::Joining | Rest::AwaitingResult) => self.has_loop_below(site.thread),
+            Some(IdleReason::Idle) => true,
+            Some(IdleReason::Joining | IdleReason::AwaitingResult) => {
+                self.has_loop_below(site.thread)
+            }
             None => false,
         }
     }

@@ -9,7 +9,7 @@ use crate::recording::{Device, DeviceReading, Metric, ProcessReading, Record, Ro
 const BARE_CONTEXT_BYTES: u64 = 1 << 30;
 
 #[derive(Default)]
-pub struct Occupancy {
+pub struct GpuOccupancy {
     /// Each card is followed by its MIG instances.
     pub gpus: Vec<OccupiedGpu>,
 }
@@ -19,11 +19,11 @@ pub struct OccupiedGpu {
     pub device: Device,
     pub reading: DeviceReading,
     /// By PID.
-    pub tenants: Vec<Tenant>,
+    pub tenants: Vec<ProcessOnGpu>,
 }
 
 /// One process on one GPU. What NVML could not say is `None`.
-pub struct Tenant {
+pub struct ProcessOnGpu {
     pub pid: Option<u32>,
     /// What NVML gave, if `pid` is not known.
     pub host_pid: Option<u32>,
@@ -32,7 +32,7 @@ pub struct Tenant {
     pub busy_percent: Option<u32>,
 }
 
-impl Occupancy {
+impl GpuOccupancy {
     pub fn new(records: &[Record]) -> Self {
         let mut gpus = BTreeMap::<u32, (OccupiedGpu, Vec<&ProcessReading>)>::new();
         for record in records {
@@ -59,7 +59,7 @@ impl Occupancy {
     }
 
     /// Where a process has a CUDA context.
-    pub fn contexts_of(&self, pid: u32) -> impl Iterator<Item = (&OccupiedGpu, &Tenant)> {
+    pub fn contexts_of(&self, pid: u32) -> impl Iterator<Item = (&OccupiedGpu, &ProcessOnGpu)> {
         let all =
             self.gpus.iter().flat_map(|gpu| gpu.tenants.iter().map(move |process| (gpu, process)));
         all.filter(move |(_, process)| process.pid == Some(pid) && process.role != Role::Graphics)
@@ -77,13 +77,14 @@ impl Occupancy {
 
     /// The GPU that a process really works on, if this context of it looks like an accident: it
     /// is bare and known to be idle, while the other is busy or holds far more.
-    pub fn strayed_from(&self, process: &Tenant) -> Option<&Device> {
+    pub fn strayed_from(&self, process: &ProcessOnGpu) -> Option<&Device> {
         let bytes = process.bytes.filter(|&bytes| bytes <= BARE_CONTEXT_BYTES)?;
-        let is_busy = |process: &Tenant| process.busy_percent.is_some_and(|percent| percent > 0);
+        let is_busy =
+            |process: &ProcessOnGpu| process.busy_percent.is_some_and(|percent| percent > 0);
         if process.busy_percent != Some(0) || process.role != Role::Compute {
             return None;
         }
-        let is_main = |other: &Tenant| {
+        let is_main = |other: &ProcessOnGpu| {
             other.bytes.is_some_and(|there| there >= 2 * bytes || there >= bytes && is_busy(other))
         };
         let main_gpus = self.contexts_of(process.pid?).filter(|(_, other)| is_main(other));
@@ -106,7 +107,7 @@ impl OccupiedGpu {
     }
 }
 
-fn list_processes(gpu: &OccupiedGpu, readings: &[&ProcessReading]) -> Vec<Tenant> {
+fn list_processes(gpu: &OccupiedGpu, readings: &[&ProcessReading]) -> Vec<ProcessOnGpu> {
     let (listings, shares): (Vec<&ProcessReading>, Vec<_>) =
         readings.iter().partition(|reading| reading.is_listing());
     // A process can be on several lists. The most specific role wins.
@@ -134,7 +135,7 @@ fn list_processes(gpu: &OccupiedGpu, readings: &[&ProcessReading]) -> Vec<Tenant
             .max_by_key(|share| share.time)
             .and_then(|share| share.busy_percent.or(share.clients_busy_percent));
         let would_be_named = is_accounted_for && listing.role() != Role::MpsClient;
-        Tenant {
+        ProcessOnGpu {
             pid: Some(listing.pid).filter(|&pid| pid != 0),
             host_pid: Some(listing.host_pid).filter(|&pid| pid != 0),
             role: listing.role(),

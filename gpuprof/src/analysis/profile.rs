@@ -7,14 +7,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     collectives::true_activity,
     estimate::{Estimator, Gpu},
-    gpu_time::{Basis, GpuTime, Work},
+    gpu_time::{GpuTime, GpuTimeSource, Work},
     inherited::InheritedFrames,
     measured::{MeasuredGpu, MeasuredGpus},
     memory::Memory,
     names::Names,
     options::{ProfileOptions, Purpose},
     period::Period,
-    selection::{Selected, Selection},
+    selection::{SelectedKeys, Selection},
     series::Scope,
     site_totals::SiteTotals,
     symptoms::Symptoms,
@@ -23,8 +23,8 @@ use super::{
 use crate::{
     frameworks::{Ownership, Role},
     recording::{
-        Activity, Checkpoint, Curve, DataKind, Detail, Device, FrameKind, LossCause, Made, Origin,
-        Provenance, Record, SECOND, Segment, Site, Source, Sum, Wait,
+        Activity, Checkpoint, Curve, DataKind, Detail, Device, FrameKind, LossCause, Origin,
+        Provenance, Record, SECOND, Segment, Site, Source, Sum, Wait, WithSite,
     },
 };
 
@@ -75,7 +75,7 @@ pub struct Profile {
     open_waits: FxHashMap<u32, Wait>,
     /// By thread. This and `selected` are filled in by [`Self::finish`].
     roles: FxHashMap<u32, Role>,
-    selected: Selected,
+    selected: SelectedKeys,
 }
 
 /// Building.
@@ -91,11 +91,11 @@ impl Profile {
         let record = &match original {
             Record::Sum(sum) => Record::Sum(Sum { site: self.as_counted(&sum.site), ..*sum }),
             Record::Wait(wait) => Record::Wait(Wait { site: self.as_counted(&wait.site), ..*wait }),
-            Record::Allocation(Made { site, what }) => {
-                Record::Allocation(Made { site: self.as_counted(site), what: what.clone() })
+            Record::Allocation(WithSite { site, what }) => {
+                Record::Allocation(WithSite { site: self.as_counted(site), what: what.clone() })
             }
-            Record::Operation(Made { site, what }) => {
-                Record::Operation(Made { site: self.as_counted(site), what: what.clone() })
+            Record::Operation(WithSite { site, what }) => {
+                Record::Operation(WithSite { site: self.as_counted(site), what: what.clone() })
             }
             other => other.clone(),
         };
@@ -409,10 +409,10 @@ impl Profile {
     }
 
     /// A GPU's time by stack: measured if the measurements cover it, and otherwise estimated.
-    pub fn gpu_time<'a>(&'a self, gpu: &'a Gpu) -> (&'a GpuTime, Basis) {
+    pub fn gpu_time<'a>(&'a self, gpu: &'a Gpu) -> (&'a GpuTime, GpuTimeSource) {
         match self.measured.covering(gpu) {
-            Some(measured) => (measured.gpu_time(), Basis::Measured),
-            None => (&gpu.estimate, Basis::Estimated),
+            Some(measured) => (measured.gpu_time(), GpuTimeSource::Measured),
+            None => (&gpu.estimate, GpuTimeSource::Estimated),
         }
     }
 

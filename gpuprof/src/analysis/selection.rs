@@ -50,8 +50,8 @@ impl Selection {
         self.pids.is_empty() && self.threads.is_empty() && self.ranks.is_empty()
     }
 
-    pub(super) fn resolve(&self, names: &Names) -> Selected {
-        let mut selected = Selected::default();
+    pub(super) fn resolve(&self, names: &Names) -> SelectedKeys {
+        let mut selected = SelectedKeys::default();
         for &key in names.threads.keys() {
             if let Some((process, thread)) = names.owner(key)
                 && self.has_thread(process, thread)
@@ -66,12 +66,12 @@ impl Selection {
 
 /// The keys of the processes and threads that a [`Selection`] matches.
 #[derive(Default)]
-pub struct Selected {
+pub struct SelectedKeys {
     pub processes: FxHashSet<u32>,
     pub threads: FxHashSet<u32>,
 }
 
-impl Selected {
+impl SelectedKeys {
     /// An operation whose launch was not seen has no thread, and goes with its process.
     pub fn has_work(&self, work: &Work) -> bool {
         let thread = work.site.thread;

@@ -43,18 +43,18 @@ impl Grid {
 
 /// When an amount accrued: over `period`, in proportion to `measure` of its parts.
 #[derive(Clone, Copy)]
-pub struct When<'a> {
+pub struct Accrual<'a> {
     pub period: Period,
     pub measure: &'a dyn Fn(Period) -> u64,
 }
 
-impl From<Period> for When<'_> {
+impl From<Period> for Accrual<'_> {
     fn from(period: Period) -> Self {
         Self { period, measure: &Period::length }
     }
 }
 
-impl When<'_> {
+impl Accrual<'_> {
     /// How much of `amount` had accrued before `time`. Differences of these always add up.
     fn before(self, time: u64, amount: u64) -> u64 {
         match time {
@@ -83,7 +83,7 @@ pub struct Series {
 
 impl Series {
     /// Adds what lies in the window.
-    pub fn add(&mut self, scope: Scope, when: When<'_>, amount: u64) {
+    pub fn add(&mut self, scope: Scope, when: Accrual<'_>, amount: u64) {
         let inside = when.within(scope.window, amount);
         self.total = self.total.saturating_add(inside);
         if !scope.keeps_slices || inside == 0 {

@@ -2,7 +2,7 @@
 
 use super::{
     period::Period,
-    series::{Series, When},
+    series::{Accrual, Series},
 };
 use crate::recording::{FrameKind, Stack, Sum};
 
@@ -29,7 +29,7 @@ impl Total {
     /// The part in `window`, if any, of what took place over `period`.
     pub(super) fn within(self, window: Period, period: Period) -> Option<Self> {
         let [count, duration, bytes] = [self.count, self.duration, self.bytes]
-            .map(|amount| When::from(period).within(window, amount));
+            .map(|amount| Accrual::from(period).within(window, amount));
         (count > 0 || duration > 0 || bytes > 0).then_some(Self { count, duration, bytes })
     }
 }

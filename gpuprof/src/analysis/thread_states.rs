@@ -12,7 +12,7 @@ use crate::{
         names::Names,
         period::{Period, split},
     },
-    frameworks::Rest,
+    frameworks::IdleReason,
     recording::{Activity, MILLISECOND, Site, Stack, Sum, Wait},
 };
 
@@ -151,7 +151,8 @@ impl RecentThreadStates {
                 return explained;
             }
             let timed = || states.timed_during(gaps.span());
-            let joins = timed().filter(|(_, site)| names.rest_at(site) == Some(Rest::Joining));
+            let joins =
+                timed().filter(|(_, site)| names.rest_at(site) == Some(IdleReason::Joining));
             let joins = Vec::from_iter(joins);
             // A loop's time counts where it launches.
             if !joins.is_empty() && join.is_none() && !names.has_loop_below(thread) {

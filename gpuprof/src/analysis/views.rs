@@ -1,7 +1,7 @@
 //! The views: each is a set of weighted paths, root first.
 
 use super::{
-    gpu_time::{Basis, Certainty, Share, Work},
+    gpu_time::{Certainty, GpuTimeSource, Share, Work},
     gpu_usage::{Location, gpu_usage, locate, untraced_at_peak},
     profile::Profile,
     series::History,
@@ -55,7 +55,7 @@ pub enum Unit {
 /// One step of a path.
 #[derive(Clone, Copy)]
 pub enum Node<'a> {
-    Gpu(&'a Device, Basis),
+    Gpu(&'a Device, GpuTimeSource),
     Process(&'a Process),
     Thread(&'a Process, &'a Thread),
     Frame(&'a Frame),
@@ -137,7 +137,8 @@ impl View {
             for (work, tally) in
                 profile.measured(gpu).into_iter().flat_map(|measured| &measured.sums)
             {
-                let path = work_path(profile, vec![Node::Gpu(&gpu.device, Basis::Sums)], work);
+                let path =
+                    work_path(profile, vec![Node::Gpu(&gpu.device, GpuTimeSource::Sums)], work);
                 visit(&path, tally.series.total, History::Accrued(&tally.series));
             }
         }
@@ -149,7 +150,7 @@ impl View {
         };
         for gpu in profile.gpus() {
             let (time, basis) = profile.gpu_time(gpu);
-            let is_shared = basis == Basis::Measured && profile.is_shared(gpu);
+            let is_shared = basis == GpuTimeSource::Measured && profile.is_shared(gpu);
             for (share, series) in time.series().filter(|(share, _)| wanted(share)) {
                 let path = gpu_path(profile, Node::Gpu(&gpu.device, basis), share, is_shared);
                 visit(&path, series.total, History::Accrued(series));

@@ -27,9 +27,9 @@
 //! ```
 
 pub use crate::recording::{
-    Activity, Allocation, Checkpoint, Context, Cost, Curve, Detail, Device, DeviceReading,
-    Dimensions, Direction, Frame, FrameKind, Free, Gap, Hole, HostMemory, Instance, Launcher, Loss,
-    LossCause, MILLISECOND, Made, MemoryKind, Metric, Note, Operation, Pause, PowerLimit, Process,
-    ProcessReading, Rank, Reach, Record, Role, SECOND, SUM_PERIOD, Segment, Site, Source, Stack,
-    Sum, Thread, Topic, Visibility, Wait, Writer,
+    Activity, Allocation, Checkpoint, Context, Cost, Curve, Detail, Device, DeviceAccess,
+    DeviceReading, Dimensions, Direction, Frame, FrameKind, Free, Gap, Hole, HostMemory, Instance,
+    Launcher, Loss, LossCause, MILLISECOND, MemoryKind, Metric, Note, Operation, Pause, PowerLimit,
+    Process, ProcessReading, Rank, Record, Role, SECOND, SUM_PERIOD, Segment, Site, Source, Stack,
+    Sum, Thread, Topic, Visibility, Wait, WithSite, Writer,
 };

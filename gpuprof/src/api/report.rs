@@ -7,7 +7,7 @@ use crate::{
     import::LoadedProfile,
     output::{
         json::inert_json,
-        report::{self, About, Files, Length},
+        report::{self, Files, Length, RecordingSummary},
     },
     recording::Frame,
 };
@@ -61,7 +61,7 @@ pub struct Finding {
 impl Report {
     pub(super) fn new(loaded: &LoadedProfile, name: &str) -> Self {
         let profile = &loaded.profile;
-        let mut about = About::new(profile, name.into());
+        let mut about = RecordingSummary::new(profile, name.into());
         about.damage = loaded.damage.clone();
         let files = Files { read: vec![about], left_out: Vec::new() };
         let report = analysis::Report::new(profile);

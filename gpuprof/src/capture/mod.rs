@@ -25,10 +25,10 @@ pub use host::{
     user::{as_invoker, invoker_name, may_use_ebpf, would_root_help},
 };
 pub use processes::{membership_of, own_membership, read_facts, read_visibility};
-pub use session::{Options, Recorder, snapshot};
+pub use session::{Options, Session, snapshot};
 pub use targets::{
-    Additions, Cgroup, GpuUsers, SlurmJob, Targets, as_shell_would, find_container, find_process,
-    is_container_client,
+    Cgroup, ExtraVariables, GpuUsers, SlurmJob, Targets, as_shell_would, find_container,
+    find_process, is_container_client,
 };
 
 pub use crate::nvml::survey;

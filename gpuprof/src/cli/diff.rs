@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     flamegraph::{needs_recording, write_picture},
-    inputs::{self, Contents, Inputs, Needs},
+    inputs::{self, Contents, InputRequirements, Inputs},
     messages::quoted,
     outputs,
     shared::SelectionFlags,
@@ -13,7 +13,7 @@ use crate::{
     analysis::{Purpose, View},
     import::{Accept, Inventory},
     output::{
-        diff::{Comparison, Per, Scale, Side},
+        diff::{Comparison, Normalization, Scale, Side},
         folded::Measure,
         labels, svg,
     },
@@ -120,7 +120,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut origins = Vec::new();
     let mut files = Vec::new();
     let mut read = |path: &PathBuf| -> Result<Side> {
-        let needs = Needs { caveats: true, ..Needs::default() };
+        let needs = InputRequirements { caveats: true, ..InputRequirements::default() };
         let named = std::slice::from_ref(path);
         let mut inputs = Inputs::find(named, flags, Accept::RecordingsAndFolded, needs)?;
         let Operand { side, origin, why_empty } = Operand::read(&mut inputs, view, flags)?;
@@ -196,23 +196,23 @@ fn scale(arguments: &Arguments, sides: &[Side; 2]) -> Result<Scale> {
         filled().flat_map(|folded| folded.lines()).all(|(stack, _)| stack.contains(";[memory] "));
     let has_lengths = sides.iter().all(|side| side.duration.is_some());
     let per = match (arguments.steps, arguments.per) {
-        (Some(steps), _) => Per::Step(steps),
-        (_, Some(Divisor::Second)) => Per::Second,
-        (_, Some(Divisor::Run)) => Per::Run,
-        (_, None) if is_level => Per::Run,
-        (_, None) if has_lengths => Per::Second,
-        _ => Per::Whole,
+        (Some(steps), _) => Normalization::Step(steps),
+        (_, Some(Divisor::Second)) => Normalization::Second,
+        (_, Some(Divisor::Run)) => Normalization::Run,
+        (_, None) if is_level => Normalization::Run,
+        (_, None) if has_lengths => Normalization::Second,
+        _ => Normalization::Whole,
     };
     let are_times =
         measures.iter().all(|measure| matches!(measure, Measure::Microseconds | Measure::Samples));
     let cause = format!("the first is in {}, and the second in {}", measure.name(), last.name());
     let fix = if are_times { "--per whole" } else { "the same view of both" };
     ensure!(
-        measure == last || are_times && per == Per::Whole,
+        measure == last || are_times && per == Normalization::Whole,
         Problem::new("cannot compare them", cause, fix)
     );
     ensure!(
-        per != Per::Second || has_lengths,
+        per != Normalization::Second || has_lengths,
         Problem::new(
             "cannot compare per second",
             "a folded file does not say how long it ran",

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::outputs;
-use crate::{analysis::Occupancy, capture, check::Check, native::Task, output::doctor};
+use crate::{analysis::GpuOccupancy, capture, check::Check, native::Task, output::doctor};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,7 +20,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut checks = capture::check_host();
-    let survey = capture::survey(|_| true).map(|records| Occupancy::new(&records));
+    let survey = capture::survey(|_| true).map(|records| GpuOccupancy::new(&records));
     checks.extend(doctor::check_gpus(&survey));
     if let Some(id) = arguments.pid {
         match capture::find_process(id) {
@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(if doctor::can_record(&checks) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn check_process(pid: u32, occupancy: Option<&Occupancy>) -> Vec<Check> {
+fn check_process(pid: u32, occupancy: Option<&GpuOccupancy>) -> Vec<Check> {
     let mut checks = capture::check_process(pid);
     if let Some(occupancy) = occupancy {
         let visibility =

@@ -6,7 +6,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use super::{
-    inputs::{self, Inputs, Needs},
+    inputs::{self, InputRequirements, Inputs},
     messages::quoted,
     outputs,
     shared::SelectionFlags,
@@ -83,7 +83,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 impl Arguments {
     fn inputs(&self, rereading: bool) -> Result<Inputs<'_>, Problem> {
-        let needs = Needs { caveats: true, rereading, ..Needs::default() };
+        let needs = InputRequirements { caveats: true, rereading, ..InputRequirements::default() };
         Inputs::find(&self.files, &self.flags, Accept::Recordings, needs)
     }
 }

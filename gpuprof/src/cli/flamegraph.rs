@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::{
-    inputs::{Inputs, Needs},
+    inputs::{InputRequirements, Inputs},
     messages::quoted,
     outputs,
     shared::SelectionFlags,
@@ -41,7 +41,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let files = &arguments.files;
     let view = arguments.view.unwrap_or_default();
-    let needs = Needs { caveats: true, ..Needs::default() };
+    let needs = InputRequirements { caveats: true, ..InputRequirements::default() };
     let mut inputs = Inputs::find(files, &arguments.flags, Accept::RecordingsAndFolded, needs)?;
     let totals = ViewTotals::read(&mut inputs, view, arguments.flags.merge)?;
     if let Some(flag) = needs_recording(view, &arguments.flags).filter(|_| totals.has_folded_input)
@@ -86,7 +86,7 @@ pub fn needs_recording(view: View, flags: &SelectionFlags) -> Option<String> {
 pub fn write_picture(
     path: &Path,
     inputs: &[PathBuf],
-    (picture, omission): (String, Option<svg::Omission>),
+    (picture, omission): (String, Option<svg::OmittedFrames>),
 ) -> Result<()> {
     if path.extension().is_some_and(|suffix| suffix == "folded") {
         bail!(Problem::new(

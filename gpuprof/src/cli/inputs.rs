@@ -10,7 +10,9 @@ use super::{
 };
 use crate::{
     analysis::{Profile, Purpose, View},
-    import::{self, Accept, FileError, FileSet, FileSetOptions, LeftOut, LoadedProfile, Notice},
+    import::{
+        self, Accept, FileError, FileNotice, FileSet, FileSetOptions, LeftOut, LoadedProfile,
+    },
     output::{folded::Folded, operations, summary},
     problem::Problem,
     recording::Origin,
@@ -23,7 +25,7 @@ const MAX_DESCRIBED: usize = 16;
 
 /// What a command needs of its files, beyond reading each once.
 #[derive(Clone, Copy, Default)]
-pub struct Needs {
+pub struct InputRequirements {
     /// Their times on one clock, as with `--from` and `--to`.
     pub common_clock: bool,
     pub rereading: bool,
@@ -56,7 +58,7 @@ impl<'a> Inputs<'a> {
         named: &[PathBuf],
         flags: &'a SelectionFlags,
         accept: Accept,
-        needs: Needs,
+        needs: InputRequirements,
     ) -> Result<Self, Problem> {
         let options = FileSetOptions {
             accept,
@@ -84,7 +86,7 @@ impl<'a> Inputs<'a> {
             }
             import::Contents::Folded(file) => {
                 let (folded, warnings) = Folded::read(file)?;
-                warnings.iter().for_each(|text| print_notice(Notice::Warning { path, text }));
+                warnings.iter().for_each(|text| print_notice(FileNotice::Warning { path, text }));
                 Ok((digest(path, Contents::Folded(folded)), Vec::new()))
             }
         };
@@ -164,18 +166,20 @@ fn print_new_caveat(caveat: String, printed: &mut FxHashSet<String>) {
     }
 }
 
-fn print_notice(notice: Notice<'_>) {
+fn print_notice(notice: FileNotice<'_>) {
     match notice {
-        Notice::LeftOut(file @ LeftOut::Unreadable(error)) => {
+        FileNotice::LeftOut(file @ LeftOut::Unreadable(error)) => {
             let fix = error.explain(file_error).fix;
             say!("warning: {}; using the rest; try: {fix}", why_left_out(file));
         }
-        Notice::LeftOut(duplicate) => say!("warning: {}; using only one", why_left_out(duplicate)),
-        Notice::Description { path, text, file_count: ..=MAX_DESCRIBED } => {
+        FileNotice::LeftOut(duplicate) => {
+            say!("warning: {}; using only one", why_left_out(duplicate))
+        }
+        FileNotice::Description { path, text, file_count: ..=MAX_DESCRIBED } => {
             say!("{}: {text}.", quoted(path));
         }
-        Notice::Description { .. } => {}
-        Notice::Warning { path, text } => say!("warning: {}: {text}", quoted(path)),
+        FileNotice::Description { .. } => {}
+        FileNotice::Warning { path, text } => say!("warning: {}: {text}", quoted(path)),
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
     outputs::{check_links, folder_of, unwritable},
     replacement::FileReplacement,
 };
-use crate::frameworks::launchers::Membership;
+use crate::frameworks::launchers::JobRank;
 use crate::{
     capture::{host_name, own_membership},
     problem::Problem,
@@ -47,7 +47,7 @@ pub struct NewFiles {
 impl OutputPrefix {
     pub fn new(
         pattern: &Path,
-        membership: impl Fn() -> Membership,
+        membership: impl Fn() -> JobRank,
         pid: u32,
     ) -> Result<Self, Problem> {
         if pattern == "-" {
@@ -120,7 +120,7 @@ impl OutputPrefix {
 /// Also returns whether anything was filled in.
 fn expand(
     pattern: &Path,
-    membership: &impl Fn() -> Membership,
+    membership: &impl Fn() -> JobRank,
     pid: u32,
 ) -> Result<(PathBuf, bool), Problem> {
     let or_none = |letter, what, value: Option<String>| {

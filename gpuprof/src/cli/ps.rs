@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::outputs;
 use crate::{
-    analysis::{Occupancy, OccupiedGpu, Ordinal},
+    analysis::{GpuOccupancy, OccupiedGpu, Ordinal},
     capture,
     output::ps::{self, Listing},
     problem::Problem,
@@ -30,7 +30,7 @@ const SEE_ALL: &str = "`gpuprof ps`, which shows each GPU's number and UUID";
 pub struct Arguments {
     /// Only this GPU: nvidia-smi's number such as 0, CUDA's such as cuda:0, or the start of a UUID
     #[arg(value_parser = parse_choice)]
-    device: Option<Choice>,
+    device: Option<GpuChoice>,
 
     /// Write JSON
     #[arg(long)]
@@ -38,22 +38,22 @@ pub struct Arguments {
 }
 
 #[derive(Clone)]
-enum Choice {
+enum GpuChoice {
     /// `0`, or `0:1` for a MIG instance.
     Number(String),
     Cuda(u32),
     Uuid(String),
 }
 
-fn parse_choice(text: &str) -> Result<Choice, &'static str> {
+fn parse_choice(text: &str) -> Result<GpuChoice, &'static str> {
     let text = text.to_lowercase();
     let plain = |number: &str| number.parse::<u32>().map(|number| number.to_string());
     if let Some(Ok(ordinal)) = text.strip_prefix("cuda:").map(str::parse) {
-        Ok(Choice::Cuda(ordinal))
+        Ok(GpuChoice::Cuda(ordinal))
     } else if text.starts_with("gpu-") || text.starts_with("mig-") {
-        Ok(Choice::Uuid(text))
+        Ok(GpuChoice::Uuid(text))
     } else if let Ok(numbers) = text.splitn(2, ':').map(plain).collect::<Result<Vec<_>, _>>() {
-        Ok(Choice::Number(numbers.join(":")))
+        Ok(GpuChoice::Number(numbers.join(":")))
     } else {
         Err(
             "give a number such as 0, CUDA's such as cuda:0, or a UUID that starts with GPU- or MIG-",
@@ -63,7 +63,7 @@ fn parse_choice(text: &str) -> Result<Choice, &'static str> {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let records = capture::survey(|metric| !UNUSED_METRICS.contains(&metric))?;
-    let occupancy = &Occupancy::new(&records);
+    let occupancy = &GpuOccupancy::new(&records);
     let (chosen, choice) = match &arguments.device {
         Some(choice) => choose(choice, occupancy).map(|(gpu, how)| (Some(gpu), how))?,
         None => (None, None),
@@ -87,13 +87,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// The index of the GPU, and how it was found if that needs saying.
-fn choose(choice: &Choice, occupancy: &Occupancy) -> Result<(u32, Option<String>)> {
+fn choose(choice: &GpuChoice, occupancy: &GpuOccupancy) -> Result<(u32, Option<String>)> {
     let (name, found): (_, Vec<_>) = match choice {
-        Choice::Cuda(ordinal) => return choose_as_cuda_would(*ordinal, occupancy),
-        Choice::Number(number) => {
+        GpuChoice::Cuda(ordinal) => return choose_as_cuda_would(*ordinal, occupancy),
+        GpuChoice::Number(number) => {
             (number, occupancy.gpus.iter().filter(|gpu| gpu.device.number() == *number).collect())
         }
-        Choice::Uuid(start) => (
+        GpuChoice::Uuid(start) => (
             start,
             occupancy
                 .gpus
@@ -110,7 +110,7 @@ fn choose(choice: &Choice, occupancy: &Occupancy) -> Result<(u32, Option<String>
     Err(Problem::new(format!("cannot show GPU {}", printable(name)), cause, SEE_ALL).into())
 }
 
-fn choose_as_cuda_would(ordinal: u32, occupancy: &Occupancy) -> Result<(u32, Option<String>)> {
+fn choose_as_cuda_would(ordinal: u32, occupancy: &GpuOccupancy) -> Result<(u32, Option<String>)> {
     let pid = std::process::id();
     let what = format!("cannot tell which GPU is cuda:{ordinal}");
     let visibility = capture::read_visibility(pid)?;

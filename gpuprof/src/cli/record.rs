@@ -24,7 +24,7 @@ use super::{
     targets::{self, TargetArguments},
 };
 use crate::{
-    capture::{self, Masking, Options, Recorder},
+    capture::{self, Masking, Options, Session},
     output::summary,
     problem::Problem,
 };
@@ -169,7 +169,7 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
     let pid = arguments.targets.first_pid().unwrap_or(std::process::id());
     let prefix =
         OutputPrefix::new(&arguments.output, || arguments.targets.membership(&targets), pid)?;
-    let mut recorder = Recorder::new(Options {
+    let mut recorder = Session::new(Options {
         sample_rate: arguments.rate,
         wants_ebpf,
         wants_kernel_times: arguments.kernel_times,

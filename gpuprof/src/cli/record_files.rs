@@ -21,7 +21,7 @@ use crate::{
     capture,
     output::{
         folded::Folded,
-        report::{self, About, Length},
+        report::{self, Length, RecordingSummary},
         summary,
     },
     problem::Problem,
@@ -163,7 +163,7 @@ impl Files {
         let folded = quoted(&self.folded_path);
         let report = Report::new(&self.profile);
         let files = report::Files {
-            read: vec![About::new(&self.profile, recording.clone())],
+            read: vec![RecordingSummary::new(&self.profile, recording.clone())],
             left_out: Vec::new(),
         };
         let summary = report::text(&report, &files, Some(&self.profile), Length::Summary);

@@ -3,17 +3,17 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{
-    inputs::{self, Inputs, Needs},
+    inputs::{self, InputRequirements, Inputs},
     outputs, page,
     shared::SelectionFlags,
 };
 use crate::{
-    analysis::{Digest, Purpose},
+    analysis::{Purpose, ReportInput},
     import::{Accept, LoadedProfile},
     output::{
         json::inert_json,
         page::{Options, Page},
-        report::{self, About, Files, Length},
+        report::{self, Files, Length, RecordingSummary},
     },
 };
 
@@ -41,7 +41,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { files, html, flags, .. } = arguments;
-    let needs = Needs { common_clock: html.is_some(), ..Needs::default() };
+    let needs = InputRequirements { common_clock: html.is_some(), ..InputRequirements::default() };
     let mut inputs = Inputs::find(files, flags, Accept::Recordings, needs)?;
     let keeps_profiles = inputs.files.count() <= if html.is_some() { page::MAX_DRAWN } else { 1 };
     let purpose = match html {
@@ -50,11 +50,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         None => Purpose::Report,
     };
     let digest = |path: &Path, LoadedProfile { profile, damage, .. }| {
-        let mut about = About::new(&profile, path.to_string_lossy().into());
+        let mut about = RecordingSummary::new(&profile, path.to_string_lossy().into());
         about.damage = damage;
-        (Digest::new(&profile), about, keeps_profiles.then_some(profile))
+        (ReportInput::new(&profile), about, keeps_profiles.then_some(profile))
     };
-    let mut all = Digest::default();
+    let mut all = ReportInput::default();
     let mut read = Vec::new();
     let mut indices = Vec::new();
     let mut profiles = Vec::new();

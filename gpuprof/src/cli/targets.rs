@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 
-use crate::frameworks::launchers::Membership;
+use crate::frameworks::launchers::JobRank;
 use crate::{
     capture::{self, Cgroup, SlurmJob, Targets, membership_of, own_membership},
     problem::Problem,
@@ -51,10 +51,10 @@ impl TargetArguments {
     }
 
     /// The job and rank that name the files: those of the `targets` found, or else gpuprof's own.
-    pub fn membership(&self, targets: &Targets) -> Membership {
+    pub fn membership(&self, targets: &Targets) -> JobRank {
         let found = targets.roots().first().map(|&pid| membership_of(pid));
         let membership = found.unwrap_or_else(own_membership);
-        Membership { job: self.slurm_job.clone().or(membership.job), ..membership }
+        JobRank { job: self.slurm_job.clone().or(membership.job), ..membership }
     }
 
     pub fn first_pid(&self) -> Option<u32> {

@@ -24,9 +24,9 @@ use super::{
 use crate::{
     analysis::{
         View,
-        live::{Grouping, Live, Query, VIEWS},
+        live::{Grouping, LiveView, Query, VIEWS},
     },
-    capture::{Options, Recorder},
+    capture::{Options, Session},
     output::{
         labels,
         top::{self, Display, Event},
@@ -121,7 +121,7 @@ async fn watch(
     let targets = arguments.targets.find()?;
     let sample_rate = arguments.rate;
     let wants_ebpf = !arguments.no_ebpf;
-    let mut recorder = Recorder::new(Options {
+    let mut recorder = Session::new(Options {
         sample_rate,
         wants_ebpf,
         wants_kernel_times: false,
@@ -142,7 +142,7 @@ async fn watch(
     let shown = display.clone();
     let ownership = arguments.own.ownership();
     let counter = thread::Builder::new().name("totals".into()).spawn(move || {
-        let mut live = Live::new(native, ownership);
+        let mut live = LiveView::new(native, ownership);
         // The first batch has only what was there at the attach.
         inbox.iter().map(|batch| live.add(batch)).skip(1).for_each(|snapshot| shown.show(snapshot));
     })?;

@@ -47,9 +47,9 @@ pub struct Wrapper {
 }
 
 /// Where one library has the symbols of its kernels, by the addresses of their stubs.
-pub struct Registered(FxHashMap<u64, u64>);
+pub struct RegisteredKernels(FxHashMap<u64, u64>);
 
-impl Registered {
+impl RegisteredKernels {
     pub fn read(module: &Module) -> Self {
         let mut symbols = FxHashMap::default();
         for code in module.constructors().into_iter().filter_map(|at| module.function_code(at)) {
@@ -73,7 +73,7 @@ impl Registered {
 /// One function of a library.
 pub struct Launcher<'a> {
     module: &'a Module,
-    registered: &'a Registered,
+    registered: &'a RegisteredKernels,
     symbol: String,
     code: Function,
     /// The stub of each handle that it fills in, by the handle's address.
@@ -82,7 +82,7 @@ pub struct Launcher<'a> {
 
 impl<'a> Launcher<'a> {
     /// The one at a linked address.
-    pub fn at(module: &'a Module, registered: &'a Registered, address: u64) -> Option<Self> {
+    pub fn at(module: &'a Module, registered: &'a RegisteredKernels, address: u64) -> Option<Self> {
         let (symbol, _) = module.symbol_at(address)?;
         let code = module.function_code(address)?;
         let handles = argument_pairs(module, &code, GET_HANDLE, [0, 1]).collect();

@@ -6,7 +6,6 @@ pub mod ioctl_structs;
 mod ioctls;
 mod kernel_names;
 mod launch_sites;
-mod moved;
 mod stubs;
 #[cfg(test)]
 mod tests;
@@ -15,5 +14,4 @@ pub use driver::{is_driver, uuid};
 pub use errors::{NOT_READY, error_name};
 pub use ioctls::ioctl_name;
 pub use kernel_names::kernel_frame;
-pub use moved::*;
 pub use stubs::{LaunchStack, Stubs, unnamed};

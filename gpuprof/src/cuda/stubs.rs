@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{
     driver::is_driver,
     kernel_names::kernel_frame,
-    launch_sites::{Launched, Launcher, Registered, Wrapper},
+    launch_sites::{Launched, Launcher, RegisteredKernels, Wrapper},
 };
 use crate::{
     frameworks::operator_of_function,
@@ -52,7 +52,7 @@ impl LaunchStack {
 /// What has been read of the job's libraries.
 #[derive(Default)]
 pub struct Stubs {
-    registered: FxHashMap<FileId, Registered>,
+    registered: FxHashMap<FileId, RegisteredKernels>,
     /// By file, the call's address, and its callee unless that is the runtime.
     calls: FxHashMap<(FileId, u64, Option<Wrapper>), Option<Launched>>,
     /// By symbol.
@@ -103,12 +103,14 @@ impl Stubs {
 }
 
 fn registered<'a>(
-    known: &'a mut FxHashMap<FileId, Registered>,
+    known: &'a mut FxHashMap<FileId, RegisteredKernels>,
     module: &Module,
-) -> Option<&'a Registered> {
+) -> Option<&'a RegisteredKernels> {
     Some(match known.entry(module.id) {
         Entry::Occupied(known) => known.into_mut(),
-        Entry::Vacant(place) => place.insert(module.if_answered(|| Registered::read(module))?),
+        Entry::Vacant(place) => {
+            place.insert(module.if_answered(|| RegisteredKernels::read(module))?)
+        }
     })
 }
 

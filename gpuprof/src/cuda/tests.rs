@@ -10,7 +10,7 @@ use std::{
 use super::{
     errors::ERRORS,
     kernel_frame,
-    launch_sites::{Launched, Launcher, Registered, calls_of},
+    launch_sites::{Launched, Launcher, RegisteredKernels, calls_of},
 };
 use crate::{
     native::{Mapping, Modules},
@@ -78,7 +78,7 @@ fn in_pytorchs_library_the_calls_of_the_runtime_give_every_kernel() {
 
     let functions = symbols.filter(|(_, kind, _)| "tTwW".contains(kind));
     let functions = BTreeSet::from_iter(functions.map(|(address, ..)| address));
-    let registered = Registered::read(&module);
+    let registered = RegisteredKernels::read(&module);
     let mut named = BTreeMap::new();
     for &function in &functions {
         let Some(code) = module.function_code(function) else { continue };

@@ -26,7 +26,7 @@ const MAX_JOB_ID_BYTES: usize = 64;
 const MODULE_RUNNERS: [&str; 5] =
     ["torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed"];
 
-/// All the variables that [`Membership::from_variables`] needs.
+/// All the variables that [`JobRank::from_variables`] needs.
 pub const RANK_VARIABLES: [&str; 2 * RANKS.len() + JOB_IDS.len() + 1] = {
     let mut names = [SLURM_STEP; _];
     let mut index = 0;
@@ -47,13 +47,13 @@ pub const SLURM_JOB_VARIABLES: [&str; 3] = [SLURM_JOB, "SLURM_ARRAY_JOB_ID", "SL
 
 /// The job and the rank that a process's environment gives it.
 #[derive(Default)]
-pub struct Membership {
+pub struct JobRank {
     pub job: Option<String>,
     /// Also set in a job with a single rank.
     pub rank: Option<Rank>,
 }
 
-impl Membership {
+impl JobRank {
     /// `values` are those of [`RANK_VARIABLES`].
     pub fn from_variables(values: &[Option<String>; RANK_VARIABLES.len()]) -> Self {
         let value =
@@ -123,7 +123,7 @@ mod tests {
         let value = |name: &str| {
             environment.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
         };
-        Membership::from_variables(&RANK_VARIABLES.map(|name| value(name).map(String::from))).rank
+        JobRank::from_variables(&RANK_VARIABLES.map(|name| value(name).map(String::from))).rank
     }
 
     const SLURM_TASK: &str =

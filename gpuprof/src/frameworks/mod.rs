@@ -18,11 +18,10 @@ mod pytorch;
 mod roles;
 pub mod servers;
 
-pub use backward::AUTOGRAD_THREAD;
 pub use functions::python_frames;
 pub use native::{KERNEL_BOILERPLATE, always_throws};
 pub use operators::operator_of_function;
-pub use ownership::{Author, Ownership};
+pub use ownership::{CodeOwner, Ownership};
 pub use packages::library_path;
 pub use python::{
     file_being_imported, has_source_suffix, is_python_frame_file, is_wrapper,
@@ -31,4 +30,4 @@ pub use python::{
 pub use pytorch::{
     Loading, SyncSource, TENSOR_READS, is_dispatching, is_loading, is_pinning, is_setting_up,
 };
-pub use roles::{Rest, Role, is_fork, is_worker_entry};
+pub use roles::{IdleReason, Role, is_fork, is_worker_entry};

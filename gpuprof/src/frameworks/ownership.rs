@@ -19,7 +19,7 @@ const HOSTS: &str = "IPython PyInstaller _pyrepl _pytest accelerate asyncio cPro
 
 /// Who wrote a file. A cost is attributed to the frame with the greatest author.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Author {
+pub enum CodeOwner {
     Library,
     /// Written while the job ran. Under `python -c`, the user's own code looks so too.
     Generated,
@@ -66,19 +66,19 @@ impl Ownership {
         module.is_some_and(|module| self.started.insert(module.into()))
     }
 
-    pub fn author_of(&self, file: &str) -> Author {
+    pub fn author_of(&self, file: &str) -> CodeOwner {
         match library_path(file) {
-            _ if self.chosen.iter().any(|choice| Self::covers(choice, file)) => Author::User,
-            Some(path) if self.started.contains(top_module(path)) => Author::User,
-            Some(_) => Author::Library,
-            None if file.starts_with('<') && !is_typed_at_prompt(file) => Author::Generated,
-            None if file.contains("/torchinductor_") => Author::Generated,
-            None => Author::User,
+            _ if self.chosen.iter().any(|choice| Self::covers(choice, file)) => CodeOwner::User,
+            Some(path) if self.started.contains(top_module(path)) => CodeOwner::User,
+            Some(_) => CodeOwner::Library,
+            None if file.starts_with('<') && !is_typed_at_prompt(file) => CodeOwner::Generated,
+            None if file.contains("/torchinductor_") => CodeOwner::Generated,
+            None => CodeOwner::User,
         }
     }
 
     pub fn is_own(&self, frame: &Frame) -> bool {
-        frame.kind == FrameKind::Python && self.author_of(&frame.file) == Author::User
+        frame.kind == FrameKind::Python && self.author_of(&frame.file) == CodeOwner::User
     }
 
     /// Whether `--own choice` means this file. A choice is a path, or a package's dotted name.
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn what_was_started_is_the_users_unless_it_only_hosts_a_job() {
         let runpy = ("_run_code", "<frozen runpy>");
-        for (package, author) in [("vllm", Author::User), ("torch", Author::Library)] {
+        for (package, author) in [("vllm", CodeOwner::User), ("torch", CodeOwner::Library)] {
             let entry = format!("{SITE}/{package}/cli.py");
             for frames in [
                 &[runpy, ("<module>", &entry)][..],
@@ -146,7 +146,7 @@ mod tests {
                 let ownership = after_starting(frames);
                 let other = format!("{SITE}/{package}/engine/core.py");
                 assert_eq!(ownership.author_of(&other), author, "{frames:?}");
-                assert_eq!(ownership.author_of(&format!("{SITE}/numpy/a.py")), Author::Library);
+                assert_eq!(ownership.author_of(&format!("{SITE}/numpy/a.py")), CodeOwner::Library);
             }
         }
     }
@@ -160,7 +160,11 @@ mod tests {
             &[("<module>", "/env/bin/train.py"), ("create", &library)],
             &[("_find_and_load", "<frozen importlib._bootstrap>"), ("<module>", &library)],
         ] {
-            assert_eq!(after_starting(frames).author_of(&library), Author::Library, "{frames:?}");
+            assert_eq!(
+                after_starting(frames).author_of(&library),
+                CodeOwner::Library,
+                "{frames:?}"
+            );
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     functions::{ANY, Function, is_one_of, passes_through, python_frames},
-    ownership::{Author, Ownership},
+    ownership::{CodeOwner, Ownership},
 };
 use crate::recording::{Frame, FrameKind, Stack};
 
@@ -120,7 +120,7 @@ pub enum SyncSource<'a> {
 
 impl<'a> SyncSource<'a> {
     pub fn of(stack: &'a Stack, ownership: &Ownership) -> Self {
-        let is_library = |frame: &&Frame| ownership.author_of(&frame.file) == Author::Library;
+        let is_library = |frame: &&Frame| ownership.author_of(&frame.file) == CodeOwner::Library;
         let mut library = Vec::from_iter(python_frames(stack).take_while(is_library));
         // In a trace, a function that is written in C has a frame too.
         library.retain(|frame| *frame.file != *"<built-in>");

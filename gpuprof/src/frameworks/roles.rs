@@ -36,7 +36,7 @@ const ROLES: [(Function, Role); 11] = [
 
 /// Why a thread is not working on the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rest {
+pub enum IdleReason {
     /// It is a helper with nothing to do.
     Idle,
     /// It waits for another thread or process to end.
@@ -46,39 +46,39 @@ pub enum Rest {
 }
 
 /// The functions that wait, and what a wait in each means.
-const WAITS: [(Function, Rest); 32] = [
-    (("torch/utils/data/_utils/worker.py", "_worker_loop"), Rest::Idle),
-    (("torchdata/stateful_dataloader/worker.py", "_worker_loop"), Rest::Idle),
-    (("torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"), Rest::Idle),
-    (("torch/utils/data/_utils/pin_memory.py", "do_one_step"), Rest::Idle),
-    (("torch/_inductor/compile_worker/subproc_pool.py", "_recv_msg"), Rest::Idle),
-    (("torch/distributed/elastic/agent/server/api.py", "_invoke_run"), Rest::Idle),
-    (("concurrent/futures/thread.py", "_worker"), Rest::Idle),
-    (("concurrent/futures/process.py", "_process_worker"), Rest::Idle),
-    (("joblib/externals/loky/process_executor.py", "_process_worker"), Rest::Idle),
-    (("multiprocessing/pool.py", "worker"), Rest::Idle),
-    (("multiprocess/pool.py", "worker"), Rest::Idle),
-    (("multiprocessing/managers.py", "serve_forever"), Rest::Idle),
-    (("multiprocessing/forkserver.py", "main"), Rest::Idle),
-    (("multiprocessing/resource_tracker.py", "main"), Rest::Idle),
-    (("joblib/externals/loky/backend/resource_tracker.py", "main"), Rest::Idle),
-    (("threading.py", "join"), Rest::Joining),
-    (("threading.py", "_shutdown"), Rest::Joining),
-    (("multiprocessing/process.py", "join"), Rest::Joining),
-    (("multiprocess/process.py", "join"), Rest::Joining),
-    (("torch/multiprocessing/spawn.py", "join"), Rest::Joining),
-    (("concurrent/futures/_base.py", "result"), Rest::AwaitingResult),
-    (("concurrent/futures/_base.py", "wait"), Rest::AwaitingResult),
-    (("concurrent/futures/_base.py", "as_completed"), Rest::AwaitingResult),
-    (("multiprocessing/pool.py", "wait"), Rest::AwaitingResult),
-    (("multiprocessing/pool.py", "next"), Rest::AwaitingResult),
-    (("multiprocess/pool.py", "wait"), Rest::AwaitingResult),
-    (("multiprocess/pool.py", "next"), Rest::AwaitingResult),
-    (("joblib/parallel.py", "_retrieve"), Rest::AwaitingResult),
-    (("subprocess.py", "_try_wait"), Rest::AwaitingResult),
-    (("subprocess.py", "_wait"), Rest::AwaitingResult),
-    (("subprocess.py", "_communicate"), Rest::AwaitingResult),
-    (("subprocess.py", "communicate"), Rest::AwaitingResult),
+const WAITS: [(Function, IdleReason); 32] = [
+    (("torch/utils/data/_utils/worker.py", "_worker_loop"), IdleReason::Idle),
+    (("torchdata/stateful_dataloader/worker.py", "_worker_loop"), IdleReason::Idle),
+    (("torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"), IdleReason::Idle),
+    (("torch/utils/data/_utils/pin_memory.py", "do_one_step"), IdleReason::Idle),
+    (("torch/_inductor/compile_worker/subproc_pool.py", "_recv_msg"), IdleReason::Idle),
+    (("torch/distributed/elastic/agent/server/api.py", "_invoke_run"), IdleReason::Idle),
+    (("concurrent/futures/thread.py", "_worker"), IdleReason::Idle),
+    (("concurrent/futures/process.py", "_process_worker"), IdleReason::Idle),
+    (("joblib/externals/loky/process_executor.py", "_process_worker"), IdleReason::Idle),
+    (("multiprocessing/pool.py", "worker"), IdleReason::Idle),
+    (("multiprocess/pool.py", "worker"), IdleReason::Idle),
+    (("multiprocessing/managers.py", "serve_forever"), IdleReason::Idle),
+    (("multiprocessing/forkserver.py", "main"), IdleReason::Idle),
+    (("multiprocessing/resource_tracker.py", "main"), IdleReason::Idle),
+    (("joblib/externals/loky/backend/resource_tracker.py", "main"), IdleReason::Idle),
+    (("threading.py", "join"), IdleReason::Joining),
+    (("threading.py", "_shutdown"), IdleReason::Joining),
+    (("multiprocessing/process.py", "join"), IdleReason::Joining),
+    (("multiprocess/process.py", "join"), IdleReason::Joining),
+    (("torch/multiprocessing/spawn.py", "join"), IdleReason::Joining),
+    (("concurrent/futures/_base.py", "result"), IdleReason::AwaitingResult),
+    (("concurrent/futures/_base.py", "wait"), IdleReason::AwaitingResult),
+    (("concurrent/futures/_base.py", "as_completed"), IdleReason::AwaitingResult),
+    (("multiprocessing/pool.py", "wait"), IdleReason::AwaitingResult),
+    (("multiprocessing/pool.py", "next"), IdleReason::AwaitingResult),
+    (("multiprocess/pool.py", "wait"), IdleReason::AwaitingResult),
+    (("multiprocess/pool.py", "next"), IdleReason::AwaitingResult),
+    (("joblib/parallel.py", "_retrieve"), IdleReason::AwaitingResult),
+    (("subprocess.py", "_try_wait"), IdleReason::AwaitingResult),
+    (("subprocess.py", "_wait"), IdleReason::AwaitingResult),
+    (("subprocess.py", "_communicate"), IdleReason::AwaitingResult),
+    (("subprocess.py", "communicate"), IdleReason::AwaitingResult),
 ];
 
 /// These only wait on another function's behalf.
@@ -131,7 +131,7 @@ impl Role {
     }
 }
 
-impl Rest {
+impl IdleReason {
     /// `None` while it works, or waits for anything else. A native thread that sleeps is a pool's,
     /// or autograd's, but a program's main thread need not have Python frames.
     pub fn of(site: &Site, is_main_thread: bool) -> Option<Self> {

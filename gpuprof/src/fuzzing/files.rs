@@ -10,13 +10,13 @@ use crate::{
     import::{self, OpenFile},
     output::{
         calls,
-        diff::{Comparison, Per, Scale, Side},
+        diff::{Comparison, Normalization, Scale, Side},
         folded::Folded,
         memory, operations,
         page::{self, Page},
         perfetto,
         pprof::Pprof,
-        report::{self, About, Length},
+        report::{self, Length, RecordingSummary},
         summary, svg,
     },
     recording::{self, Record},
@@ -68,7 +68,7 @@ pub fn folded(bytes: &[u8]) {
     let (before, after) = bytes.split_at(bytes.len() / 2);
     let sides = [before, after].map(|half| Side::of_folded(parse(half), Default::default()));
     if sides.iter().any(|side| !side.folded.is_empty()) {
-        let scale = Scale { per: Per::Whole, measure: sides[0].folded.measure() };
+        let scale = Scale { per: Normalization::Whole, measure: sides[0].folded.measure() };
         let comparison = Comparison::new(sides, scale, bytes.len().is_multiple_of(2));
         comparison.table();
         comparison.draw("").unwrap();
@@ -111,8 +111,10 @@ fn render(records: &[Record], output: Output, views: &[View], shows_native: bool
     profile.finish();
 
     let profiles = std::slice::from_ref(&profile);
-    let files =
-        || report::Files { read: vec![About::new(&profile, String::new())], left_out: Vec::new() };
+    let files = || report::Files {
+        read: vec![RecordingSummary::new(&profile, String::new())],
+        left_out: Vec::new(),
+    };
     match output {
         Output::Page => {
             let document = report::document(&Report::new(&profile), &files());

@@ -12,7 +12,7 @@ use crate::{
     cuda::{self, ioctl_structs},
     native::{self, Mapping, Mappings, Modules},
     probes::{self, LIBCUDA, Pointee},
-    python::{Finder, LineFormat, Lines},
+    python::{InterpreterFinder, LineFormat, Lines},
     recording::{self, Checkpoint, Process, Record, SECOND, Segment},
     text,
 };
@@ -32,7 +32,7 @@ pub fn elf(bytes: &[u8]) {
     mapping.module = Modules::default().add(file, &mapping);
     let mut mappings = Mappings::default();
     mappings.insert(mapping);
-    Finder::default().search(std::process::id(), &mappings);
+    InterpreterFinder::default().search(std::process::id(), &mappings);
 
     let module = mappings.find(START).and_then(|mapping| mapping.module.as_ref());
     module.into_iter().for_each(|module| cuda::Stubs::default().prepare(module));

@@ -30,10 +30,10 @@ pub struct FileSetOptions {
     /// The caller will read the files a second time.
     pub needs_rereading: bool,
     /// Called on the caller's thread, as soon as there is something to tell the user.
-    pub notify: fn(Notice<'_>),
+    pub notify: fn(FileNotice<'_>),
 }
 
-pub enum Notice<'a> {
+pub enum FileNotice<'a> {
     LeftOut(&'a LeftOut),
     /// What a trace holds, and how many files the set has.
     Description {
@@ -168,15 +168,15 @@ impl FileSet {
                 && let Some(kept) = traces.get(&id).copied().or_else(|| traces.insert(id, path))
             {
                 let duplicate = LeftOut::Duplicate { path: path.into(), kept: kept.into() };
-                notify(Notice::LeftOut(&duplicate));
+                notify(FileNotice::LeftOut(&duplicate));
                 duplicates.push(duplicate);
                 return Ok(());
             }
             inventory.merge(outcome.inventory);
             if let Some(text) = &outcome.description {
-                notify(Notice::Description { path, text, file_count });
+                notify(FileNotice::Description { path, text, file_count });
             }
-            outcome.warnings.iter().for_each(|text| notify(Notice::Warning { path, text }));
+            outcome.warnings.iter().for_each(|text| notify(FileNotice::Warning { path, text }));
             outcome.digest.map_or(Ok(()), |digest| take(index, digest))
         })?;
 
@@ -219,7 +219,7 @@ impl FileSet {
     }
 
     fn leave_out(&mut self, file: LeftOut) {
-        (self.options.notify)(Notice::LeftOut(&file));
+        (self.options.notify)(FileNotice::LeftOut(&file));
         self.left_out.push(file);
     }
 

@@ -18,7 +18,7 @@ pub mod trace;
 
 pub use error::{Fault, FileError};
 pub use file::{InputFile, LoadedProfile, read_records};
-pub use file_set::{Contents, FileSet, FileSetOptions, LeftOut, Notice};
+pub use file_set::{Contents, FileNotice, FileSet, FileSetOptions, LeftOut};
 pub use folder::Accept;
 pub use inventory::Inventory;
 pub use open::{FileKind, OpenFile, holds_recording_or_trace};

@@ -35,18 +35,18 @@ impl Memory for RemoteMemory {
 }
 
 /// Reads whole pages, each only once, so that nearby values are from the same instant.
-pub struct Paged<'a, M> {
+pub struct PageCache<'a, M> {
     memory: &'a M,
     pages: RefCell<FxHashMap<u64, Option<Box<[u8; PAGE]>>>>,
 }
 
-impl<'a, M> Paged<'a, M> {
+impl<'a, M> PageCache<'a, M> {
     pub fn new(memory: &'a M) -> Self {
         Self { memory, pages: RefCell::default() }
     }
 }
 
-impl<M: Memory> Memory for Paged<'_, M> {
+impl<M: Memory> Memory for PageCache<'_, M> {
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
         let mut pages = self.pages.borrow_mut();
         while !into.is_empty() {

@@ -121,7 +121,7 @@ impl Task {
 pub struct TurnCounter(File);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Turns {
+pub struct SchedulerStats {
     /// How often it has been given a CPU.
     timeslices: u64,
     /// The nanoseconds that it has spent in the run queue.
@@ -129,13 +129,13 @@ pub struct Turns {
 }
 
 impl TurnCounter {
-    pub fn read(&self) -> Option<Turns> {
+    pub fn read(&self) -> Option<SchedulerStats> {
         let mut line = [0; 80];
         let length = self.0.read_at(&mut line, 0).ok()?;
         let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace().map(str::parse);
         let delay = numbers.nth(1)?.ok()?;
         let timeslices = numbers.next()?.ok()?;
-        (timeslices > 0).then_some(Turns { timeslices, delay })
+        (timeslices > 0).then_some(SchedulerStats { timeslices, delay })
     }
 }
 

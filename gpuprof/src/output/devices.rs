@@ -1,7 +1,7 @@
 //! What the summary says of each GPU.
 
 use crate::{
-    analysis::{Basis, Gpu, Profile, Share},
+    analysis::{Gpu, GpuTimeSource, Profile, Share},
     recording::{Gap, Metric, THROTTLE_REASONS},
     units::{bytes, grouped, time},
 };
@@ -38,7 +38,8 @@ pub fn gpu_lines(profile: &Profile, gpu: &Gpu) -> Vec<String> {
 }
 
 fn measured_load(profile: &Profile, gpu: &Gpu) -> Option<String> {
-    let measured = profile.measured(gpu).filter(|_| profile.gpu_time(gpu).1 == Basis::Measured)?;
+    let measured =
+        profile.measured(gpu).filter(|_| profile.gpu_time(gpu).1 == GpuTimeSource::Measured)?;
     let percent = |part: u64, all: u64| (part as f64 * 100.0 / all.max(1) as f64).round();
     let busy = measured.gpu_time().time_of(Share::is_busy);
     let all = measured.gpu_time().total();

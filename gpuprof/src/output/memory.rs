@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{cuda::paragraph, labels};
 use crate::{
-    analysis::{self, Balance, Holding, Place, Profile},
+    analysis::{self, MemoryBalance, Place, ProcessGpuUsage, Profile},
     recording::DataKind,
     units::bytes,
 };
@@ -67,7 +67,7 @@ pub fn caption(profile: &Profile) -> Vec<String> {
     text
 }
 
-fn usage_line(profile: &Profile, usage: &Holding<'_>) -> String {
+fn usage_line(profile: &Profile, usage: &ProcessGpuUsage<'_>) -> String {
     let ordinal =
         usage.ordinal.map_or("CUDA's number unknown".into(), |ordinal| format!("cuda:{ordinal}"));
     let figures = match usage.highest {
@@ -84,7 +84,7 @@ fn usage_line(profile: &Profile, usage: &Holding<'_>) -> String {
     format!("Memory of pid {pid} on GPU {gpu} ({ordinal}): {figures}.")
 }
 
-fn parts(breakdown: Balance) -> String {
+fn parts(breakdown: MemoryBalance) -> String {
     let mark = if breakdown.is_inferred { " (GPU inferred)" } else { "" };
     let traced = bytes(breakdown.traced);
     let rest = bytes(breakdown.unexplained());
@@ -99,7 +99,7 @@ fn parts(breakdown: Balance) -> String {
     text
 }
 
-fn context(profile: &Profile, usage: &Holding<'_>) -> Option<String> {
+fn context(profile: &Profile, usage: &ProcessGpuUsage<'_>) -> Option<String> {
     let origin = match usage.context {
         Some(context) => {
             format!("made at {}", labels::place(Place::of(&context.site.stack, &profile.ownership)))

@@ -2,7 +2,7 @@
 
 use super::{labels, rows::host_and_rank};
 use crate::{
-    analysis::{Basis, Profile, Share, Total, Work},
+    analysis::{GpuTimeSource, Profile, Share, Total, Work},
     recording::{Activity, Device, FrameKind},
     text::printable,
     units::time,
@@ -66,7 +66,7 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     let mut text = Vec::new();
     for (gpu, measured) in profile.gpus().filter_map(|gpu| Some((gpu, profile.measured(gpu)?))) {
         let number = gpu.device.number();
-        if profile.gpu_time(gpu).1 == Basis::Estimated {
+        if profile.gpu_time(gpu).1 == GpuTimeSource::Estimated {
             text.push(format!(
                 "Note: GPU {number}: only part of the job's work was measured, so its GPU time is \
                  NVML's estimate; `--view kernels` has that part."

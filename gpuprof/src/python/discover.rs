@@ -51,9 +51,9 @@ struct FileSymbols {
 
 /// Caches each file's symbols, since workers map the same files.
 #[derive(Default)]
-pub struct Finder(FxHashMap<FileId, Option<Rc<FileSymbols>>>);
+pub struct InterpreterFinder(FxHashMap<FileId, Option<Rc<FileSymbols>>>);
 
-impl Finder {
+impl InterpreterFinder {
     /// `handle` is a living thread of the process.
     pub fn search(&mut self, handle: u32, mappings: &Mappings) -> Search {
         // The executable comes first, as it does for the loader: its symbols hide a library's.

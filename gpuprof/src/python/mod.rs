@@ -18,7 +18,7 @@ mod thread_names;
 mod versions;
 
 pub use code::Code;
-pub use discover::{Finder, Search, is_named_python};
+pub use discover::{InterpreterFinder, Search, is_named_python};
 pub use lines::{LineFormat, Lines};
 pub use locals::{ThreadStack, Variable, read_locals};
 pub use runtime::{Calibration, Runtime};

@@ -6,7 +6,7 @@ use gpuprof_common::{
     python::{Interpreter, Memory, RawFrame, Step, Walker},
 };
 
-use crate::native::Paged;
+use crate::native::PageCache;
 
 /// With fewer walks, those of a stack that changes every microsecond agree too often by chance.
 const AGREEING_WALKS: usize = 6;
@@ -55,7 +55,7 @@ impl RawStack {
             Self::read(
                 python,
                 state,
-                &Paged::new(&SlowedMemory { memory, extra_reads: attempt % 3 }),
+                &PageCache::new(&SlowedMemory { memory, extra_reads: attempt % 3 }),
             )
         });
         let walks = walks.filter(|walk| walk.end != stack_end::UNREADABLE);

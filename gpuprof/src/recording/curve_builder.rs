@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Curve, Made, MemoryKind, Record, SECOND};
+use super::{Curve, MemoryKind, Record, SECOND, WithSite};
 
 /// Takes all the records, including those that the file will drop.
 #[derive(Default)]
@@ -19,7 +19,7 @@ impl Curves {
             Record::DeviceReading(reading) if let Some(bytes) = reading.used_bytes => {
                 self.curve(Some(reading.device)).add(reading.time, bytes);
             }
-            Record::Allocation(Made { what, .. }) if what.kind() != MemoryKind::Pinned => {
+            Record::Allocation(WithSite { what, .. }) if what.kind() != MemoryKind::Pinned => {
                 let replaced = self.live.insert((what.process, what.key), what.bytes);
                 self.release(replaced.unwrap_or(0));
                 self.traced = self.traced.saturating_add(what.bytes);

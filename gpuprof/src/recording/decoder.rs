@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::{
-    Frame, FrameKind, Made, Record, Site, Stack, Sum, Wait,
+    Frame, FrameKind, Record, Site, Stack, Sum, Wait, WithSite,
     format::read_up_to,
     stack::prefetch,
     wire::{self, Body},
@@ -169,15 +169,18 @@ impl Decoder {
             Body::Curve(curve) => records.push(Record::Curve(curve)),
             Body::Hole(hole) => records.push(Record::Hole(hole)),
             Body::Operation(wire::Operation { site, what }) => {
-                records
-                    .extend(self.site(&site)?.map(|site| Record::Operation(Made { site, what })));
+                records.extend(
+                    self.site(&site)?.map(|site| Record::Operation(WithSite { site, what })),
+                );
             }
             Body::Context(wire::Context { site, what }) => {
-                records.extend(self.site(&site)?.map(|site| Record::Context(Made { site, what })));
+                records
+                    .extend(self.site(&site)?.map(|site| Record::Context(WithSite { site, what })));
             }
             Body::Allocation(wire::Allocation { site, what }) => {
-                records
-                    .extend(self.site(&site)?.map(|site| Record::Allocation(Made { site, what })));
+                records.extend(
+                    self.site(&site)?.map(|site| Record::Allocation(WithSite { site, what })),
+                );
             }
             Body::Sum(wire::Sum { site, first, spread, count, duration, weight, detail }) => {
                 let detail = detail.unwrap_or_default();

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Activity, Hole, Made, Record, SegmentPreamble, Site, Stack, Thread, Wait};
+use super::{Activity, Hole, Record, SegmentPreamble, Site, Stack, Thread, Wait, WithSite};
 
 /// Takes the span's records. Its size does not grow with the span's length.
-pub struct Omission {
+pub struct OmittedSpan {
     pub start: u64,
     has_operations: bool,
     /// What is live according to the file, and what really is.
@@ -17,7 +17,7 @@ pub struct Omission {
     known_until: BTreeMap<u32, u64>,
 }
 
-impl Omission {
+impl OmittedSpan {
     pub(super) fn new(start: u64, preamble: &SegmentPreamble, has_operations: bool) -> Self {
         Self {
             start,
@@ -34,7 +34,7 @@ impl Omission {
         let is_kept = match record {
             Record::Source(_) => true,
             Record::Sum(sum) => sum.first < self.start,
-            Record::Operation(Made { what, .. }) => what.start < self.start,
+            Record::Operation(WithSite { what, .. }) => what.start < self.start,
             Record::Hole(hole) => hole.start < self.start && hole.end.is_some(),
             Record::Wait(wait) => wait.start <= self.start && wait.end.is_some(),
             _ => self.written.is_ended_by(record),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Activity, Made, Record, Thread};
+use super::{Activity, Record, Thread, WithSite};
 
 /// In the order to repeat them.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +41,7 @@ impl SegmentPreamble {
         self.0.contains_key(&match record {
             Record::Process(process) if process.end.is_some() => Key::Process(process.key),
             Record::Thread(thread) if thread.end.is_some() => Key::Thread(thread.key),
-            Record::Context(Made { what, .. }) if what.end.is_some() => {
+            Record::Context(WithSite { what, .. }) if what.end.is_some() => {
                 Key::Context(what.process, what.key)
             }
             Record::Free(free) => Key::Allocation(free.process, free.key),
@@ -68,10 +68,10 @@ impl SegmentPreamble {
                 }
                 (Key::Process(process.key), process.end.is_none())
             }
-            Record::Context(Made { what, .. }) => {
+            Record::Context(WithSite { what, .. }) => {
                 (Key::Context(what.process, what.key), what.end.is_none())
             }
-            Record::Allocation(Made { what, .. }) => {
+            Record::Allocation(WithSite { what, .. }) => {
                 (Key::Allocation(what.process, what.key), true)
             }
             Record::Free(free) => (Key::Allocation(free.process, free.key), false),

@@ -38,7 +38,7 @@ impl From<io::Error> for ReadError {
 
 /// Why a recording ends early. All before this point was delivered.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Damage {
+pub enum EarlyEnd {
     /// The recorder is still running or was killed, or the copy is partial.
     Unfinished,
     /// A frame cannot be decoded.
@@ -55,7 +55,7 @@ pub enum Damage {
     },
 }
 
-impl fmt::Display for Damage {
+impl fmt::Display for EarlyEnd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unfinished => write!(f, "it is cut short, or still being written"),
@@ -71,7 +71,7 @@ pub fn is_recording(start: &[u8]) -> bool {
 }
 
 /// Hands every whole record to `deliver`, in the order written. A second thread decodes them.
-pub fn read(file: impl Read, deliver: impl FnMut(Record)) -> Result<Option<Damage>, ReadError> {
+pub fn read(file: impl Read, deliver: impl FnMut(Record)) -> Result<Option<EarlyEnd>, ReadError> {
     let (to_decoder, frames) = channel::<Vec<u8>>();
     let (decoded, from_decoder) = channel();
     thread::Builder::new().name("decoder".into()).spawn(move || {
@@ -89,7 +89,7 @@ pub fn read(file: impl Read, deliver: impl FnMut(Record)) -> Result<Option<Damag
 pub fn read_one_of_many(
     file: impl Read,
     deliver: impl FnMut(Record),
-) -> Result<Option<Damage>, ReadError> {
+) -> Result<Option<EarlyEnd>, ReadError> {
     thread_local!(static DECODER: RefCell<Decoder> = RefCell::default());
     let frames = RefCell::new(VecDeque::<Vec<u8>>::new());
     let submit = |frame| {
@@ -112,12 +112,12 @@ fn read_with(
     mut submit: impl FnMut(Vec<u8>) -> io::Result<()>,
     mut next: impl FnMut() -> io::Result<(usize, Result<Vec<Record>, DecodeError>)>,
     mut deliver: impl FnMut(Record),
-) -> Result<Option<Damage>, ReadError> {
+) -> Result<Option<EarlyEnd>, ReadError> {
     if !is_recording(&read_up_to(&mut file, MAGIC.len() as u64)?) {
         return Err(ReadError::NotARecording);
     }
     match read_u32(&mut file)? {
-        None => return Ok(Some(Damage::Unfinished)),
+        None => return Ok(Some(EarlyEnd::Unfinished)),
         Some(version) if version > VERSION => return Err(ReadError::NewerVersion(version)),
         Some(_) => {}
     }
@@ -142,13 +142,13 @@ fn read_with(
             }
         }
         if ahead == 0 {
-            return Ok((is_cut || !finished).then_some(Damage::Unfinished));
+            return Ok((is_cut || !finished).then_some(EarlyEnd::Unfinished));
         }
         let (length, records) = match next()? {
             (length, Ok(records)) => (length, records),
-            (_, Err(DecodeError::Corrupt)) => return Ok(Some(Damage::Corrupt { offset })),
+            (_, Err(DecodeError::Corrupt)) => return Ok(Some(EarlyEnd::Corrupt { offset })),
             (_, Err(DecodeError::TooLarge(limit))) => {
-                return Ok(Some(Damage::TooLarge { offset, limit }));
+                return Ok(Some(EarlyEnd::TooLarge { offset, limit }));
             }
         };
         finished = matches!(records.last(), Some(Record::Checkpoint(last)) if last.is_last);

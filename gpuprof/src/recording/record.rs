@@ -1,8 +1,8 @@
 //! One entry of a recording.
 
 use super::{
-    Allocation, Checkpoint, Context, Curve, Device, DeviceReading, Free, Hole, Loss, Made, Note,
-    Operation, Pause, Process, ProcessReading, Segment, Source, Sum, Thread, Topic, Wait,
+    Allocation, Checkpoint, Context, Curve, Device, DeviceReading, Free, Hole, Loss, Note,
+    Operation, Pause, Process, ProcessReading, Segment, Source, Sum, Thread, Topic, Wait, WithSite,
 };
 
 /// One entry of a recording.
@@ -19,7 +19,7 @@ pub enum Record {
     /// Something is missing from the recording.
     Note(Note),
     /// A CUDA context was created or destroyed.
-    Context(Made<Context>),
+    Context(WithSite<Context>),
     /// An excerpt of one of the job's files.
     Source(Source),
     /// Frequent events of one kind, added up.
@@ -29,11 +29,11 @@ pub enum Record {
     /// A long time between two launches of one thread.
     Pause(Pause),
     /// The driver allocated memory.
-    Allocation(Made<Allocation>),
+    Allocation(WithSite<Allocation>),
     /// The driver freed memory.
     Free(Free),
     /// A kernel, a copy or a memset, timed on the GPU.
-    Operation(Made<Operation>),
+    Operation(WithSite<Operation>),
     /// A time in which operations may be missing.
     Hole(Hole),
     /// NVML's figures for a GPU.

@@ -102,7 +102,7 @@ pub struct Site {
 
 /// Something, and the call that created it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Made<T> {
+pub struct WithSite<T> {
     /// That call. Its thread is zero if the call was not seen.
     pub site: Site,
     /// The context, allocation or operation itself.

@@ -1,4 +1,4 @@
-use super::{format::MAGIC, reader::Damage, *};
+use super::{format::MAGIC, reader::EarlyEnd, *};
 
 const HEADER: usize = MAGIC.len() + 4;
 
@@ -58,7 +58,7 @@ fn frame_ends(file: &[u8]) -> Vec<usize> {
     std::iter::successors(Some(HEADER), after).skip(1).collect()
 }
 
-fn read_all(file: &[u8]) -> (Vec<Record>, Option<Damage>) {
+fn read_all(file: &[u8]) -> (Vec<Record>, Option<EarlyEnd>) {
     let mut records = Vec::new();
     let damage = read(file, |record| records.push(record)).unwrap();
     (records, damage)
@@ -83,11 +83,11 @@ fn a_later_segment_repeats_the_contexts_and_memory_that_are_still_held() {
     let process = |key, end| Record::Process(Process { key, end, ..Default::default() });
     let context = |key, process, end| {
         let what = Context { key, process, end, ..Default::default() };
-        Record::Context(Made { site: site.clone(), what })
+        Record::Context(WithSite { site: site.clone(), what })
     };
     let allocation = |key, process| {
         let what = Allocation { key, process, bytes: 9, ..Default::default() };
-        Record::Allocation(Made { site: site.clone(), what })
+        Record::Allocation(WithSite { site: site.clone(), what })
     };
     let kept = [process(1, None), context(1, 1, None), allocation(1, 1)];
     let gone = [
@@ -140,16 +140,16 @@ fn assert_damage_costs_only_the_rest(file: &[u8], flips: &[u8]) {
     };
     for at in MAGIC.len()..file.len() {
         let (records, damage) = read_all(&file[..at]);
-        assert!(records == before(at) && damage == Some(Damage::Unfinished), "cut at {at}");
+        assert!(records == before(at) && damage == Some(EarlyEnd::Unfinished), "cut at {at}");
         for flip in flips.iter().filter(|_| at >= HEADER) {
             let mut damaged = file.to_vec();
             damaged[at] ^= flip;
             let (records, damage) = read_all(&damaged);
             let start = ends.iter().copied().rfind(|&end| end <= at).unwrap_or(HEADER);
             let is_reported = match damage {
-                Some(Damage::Corrupt { offset }) => offset == start as u64,
+                Some(EarlyEnd::Corrupt { offset }) => offset == start as u64,
                 // A length that reaches past the end is like a cut.
-                Some(Damage::Unfinished) => at < start + 4,
+                Some(EarlyEnd::Unfinished) => at < start + 4,
                 _ => false,
             };
             // A few bits of a zstd frame only advise the decoder.
@@ -184,7 +184,7 @@ fn long_names_and_a_crowded_segment_are_written_in_frames_that_open() {
     let site = site("load", Activity::Allocate);
     all.extend((0..300_000).map(|key| {
         let what = Allocation { key, process: 1, ..Default::default() };
-        Record::Allocation(Made { site: site.clone(), what })
+        Record::Allocation(WithSite { site: site.clone(), what })
     }));
     all.extend([checkpoint(60, false), checkpoint(61, true)]);
     let mut file = Vec::new();

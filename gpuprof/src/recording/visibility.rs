@@ -14,10 +14,10 @@ pub struct Visibility {
     /// Whether those are only the values that it was started with, which it may have changed.
     #[prost(bool, tag = "3")]
     pub is_from_start: bool,
-    /// A [`Reach`].
+    /// A [`DeviceAccess`].
     #[prost(enumeration = "Reach", tag = "4")]
     pub reach: i32,
-    /// With [`Reach::Listed`], each [`Device::minor`](super::Device::minor) that it has a device file for.
+    /// With [`DeviceAccess::Listed`], each [`Device::minor`](super::Device::minor) that it has a device file for.
     #[prost(uint32, repeated, tag = "5")]
     pub minors: Vec<u32>,
 }
@@ -34,7 +34,7 @@ impl Visibility {
 
 /// Which cards a process may open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
-pub enum Reach {
+pub enum DeviceAccess {
     /// Its cgroup may hide some.
     Unknown = 0,
     /// Those that the recorder may.

@@ -8,7 +8,7 @@ use std::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Detail, Made, Omission, Record, SECOND, Segment, SegmentPreamble, Site, Source, Stack,
+    Detail, OmittedSpan, Record, SECOND, Segment, SegmentPreamble, Site, Source, Stack, WithSite,
     format::header,
     wire::{self, Body},
 };
@@ -70,8 +70,8 @@ impl<W: Write> Writer<W> {
     }
 
     /// Begins to leave records out, after the checkpoint at `time`.
-    pub(crate) fn omit_from(&self, time: u64) -> Omission {
-        Omission::new(time, &self.preamble, self.segment.has_operations)
+    pub(crate) fn omit_from(&self, time: u64) -> OmittedSpan {
+        OmittedSpan::new(time, &self.preamble, self.segment.has_operations)
     }
 
     /// Whether a new segment would start right after a checkpoint at this time.
@@ -148,13 +148,13 @@ impl<W: Write> Writer<W> {
             Record::Curve(curve) => Body::Curve(curve),
             Record::Hole(hole) => Body::Hole(hole),
             Record::Source(source) => Body::Source(source),
-            Record::Operation(Made { site, what }) => {
+            Record::Operation(WithSite { site, what }) => {
                 Body::Operation(wire::Operation { site: self.site(&site), what })
             }
-            Record::Context(Made { site, what }) => {
+            Record::Context(WithSite { site, what }) => {
                 Body::Context(wire::Context { site: self.site(&site), what })
             }
-            Record::Allocation(Made { site, what }) => {
+            Record::Allocation(WithSite { site, what }) => {
                 Body::Allocation(wire::Allocation { site: self.site(&site), what })
             }
             Record::Sum(sum) => Body::Sum(wire::Sum {

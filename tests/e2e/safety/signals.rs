@@ -16,7 +16,7 @@ const UNDER_SUDO: &str = "sudo venv/bin/gpuprof record";
 const COMMON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGTERM];
 
 #[derive(Clone, Copy, Debug)]
-enum Way {
+enum Delivery {
     /// As `docker run --init` and most supervisors send it.
     Alone,
     Group,
@@ -24,7 +24,7 @@ enum Way {
     EachProcess,
 }
 
-impl Way {
+impl Delivery {
     fn send(self, pid: i32, signal: i32) {
         let targets = match self {
             Self::Alone => vec![pid],
@@ -50,7 +50,7 @@ fn user_scene() -> Option<Scene> {
 }
 
 /// Sends all `signals`, and then a fatal one. Returns what the job counted, and the status.
-fn outcome(scene: &Scene, script: &str, way: Way, signals: &[i32]) -> (String, ExitStatus) {
+fn outcome(scene: &Scene, script: &str, way: Delivery, signals: &[i32]) -> (String, ExitStatus) {
     let mut job = Running::start(&mut shell(scene, &format!("exec {script}")));
     job.wait_for_stdout("ready");
     signals.iter().for_each(|&signal| way.send(job.pid() as i32, signal));
@@ -66,7 +66,7 @@ fn outcome(scene: &Scene, script: &str, way: Way, signals: &[i32]) -> (String, E
 }
 
 #[track_caller]
-fn assert_as_alone(scene: &Scene, start: &str, job: &str, way: Way, signals: &[i32]) {
+fn assert_as_alone(scene: &Scene, start: &str, job: &str, way: Delivery, signals: &[i32]) {
     let alone = outcome(scene, job, way, signals);
     assert_eq!(alone.0.matches("x1").count(), signals.len(), "{alone:?}");
     assert_eq!(alone.1.signal(), signals.last().copied());
@@ -81,7 +81,7 @@ fn each_signal_arrives_once_however_it_is_sent() {
     let scene = need!(user_scene());
     let is_counted = |signal: &i32| ![SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU].contains(signal);
     let all = Vec::from_iter((1..32).chain(SIGRTMIN()..=SIGRTMAX()).filter(is_counted));
-    for way in [Way::Alone, Way::Group, Way::EachProcess] {
+    for way in [Delivery::Alone, Delivery::Group, Delivery::EachProcess] {
         assert_as_alone(&scene, WITHOUT_ROOT, JOB, way, &all);
         assert_as_alone(&scene, WITHOUT_ROOT, &format!("{JOB} apart"), way, &COMMON);
     }
@@ -92,7 +92,7 @@ fn sudo_changes_nothing() {
     share_cpus(Load::Light);
     let scene = need!(user_scene());
     for start in [ASKING_SUDO, UNDER_SUDO] {
-        for way in [Way::Alone, Way::Group, Way::EachProcess] {
+        for way in [Delivery::Alone, Delivery::Group, Delivery::EachProcess] {
             assert_as_alone(&scene, start, JOB, way, &COMMON);
         }
     }
@@ -158,9 +158,9 @@ fn a_stop_and_a_continue_are_passed_on_and_gpuprof_stops_too() {
         states.filter(|&state| state == 'T').count()
     };
     for signal in [SIGTSTP, SIGTTIN, SIGTTOU] {
-        Way::Alone.send(pid, signal);
+        Delivery::Alone.send(pid, signal);
         wait_until("both stopped", || stopped() == 2);
-        Way::Alone.send(pid, SIGCONT);
+        Delivery::Alone.send(pid, SIGCONT);
         job.wait_for_stdout("got\t18");
     }
     let (counts, finished) = counts(job);
@@ -172,10 +172,10 @@ fn a_signal_that_was_ignored_at_the_start_reaches_a_handler_and_timeouts_two_are
     share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let mut job = launch(&scene, &["nohup"]);
-    Way::Alone.send(job.pid() as i32, SIGHUP);
+    Delivery::Alone.send(job.pid() as i32, SIGHUP);
     job.wait_for_stdout("got\t1");
-    Way::Alone.send(job.pid() as i32, SIGTERM);
-    Way::Group.send(job.pid() as i32, SIGTERM);
+    Delivery::Alone.send(job.pid() as i32, SIGTERM);
+    Delivery::Group.send(job.pid() as i32, SIGTERM);
     assert_eq!(counts(job).0, "1x1 15x1");
 }
 
@@ -186,7 +186,7 @@ fn a_signal_to_all_that_is_called_gpuprof_ends_only_the_recording() {
     let mut job = launch(&scene, &[]);
     let is_named = |pid: &i32| Process::new(*pid).unwrap().stat().unwrap().comm == "gpuprof";
     let named = Vec::from_iter(tree(job.pid() as i32).into_iter().filter(is_named));
-    named.into_iter().for_each(|pid| Way::Alone.send(pid, SIGTERM));
+    named.into_iter().for_each(|pid| Delivery::Alone.send(pid, SIGTERM));
     job.wait_for_stderr("Wrote out.gpuprof");
     let (counts, finished) = counts(job);
     assert_eq!((counts.as_str(), finished.status.code()), ("", Some(3)));
@@ -200,9 +200,9 @@ fn after_a_crash_of_gpuprofs_the_command_still_has_its_signals_and_its_status() 
     let mut job = launch(&scene, &[]);
     fs::write(scene.path("crash"), "").unwrap();
     job.wait_for_stderr("gpuprof crashed");
-    Way::Alone.send(job.pid() as i32, SIGUSR1);
+    Delivery::Alone.send(job.pid() as i32, SIGUSR1);
     job.wait_for_stdout("got");
-    Way::Group.send(job.pid() as i32, SIGTERM);
+    Delivery::Group.send(job.pid() as i32, SIGTERM);
     let (counts, finished) = counts(job);
     assert_eq!((counts.as_str(), finished.status.code()), ("10x1 15x1", Some(3)));
 }

@@ -43,7 +43,7 @@ impl Clocks {
 }
 
 #[derive(Default)]
-pub struct Condition {
+pub struct GpuCondition {
     /// An idle GPU slows down by itself, so these are kept apart.
     pub while_busy: Clocks,
     pub at_unknown_load: Clocks,
@@ -58,7 +58,7 @@ pub struct Condition {
     last_activity: Option<u64>,
 }
 
-impl Condition {
+impl GpuCondition {
     pub(super) fn read(&mut self, reading: &DeviceReading) {
         self.last_load = reading.busy_percent.map(|load| (reading.time, load)).or(self.last_load);
         match self.last_load.filter(|&(time, _)| reading.time.saturating_sub(time) <= MAX_LOAD_AGE)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::{condition::Condition, lag::LAG};
+use super::{condition::GpuCondition, lag::LAG};
 use crate::{
     analysis::{
         gpu_time::{Certainty, GpuTime, Share},
@@ -43,7 +43,7 @@ pub struct Gpu {
     pub peak_used_bytes: Option<u64>,
     pub used_bytes: Levels,
     pub peak_milliwatts: Option<u32>,
-    pub condition: Condition,
+    pub condition: GpuCondition,
     /// The most that the job's processes held at one time.
     pub peak_job_bytes: Option<u64>,
     /// The most that each process outside the job held, by PID. Zero is the unknown one.

@@ -29,7 +29,7 @@ pub use device::Gpu;
 use evidence::{Evidence, FAR, Loads};
 use queue::Queue;
 
-use super::{names::Names, period::Period, selection::Selected, series::Scope};
+use super::{names::Names, period::Period, selection::SelectedKeys, series::Scope};
 use crate::recording::{Activity, ProcessReading, Record};
 
 #[derive(Default)]
@@ -108,7 +108,7 @@ impl Estimator {
         self.gpus.values_mut().fold(false, |has_merged, gpu| gpu.estimate.prune() | has_merged)
     }
 
-    pub fn retain(&mut self, selected: &Selected) {
+    pub fn retain(&mut self, selected: &SelectedKeys) {
         for gpu in self.gpus.values_mut() {
             gpu.estimate.replace(|share| selected.replacement(share));
             gpu.keep_users(|key| selected.processes.contains(key));

@@ -14,9 +14,9 @@ mod totals;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use gpu_status::Gauge;
-pub use ranking::{Grouping, Owner, Query, Row, State, Subject};
+pub use ranking::{Grouping, Owner, Query, Row, RowSubject, State};
 use recent_records::RecentRecords;
-pub use snapshot::Board;
+pub use snapshot::LiveSnapshot;
 use totals::Totals;
 pub use totals::VIEWS;
 
@@ -27,7 +27,7 @@ use crate::recording::{LossCause, Record, SECOND};
 pub const WINDOW: u64 = 5 * SECOND;
 const FIRST_REPORT: u64 = 3 * SECOND;
 
-pub struct Live {
+pub struct LiveView {
     records: RecentRecords,
     /// Of all time up to `settled`.
     earlier: Arc<Totals>,
@@ -36,7 +36,7 @@ pub struct Live {
     losses: BTreeMap<LossCause, u64>,
 }
 
-impl Live {
+impl LiveView {
     pub fn new(shows_native: bool, ownership: Ownership) -> Self {
         Self {
             records: RecentRecords::new(shows_native, ownership),
@@ -48,7 +48,7 @@ impl Live {
     }
 
     /// Takes about a second of records, which end in a checkpoint.
-    pub fn add(&mut self, batch: Vec<Record>) -> Board {
+    pub fn add(&mut self, batch: Vec<Record>) -> LiveSnapshot {
         for record in &batch {
             match record {
                 Record::Device(device) => {
@@ -80,6 +80,6 @@ impl Live {
         let mut recent = Totals::of_time(&profile);
         recent.add_memory(&profile);
         let report = (now >= FIRST_REPORT).then(|| Report::new(&profile));
-        Board { profile, report, gauges, recent, earlier: self.earlier.clone() }
+        LiveSnapshot { profile, report, gauges, recent, earlier: self.earlier.clone() }
     }
 }

@@ -38,7 +38,7 @@ pub struct Query {
 
 /// What a row is about.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Subject {
+pub enum RowSubject {
     /// `None` for stacks with no Python frames.
     Line(Option<Frame>),
     Owner(Owner),
@@ -67,7 +67,7 @@ impl State {
 }
 
 pub struct Row {
-    pub subject: Subject,
+    pub subject: RowSubject,
     /// In the view's unit.
     pub amount: u64,
     pub launches: u64,
@@ -96,7 +96,7 @@ pub fn rank<'a>(
     query: &Query,
     ownership: &Ownership,
 ) -> Vec<Row> {
-    let mut rows = FxHashMap::<Subject, Row>::default();
+    let mut rows = FxHashMap::<RowSubject, Row>::default();
     let entries = totals.flat_map(|totals| &totals.entries);
     for (key, weight) in entries.filter(|(key, _)| query.is_about(key)) {
         let is_shown = key.is_in(query.view);
@@ -127,10 +127,10 @@ pub fn rank<'a>(
     // Sleeping threads weigh exactly the same, and must not trade places every second.
     rows.sort_by_cached_key(|row| {
         let order = match &row.subject {
-            Subject::Line(frame) => {
+            RowSubject::Line(frame) => {
                 frame.as_ref().map(|frame| (Some(frame.file.clone()), frame.line))
             }
-            Subject::Owner(Owner::Process(key) | Owner::Thread(key)) => Some((None, *key)),
+            RowSubject::Owner(Owner::Process(key) | Owner::Thread(key)) => Some((None, *key)),
         };
         (Reverse(row.amount), order)
     });
@@ -144,14 +144,14 @@ impl Query {
         })
     }
 
-    fn subject_of(&self, key: &Key, ownership: &Ownership) -> Subject {
+    fn subject_of(&self, key: &Key, ownership: &Ownership) -> RowSubject {
         match self.grouping {
-            Grouping::Line => Subject::Line(self.line_of(&key.site.stack, ownership).cloned()),
+            Grouping::Line => RowSubject::Line(self.line_of(&key.site.stack, ownership).cloned()),
             Grouping::Thread if key.site.thread != 0 => {
-                Subject::Owner(Owner::Thread(key.site.thread))
+                RowSubject::Owner(Owner::Thread(key.site.thread))
             }
             // Memory belongs to no thread.
-            Grouping::Process | Grouping::Thread => Subject::Owner(Owner::Process(key.process)),
+            Grouping::Process | Grouping::Thread => RowSubject::Owner(Owner::Process(key.process)),
         }
     }
 

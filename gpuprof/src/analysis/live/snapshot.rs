@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// All that can be shown at one moment.
-pub struct Board {
+pub struct LiveSnapshot {
     /// Of the window, but with the losses of all time.
     pub profile: Profile,
     /// Of the window, once that is long enough to go by.
@@ -24,7 +24,7 @@ pub struct Board {
     pub(super) earlier: Arc<Totals>,
 }
 
-impl Board {
+impl LiveSnapshot {
     pub fn now(&self) -> u64 {
         self.profile.last_checkpoint.time
     }

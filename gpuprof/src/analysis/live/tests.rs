@@ -1,4 +1,4 @@
-use super::{Board, Grouping, Live, Query, Subject};
+use super::{Grouping, LiveSnapshot, LiveView, Query, RowSubject};
 use crate::{
     analysis::View,
     recording::{
@@ -30,8 +30,8 @@ fn thread(key: u32, end: Option<u64>) -> Record {
 }
 
 /// `second` gets the time of its start. Batches end a little late, as real ones do.
-fn watch(seconds: u64, second: impl Fn(u64) -> Vec<Record>) -> Board {
-    let mut live = Live::new(false, Default::default());
+fn watch(seconds: u64, second: impl Fn(u64) -> Vec<Record>) -> LiveSnapshot {
+    let mut live = LiveView::new(false, Default::default());
     let process = Process { key: 1, pid: MAIN, ..Process::default() };
     let mut batch =
         vec![Record::Segment(Segment::default()), Record::Process(process), thread(MAIN, None)];
@@ -45,10 +45,10 @@ fn watch(seconds: u64, second: impl Fn(u64) -> Vec<Record>) -> Board {
     snapshots.reduce(|_, later| later).unwrap()
 }
 
-fn lines(snapshot: &Board, view: View, is_all_time: bool) -> Vec<(String, u64)> {
+fn lines(snapshot: &LiveSnapshot, view: View, is_all_time: bool) -> Vec<(String, u64)> {
     let rows = snapshot.rank(&Query { view, is_all_time, ..Query::default() }).into_iter();
     let named = rows.map(|row| match row.subject {
-        Subject::Line(Some(frame)) => (frame.name.to_string(), row.amount),
+        RowSubject::Line(Some(frame)) => (frame.name.to_string(), row.amount),
         _ => panic!("a row has no line"),
     });
     named.collect()

@@ -11,12 +11,12 @@ use crate::{
         names::Names,
         period::Period,
         prune,
-        selection::Selected,
-        series::{Scope, When},
+        selection::SelectedKeys,
+        series::{Accrual, Scope},
         tally::{Tally, Total},
         thread_states::{GapPart, Gaps, RecentThreadStates},
     },
-    recording::{Detail, LONG_PAUSE, Made, Operation, SUM_PERIOD},
+    recording::{Detail, LONG_PAUSE, Operation, SUM_PERIOD, WithSite},
 };
 
 /// An operation starts within this time of its launch, unless something holds it up.
@@ -68,14 +68,14 @@ impl MeasuredGpu {
         &self.starved_time
     }
 
-    pub(super) fn retain(&mut self, selected: &Selected) {
+    pub(super) fn retain(&mut self, selected: &SelectedKeys) {
         self.gpu_time.replace(|share| selected.replacement(share));
         self.starved_time.replace(|share| selected.replacement(share));
         self.sums.retain(|work, _| selected.has_work(work));
     }
 
     /// The time before `settled` has been attributed already.
-    pub(super) fn add(&mut self, Made { site, what }: &Made<Operation>, settled: u64) {
+    pub(super) fn add(&mut self, WithSite { site, what }: &WithSite<Operation>, settled: u64) {
         let Detail { direction, host, bytes, .. } = what.detail;
         let detail = Detail { direction, host, ..Detail::default() };
         let work = Work { process: what.process, site: site.clone(), detail };
@@ -164,7 +164,7 @@ impl MeasuredGpu {
         }
         for ((thread, _, are_long), gaps) in groups {
             for GapPart { site, period, time } in states.explain(&gaps, thread, names) {
-                let when = When { period, measure: &|part| gaps.within(part) };
+                let when = Accrual { period, measure: &|part| gaps.within(part) };
                 if are_long {
                     self.starved_time.charge(Share::Idle(site.clone()), when, time);
                 }

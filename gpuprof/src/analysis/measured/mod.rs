@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use gpu::MeasuredGpu;
 
 use super::{
-    estimate::Gpu, gpu_time::Share, names::Names, period::Period, selection::Selected,
+    estimate::Gpu, gpu_time::Share, names::Names, period::Period, selection::SelectedKeys,
     series::Scope, thread_states::RecentThreadStates,
 };
 use crate::recording::{Checkpoint, Hole, Origin, Record, SECOND};
@@ -93,7 +93,7 @@ impl MeasuredGpus {
         self.gpus.values_mut().fold(false, |has_merged, gpu| gpu.prune() | has_merged)
     }
 
-    pub fn retain(&mut self, selected: &Selected) {
+    pub fn retain(&mut self, selected: &SelectedKeys) {
         self.gpus.values_mut().for_each(|gpu| gpu.retain(selected));
     }
 

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 use crate::analysis::period::Period;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Swept {
+pub struct SweepResult {
     /// For each operation. Those that ran together share that time equally.
     pub times: Vec<u64>,
     /// When nothing ran, each with the index of the operation that follows, if one does.
@@ -13,8 +13,8 @@ pub struct Swept {
 }
 
 /// `operations` must be in the order of their starts. Only what lies in `window` counts.
-pub fn sweep(operations: &[Period], window: Period) -> Swept {
-    let mut swept = Swept { times: vec![0; operations.len()], gaps: Vec::new() };
+pub fn sweep(operations: &[Period], window: Period) -> SweepResult {
+    let mut swept = SweepResult { times: vec![0; operations.len()], gaps: Vec::new() };
     let clip = |time: u64| time.clamp(window.start, window.end);
     // `earned` is what an operation would have by `now`, had it run through every busy moment.
     let mut now = window.start;

@@ -3,8 +3,8 @@ use crate::{
     analysis::{Profile, View},
     output::folded::Folded,
     recording::{
-        Activity, Checkpoint, Device, Frame, FrameKind, Hole, MILLISECOND, Made, Operation,
-        Process, Record, Segment, Site, Stack, Thread, Wait,
+        Activity, Checkpoint, Device, Frame, FrameKind, Hole, MILLISECOND, Operation, Process,
+        Record, Segment, Site, Stack, Thread, Wait, WithSite,
     },
 };
 
@@ -38,8 +38,10 @@ impl Job {
         let [start, duration, queued_for] =
             [start, end - start, start - launched].map(|time| time * MILLISECOND);
         let what = Operation { process: 1, start, duration, queued_for, ..Operation::default() };
-        self.0
-            .add(&Record::Operation(Made { site: site(thread, function, Activity::Launch), what }));
+        self.0.add(&Record::Operation(WithSite {
+            site: site(thread, function, Activity::Launch),
+            what,
+        }));
     }
 
     fn sleeps(&mut self, thread: u32, function: &str, [start, end]: [u64; 2]) {

@@ -8,7 +8,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::recording::{Device, Metric, Reach, Visibility};
+use crate::recording::{Device, DeviceAccess, Metric, Visibility};
 
 const BY_BUS: &str = "PCI_BUS_ID";
 
@@ -36,7 +36,7 @@ pub fn cuda_ordinals(
     let names_one = visibility.visible_devices.as_ref().is_some_and(|list| !list.contains(','));
     let (order, rest) = match (visible_in_order(visibility, devices), held) {
         // With only one GPU to choose from, the one in use is the first.
-        (_, &[gpu]) if devices.len() == 1 && visibility.reach() == Reach::Same => {
+        (_, &[gpu]) if devices.len() == 1 && visibility.reach() == DeviceAccess::Same => {
             (vec![gpu], Ok(()))
         }
         _ if visibility.is_from_start => {
@@ -99,7 +99,7 @@ fn is_uuid(entry: &str) -> bool {
 fn find_by_uuid(prefix: &str, visibility: &Visibility, devices: &[Device]) -> Outcome<Option<u32>> {
     let is_named =
         |device: &&Device| device.uuid.to_lowercase().starts_with(&prefix.to_lowercase());
-    let sees_all = visibility.reach() == Reach::Same
+    let sees_all = visibility.reach() == DeviceAccess::Same
         && devices.iter().all(|device| !device.uuid.is_empty() && !device.is_partitioned);
     match Vec::from_iter(devices.iter().filter(is_named))[..] {
         [device] if device.is_partitioned => Err("CUDA chooses among the card's MIG instances"),
@@ -114,10 +114,10 @@ fn find_by_uuid(prefix: &str, visibility: &Visibility, devices: &[Device]) -> Ou
 fn enumerate(visibility: &Visibility, devices: &[Device]) -> Outcome<Vec<u32>> {
     let with_minor = |&minor: &u32| devices.iter().find(|device| device.minor == Some(minor));
     let mut cards: Vec<_> = match visibility.reach() {
-        Reach::Same => devices.iter().collect(),
-        Reach::Listed => Option::from_iter(visibility.minors.iter().map(with_minor))
+        DeviceAccess::Same => devices.iter().collect(),
+        DeviceAccess::Listed => Option::from_iter(visibility.minors.iter().map(with_minor))
             .ok_or("its container has GPUs that NVML does not show here")?,
-        Reach::Unknown => return Err("its cgroup may hide some cards"),
+        DeviceAccess::Unknown => return Err("its cgroup may hide some cards"),
     };
     if cards.iter().any(|card| card.is_partitioned || card.instance.is_some()) {
         return Err("with MIG on, only a UUID is certain");

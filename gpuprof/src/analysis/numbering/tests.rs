@@ -1,5 +1,5 @@
 use super::{Ordinal, cuda_ordinals};
-use crate::recording::{Device, Instance, Reach, Visibility};
+use crate::recording::{Device, DeviceAccess, Instance, Visibility};
 
 /// Cards of these models. NVML lists them against the order of the bus.
 fn cards(models: &str) -> Vec<Device> {
@@ -17,7 +17,7 @@ fn cards(models: &str) -> Vec<Device> {
 fn seeing(list: Option<&str>) -> Visibility {
     Visibility {
         visible_devices: list.map(String::from),
-        reach: Reach::Same.into(),
+        reach: DeviceAccess::Same.into(),
         ..Default::default()
     }
 }
@@ -57,14 +57,14 @@ fn each_form_of_the_list_on_like_and_on_mixed_cards() {
 #[test]
 fn cards_that_a_container_or_a_cgroup_hides_are_not_counted() {
     let within = |minors: &[u32]| Visibility {
-        reach: Reach::Listed.into(),
+        reach: DeviceAccess::Listed.into(),
         minors: minors.into(),
         ..seeing(None)
     };
     assert_eq!(numbers(&within(&[4, 6]), &cards("ABA"), &[]), "1-0");
     assert_eq!(numbers(&within(&[4, 9]), &cards("AAA"), &[]), "???");
 
-    let confined = |list| Visibility { reach: Reach::Unknown.into(), ..seeing(Some(list)) };
+    let confined = |list| Visibility { reach: DeviceAccess::Unknown.into(), ..seeing(Some(list)) };
     assert_eq!(numbers(&confined("0,1"), &cards("AAA"), &[1]), "???");
     assert_eq!(numbers(&confined("GPU-a2,GPU-a0"), &cards("AAA"), &[]), "1-0");
 }

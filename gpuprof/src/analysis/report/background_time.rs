@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::data_loaders::awaits_workers;
 use crate::{
     analysis::Profile,
-    frameworks::{Rest, Role},
+    frameworks::{IdleReason, Role},
     recording::{Activity, Process, Site},
 };
 
@@ -54,7 +54,7 @@ impl<'a> BackgroundTime<'a> {
     /// The part of `time` at `site` that cannot have delayed the job.
     pub fn unranked(&self, site: &Site, time: u64) -> u64 {
         match (self.role_of(site.thread), self.profile.names.rest_at(site)) {
-            (_, Some(Rest::Idle)) => time,
+            (_, Some(IdleReason::Idle)) => time,
             (Some(role), _) if role.loads_data() => (time as f64 * (1.0 - self.awaited)) as u64,
             (Some(_), _) => time,
             // It waits for other threads, whose own lines already have that time.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::gpu_load::known_time;
 use crate::{
-    analysis::{Basis, Gpu, Profile, Share, driver_calls, gpu_usage, locate},
+    analysis::{Gpu, GpuTimeSource, Profile, Share, driver_calls, gpu_usage, locate},
     recording::{Activity, DataKind, Device, Origin, Process},
 };
 
 pub struct DeviceRow {
     pub device: Device,
-    pub basis: Basis,
+    pub basis: GpuTimeSource,
     pub busy_percent: Option<f64>,
     pub peak_used_bytes: Option<u64>,
     pub processes: Vec<ProcessRow>,

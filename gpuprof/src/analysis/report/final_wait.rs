@@ -18,7 +18,7 @@ use crate::{
         driver_calls,
         symptoms::{LatestWait, LaunchHistory},
     },
-    frameworks::{Rest, collective_kernels::is_collective, python_frames},
+    frameworks::{IdleReason, collective_kernels::is_collective, python_frames},
     recording::{Activity, DataKind, FrameKind, MILLISECOND, Process, SECOND, Site},
 };
 
@@ -78,7 +78,7 @@ impl FinalWait {
 
     /// Whether others that wait for their GPUs may be waiting for it.
     pub fn may_hold_up_others(&self) -> bool {
-        let is_idle = self.site.as_ref().is_some_and(|site| Rest::of(site, true).is_some());
+        let is_idle = self.site.as_ref().is_some_and(|site| IdleReason::of(site, true).is_some());
         self.activity() != Some(Activity::WaitingForGpu)
             && (self.is_rank || self.is_stuck && self.can_last() && !is_idle)
             && !self.awaits_request
@@ -266,7 +266,8 @@ impl<'a> FinalWaits<'a> {
                 || Some(thread) == history.launch_thread
                 || profile.names.is_loop_thread(thread)
                 || profile.names.is_main_thread(thread);
-            let lasts = wait.lasts_until(end) && Rest::of(&wait.site, false) != Some(Rest::Idle);
+            let lasts = wait.lasts_until(end)
+                && IdleReason::of(&wait.site, false) != Some(IdleReason::Idle);
             matters && lasts && profile.is_thread_selected(thread)
         });
         let wait = thread_waits.max_by_key(|LatestWait { site, .. }| {

@@ -1,7 +1,7 @@
 //! How busy the job's average GPU was, according to CUPTI or NVML.
 
 use crate::{
-    analysis::{Basis, Gpu, Profile, Share, gpu_usage},
+    analysis::{Gpu, GpuTimeSource, Profile, Share, gpu_usage},
     frameworks::collective_kernels::is_collective,
     recording::FrameKind,
 };
@@ -32,7 +32,9 @@ impl GpuLoad {
             (shares.sum::<f64>() / gpus.len() as f64 * profile.duration() as f64).round() as u64
         };
         (!gpus.is_empty()).then(|| Self {
-            is_estimated: gpus.iter().any(|gpu| profile.gpu_time(gpu).1 == Basis::Estimated),
+            is_estimated: gpus
+                .iter()
+                .any(|gpu| profile.gpu_time(gpu).1 == GpuTimeSource::Estimated),
             busy: mean(&|share| share.is_busy() && *share != Share::Others),
             for_others: mean(&|share| *share == Share::Others),
             collectives: mean(&is_in_collective),

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{background_time::BackgroundTime, idle_cause::IdleCauses};
 use crate::{
     analysis::{CpuSplit, Place, Profile, Share, Tally, memory_by_line, views::NOT_TOLD_APART},
-    frameworks::{Rest, Role},
+    frameworks::{IdleReason, Role},
     recording::{Activity, Frame, Stack},
 };
 
@@ -220,7 +220,7 @@ fn visit_costs<'a>(
             costs.startup = if causes.requests.listens(site) { 0 } else { costs.unranked };
         }
         match profile.names.rest_at(site) {
-            Some(Rest::Idle) => spinning.add(&costs),
+            Some(IdleReason::Idle) => spinning.add(&costs),
             _ => visit(&site.stack, costs),
         }
     }

@@ -1,7 +1,7 @@
 //! What a recording means: a verdict, findings, and tables.
 //!
 //! `idle_breakdown` works out where the GPU's time went. The `verdict` and the `findings` are drawn
-//! from that. Each file is reduced to a [`Digest`], those are added up, and only then are `ranks`
+//! from that. Each file is reduced to a [`ReportInput`], those are added up, and only then are `ranks`
 //! compared.
 
 mod background_time;
@@ -36,7 +36,7 @@ pub use line_table::{Costs, LineRow};
 pub use ranks::{RankRow, Run, Throttle};
 pub use verdict::{Verdict, VerdictKind};
 
-use super::{Basis, Profile};
+use super::{GpuTimeSource, Profile};
 
 /// What holds a job back, on which lines, and what to try.
 pub struct Report {
@@ -47,7 +47,7 @@ pub struct Report {
     /// The hottest first.
     pub lines: Vec<LineRow>,
     /// Whether the GPU time of lines is measured. Estimated if any of it is.
-    pub basis: Option<Basis>,
+    pub basis: Option<GpuTimeSource>,
     /// Whether counts of calls by line and kernel are estimates.
     pub is_thinned: bool,
     /// The longest first, or else the most frequent.
@@ -62,12 +62,12 @@ pub struct Report {
 
 /// What a report needs of some profiles. It is far smaller than they are, and borrows nothing.
 #[derive(Default)]
-pub struct Digest {
+pub struct ReportInput {
     /// One for each profile, with its duration.
     verdicts: Vec<(Verdict, u64)>,
     findings: Vec<Finding>,
     lines: LineTable,
-    bases: Vec<Basis>,
+    bases: Vec<GpuTimeSource>,
     is_thinned: bool,
     kernels: KernelTable,
     devices: Vec<DeviceRow>,
@@ -75,7 +75,7 @@ pub struct Digest {
     has_shared_ranks: bool,
 }
 
-impl Digest {
+impl ReportInput {
     /// The profile must be finished, and have been built for a report.
     pub fn new(profile: &Profile) -> Self {
         let breakdown = IdleBreakdown::new(profile);
@@ -113,7 +113,7 @@ impl Digest {
 
     /// It must be of at least one profile.
     pub fn into_report(mut self) -> Report {
-        let basis = self.bases.into_iter().min_by_key(|&basis| basis != Basis::Estimated);
+        let basis = self.bases.into_iter().min_by_key(|&basis| basis != GpuTimeSource::Estimated);
         let mut runs = Run::group(self.ranks);
         let among_ranks = Vec::from_iter(runs.iter_mut().filter_map(findings::compare_ranks));
         let verdict = Verdict::prevailing(self.verdicts).given(&among_ranks);
@@ -121,7 +121,7 @@ impl Digest {
         Report {
             verdict,
             findings: findings::merge(self.findings),
-            lines: self.lines.rows(basis == Some(Basis::Measured)),
+            lines: self.lines.rows(basis == Some(GpuTimeSource::Measured)),
             basis,
             is_thinned: self.is_thinned,
             kernels: self.kernels.rows(),
@@ -135,6 +135,6 @@ impl Digest {
 impl Report {
     /// The report on one profile.
     pub fn new(profile: &Profile) -> Self {
-        Digest::new(profile).into_report()
+        ReportInput::new(profile).into_report()
     }
 }

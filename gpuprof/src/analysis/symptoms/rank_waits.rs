@@ -9,7 +9,7 @@ use crate::{
         period::Period,
         series::{Scope, Series},
     },
-    recording::{Activity, Made, Record, Site, Stack, Wait},
+    recording::{Activity, Record, Site, Stack, Wait, WithSite},
 };
 
 const MAX_CACHED_STACKS: usize = 1 << 16;
@@ -47,7 +47,7 @@ pub struct RankWaits {
 impl RankWaits {
     pub(super) fn add(&mut self, record: &Record, window: Period, names: &Names) {
         let (site, period, time) = match record {
-            Record::Operation(Made { what, .. }) if names.has_ranks => {
+            Record::Operation(WithSite { what, .. }) if names.has_ranks => {
                 let period = Period { start: what.start, end: what.end() };
                 return widen(&mut self.between_operations, what.process, period, window);
             }

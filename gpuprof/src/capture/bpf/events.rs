@@ -8,8 +8,8 @@ use std::{
 use aya::maps::{MapData, RingBuf};
 use gpuprof_common::{
     events::{
-        Call, ContentsHead, Header, Ioctl, KernelStack, Mapped, NewCode, Point, Return, StackHead,
-        StackPage, Task, kind,
+        Call, ContentsHead, Header, Ioctl, KernelStack, Mapped, NewCode, Return, StackEvent,
+        StackHead, StackPage, Task, kind,
     },
     python::RawFrame,
 };
@@ -19,8 +19,8 @@ const LONGEST_DRAIN: Duration = Duration::from_millis(150);
 
 /// An event that may change a thread's state.
 pub enum Step<'a> {
-    Sample(&'a Point),
-    LeftCpu(&'a Point),
+    Sample(&'a StackEvent),
+    LeftCpu(&'a StackEvent),
     Woken,
     Resumed,
     Signalled,

@@ -23,7 +23,7 @@ mod uprobes;
 
 pub use events::{Event, Events, Step};
 pub use probe_overhead::ProbeOverhead;
-pub use probed_files::{ProbedFiles, ProbedFiles as Drivers};
+pub use probed_files::ProbedFiles;
 pub use program::Bpf;
 pub use refusal::{is_kernel_too_old, kernel_release};
 pub use sampling::{SamplingSlot, SamplingTable};

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const REPORT_IT: &str = "report it, with what `gpuprof -v doctor` prints";
 
 #[derive(Default)]
-struct Arrived {
+struct EventsReceived {
     sample: bool,
     switch: bool,
     call: bool,
@@ -89,9 +89,9 @@ extern "C" fn probed_function() -> u64 {
 }
 
 /// Calls, runs and sleeps, until enough has arrived.
-fn exercise(events: &mut Events, is_enough: impl Fn(&Arrived) -> bool) -> Arrived {
+fn exercise(events: &mut Events, is_enough: impl Fn(&EventsReceived) -> bool) -> EventsReceived {
     let started = Instant::now();
-    let mut arrived = Arrived::default();
+    let mut arrived = EventsReceived::default();
     while !is_enough(&arrived) && started.elapsed() < PATIENCE {
         black_box(probed_function as extern "C" fn() -> u64)();
         let end = clock::monotonic() + 3 * MILLISECOND;

@@ -9,7 +9,7 @@ use crate::{
     native::{Mapping, Mappings, Modules, Task},
     probes::LIBCUDA,
     problem::{reason, through_sudo},
-    python::{Finder, Search, is_named_python},
+    python::{InterpreterFinder, Search, is_named_python},
     text::{file_name, short_list},
 };
 
@@ -77,7 +77,7 @@ fn fix_for(handle: u32, error: &io::Error) -> String {
 
 fn check_interpreter(handle: u32, mappings: &Mappings, unread: &[(Mapping, io::Error)]) -> Check {
     const SUBJECT: &str = "its Python";
-    match Finder::default().search(handle, mappings) {
+    match InterpreterFinder::default().search(handle, mappings) {
         Search::Found(runtime) => Check::fine(SUBJECT, format!("CPython {}", runtime.version.name)),
         Search::Unsupported { why, .. } => Check::warning(
             SUBJECT,

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     gpus::Gpus,
     install,
-    listener::{Greeting, Listener},
+    listener::{Handshake, Listener},
     process::{CuptiProcess, CuptiState, Link},
     recent_calls::{RecentCalls, Sample},
 };
@@ -18,7 +18,7 @@ use crate::{
         processes::{Process, Processes},
         sink::RecordBuffer,
         symbolize::ResolvedSample,
-        targets::Additions,
+        targets::ExtraVariables,
     },
     clock::Clock,
     problem::reason,
@@ -35,7 +35,7 @@ pub struct Cupti {
     library: PathBuf,
     listener: Listener,
     /// Each waits until the events up to its arrival have been read, which tell who sent it.
-    greetings: Vec<(u64, Greeting)>,
+    greetings: Vec<(u64, Handshake)>,
     clock: Clock,
     sample_period: u64,
     has_probes: bool,
@@ -75,7 +75,7 @@ impl Cupti {
         })
     }
 
-    pub fn additions(&self) -> Additions {
+    pub fn additions(&self) -> ExtraVariables {
         let agent = OsStr::from_bytes(AGENT_VARIABLE.to_bytes());
         vec![
             (INJECTION_VARIABLE.into(), self.library.clone().into()),
@@ -153,7 +153,7 @@ impl Cupti {
     }
 
     /// The greetings that had come by `reached`, or with `is_last` all. Pass each to [`Self::welcome`].
-    pub fn take_greetings(&mut self, reached: u64, is_last: bool) -> Vec<Greeting> {
+    pub fn take_greetings(&mut self, reached: u64, is_last: bool) -> Vec<Handshake> {
         let arrived = self.listener.take();
         let now = self.clock.now();
         self.greetings.extend(arrived.into_iter().map(|greeting| (now, greeting)));
@@ -166,8 +166,8 @@ impl Cupti {
     }
 
     /// Starts to read the ring that a process has offered.
-    pub fn welcome(&mut self, greeting: Greeting, processes: &Processes, sink: &mut RecordBuffer) {
-        let Greeting { pid, ring, .. } = greeting;
+    pub fn welcome(&mut self, greeting: Handshake, processes: &Processes, sink: &mut RecordBuffer) {
+        let Handshake { pid, ring, .. } = greeting;
         if let Some(process) = processes.get(pid) {
             self.entry(&process.record);
         }

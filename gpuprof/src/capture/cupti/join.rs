@@ -7,8 +7,8 @@ use gpuprof_cupti::{
 
 use super::{inbox::Inbox, inference, recent_calls::RecentCallsByThread};
 use crate::recording::{
-    Activity, Detail, Dimensions, Direction, Frame, FrameKind, HostMemory, Made, Operation, Site,
-    Stack,
+    Activity, Detail, Dimensions, Direction, Frame, FrameKind, HostMemory, Operation, Site, Stack,
+    WithSite,
 };
 
 /// The thread's key and the stack of a call.
@@ -39,7 +39,7 @@ pub fn record(
     call: Option<&Call>,
     origin: Option<(u32, Stack)>,
     inbox: &mut Inbox,
-) -> Made<Operation> {
+) -> WithSite<Operation> {
     let no_launch = || (0, Stack::default().push(Frame::gap(Operation::NO_LAUNCH)));
     let (thread, stack) = origin.unwrap_or_else(no_launch);
     let bytes = Some(operation.bytes);
@@ -63,7 +63,7 @@ pub fn record(
         detail,
         ..Operation::default()
     };
-    Made { site: Site { thread, stack, activity }, what }
+    WithSite { site: Site { thread, stack, activity }, what }
 }
 
 fn direction_of(copy: &messages::Operation) -> Detail {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use gpuprof_cupti::{
-    messages::{Hello, HALF},
+    messages::{HALF, Hello},
     ring::Ring,
 };
 use nix::{
@@ -43,13 +43,13 @@ pub struct Listener {
     silent: Vec<OwnedFd>,
 }
 
-pub struct Greeting {
+pub struct Handshake {
     pub pid: u32,
     user: Option<u32>,
     pub ring: Option<SharedRing>,
 }
 
-impl Greeting {
+impl Handshake {
     /// The PID may be only the sender's word, or have gone to another user's process since.
     pub fn is_from_its_pid(&self) -> bool {
         let status =
@@ -73,7 +73,7 @@ impl Listener {
         format!("{}{}", self.name, self.secret)
     }
 
-    pub fn take(&mut self) -> Vec<Greeting> {
+    pub fn take(&mut self) -> Vec<Handshake> {
         let accepted = std::iter::from_fn(|| net::accept_with(&self.socket, FLAGS).ok());
         self.silent.extend(accepted.take(MOST_SILENT));
         let mut greetings = Vec::new();
@@ -89,7 +89,7 @@ impl Listener {
 }
 
 /// `None` for a stranger.
-fn add_reading(peer: &OwnedFd, secret: &str) -> Result<Option<Greeting>, Errno> {
+fn add_reading(peer: &OwnedFd, secret: &str) -> Result<Option<Handshake>, Errno> {
     let mut hello = [0; size_of::<Hello>()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut extras = RecvAncillaryBuffer::new(&mut space);
@@ -108,7 +108,7 @@ fn add_reading(peer: &OwnedFd, secret: &str) -> Result<Option<Greeting>, Errno> 
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
     });
-    Ok(Some(Greeting { pid, user, ring: file.and_then(SharedRing::map) }))
+    Ok(Some(Handshake { pid, user, ring: file.and_then(SharedRing::map) }))
 }
 
 /// [`HALF`] letters that cannot be guessed.

@@ -40,12 +40,12 @@ impl Stream {
 
 /// Each stream and event that is part of a capture, with the stream that began it.
 #[derive(Default)]
-pub struct Captures {
+pub struct GraphCaptures {
     streams: FxHashMap<Stream, Stream>,
     events: FxHashMap<u64, Stream>,
 }
 
-impl Captures {
+impl GraphCaptures {
     pub fn holds(&self, stream: Option<Stream>) -> bool {
         stream.is_some_and(|stream| self.streams.contains_key(&stream))
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::record_context::RecordContext;
-use crate::recording::{Activity, Context, Made, Record, Site, Stack};
+use crate::recording::{Activity, Context, Record, Site, Stack, WithSite};
 
 /// A call that makes a context, or retains a primary one.
 pub struct Request {
@@ -19,15 +19,15 @@ pub struct Request {
     pub status: u32,
 }
 
-pub enum Ending {
+pub enum ContextRelease {
     Handle(u64),
     /// Of the primary context on a device, and of one of its references.
     Primary(u32),
     Reference(u32),
 }
 
-struct Live {
-    record: Made<Context>,
+struct LiveContext {
+    record: WithSite<Context>,
     is_primary: bool,
     /// Known only for one that we saw made.
     references: Option<u32>,
@@ -38,7 +38,7 @@ struct Live {
 #[derive(Default)]
 pub struct Contexts {
     /// By key.
-    live: BTreeMap<u32, Live>,
+    live: BTreeMap<u32, LiveContext>,
     handles: FxHashMap<u64, u32>,
     /// By ordinal.
     uuids: FxHashMap<u32, String>,
@@ -138,7 +138,7 @@ impl Contexts {
     }
 
     pub fn identify(&mut self, ordinal: u32, uuid: String, log: &mut RecordContext<'_>) {
-        for Live { record, .. } in self.live.values_mut() {
+        for LiveContext { record, .. } in self.live.values_mut() {
             if record.what.ordinal == Some(ordinal) && record.what.uuid.is_empty() {
                 record.what.uuid = uuid.clone();
                 log.sink.push(Record::Context(record.clone()));
@@ -148,18 +148,19 @@ impl Contexts {
     }
 
     /// Returns the key of the context that this has ended, which is zero for one that we never knew.
-    pub fn end(&mut self, ending: Ending, log: &mut RecordContext<'_>) -> Option<u32> {
+    pub fn end(&mut self, ending: ContextRelease, log: &mut RecordContext<'_>) -> Option<u32> {
         let key = match ending {
-            Ending::Handle(handle) => self.handles.get(&handle).copied(),
-            Ending::Primary(ordinal) => self.primary(ordinal),
-            Ending::Reference(ordinal) => {
+            ContextRelease::Handle(handle) => self.handles.get(&handle).copied(),
+            ContextRelease::Primary(ordinal) => self.primary(ordinal),
+            ContextRelease::Reference(ordinal) => {
                 let key = self.primary(ordinal)?;
                 let references = self.live.get_mut(&key)?.references.as_mut()?;
                 *references = references.saturating_sub(1);
                 Some((*references == 0).then_some(key)?)
             }
         };
-        let Some(Live { mut record, .. }) = key.and_then(|key| self.live.remove(&key)) else {
+        let Some(LiveContext { mut record, .. }) = key.and_then(|key| self.live.remove(&key))
+        else {
             return Some(0);
         };
         self.handles.retain(|_, other| Some(*other) != key);
@@ -171,20 +172,25 @@ impl Contexts {
     fn add(&mut self, site: Site, references: Option<u32>, log: &mut RecordContext<'_>) -> u32 {
         let key = log.sink.new_key();
         let what = Context { key, process: log.process, start: log.time, ..Context::default() };
-        let record = Made { site, what };
-        self.live.insert(key, Live { record, is_primary: false, references, lacks_handle: false });
+        let record = WithSite { site, what };
+        self.live.insert(
+            key,
+            LiveContext { record, is_primary: false, references, lacks_handle: false },
+        );
         key
     }
 
     fn primary(&self, ordinal: u32) -> Option<u32> {
-        let is_wanted = |live: &Live| live.is_primary && live.record.what.ordinal == Some(ordinal);
+        let is_wanted =
+            |live: &LiveContext| live.is_primary && live.record.what.ordinal == Some(ordinal);
         self.live.iter().find(|(_, live)| is_wanted(live)).map(|(&key, _)| key)
     }
 
     /// Among those on this GPU, or on any if `uuid` is empty.
     fn only_without_handle(&self, uuid: &str) -> Option<u32> {
-        let fits =
-            |live: &Live| live.lacks_handle && (uuid.is_empty() || live.record.what.uuid == uuid);
+        let fits = |live: &LiveContext| {
+            live.lacks_handle && (uuid.is_empty() || live.record.what.uuid == uuid)
+        };
         let mut keys = self.live.iter().filter(|(_, live)| fits(live)).map(|(&key, _)| key);
         keys.next().filter(|_| keys.next().is_none())
     }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::record_context::RecordContext;
 use crate::{
     probes::End,
-    recording::{Allocation, Direction, Free, HostMemory, Made, MemoryKind, Record},
+    recording::{Allocation, Direction, Free, HostMemory, MemoryKind, Record, WithSite},
 };
 
 struct Block {
@@ -36,7 +36,7 @@ impl Memory {
         &mut self,
         place: u64,
         is_virtual: bool,
-        record: Made<Allocation>,
+        record: WithSite<Allocation>,
         log: &mut RecordContext<'_>,
     ) {
         let Allocation { key, bytes, context, .. } = &record.what;

@@ -15,7 +15,7 @@ use crate::{
 const LARGEST_QUEUED_UPLOAD: u64 = 64 << 10;
 
 /// What the process's other state says of a call that is starting.
-pub struct Circumstances {
+pub struct CallContext {
     pub tid: u32,
     /// As [`StreamId::context`].
     pub context: Option<u32>,
@@ -26,7 +26,7 @@ pub struct Circumstances {
 }
 
 #[derive(Default)]
-pub struct Queueing {
+pub struct QueueModel {
     pub queue: GpuQueue,
     /// Whether the process has had the driver call it back.
     pub has_host_callbacks: bool,
@@ -34,9 +34,9 @@ pub struct Queueing {
     has_blocking_launches: Option<bool>,
 }
 
-impl Queueing {
+impl QueueModel {
     /// Whether a call that is starting may wait for the GPU.
-    pub fn waits_of(&mut self, call: &OpenCall, arguments: &Arguments, at: Circumstances) -> Waits {
+    pub fn waits_of(&mut self, call: &OpenCall, arguments: &Arguments, at: CallContext) -> Waits {
         let role = call.export.function.role;
         let stream = stream_id(arguments.stream, call.export, at.context, at.tid);
         let backlog = match role.activity() {

@@ -6,17 +6,17 @@ use gpuprof_common::events::MAX_CONTENTS;
 
 use super::{
     call::{OpenCall, ThreadCalls, with_status},
-    captures::{Captures, Stream},
-    contexts::{Contexts, Ending, Request},
+    captures::{GraphCaptures, Stream},
+    contexts::{ContextRelease, Contexts, Request},
     kernels::Kernels,
     memory::Memory,
-    queueing::Queueing,
+    queueing::QueueModel,
     record_context::RecordContext,
 };
 use crate::{
     cuda,
     probes::{Arguments, Role},
-    recording::{Activity, Allocation, MILLISECOND, Made, MemoryKind},
+    recording::{Activity, Allocation, MILLISECOND, MemoryKind, WithSite},
     text,
 };
 
@@ -30,11 +30,11 @@ pub struct DriverState {
     pub is_whole: bool,
     /// NVML's numbers for the GPUs that it has shown the process on.
     pub gpus: BTreeSet<u32>,
-    pub queueing: Queueing,
+    pub queueing: QueueModel,
     pub kernels: Kernels,
     pub contexts: Contexts,
     pub memory: Memory,
-    pub captures: Captures,
+    pub captures: GraphCaptures,
 }
 
 impl DriverState {
@@ -95,7 +95,7 @@ impl DriverState {
                 self.memory.allocated(
                     output.or(subject)?,
                     is_virtual,
-                    Made { site: site?, what },
+                    WithSite { site: site?, what },
                     log,
                 );
             }
@@ -111,11 +111,11 @@ impl DriverState {
             }
             Role::DestroyContext | Role::ReleasePrimary | Role::ResetPrimary => {
                 let ending = match role {
-                    Role::DestroyContext => Ending::Handle(subject?),
+                    Role::DestroyContext => ContextRelease::Handle(subject?),
                     _ if role == Role::ResetPrimary || call.has_ended_context => {
-                        Ending::Primary(ordinal?)
+                        ContextRelease::Primary(ordinal?)
                     }
-                    _ => Ending::Reference(ordinal?),
+                    _ => ContextRelease::Reference(ordinal?),
                 };
                 let key = self.contexts.end(ending, log)?;
                 // With one GPU, a context from before the attach is taken to be its primary one.

@@ -1,7 +1,7 @@
 use bytemuck::Zeroable;
 use gpuprof_common::events::{Call, Return};
 
-use super::{CallEvent, Driver, Entered};
+use super::{CallEvent, Driver, EntryOutcome};
 use crate::{
     capture::{
         processes::ThreadRef,
@@ -19,7 +19,7 @@ const THREAD: ThreadRef =
 const STREAM: u64 = 0x5000;
 const SP: u64 = 0x9000;
 
-fn enter(driver: &mut Driver, symbol: &str, arguments: &[u64], sp: u64) -> Entered {
+fn enter(driver: &mut Driver, symbol: &str, arguments: &[u64], sp: u64) -> EntryOutcome {
     let mut raw = Call::zeroed();
     raw.arguments[..arguments.len()].copy_from_slice(arguments);
     raw.point.registers.sp = sp;
@@ -34,7 +34,7 @@ fn enter(driver: &mut Driver, symbol: &str, arguments: &[u64], sp: u64) -> Enter
     })
 }
 
-fn call(driver: &mut Driver, symbol: &str, arguments: &[u64]) -> Entered {
+fn call(driver: &mut Driver, symbol: &str, arguments: &[u64]) -> EntryOutcome {
     let entered = enter(driver, symbol, arguments, SP);
     driver.finish_call(THREAD, Some(0), 2, &mut RecordBuffer::default());
     entered
@@ -42,7 +42,7 @@ fn call(driver: &mut Driver, symbol: &str, arguments: &[u64]) -> Entered {
 
 fn launch(driver: &mut Driver) -> (Activity, Waits) {
     match call(driver, "cuLaunchKernel", &[0x77, 1, 1, 1, 32, 1, 1, 0, STREAM]) {
-        Entered::Listed(entry) => (entry.site.activity, entry.waits),
+        EntryOutcome::Listed(entry) => (entry.site.activity, entry.waits),
         _ => panic!("a launch is listed"),
     }
 }
@@ -70,7 +70,7 @@ fn a_call_inside_another_is_part_of_it() {
     let driver = &mut Driver::default();
     enter(driver, "cuCtxSynchronize", &[], SP);
     let inner = enter(driver, "cuStreamSynchronize", &[STREAM], SP - 64);
-    assert!(matches!(inner, Entered::Nested { .. }));
+    assert!(matches!(inner, EntryOutcome::Nested { .. }));
     let return_at = |sp| Return { sp, ..Zeroable::zeroed() };
     assert!(!driver.ends_open_call(THREAD.task, &return_at(SP - 56)));
     assert!(driver.ends_open_call(THREAD.task, &return_at(SP + 8)));

@@ -5,10 +5,10 @@ use rustc_hash::FxHashMap;
 
 use super::{
     call::{CallEntry, OpenCall, ThreadCalls},
-    captures::{Captures, Stream},
+    captures::{GraphCaptures, Stream},
     ioctls,
     kernels::Kernels,
-    queueing::Circumstances,
+    queueing::CallContext,
     record_context::RecordContext,
     state::DriverState,
 };
@@ -41,7 +41,7 @@ pub struct CallEvent<'a> {
     pub launches_unseen_until: u64,
 }
 
-pub enum Entered {
+pub enum EntryOutcome {
     /// It was called by the probed function at this address, and is a part of that call.
     Nested {
         outer: u64,
@@ -90,7 +90,8 @@ impl Driver {
     pub fn add_pointee(&mut self, task: Task, head: &ContentsHead, bytes: &[u8]) {
         let pointees = &mut self.threads.entry(task).or_default().pointees;
         pointees.truncate(MAX_POINTEES);
-        let pointee = Pointee { capture: head.capture, argument: head.argument, bytes: bytes.into() };
+        let pointee =
+            Pointee { capture: head.capture, argument: head.argument, bytes: bytes.into() };
         pointees.insert(0, pointee);
     }
 
@@ -101,7 +102,7 @@ impl Driver {
         }
     }
 
-    pub fn called(&mut self, event: CallEvent<'_>) -> Entered {
+    pub fn called(&mut self, event: CallEvent<'_>) -> EntryOutcome {
         let CallEvent { thread: ThreadRef { task, key, .. }, raw, export, sample, .. } = event;
         let state = self.processes.entry(task.pid).or_default();
         let calls = self.threads.entry(task).or_default();
@@ -117,7 +118,7 @@ impl Driver {
             sp <= outer.sp && stacks.is_none_or(|((_, outer), inner)| *outer == inner.python.stack)
         };
         if let Some(outer) = calls.open.as_ref().filter(is_inside) {
-            return Entered::Nested { outer: outer.ip };
+            return EntryOutcome::Nested { outer: outer.ip };
         }
 
         let role = export.function.role;
@@ -148,7 +149,7 @@ impl Driver {
             has_ended_context: false,
         });
         let Some((activity, sample)) = role.activity().zip(sample) else {
-            return Entered::Unlisted;
+            return EntryOutcome::Unlisted;
         };
 
         let handle = arguments.subject.unwrap_or(0);
@@ -158,7 +159,7 @@ impl Driver {
         let (activity, waits) = if is_captured {
             (Activity::Captured, Waits::Never)
         } else {
-            let circumstances = Circumstances {
+            let circumstances = CallContext {
                 tid: task.tid,
                 context: state.context_among_several(detail.context),
                 is_whole: state.is_whole,
@@ -176,7 +177,7 @@ impl Driver {
         let site = Site { thread: key, stack, activity };
         call.place = Some((site.clone(), sample.python.stack.clone()));
         let is_kernel_launch = is_launch && !is_captured;
-        Entered::Listed(CallEntry { name, site, waits, is_kernel_launch, detail, handle })
+        EntryOutcome::Listed(CallEntry { name, site, waits, is_kernel_launch, detail, handle })
     }
 
     /// Takes the return of some probed function. Returns whether that ends the thread's open call.
@@ -260,7 +261,7 @@ impl Driver {
         for state in self.processes.values_mut() {
             state.is_whole = false;
             state.kernels = Kernels::default();
-            state.captures = Captures::default();
+            state.captures = GraphCaptures::default();
         }
         self.threads.values_mut().for_each(|calls| calls.open = None);
     }

@@ -6,7 +6,7 @@ use gpuprof_common::python::Memory;
 
 use crate::{
     access::read_memory_file,
-    native::{Elf, Mapping, Mappings, Paged, RemoteMemory},
+    native::{Elf, Mapping, Mappings, PageCache, RemoteMemory},
     text,
 };
 
@@ -50,7 +50,7 @@ pub fn read_start_variables<const N: usize>(
 /// `None` if they cannot all be gone through.
 fn live_values<const N: usize>(handle: u32, names: [&str; N]) -> Option<[Option<String>; N]> {
     let remote = RemoteMemory::new(handle);
-    let memory = Paged::new(&remote);
+    let memory = PageCache::new(&remote);
     let array = memory.word(find_environ(handle)?)?;
     let mut values = [const { None }; N];
     for index in 0..=MAX_VARIABLES {

@@ -17,7 +17,7 @@ use super::{
     user::{as_invoker, invoker_name},
 };
 use crate::{
-    access::{Facts, JobFile, Opener, Rights},
+    access::{FileStat, JobFile, Opener, Rights},
     problem::reason,
     recording::SECOND,
 };
@@ -70,7 +70,7 @@ fn invokers_rights(namespace: &MountNamespace) -> io::Result<Option<Rights>> {
     Ok((!rights.is_root()).then(|| rights.visiting(&namespace.rights)))
 }
 
-fn identity(facts: &Facts) -> (u64, u64) {
+fn identity(facts: &FileStat) -> (u64, u64) {
     (facts.device, facts.inode)
 }
 

@@ -1,6 +1,6 @@
 //! Like events of one thread: what they cost, and which of them stands for those that were skipped.
 
-use gpuprof_common::{events::Point, thinning::LARGE_COPY};
+use gpuprof_common::{events::StackEvent, thinning::LARGE_COPY};
 
 use crate::{
     capture::{bpf::ProbeOverhead, threads::CompletedCall},
@@ -23,7 +23,7 @@ pub enum Class {
 
 /// In nanoseconds.
 #[derive(Clone, Copy)]
-pub struct Price {
+pub struct UnitCost {
     /// What each event costs, even if it is skipped.
     pub base: u64,
     /// What sending it adds, besides the time that it reports itself.
@@ -31,7 +31,7 @@ pub struct Price {
 }
 
 impl Class {
-    pub fn price(self, probe_overhead: ProbeOverhead) -> Price {
+    pub fn price(self, probe_overhead: ProbeOverhead) -> UnitCost {
         let (base, sending) = match self {
             Self::Call(export) if export.is_stepped => {
                 (probe_overhead.stepped, probe_overhead.of_return + 2 * SEND)
@@ -40,7 +40,7 @@ impl Class {
             Self::Ioctl => (probe_overhead.ioctl, 3 * SEND),
             Self::Switch => (probe_overhead.switch, 3 * SEND),
         };
-        Price { base, sending }
+        UnitCost { base, sending }
     }
 
     /// The position of the size, plus one, if this may be thinned. Zero where there is no size.
@@ -49,7 +49,9 @@ impl Class {
         match export.function.role {
             Role::LaunchKernel | Role::Synchronize => Some(0),
             // The other memsets count elements, so a large one would pass for small.
-            Role::Copy(_) | Role::Set(1) => export.size_argument_position().map(|position| position + 1),
+            Role::Copy(_) | Role::Set(1) => {
+                export.size_argument_position().map(|position| position + 1)
+            }
             _ => None,
         }
     }
@@ -61,15 +63,15 @@ impl Class {
 
 /// What one event that was sent has cost its thread, in nanoseconds.
 #[derive(Clone, Copy)]
-pub struct Charge {
-    pub price: Price,
+pub struct EventCost {
+    pub price: UnitCost,
     pub sending: u64,
     /// Whether it is in no block. Those that are in one are counted with the skipped events.
     pub is_alone: bool,
 }
 
-impl Charge {
-    pub fn new(price: Price, point: &Point) -> Self {
+impl EventCost {
+    pub fn new(price: UnitCost, point: &StackEvent) -> Self {
         // A program that lost its CPU midway cost no more for that.
         let sending = point.cost.min(MILLISECOND / 10) + price.sending;
         Self { price, sending, is_alone: point.block_position.ordinal == 0 }
@@ -89,7 +91,7 @@ pub fn is_typical(call: &CompletedCall) -> bool {
 pub struct EventKind {
     pub key: u64,
     pub class: Class,
-    pub price: Price,
+    pub price: UnitCost,
     pub may_thin: bool,
     /// Its place in the thread's sampling slot.
     pub group: Option<usize>,
@@ -110,7 +112,7 @@ pub struct EventKind {
 }
 
 impl EventKind {
-    pub fn new(key: u64, class: Class, price: Price) -> Self {
+    pub fn new(key: u64, class: Class, price: UnitCost) -> Self {
         Self {
             key,
             class,

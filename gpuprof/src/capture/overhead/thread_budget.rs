@@ -3,7 +3,7 @@
 use gpuprof_common::thinning::{MAX_GROUPS, SWITCH_GROUP};
 
 use super::{
-    event_kind::{Charge, Class, EventKind, KEY_OF_SWITCHES, is_typical},
+    event_kind::{Class, EventCost, EventKind, KEY_OF_SWITCHES, is_typical},
     extrapolation::{Extrapolation, Reading},
     plan,
 };
@@ -33,7 +33,7 @@ pub struct Policy {
 }
 
 /// What to thin in one thread.
-pub struct Thinning {
+pub struct ThinningPlan {
     /// Whether to send every switch at a lock other than the GIL.
     pub sends_hand_overs: bool,
     pub rates: Vec<SamplingRate>,
@@ -71,7 +71,7 @@ impl ThreadBudget {
     }
 
     /// Counts an event that was sent.
-    pub fn sent(&mut self, key: u64, class: Class, charge: Charge) {
+    pub fn sent(&mut self, key: u64, class: Class, charge: EventCost) {
         let known = self.kinds.iter().position(|kind| kind.key == key);
         let index = known.unwrap_or_else(|| {
             // Functions are few, but a driver's requests on all its files are not.
@@ -199,7 +199,7 @@ impl ThreadBudget {
     }
 
     /// What to thin, for the thread to cost no more than `limit` of its time.
-    pub fn plan(&mut self, limit: f64, policy: Policy) -> Thinning {
+    pub fn plan(&mut self, limit: f64, policy: Policy) -> ThinningPlan {
         let demand = |kind: &EventKind| kind.rate * kind.sending_each;
         // It may start a backward pass, whose line is known only from the sleep that follows.
         let uses_cuda = self.kinds.iter().any(|kind| matches!(kind.class, Class::Call(_)));
@@ -242,7 +242,7 @@ impl ThreadBudget {
             kind.block = block;
             Some(SamplingRate { group, block, new_kind })
         });
-        Thinning { sends_hand_overs, rates: rates.collect() }
+        ThinningPlan { sends_hand_overs, rates: rates.collect() }
     }
 }
 
@@ -267,7 +267,7 @@ fn record_up_to(
 mod tests {
     use gpuprof_common::thinning::BlockPosition;
 
-    use super::{super::event_kind::Price, *};
+    use super::{super::event_kind::UnitCost, *};
     use crate::{
         capture::threads::SampleToken,
         probes::LIBCUDA,
@@ -276,8 +276,8 @@ mod tests {
 
     const KEY: u64 = 0x1234;
     const LIMIT: f64 = 0.03;
-    const CHARGE: Charge =
-        Charge { price: Price { base: 100, sending: 0 }, sending: 4_900, is_alone: true };
+    const CHARGE: EventCost =
+        EventCost { price: UnitCost { base: 100, sending: 0 }, sending: 4_900, is_alone: true };
 
     fn launch(budget: &mut ThreadBudget, block_position: BlockPosition, sink: &mut RecordBuffer) {
         budget.sent(KEY, Class::Call(LIBCUDA.export("cuLaunchKernel").unwrap()), CHARGE);

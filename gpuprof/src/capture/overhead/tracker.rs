@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use gpuprof_common::events::Point;
+use gpuprof_common::events::StackEvent;
 use rustc_hash::FxHashMap;
 
 use super::{
-    event_kind::{Charge, Class, KEY_OF_SWITCHES, SEND},
+    event_kind::{Class, EventCost, KEY_OF_SWITCHES, SEND},
     extrapolation::{Extrapolation, Reading},
-    thread_budget::{Policy, Thinning, ThreadBudget},
+    thread_budget::{Policy, ThinningPlan, ThreadBudget},
     windows::Windows,
 };
 use crate::{
@@ -43,21 +43,21 @@ pub struct ThreadOverhead {
 }
 
 impl ThreadOverhead {
-    pub fn sampled(&mut self, point: &Point) {
+    pub fn sampled(&mut self, point: &StackEvent) {
         let cost = point.cost + SEND + INTERRUPT;
         self.spent += cost;
         self.budget.iter_mut().for_each(|budget| budget.sampled(cost));
     }
 
     /// Counts a call or an ioctl that was sent.
-    pub fn sent(&mut self, key: u64, class: Class, point: &Point, probes: ProbeOverhead) {
-        let charge = Charge::new(class.price(probes), point);
+    pub fn sent(&mut self, key: u64, class: Class, point: &StackEvent, probes: ProbeOverhead) {
+        let charge = EventCost::new(class.price(probes), point);
         self.spent += charge.total();
         self.budget.iter_mut().for_each(|budget| budget.sent(key, class, charge));
     }
 
     /// Counts a context switch that was sent. Returns how many skipped ones it stands for.
-    pub fn switched(&mut self, point: &Point, probes: ProbeOverhead) -> u64 {
+    pub fn switched(&mut self, point: &StackEvent, probes: ProbeOverhead) -> u64 {
         self.sent(KEY_OF_SWITCHES, Class::Switch, point, probes);
         let budget = self.budget.as_ref().filter(|_| point.block_position.ordinal != 0);
         budget.map_or(0, ThreadBudget::skipped_per_switch)
@@ -77,7 +77,7 @@ impl ThreadOverhead {
     }
 
     /// The skipped call that an event finds the thread in, as told by its stack pointer.
-    pub fn skipped_call(&self, point: &Point, sample: &ResolvedSample) -> Option<SkippedCall> {
+    pub fn skipped_call(&self, point: &StackEvent, sample: &ResolvedSample) -> Option<SkippedCall> {
         let skipped = point.skipped;
         sample.full.driver_entry.filter(|&sp| skipped.time != 0 && sp as u32 == skipped.sp)?;
         let (export, was_wait) = self.budget.as_ref()?.function_of(skipped.group)?;
@@ -249,7 +249,7 @@ impl Overhead {
     }
 }
 
-fn write_rates(slot: &SamplingSlot, thinning: Thinning, gil: Option<&Range<u64>>) {
+fn write_rates(slot: &SamplingSlot, thinning: ThinningPlan, gil: Option<&Range<u64>>) {
     slot.thin_only_gil_futexes(gil.filter(|_| thinning.sends_hand_overs).unwrap_or(&(0..0)));
     for rate in thinning.rates {
         if let Some((key, class)) = rate.new_kind {

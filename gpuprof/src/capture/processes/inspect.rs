@@ -8,17 +8,17 @@ use crate::{
     capture::sink::RecordBuffer,
     native::{Mapping, Mappings, Modules},
     problem::reason,
-    python::{Finder, Search, is_named_python},
+    python::{InterpreterFinder, Search, is_named_python},
 };
 
 /// The mapped files that could not be opened, and why.
-type Unopened = Vec<(Mapping, io::Error)>;
+type UnopenedFiles = Vec<(Mapping, io::Error)>;
 
 /// Holds the job's files open, and remembers what each holds.
 #[derive(Default)]
 pub struct Inspector {
     pub modules: Modules,
-    finder: Finder,
+    finder: InterpreterFinder,
 }
 
 impl Inspector {
@@ -27,7 +27,7 @@ impl Inspector {
         &mut self,
         process: &mut Process,
         sink: &mut RecordBuffer,
-    ) -> Option<Unopened> {
+    ) -> Option<UnopenedFiles> {
         match Mappings::read(process.handle) {
             Ok(mut mappings) if mappings.iter().next().is_some() => {
                 for mapping in mappings.iter_mut() {
@@ -54,7 +54,7 @@ impl Inspector {
     pub fn find_interpreter(
         &mut self,
         process: &mut Process,
-        unopened: &Unopened,
+        unopened: &UnopenedFiles,
         sink: &mut RecordBuffer,
     ) -> bool {
         if !process.record.python.is_empty() {

@@ -11,7 +11,7 @@ use crate::{
         },
         sink::RecordBuffer,
     },
-    frameworks::launchers::{self, Membership, RANK_VARIABLES},
+    frameworks::launchers::{self, JobRank, RANK_VARIABLES},
     recording::{Rank, SECOND},
     secrets::Masking,
 };
@@ -21,15 +21,15 @@ const FIRST_CHECK: u64 = 2 * SECOND;
 const CHECKS_AT_ONCE: usize = 4;
 
 /// gpuprof's own job and rank, or those of whoever ran sudo.
-pub fn own_membership() -> Membership {
+pub fn own_membership() -> JobRank {
     let variable = |name| Some(Shell::get().variable(name)?.to_string_lossy().into_owned());
-    Membership::from_variables(&RANK_VARIABLES.map(variable))
+    JobRank::from_variables(&RANK_VARIABLES.map(variable))
 }
 
 /// Those of a running process, as they are now.
-pub fn membership_of(pid: u32) -> Membership {
+pub fn membership_of(pid: u32) -> JobRank {
     let variables = read_variables(pid, RANK_VARIABLES);
-    variables.map(|variables| Membership::from_variables(&variables.values)).unwrap_or_default()
+    variables.map(|variables| JobRank::from_variables(&variables.values)).unwrap_or_default()
 }
 
 /// Takes a new program's rank from the variables that it was started with, which is quick.
@@ -37,7 +37,7 @@ pub fn read_at_start(process: &mut Process, masking: Masking, sink: &mut RecordB
     if process.next_rank_check.is_none() {
         process.next_rank_check = Some(FIRST_CHECK * u64::from(process.was_seen_to_start));
         if let Ok(values) = read_start_variables(process.handle, RANK_VARIABLES) {
-            update(process, Membership::from_variables(&values), masking, sink);
+            update(process, JobRank::from_variables(&values), masking, sink);
         }
     }
 }
@@ -63,7 +63,7 @@ pub fn recheck<'a>(
 }
 
 /// A process that has cleared its variables keeps its rank.
-fn update(process: &mut Process, found: Membership, masking: Masking, sink: &mut RecordBuffer) {
+fn update(process: &mut Process, found: JobRank, masking: Masking, sink: &mut RecordBuffer) {
     let mask = |rank: Rank| Rank { job: mask_job_id(rank.job, masking), ..rank };
     let rank = found.rank_among_several().map(mask);
     if rank.is_some() && rank != process.record.rank {

@@ -5,7 +5,7 @@ use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 use crate::capture::host::environment::{Variables, read_variables};
 use crate::{
     access,
-    recording::{Reach, Visibility},
+    recording::{DeviceAccess, Visibility},
 };
 
 const CONTAINER_ID_LENGTH: usize = 64;
@@ -17,7 +17,7 @@ const MOST_DEVICE_FILES: usize = 65_536;
 pub fn read_visibility(handle: u32) -> io::Result<Visibility> {
     let Variables { values: [visible_devices, device_order], is_from_start } =
         read_variables(handle, ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"])?;
-    let (reach, minors) = reach(handle).unwrap_or((Reach::Unknown, Vec::new()));
+    let (reach, minors) = reach(handle).unwrap_or((DeviceAccess::Unknown, Vec::new()));
     Ok(Visibility { visible_devices, device_order, is_from_start, reach: reach.into(), minors })
 }
 
@@ -29,7 +29,7 @@ pub fn container_id(handle: u32) -> Option<String> {
 }
 
 /// The rules of a cgroup cannot be read back, so this goes by who makes such cgroups.
-fn reach(handle: u32) -> Option<(Reach, Vec<u32>)> {
+fn reach(handle: u32) -> Option<(DeviceAccess, Vec<u32>)> {
     let ours = device_cgroups(std::process::id())?;
     let theirs = device_cgroups(handle)?;
     let is_free = |groups: &[String]| {
@@ -45,14 +45,14 @@ fn reach(handle: u32) -> Option<(Reach, Vec<u32>)> {
     let folder = access::link_to(&found);
     let identity = |path: &str| fs::metadata(path).ok().map(|folder| (folder.dev(), folder.ino()));
     if identity(&folder)? == identity("/dev")? {
-        return has_our_rules.then_some((Reach::Same, Vec::new()));
+        return has_our_rules.then_some((DeviceAccess::Same, Vec::new()));
     }
     // An engine allows a container the devices whose files it gives it.
     let minor =
         |file: fs::DirEntry| file.file_name().to_str()?.strip_prefix("nvidia")?.parse().ok();
     let minors =
         fs::read_dir(folder).ok()?.take(MOST_DEVICE_FILES).flatten().filter_map(minor).collect();
-    (has_our_rules || container_id(handle).is_some()).then_some((Reach::Listed, minors))
+    (has_our_rules || container_id(handle).is_some()).then_some((DeviceAccess::Listed, minors))
 }
 
 /// The cgroups of a process that can deny it a device.

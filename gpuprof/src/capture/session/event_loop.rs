@@ -21,7 +21,7 @@ use crate::{
         cupti::Cupti,
         host::{host_name, shell::Shell},
         source::Sources,
-        targets::{Additions, Targets},
+        targets::{ExtraVariables, Targets},
     },
     clock,
     native::KernelSymbols,
@@ -47,7 +47,7 @@ enum Source {
     Polling(Poller),
 }
 
-pub struct Recorder {
+pub struct Session {
     job: Job,
     source: Source,
     period: Duration,
@@ -70,7 +70,7 @@ pub struct Options {
     pub budget: Option<f64>,
 }
 
-impl Recorder {
+impl Session {
     /// Loads the eBPF program if it is wanted and allowed, and starts the clock. It watches nothing yet.
     pub fn new(options: Options) -> Result<Self> {
         let Options { sample_rate, wants_ebpf, wants_kernel_times, wants_source, masking, budget } =
@@ -155,7 +155,7 @@ impl Recorder {
     pub fn launch(
         &mut self,
         launcher: u32,
-        start: impl FnOnce(Additions) -> io::Result<u32>,
+        start: impl FnOnce(ExtraVariables) -> io::Result<u32>,
     ) -> io::Result<u32> {
         self.job.launch(launcher, start)
     }

@@ -21,7 +21,7 @@ use crate::{
         processes::{Inspector, Processes, ThreadRef},
         source::Sources,
         symbolize::{ResolvedSample, ThreadState},
-        targets::{Additions, Descendants},
+        targets::{Descendants, ExtraVariables},
         threads::Drops,
     },
     clock::{self, Clock},
@@ -128,7 +128,7 @@ impl Job {
     pub fn launch(
         &mut self,
         launcher: u32,
-        start: impl FnOnce(Additions) -> io::Result<u32>,
+        start: impl FnOnce(ExtraVariables) -> io::Result<u32>,
     ) -> io::Result<u32> {
         let cupti = self.pipeline.cupti.as_ref();
         let additions = cupti.map(|cupti| cupti.additions()).unwrap_or_default();

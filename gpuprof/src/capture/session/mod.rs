@@ -10,5 +10,5 @@ mod poller;
 mod probes;
 mod snapshot;
 
-pub use event_loop::{Options, Recorder};
+pub use event_loop::{Options, Session};
 pub use snapshot::snapshot;

@@ -1,7 +1,7 @@
 //! Takes each of a thread's events through the stages, in order.
 
 use gpuprof_common::{
-    events::{Call, Ioctl, Point, Return, flag, kind},
+    events::{Call, Ioctl, Return, StackEvent, flag, kind},
     thinning::key_of_ioctl,
 };
 
@@ -10,7 +10,7 @@ use crate::{
     capture::{
         bpf::{Bpf, Step},
         cupti::Cupti,
-        driver::{CallEvent, Driver, Entered, is_bookkeeping_ioctl},
+        driver::{CallEvent, Driver, EntryOutcome, is_bookkeeping_ioctl},
         overhead::{Class, Edge, Overhead, Policy},
         processes::{Process, Processes, ThreadRef},
         sink::RecordBuffer,
@@ -136,11 +136,11 @@ impl Pipeline {
             launches_unseen_until: thread.timeline.launches.unseen_until(at.time),
         });
         match (entered, sample) {
-            (Entered::Nested { outer }, _) => {
+            (EntryOutcome::Nested { outer }, _) => {
                 thread.timeline.excuse(point.cost);
                 return [outer, ip].into_iter().for_each(|key| overhead.never_thin(key));
             }
-            (Entered::Listed(entry), Some(sample)) => {
+            (EntryOutcome::Listed(entry), Some(sample)) => {
                 if let Some(cupti) = &mut self.cupti {
                     cupti.called(at.process, task.tid, &entry.site, at.time);
                 }
@@ -182,7 +182,7 @@ impl Pipeline {
         }
     }
 
-    fn sampled(&mut self, point: &Point, at: &mut EventContext<'_>) {
+    fn sampled(&mut self, point: &StackEvent, at: &mut EventContext<'_>) {
         let task = at.thread.task;
         let mut sample = self.resolve_awake(point, ThreadState::Running, at);
         let overhead = self.overhead.of(task);
@@ -194,7 +194,7 @@ impl Pipeline {
         }
     }
 
-    fn left_cpu(&mut self, point: &Point, at: &mut EventContext<'_>) {
+    fn left_cpu(&mut self, point: &StackEvent, at: &mut EventContext<'_>) {
         let task = at.thread.task;
         let (mut sample, why) = if point.header.kind == kind::PREEMPTED {
             (self.resolve_awake(point, ThreadState::Running, at), Activity::WaitingForCpu)
@@ -241,7 +241,7 @@ impl Pipeline {
     pub fn resolve(
         &mut self,
         process: &Process,
-        point: &Point,
+        point: &StackEvent,
         time: u64,
         bpf: &mut Bpf,
     ) -> ResolvedSample {
@@ -254,7 +254,7 @@ impl Pipeline {
 
     fn resolve_awake(
         &mut self,
-        point: &Point,
+        point: &StackEvent,
         state: ThreadState,
         at: &mut EventContext<'_>,
     ) -> ResolvedSample {

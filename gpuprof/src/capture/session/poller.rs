@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::job::Job;
 use crate::{
     capture::{host::read_stat, processes::read_unmasked},
-    native::{Task, TurnCounter, Turns, numbered_entries},
+    native::{SchedulerStats, Task, TurnCounter, numbered_entries},
     recording::{self, MILLISECOND, SECOND},
 };
 
@@ -38,7 +38,7 @@ struct Program {
 
 struct Polled {
     counter: Option<TurnCounter>,
-    turns: Option<Turns>,
+    turns: Option<SchedulerStats>,
     is_asleep: bool,
 }
 

@@ -13,7 +13,7 @@ use super::{
     literals,
     origins::Origins,
     text,
-    wanted::{Want, Wanted},
+    wanted::{LineRequest, LineRequests},
 };
 use crate::{
     capture::{
@@ -34,10 +34,10 @@ const MAX_ASKED: usize = 20_000;
 
 /// A file's name, and the [`MountNamespace::id`] of those who mean one file by it.
 type Key = (Arc<str>, u64);
-type Answer = (Key, Result<String, String>);
+type ReadResult = (Key, Result<String, String>);
 
 enum State {
-    Awaited(Vec<Want>),
+    Awaited(Vec<LineRequest>),
     /// It is the file that [`Excerpts`] has under this name.
     Read,
     Refused,
@@ -46,13 +46,13 @@ enum State {
 pub struct Sources {
     pub origins: Origins,
     masking: Masking,
-    wanted: Wanted,
+    wanted: LineRequests,
     excerpts: Excerpts,
     asked: FxHashMap<Key, State>,
     queue: VecDeque<(Arc<str>, Arc<MountNamespace>)>,
     readers: usize,
-    sender: mpsc::Sender<Answer>,
-    answers: mpsc::Receiver<Answer>,
+    sender: mpsc::Sender<ReadResult>,
+    answers: mpsc::Receiver<ReadResult>,
 }
 
 impl Sources {
@@ -61,7 +61,7 @@ impl Sources {
         Self {
             origins: Origins::default(),
             masking,
-            wanted: Wanted::default(),
+            wanted: LineRequests::default(),
             excerpts: Excerpts::default(),
             asked: FxHashMap::default(),
             queue: VecDeque::new(),
@@ -71,7 +71,7 @@ impl Sources {
         }
     }
 
-    fn ask(&mut self, process: u32, want: Want) {
+    fn ask(&mut self, process: u32, want: LineRequest) {
         let file = want.frame.file.clone();
         let Some(namespace) = self.origins.namespace(process, &file) else {
             return self.excerpts.refuse(&file, "its process could not be looked at in time");
@@ -105,7 +105,7 @@ impl Sources {
         }
     }
 
-    fn receive(&mut self, (key, text): Answer) {
+    fn receive(&mut self, (key, text): ReadResult) {
         let kept = text.and_then(|text| self.excerpts.keep(&key.0, text));
         let state = match kept {
             Ok(()) => State::Read,

@@ -7,7 +7,7 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::wanted::Want;
+use super::wanted::LineRequest;
 use crate::{
     capture::sink::RecordBuffer,
     recording::{Record, Source},
@@ -64,7 +64,7 @@ impl Excerpts {
         }
     }
 
-    pub fn want(&mut self, Want { frame, context }: Want) {
+    pub fn want(&mut self, LineRequest { frame, context }: LineRequest) {
         let Some(file) = self.files.get_mut(&frame.file) else { return };
         // An empty module still runs line 1.
         if frame.line > file.length.max(1) || !file.mentions(&frame.name) {

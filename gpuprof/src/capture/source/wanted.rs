@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    frameworks::{Author, Ownership},
-    recording::{Frame, FrameKind, MILLISECOND, Made, Record, Site, Stack},
+    frameworks::{CodeOwner, Ownership},
+    recording::{Frame, FrameKind, MILLISECOND, Record, Site, Stack, WithSite},
 };
 
 /// So many lines are taken on either side.
@@ -15,13 +15,13 @@ const HEAVY: u64 = 20 * MILLISECOND;
 const HEAVY_PART: u64 = 1000;
 const MAX_REMEMBERED: usize = 50_000;
 
-pub struct Want {
+pub struct LineRequest {
     pub frame: Frame,
     pub context: u32,
 }
 
 #[derive(Default)]
-pub struct Wanted {
+pub struct LineRequests {
     /// The key of each thread's process.
     processes: FxHashMap<u32, u32>,
     /// By process, stacks whose own lines have been asked for.
@@ -31,9 +31,9 @@ pub struct Wanted {
     ownership: Ownership,
 }
 
-impl Wanted {
+impl LineRequests {
     /// The lines that these records add, each with the key of a process that ran it.
-    pub fn find(&mut self, records: &[Record], now: u64) -> Vec<(u32, Want)> {
+    pub fn find(&mut self, records: &[Record], now: u64) -> Vec<(u32, LineRequest)> {
         let mut wants = Vec::new();
         let mut ended = Vec::new();
         for record in records {
@@ -48,9 +48,9 @@ impl Wanted {
                 Record::Wait(wait) => {
                     (&wait.site, wait.end.map_or(now, |end| end.saturating_sub(wait.start)))
                 }
-                Record::Allocation(Made { site, .. })
-                | Record::Context(Made { site, .. })
-                | Record::Operation(Made { site, .. }) => (site, 0),
+                Record::Allocation(WithSite { site, .. })
+                | Record::Context(WithSite { site, .. })
+                | Record::Operation(WithSite { site, .. }) => (site, 0),
                 _ => continue,
             };
             let Some(&process) = self.processes.get(&site.thread) else { continue };
@@ -66,7 +66,7 @@ impl Wanted {
         wants
     }
 
-    fn find_own(&mut self, process: u32, mut stack: &Stack, wants: &mut Vec<(u32, Want)>) {
+    fn find_own(&mut self, process: u32, mut stack: &Stack, wants: &mut Vec<(u32, LineRequest)>) {
         stack = stack.hiding_native().to_python_line();
         if !self.seen.contains(&(process, stack.clone())) && self.ownership.learn(stack) {
             self.seen.clear();
@@ -74,16 +74,16 @@ impl Wanted {
         while let Some((frame, caller)) = stack.split()
             && self.seen.insert((process, stack.clone()))
         {
-            if has_source(frame) && self.ownership.author_of(&frame.file) != Author::Library {
-                wants.push((process, Want { frame: frame.clone(), context: OWN_CONTEXT }));
+            if has_source(frame) && self.ownership.author_of(&frame.file) != CodeOwner::Library {
+                wants.push((process, LineRequest { frame: frame.clone(), context: OWN_CONTEXT }));
             }
             stack = caller;
         }
     }
 
-    fn weigh(&mut self, site: &Site, weight: u64, now: u64) -> Option<Want> {
+    fn weigh(&mut self, site: &Site, weight: u64, now: u64) -> Option<LineRequest> {
         let (frame, _) = site.stack.to_python_line().split().filter(|_| weight > 0)?;
-        if !has_source(frame) || self.ownership.author_of(&frame.file) != Author::Library {
+        if !has_source(frame) || self.ownership.author_of(&frame.file) != CodeOwner::Library {
             return None;
         }
         let total = self.weights.entry(frame.clone()).or_default();
@@ -92,7 +92,7 @@ impl Wanted {
             return None;
         }
         *total = 0;
-        Some(Want { frame: frame.clone(), context: LIBRARY_CONTEXT })
+        Some(LineRequest { frame: frame.clone(), context: LIBRARY_CONTEXT })
     }
 }
 

@@ -41,7 +41,7 @@ struct Caller {
 
 /// One process's threads, by id.
 #[derive(Default)]
-struct Passes {
+struct ProcessPasses {
     /// Those that were last seen in `backward()`.
     callers: FxHashMap<u32, Caller>,
     roles: FxHashMap<u32, ThreadRole>,
@@ -50,7 +50,7 @@ struct Passes {
 
 /// By PID.
 #[derive(Default)]
-pub struct BackwardPasses(FxHashMap<u32, Passes>);
+pub struct BackwardPasses(FxHashMap<u32, ProcessPasses>);
 
 impl BackwardPasses {
     /// Call whenever a thread's stack is seen. If it is working on a backward pass, this returns the

@@ -2,12 +2,12 @@
 
 use gpuprof_common::{
     events::Registers,
-    python::{Memory, GcState},
+    python::{GcState, Memory},
 };
 
 use crate::{
     capture::processes::Process,
-    native::{self, NativeStack, Paged, RemoteMemory, Task, TurnCounter},
+    native::{self, NativeStack, PageCache, RemoteMemory, Task, TurnCounter},
     python::RawStack,
 };
 
@@ -53,7 +53,7 @@ pub fn observe(
     let turns_before = turns.and_then(TurnCounter::read);
     let (state, registers) = task.state_and_registers()?;
     let still = registers.map(|registers| {
-        let stack = Paged::new(&memory);
+        let stack = PageCache::new(&memory);
         let native = native::unwind(&process.mappings, &registers, |address| stack.word(address));
         (read_with(RawStack::read), native, task.kernel_functions())
     });

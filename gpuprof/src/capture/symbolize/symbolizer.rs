@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use bytemuck::Zeroable;
 use gpuprof_common::{
-    events::{KernelStack, NewCode, Point, StackHead, StackPage, flag, kind},
+    events::{KernelStack, NewCode, StackEvent, StackHead, StackPage, flag, kind},
     maps::{ReturnSlot, Returns},
-    python::{RawFrame, GcState},
+    python::{GcState, RawFrame},
 };
 use rustc_hash::FxHashMap;
 
@@ -57,7 +57,7 @@ impl Symbolizer {
     pub fn resolve(
         &mut self,
         process: &Process,
-        point: &Point,
+        point: &StackEvent,
         time: u64,
     ) -> (ResolvedSample, Option<Returns>) {
         let python = self.stacks.python(point.stack);
@@ -114,7 +114,12 @@ impl Symbolizer {
     }
 
     /// For an event that came with no copy of the native stack.
-    fn look_up(&mut self, process: &Process, point: &Point, python: &PythonStack) -> FullStack {
+    fn look_up(
+        &mut self,
+        process: &Process,
+        point: &StackEvent,
+        python: &PythonStack,
+    ) -> FullStack {
         let Some((full, _)) = self.stacks.places.get(&point.place) else {
             let native = NativeStack::default();
             return merge(&mut self.stacks, process, python, &native, std::iter::empty());
@@ -129,7 +134,7 @@ impl Symbolizer {
     fn unwind(
         &mut self,
         process: &Process,
-        point: &Point,
+        point: &StackEvent,
         python: &PythonStack,
         mut copy: StackCopy,
     ) -> (FullStack, Option<Returns>) {

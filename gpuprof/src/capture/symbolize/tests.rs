@@ -1,5 +1,5 @@
 use bytemuck::Zeroable;
-use gpuprof_common::events::{Point, kind};
+use gpuprof_common::events::{StackEvent, kind};
 
 use super::*;
 use crate::{
@@ -30,7 +30,7 @@ fn in_backward(function: &str) -> ResolvedSample {
 
 #[test]
 fn a_stack_whose_frames_never_came_is_marked_as_lost() {
-    let mut point = Point { stack: 77, ..Zeroable::zeroed() };
+    let mut point = StackEvent { stack: 77, ..Zeroable::zeroed() };
     point.header.kind = kind::SAMPLE;
     let (sample, returns) = Symbolizer::default().resolve(processes().get(PID).unwrap(), &point, 5);
     assert_eq!(sample.python.damage, Some(LossCause::StackLost));

@@ -5,10 +5,10 @@ use std::{ffi::OsString, process::Command};
 use crate::capture::host::user;
 
 /// What a job's environment needs for it to be measured.
-pub type Additions = Vec<(OsString, OsString)>;
+pub type ExtraVariables = Vec<(OsString, OsString)>;
 
 /// `command` as the invoking user's shell would run it.
-pub fn as_shell_would(command: &[OsString], additions: Additions) -> Command {
+pub fn as_shell_would(command: &[OsString], additions: ExtraVariables) -> Command {
     let mut launch = Command::new(&command[0]);
     user::will_run(&mut launch);
     launch.args(&command[1..]).envs(additions);

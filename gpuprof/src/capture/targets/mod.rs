@@ -10,6 +10,6 @@ mod slurm;
 pub use cgroup::Cgroup;
 pub use container::{find_container, is_container_client};
 pub use gpu_users::GpuUsers;
-pub use launch::{Additions, as_shell_would};
+pub use launch::{ExtraVariables, as_shell_would};
 pub use selection::{Descendants, Targets, find_process};
 pub use slurm::SlurmJob;

@@ -21,11 +21,11 @@ pub struct CpuTime {
     /// When it last got one.
     resumed_at: Option<u64>,
     samples: Vec<(Site, u64)>,
-    absences: Vec<Absence>,
+    absences: Vec<SampledOffCpu>,
 }
 
 /// A time off the CPU that stands for others, which were skipped.
-struct Absence {
+struct SampledOffCpu {
     site: Site,
     time: u64,
     count: u64,
@@ -39,7 +39,7 @@ impl CpuTime {
     }
 
     pub fn stand_in(&mut self, site: Site, time: u64, count: u64, duration: u64) {
-        self.absences.push(Absence { site, time, count, weight: count * duration.max(1) });
+        self.absences.push(SampledOffCpu { site, time, count, weight: count * duration.max(1) });
     }
 
     /// Notes that it has a CPU from `time`, and returns from when to count it as running.
@@ -93,7 +93,7 @@ impl CpuTime {
     /// The thread's own clock says how long it was away in all.
     fn share_out_absences(&mut self, sink: &mut RecordBuffer) {
         let mut left: u128 = self.absences.iter().map(|absence| u128::from(absence.weight)).sum();
-        for Absence { site, time, count, weight } in self.absences.drain(..) {
+        for SampledOffCpu { site, time, count, weight } in self.absences.drain(..) {
             let share = (u128::from(self.delay.min(self.time)) * u128::from(weight) / left) as u64;
             (self.time, self.delay) = (self.time - share, self.delay - share);
             left -= u128::from(weight);

@@ -458,7 +458,8 @@ impl Timeline {
             _ => {
                 // Long sleeps are all sent, so they stand for no others.
                 let length = time - span.start;
-                let is_long_sleep = length > QUIET_TIME && span.site.activity != Activity::WaitingForCpu;
+                let is_long_sleep =
+                    length > QUIET_TIME && span.site.activity != Activity::WaitingForCpu;
                 if self.stands_for > 0 && !is_long_sleep {
                     self.cpu.stand_in(span.site.clone(), span.start, self.stands_for, length);
                 }

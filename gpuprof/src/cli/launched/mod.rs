@@ -25,8 +25,8 @@ use self::{
     observer::Observer,
 };
 use super::{progress, signals};
-use crate::capture::{self, Additions, own_membership};
-use crate::frameworks::launchers::Membership;
+use crate::capture::{self, ExtraVariables, own_membership};
+use crate::frameworks::launchers::JobRank;
 
 /// How long the command gets to end before we say that we wait for it.
 const QUIET_WAIT: Duration = Duration::from_millis(200);
@@ -63,7 +63,7 @@ impl Launcher {
     }
 
     /// Starts the command, and returns its PID.
-    pub fn spawn(&self, command: &[OsString], additions: Additions) -> io::Result<u32> {
+    pub fn spawn(&self, command: &[OsString], additions: ExtraVariables) -> io::Result<u32> {
         let mut launch = capture::as_shell_would(command, additions);
         signals::restore_in(&mut launch);
         let pid = launch.spawn()?.id();
@@ -121,6 +121,6 @@ pub async fn watch_orphans(launcher: Option<&Launcher>) {
 
 /// Whether Slurm, torchrun or MPI is waiting for us, rather than a person.
 fn is_scheduled_task() -> bool {
-    let Membership { job, rank } = own_membership();
+    let JobRank { job, rank } = own_membership();
     (job.is_some() || rank.is_some()) && !progress::is_in_foreground()
 }

@@ -26,7 +26,7 @@ use super::{
 use crate::{
     capture::{Shell, as_invoker},
     problem::{Problem, reason},
-    recording::{Omission, Record, SECOND, Topic, Writer},
+    recording::{OmittedSpan, Record, SECOND, Topic, Writer},
     units::bytes,
 };
 
@@ -40,7 +40,7 @@ pub struct RecordingFile {
     rolling_window: Option<RollingWindow>,
     max_buffered: u64,
     /// What is being left out for lack of room, and why.
-    omission: Option<(Omission, String)>,
+    omission: Option<(OmittedSpan, String)>,
     last_checkpoint: u64,
 }
 

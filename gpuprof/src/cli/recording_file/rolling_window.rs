@@ -36,14 +36,14 @@ pub struct RollingWindow {
     /// When each segment in the file starts, and at which byte.
     segments: VecDeque<(u64, u64)>,
     curves: Curves,
-    successor: Option<Successor>,
+    successor: Option<NextFile>,
     /// At the last checkpoint.
     length: u64,
     has_failed: bool,
 }
 
 /// The file that is to take over.
-struct Successor {
+struct NextFile {
     storage: DurableFile,
     /// How many segments it leaves out, and the first byte that it still lacks.
     dropped: usize,
@@ -166,7 +166,7 @@ impl RollingWindow {
         (count > 0 && length + SECOND > self.window / SLACK).then_some(count)
     }
 
-    fn start_copy(&self, now: u64) -> Option<io::Result<Successor>> {
+    fn start_copy(&self, now: u64) -> Option<io::Result<NextFile>> {
         let dropped = self.expired_segments(now)?;
         let path = &self.path;
         let create = || {
@@ -177,7 +177,7 @@ impl RollingWindow {
         Some(as_invoker(create).flatten().and_then(|file| {
             let mut storage = DurableFile::new(file);
             storage.write_all(&header())?;
-            Ok(Successor {
+            Ok(NextFile {
                 storage,
                 dropped,
                 copied_to: self.segments[dropped].1,

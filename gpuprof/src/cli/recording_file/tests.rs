@@ -5,8 +5,8 @@ use crate::{
     analysis::{Profile, View},
     output::folded::Folded,
     recording::{
-        self, Activity, Allocation, Checkpoint, Frame, FrameKind, Free, MILLISECOND, Made, Process,
-        Segment, Site, Stack, Thread, Wait,
+        self, Activity, Allocation, Checkpoint, Frame, FrameKind, Free, MILLISECOND, Process,
+        Segment, Site, Stack, Thread, Wait, WithSite,
     },
 };
 
@@ -57,7 +57,10 @@ fn batches(seed: u64) -> (Vec<Vec<Record>>, BTreeMap<String, u64>) {
     for key in 0..40 {
         let time = random.u64(1..SECONDS * SECOND);
         let what = Allocation { key, process: 1, bytes: 1 << key, time, ..Default::default() };
-        add(time, Record::Allocation(Made { site: site(2, "makes", Activity::Allocate), what }));
+        add(
+            time,
+            Record::Allocation(WithSite { site: site(2, "makes", Activity::Allocate), what }),
+        );
         let time = random.u64(time..2 * SECONDS * SECOND);
         if time < SECONDS * SECOND {
             add(time, Record::Free(Free { key, process: 1, time }));

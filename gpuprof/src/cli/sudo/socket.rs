@@ -15,7 +15,7 @@ use std::{
 use rustix::net::sockopt::socket_peercred;
 use tokio::{io::unix::AsyncFd, net::UnixListener};
 
-use crate::capture::{self, Additions};
+use crate::capture::{self, ExtraVariables};
 
 pub struct Listener {
     socket: UnixListener,
@@ -71,7 +71,7 @@ impl RecorderSocket {
     }
 
     /// Has the other end launch the command, and returns its PID.
-    pub fn ask_for_launch(&self, additions: Additions) -> io::Result<u32> {
+    pub fn ask_for_launch(&self, additions: ExtraVariables) -> io::Result<u32> {
         let entries = additions
             .iter()
             .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
@@ -83,7 +83,7 @@ impl RecorderSocket {
     }
 
     /// Fails if the recorder ends without asking.
-    pub async fn launch_request(&self) -> io::Result<Additions> {
+    pub async fn launch_request(&self) -> io::Result<ExtraVariables> {
         self.readable().await?;
         let mut block = vec![0; self.receive()? as usize];
         (&self.stream).read_exact(&mut block)?;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{event::Raw, scan::Envelope};
+use super::{event::Raw, scan::TraceMetadata};
 use crate::{
     recording::{Device, Launcher, Rank},
     text,
@@ -23,7 +23,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new(envelope: &Envelope) -> Self {
+    pub fn new(envelope: &TraceMetadata) -> Self {
         let member = |key| {
             member(&envelope.head, key).or_else(|| member(&envelope.tail, key)).unwrap_or_default()
         };

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     probes::{Backlog, FULL_QUEUE},
-    recording::{Activity, Frame, Made, Operation, Record, Site, Stack},
+    recording::{Activity, Frame, Operation, Record, Site, Stack, WithSite},
 };
 
 /// The call that queued a GPU event.
@@ -82,7 +82,7 @@ impl<'a> Queue<'a> {
             queued_for: (work.start - submission.returned).max(0) as u64,
             detail: calls::detail(work, stacks.names),
         };
-        Some(Record::Operation(Made {
+        Some(Record::Operation(WithSite {
             site: Site { thread: submission.thread, stack, activity },
             what,
         }))

@@ -20,14 +20,14 @@ const MAX_RESCANS: usize = 16;
 
 /// The text around a trace's events.
 #[derive(Default)]
-pub struct Envelope {
+pub struct TraceMetadata {
     /// The text before the first event, and after the last.
     pub head: Vec<u8>,
     pub tail: Vec<u8>,
     pub is_cut: bool,
 }
 
-impl Envelope {
+impl TraceMetadata {
     pub fn may_lack_events(&self) -> bool {
         self.is_cut && !self.tail.trim_ascii_start().starts_with(b"]")
     }
@@ -45,7 +45,10 @@ pub fn is_json(start: &[u8]) -> bool {
 }
 
 /// Hands each event to `deliver`, and says whether its JSON was valid.
-pub fn scan(file: impl Read, mut deliver: impl FnMut(&Event<'_>, bool)) -> io::Result<Envelope> {
+pub fn scan(
+    file: impl Read,
+    mut deliver: impl FnMut(&Event<'_>, bool),
+) -> io::Result<TraceMetadata> {
     let mut window = Window { file, bytes: Vec::new(), at: 0, has_ended: false, is_cut: false };
     let mut head = None;
     let mut skipped = Vec::new();
@@ -98,12 +101,12 @@ pub fn scan(file: impl Read, mut deliver: impl FnMut(&Event<'_>, bool)) -> io::R
         Some(head) => {
             let is_cut =
                 window.is_cut || skipped.len() < MAX_HELD_BYTES && !closes(&head, &skipped);
-            Envelope { head, tail: skipped, is_cut }
+            TraceMetadata { head, tail: skipped, is_cut }
         }
         None => {
             let is_cut =
                 window.is_cut || skipped.len() < MAX_HELD_BYTES && is_open(without_bom(&skipped));
-            Envelope { head: skipped, tail: Vec::new(), is_cut }
+            TraceMetadata { head: skipped, tail: Vec::new(), is_cut }
         }
     })
 }

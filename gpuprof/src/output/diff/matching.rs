@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 use super::{
     align::{self, ITSELF, Line},
     files::{self, Files},
-    side::{Authors, Side, short_file},
+    side::{CodeOwners, Side, short_file},
 };
 use crate::{
-    frameworks::Author,
+    frameworks::CodeOwner,
     output::labels::{self, python_parts},
     text::file_name,
 };
@@ -27,7 +27,7 @@ pub struct Matching<'a> {
 }
 
 impl<'a> Matching<'a> {
-    pub fn new(sides: &'a [Side; 2], authors: &Authors, ignores_lines: bool) -> Self {
+    pub fn new(sides: &'a [Side; 2], authors: &CodeOwners, ignores_lines: bool) -> Self {
         let mut matching = Self::default();
         let calls = sides.each_ref().map(calls);
         let parts = |label| {
@@ -41,7 +41,7 @@ impl<'a> Matching<'a> {
             }
             files
         });
-        let renamed = files::renamed(&files, |file| authors.of(file) != Some(Author::Library));
+        let renamed = files::renamed(&files, |file| authors.of(file) != Some(CodeOwner::Library));
         let function =
             |label| parts(label).map(|(name, file, _)| (name, *renamed.get(file).unwrap_or(&file)));
 

@@ -12,10 +12,10 @@ mod table;
 use std::io;
 
 use paired::PairedStacks;
-pub use scale::{Per, Scale};
+pub use scale::{Normalization, Scale};
 pub use side::Side;
 
-use super::svg::Omission;
+use super::svg::OmittedFrames;
 use crate::text::printable;
 
 pub struct Comparison {
@@ -38,7 +38,7 @@ impl Comparison {
     }
 
     /// The differential flame graph, and what was too narrow for it.
-    pub fn draw(&self, title: &str) -> io::Result<(String, Option<Omission>)> {
+    pub fn draw(&self, title: &str) -> io::Result<(String, Option<OmittedFrames>)> {
         picture::draw(&self.paired, title, &self.notes)
     }
 }

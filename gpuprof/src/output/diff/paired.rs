@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     matching::Matching,
     scale::Scale,
-    side::{Authors, Side},
+    side::{CodeOwners, Side},
 };
 use crate::{
     output::{labels, svg},
@@ -20,13 +20,13 @@ pub struct PairedStacks {
     pub scale: Scale,
     /// The label under which the time of all GPUs is added up.
     pub gpu_root: String,
-    pub authors: Authors,
+    pub authors: CodeOwners,
 }
 
 impl PairedStacks {
     /// Also returns notes on how the two were scaled and matched.
     pub fn new(mut sides: [Side; 2], scale: Scale, ignores_lines: bool) -> (Self, Vec<String>) {
-        let mut authors = Authors::default();
+        let mut authors = CodeOwners::default();
         sides.iter_mut().for_each(|side| authors.absorb(std::mem::take(&mut side.authors)));
         let matching = Matching::new(&sides, &authors, ignores_lines);
         let mut notes = vec![scale.explain(&sides)];

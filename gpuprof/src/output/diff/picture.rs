@@ -5,7 +5,7 @@ use std::io;
 
 use super::{paired::PairedStacks, scale::ratio};
 use crate::{
-    output::svg::{Block, BlockStyle, Colour, Decorations, Layout, Omission},
+    output::svg::{Block, BlockStyle, Colour, Decorations, Layout, OmittedFrames},
     text::printable,
 };
 
@@ -21,7 +21,7 @@ pub fn draw(
     paired: &PairedStacks,
     title: &str,
     notes: &[String],
-) -> io::Result<(String, Option<Omission>)> {
+) -> io::Result<(String, Option<OmittedFrames>)> {
     let mut stacks =
         Vec::from_iter(paired.stacks.iter().map(|(stack, weights)| (stack.as_str(), *weights)));
     Layout::sort(&mut stacks);

@@ -8,7 +8,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Per {
+pub enum Normalization {
     Second,
     /// Each side as 100%.
     Whole,
@@ -20,7 +20,7 @@ pub enum Per {
 
 #[derive(Clone, Copy)]
 pub struct Scale {
-    pub per: Per,
+    pub per: Normalization,
     pub measure: Measure,
 }
 
@@ -28,10 +28,10 @@ impl Scale {
     /// What to multiply a side's weights by.
     pub fn factor(self, index: usize, side: &Side) -> f64 {
         let divisor = match self.per {
-            Per::Second => side.duration.unwrap_or(0) as f64 / SECOND as f64,
-            Per::Whole => side.folded.lines().map(|line| line.1).sum::<f64>() / 100.0,
-            Per::Run => 1.0,
-            Per::Step(steps) => steps[index] as f64,
+            Normalization::Second => side.duration.unwrap_or(0) as f64 / SECOND as f64,
+            Normalization::Whole => side.folded.lines().map(|line| line.1).sum::<f64>() / 100.0,
+            Normalization::Run => 1.0,
+            Normalization::Step(steps) => steps[index] as f64,
         };
         if divisor > 0.0 { divisor.recip() } else { 0.0 }
     }
@@ -41,16 +41,16 @@ impl Scale {
         let lengths = before.zip(after).map(|(before, after)| format!(" ({before}, then {after})"));
         let lengths = lengths.unwrap_or_default();
         match self.per {
-            Per::Second => format!(
+            Normalization::Second => format!(
                 "Amounts are per second of each run{lengths}. If both did the same work, add --per run."
             ),
-            Per::Whole => {
+            Normalization::Whole => {
                 "Amounts are shares of each file's total. To compare totals, add --per run.".into()
             }
-            Per::Run => {
+            Normalization::Run => {
                 format!("Amounts are totals, not adjusted for the length of each run{lengths}.")
             }
-            Per::Step([before, after]) => format!(
+            Normalization::Step([before, after]) => format!(
                 "Amounts are per step ({}, then {after}).",
                 counted(before, "step", "steps")
             ),
@@ -60,12 +60,12 @@ impl Scale {
     pub fn amount(self, amount: f64) -> String {
         let amount = match self.measure {
             _ if amount == 0.0 => return "0".into(),
-            _ if self.per == Per::Whole => return format!("{amount:.1}%"),
+            _ if self.per == Normalization::Whole => return format!("{amount:.1}%"),
             Measure::Microseconds => fractional(TIME_UNITS, amount * 1000.0),
             Measure::Bytes => fractional(BYTE_UNITS, amount),
             Measure::Calls | Measure::Samples => three_digits(amount),
         };
-        amount + if self.per == Per::Second { "/s" } else { "" }
+        amount + if self.per == Normalization::Second { "/s" } else { "" }
     }
 
     pub fn change(self, weights: [f64; 2]) -> String {

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     analysis::{Node, Profile, View},
-    frameworks::{Author, Ownership},
+    frameworks::{CodeOwner, Ownership},
     output::{
         folded::Folded,
         labels::{self, short_path},
@@ -16,19 +16,19 @@ use crate::{
 
 /// Each file's author, by its path in labels. That path is too short to work the author out from.
 #[derive(Default)]
-pub(super) struct Authors {
+pub(super) struct CodeOwners {
     /// `known` is from recordings and traces, and overrides `guessed`, which is from folded files.
-    known: FxHashMap<String, Author>,
-    guessed: FxHashMap<String, Author>,
+    known: FxHashMap<String, CodeOwner>,
+    guessed: FxHashMap<String, CodeOwner>,
 }
 
-impl Authors {
+impl CodeOwners {
     pub(super) fn absorb(&mut self, other: Self) {
         self.known.extend(other.known);
         self.guessed.extend(other.guessed);
     }
 
-    pub(super) fn of(&self, file: &str) -> Option<Author> {
+    pub(super) fn of(&self, file: &str) -> Option<CodeOwner> {
         self.known.get(file).or_else(|| self.guessed.get(file)).copied()
     }
 }
@@ -38,7 +38,7 @@ pub struct Side {
     pub folded: Folded,
     /// A folded file has none.
     pub duration: Option<u64>,
-    pub(super) authors: Authors,
+    pub(super) authors: CodeOwners,
     /// Source lines, by the path in labels and then by number.
     source: FxHashMap<String, FxHashMap<u32, String>>,
 }
@@ -54,7 +54,7 @@ impl Side {
         }
         let author = |file| (short_file(file).to_owned(), ownership.author_of(file));
         let guessed = files.into_iter().map(author).collect();
-        Self { folded, authors: Authors { guessed, ..Authors::default() }, ..Self::default() }
+        Self { folded, authors: CodeOwners { guessed, ..CodeOwners::default() }, ..Self::default() }
     }
 
     pub fn of_profile(profile: &Profile, view: View) -> Self {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::{
     paired::{PairedStacks, gpu_state},
     scale::{Scale, is_same, ratio},
-    side::Authors,
+    side::CodeOwners,
 };
 use crate::{
     analysis::{Code, attribute},
-    frameworks::Author,
+    frameworks::CodeOwner,
     output::labels::{Category, python_parts},
     text::printable,
 };
@@ -103,9 +103,9 @@ fn largest_changes(part: &Part<'_>, scale: Scale) -> Vec<String> {
 }
 
 /// The user's frame, as the report chooses it, and the frames inside it that are worth naming.
-fn place<'a>(frames: &[&'a str], authors: &Authors) -> (&'a str, String) {
+fn place<'a>(frames: &[&'a str], authors: &CodeOwners) -> (&'a str, String) {
     let code = |index: usize| match python_parts(frames[index]) {
-        Some((_, file, _)) => Some(Code::Python(authors.of(file).unwrap_or(Author::Library))),
+        Some((_, file, _)) => Some(Code::Python(authors.of(file).unwrap_or(CodeOwner::Library))),
         None => (Category::of_label(frames[index], |_| true) == Category::Operator)
             .then_some(Code::Operator),
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    analysis::{Occupancy, OccupiedGpu},
+    analysis::{GpuOccupancy, OccupiedGpu},
     check::Check,
     problem::Problem,
     recording::{COMPUTE_MODES, Gap, Metric, Role},
@@ -11,7 +11,7 @@ use crate::{
     units::{bytes, counted},
 };
 
-pub fn check_gpus(survey: &Result<Occupancy, Problem>) -> Vec<Check> {
+pub fn check_gpus(survey: &Result<GpuOccupancy, Problem>) -> Vec<Check> {
     let gpus = match survey {
         Ok(occupancy) => &occupancy.gpus,
         Err(problem) => {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, io};
 
 use crate::{
-    analysis::{Occupancy, OccupiedGpu, Ordinal, Tenant},
+    analysis::{GpuOccupancy, OccupiedGpu, Ordinal, ProcessOnGpu},
     check::Check,
     problem::{reason, right_to_read},
     recording::Visibility,
@@ -11,12 +11,12 @@ use crate::{
 };
 
 pub fn check_contexts(
-    occupancy: &Occupancy,
+    occupancy: &GpuOccupancy,
     pid: u32,
     is_descendant: impl Fn(u32) -> bool,
 ) -> Check {
     const SUBJECT: &str = "its contexts";
-    let describe = |(gpu, process): (&OccupiedGpu, &Tenant)| {
+    let describe = |(gpu, process): (&OccupiedGpu, &ProcessOnGpu)| {
         let size = process.bytes.map_or("memory unknown".into(), bytes);
         let stray = if occupancy.strayed_from(process).is_some() { ", likely stray" } else { "" };
         format!("GPU {} ({size}{stray})", gpu.device.number())
@@ -58,7 +58,7 @@ pub fn check_contexts(
 }
 
 pub fn check_numbering(
-    occupancy: &Occupancy,
+    occupancy: &GpuOccupancy,
     pid: u32,
     visibility: &io::Result<Visibility>,
 ) -> Check {

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::labels;
 use crate::{
-    analysis::{Basis, Node, Profile, Unit, View},
+    analysis::{GpuTimeSource, Node, Profile, Unit, View},
     import::{self, Fault, OpenFile},
     problem::Problem,
     recording::Frame,
@@ -70,7 +70,8 @@ impl Folded {
                 line.push(';');
             }
             line.pop();
-            let is_measured = matches!(path, [Node::Gpu(_, Basis::Measured | Basis::Sums), ..]);
+            let is_measured =
+                matches!(path, [Node::Gpu(_, GpuTimeSource::Measured | GpuTimeSource::Sums), ..]);
             let total = exact.entry((line, is_measured)).or_insert_with_key(|(line, _)| {
                 bytes += line.len();
                 0

@@ -10,7 +10,7 @@ use category::Tag;
 pub use parse::{is_gpu, python_parts, without_ids};
 
 use crate::{
-    analysis::{Basis, Location, Node, Place, View},
+    analysis::{GpuTimeSource, Location, Node, Place, View},
     frameworks::{library_path, multiprocessing_helper},
     recording::{
         Activity, Detail, Device, Dimensions, Direction, Frame, FrameKind, HostMemory, MemoryKind,
@@ -23,9 +23,9 @@ pub fn node(node: Node<'_>) -> String {
     match node {
         Node::Gpu(device, basis) => {
             let basis = match basis {
-                Basis::Estimated => "estimated",
-                Basis::Measured => "measured",
-                Basis::Sums => "kernel sums",
+                GpuTimeSource::Estimated => "estimated",
+                GpuTimeSource::Measured => "measured",
+                GpuTimeSource::Sums => "kernel sums",
             };
             format!("{} ({basis})", gpu(device))
         }

@@ -31,7 +31,7 @@ fn a_label_parses_back_to_the_category_of_its_node() {
         assert_eq!(frame(&step), label);
         check(Node::Frame(&step), category);
     }
-    check(Node::Gpu(&device, Basis::Measured), Category::Gpu);
+    check(Node::Gpu(&device, GpuTimeSource::Measured), Category::Gpu);
     check(Node::Process(&process), Category::Other);
     check(Node::Wait(Activity::WaitingForGil), Category::Wait);
     check(Node::Wait(Activity::Unknown), Category::Other);

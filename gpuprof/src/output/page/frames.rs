@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::{
-    analysis::{Basis, Node},
+    analysis::{GpuTimeSource, Node},
     frameworks::Ownership,
     output::labels::{self, Category},
     recording::{Frame, FrameKind},
@@ -111,7 +111,7 @@ fn kind(node: Node<'_>, ownership: &Ownership) -> &'static str {
         Category::Memory => "bytes",
         Category::Failed => "failed",
         Category::Wait => "wait",
-        Category::Gpu if matches!(node, Node::Gpu(_, Basis::Estimated)) => "estimate",
+        Category::Gpu if matches!(node, Node::Gpu(_, GpuTimeSource::Estimated)) => "estimate",
         Category::Gpu | Category::Device => "gpu",
         Category::Idle => "idle",
         Category::Other => match node {

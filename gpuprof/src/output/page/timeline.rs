@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{frames::FrameTable, tree::AlignedProfile};
 use crate::{
-    analysis::{Basis, Gpu, Grid, History, Levels, Node, Profile, Series, Share, View},
+    analysis::{Gpu, GpuTimeSource, Grid, History, Levels, Node, Profile, Series, Share, View},
     recording::{Activity, DataKind, Process},
 };
 
@@ -56,7 +56,7 @@ fn gpu_lane(file: usize, profile: &Profile, gpu: &Gpu, grid: Grid) -> Value {
         "file": file,
         "number": gpu.device.number().to_string(),
         "name": gpu.device.name,
-        "isEstimated": basis == Basis::Estimated,
+        "isEstimated": basis == GpuTimeSource::Estimated,
         "job": thousandths(&job, grid),
         "others": thousandths(&others, grid),
         "known": thousandths(&known, grid),

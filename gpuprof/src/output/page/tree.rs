@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::frames::FrameTable;
 use crate::{
-    analysis::{Basis, Grid, History, Node, Profile, Series, Unit, View},
+    analysis::{GpuTimeSource, Grid, History, Node, Profile, Series, Unit, View},
     output::labels,
 };
 
@@ -58,7 +58,10 @@ impl Tree {
                         tree.nodes.len() as u32 - 1
                     })
                 });
-                let is_measured = matches!(path, [Node::Gpu(_, Basis::Measured | Basis::Sums), ..]);
+                let is_measured = matches!(
+                    path,
+                    [Node::Gpu(_, GpuTimeSource::Measured | GpuTimeSource::Sums), ..]
+                );
                 let total = exact.entry((leaf, is_measured)).or_default();
                 *total = total.saturating_add(weight);
                 tree.add_history(leaf, history, grid);

@@ -9,7 +9,7 @@ use super::{
     wire::{self, Track},
 };
 use crate::{
-    analysis::{Period, When},
+    analysis::{Accrual, Period},
     recording::{
         Activity, Allocation, DeviceReading, Free, MemoryKind, ProcessReading, SUM_PERIOD, Sum,
     },
@@ -117,8 +117,8 @@ impl Counters {
             _ => return,
         };
         let period = Period { start: sum.first, end: sum.last.saturating_add(1) };
-        let amount =
-            When::from(period).within(groups.requested, sum.weighted_count().saturating_mul(each));
+        let amount = Accrual::from(period)
+            .within(groups.requested, sum.weighted_count().saturating_mul(each));
         if let Some((process, thread)) = groups.profile.names.owner(sum.site.thread)
             && groups.profile.is_thread_selected(thread.key)
             && amount > 0

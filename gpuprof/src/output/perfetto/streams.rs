@@ -10,7 +10,7 @@ use super::{
 use crate::{
     analysis::{Node, Period},
     output::labels,
-    recording::{Activity, FrameKind, Hole, Made, Operation},
+    recording::{Activity, FrameKind, Hole, Operation, WithSite},
     text::printable,
 };
 
@@ -23,7 +23,11 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn add(&mut self, Made { site, what }: &Made<Operation>, groups: &mut Groups<'_, '_>) {
+    pub fn add(
+        &mut self,
+        WithSite { site, what }: &WithSite<Operation>,
+        groups: &mut Groups<'_, '_>,
+    ) {
         let profile = groups.profile;
         let whole = Period { start: what.start, end: what.end() };
         let period = whole.clip(groups.requested);

@@ -9,7 +9,7 @@ use super::{
     lanes::Lanes,
 };
 use crate::{
-    analysis::{Node, Period, When},
+    analysis::{Accrual, Node, Period},
     output::labels,
     recording::{Activity, DataKind, Origin, Pause, SUM_PERIOD, Site, Sum, Wait},
 };
@@ -51,7 +51,7 @@ impl Threads {
     /// Takes the sum of a state.
     pub fn add_sum(&mut self, sum: &Sum, groups: &Groups<'_, '_>) {
         let time =
-            When::from(Period::of_sum(sum).0).within(groups.requested, sum.weighted_duration());
+            Accrual::from(Period::of_sum(sum).0).within(groups.requested, sum.weighted_duration());
         if time > 0 && groups.profile.is_thread_selected(sum.site.thread) {
             let number = sum.first.max(groups.window.start) / SUM_PERIOD;
             let sums = self.sums.entry((number, sum.site.thread)).or_default();

@@ -15,7 +15,7 @@ use wire::{Label, Sample, ValueType};
 
 use super::{labels, summary};
 use crate::{
-    analysis::{Basis, Node, Period, Profile, Unit, View},
+    analysis::{GpuTimeSource, Node, Period, Profile, Unit, View},
     recording::SECOND,
 };
 
@@ -132,8 +132,9 @@ impl Pprof {
                 vec![("thread", thread.shown_name(process).into()), ("tid", thread.tid.to_string())]
             }
             Node::Gpu(device, basis) => {
-                self.has_estimate |= basis == Basis::Estimated;
-                let basis = if basis == Basis::Estimated { "estimated" } else { "measured" };
+                self.has_estimate |= basis == GpuTimeSource::Estimated;
+                let basis =
+                    if basis == GpuTimeSource::Estimated { "estimated" } else { "measured" };
                 vec![("gpu", device.number()), ("gpu_time", basis.into())]
             }
             Node::Holder(Some(location)) => vec![("gpu", location.device.number())],

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::listing::{Listing, role_name};
 use crate::{
-    analysis::{OccupiedGpu, Ordinal, Tenant},
+    analysis::{OccupiedGpu, Ordinal, ProcessOnGpu},
     output::json::inert_json,
     recording::{Device, ProcessFacts},
 };
@@ -30,7 +30,7 @@ fn gpu(listing: &Listing<'_>, gpu: &OccupiedGpu) -> Value {
     })
 }
 
-fn process_json(listing: &Listing<'_>, gpu: &OccupiedGpu, process: &Tenant) -> Value {
+fn process_json(listing: &Listing<'_>, gpu: &OccupiedGpu, process: &ProcessOnGpu) -> Value {
     let unknown = ProcessFacts::default();
     let info = listing.info_of(process).unwrap_or(&unknown);
     let cuda_index = match listing.ordinal(gpu, process) {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    analysis::{Occupancy, OccupiedGpu, Ordinal, Tenant},
+    analysis::{GpuOccupancy, OccupiedGpu, Ordinal, ProcessOnGpu},
     recording::{Gap, Metric, ProcessFacts, Role},
     text::short_list,
 };
 
 pub struct Listing<'a> {
-    pub occupancy: &'a Occupancy,
+    pub occupancy: &'a GpuOccupancy,
     /// The GPUs to show.
     pub gpus: Vec<&'a OccupiedGpu>,
     /// By PID.
@@ -19,12 +19,12 @@ pub struct Listing<'a> {
 }
 
 impl Listing<'_> {
-    pub(super) fn info_of(&self, process: &Tenant) -> Option<&ProcessFacts> {
+    pub(super) fn info_of(&self, process: &ProcessOnGpu) -> Option<&ProcessFacts> {
         self.facts.get(&process.pid?)
     }
 
     /// `None` if it does not use CUDA, or its variables cannot be read.
-    pub(super) fn ordinal(&self, gpu: &OccupiedGpu, process: &Tenant) -> Option<Ordinal> {
+    pub(super) fn ordinal(&self, gpu: &OccupiedGpu, process: &ProcessOnGpu) -> Option<Ordinal> {
         let visibility = self
             .info_of(process)?
             .visibility
@@ -51,7 +51,7 @@ impl Listing<'_> {
                     "under MPS, the load of all clients shows as the server's".into(),
                 );
             }
-            let lacks_load = |process: &Tenant| {
+            let lacks_load = |process: &ProcessOnGpu| {
                 process.busy_percent.is_none() && process.role != Role::MpsClient
             };
             if gpu.device.gap(Metric::LoadByProcess).is_none() && gpu.tenants.iter().any(lacks_load)

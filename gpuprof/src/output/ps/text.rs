@@ -1,6 +1,6 @@
 use super::listing::{Listing, role_name};
 use crate::{
-    analysis::{OccupiedGpu, Ordinal, Tenant},
+    analysis::{OccupiedGpu, Ordinal, ProcessOnGpu},
     recording::{Metric, ProcessFacts, Role},
     text::{file_name, printable},
     units::{bytes, rough_time},
@@ -70,7 +70,7 @@ fn table(listing: &Listing<'_>, gpu: &OccupiedGpu) -> Vec<String> {
     rows.iter().flat_map(lines).collect()
 }
 
-fn cells(listing: &Listing<'_>, gpu: &OccupiedGpu, process: &Tenant) -> [String; 7] {
+fn cells(listing: &Listing<'_>, gpu: &OccupiedGpu, process: &ProcessOnGpu) -> [String; 7] {
     let info = listing.info_of(process);
     let cuda = match listing.ordinal(gpu, process) {
         Some(Ordinal::Is(number)) => Some(format!("cuda:{number}")),
@@ -88,7 +88,7 @@ fn cells(listing: &Listing<'_>, gpu: &OccupiedGpu, process: &Tenant) -> [String;
     cells.map(|cell| printable(cell.as_deref().unwrap_or(UNKNOWN)))
 }
 
-fn details(listing: &Listing<'_>, process: &Tenant) -> Vec<String> {
+fn details(listing: &Listing<'_>, process: &ProcessOnGpu) -> Vec<String> {
     let mut about =
         Vec::from_iter((process.role != Role::Compute).then(|| role_name(process.role).to_owned()));
     about.extend(

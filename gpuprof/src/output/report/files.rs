@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::memory_curves;
 use crate::{
-    analysis::{Basis, Profile},
+    analysis::{GpuTimeSource, Profile},
     output::summary,
     recording::{Activity, DataKind, Origin},
     text::{MASK, shell_word, short_list},
@@ -15,7 +15,7 @@ use crate::{
 /// More files than this are summed up in one line.
 const MAX_LISTED: usize = 4;
 
-pub struct About {
+pub struct RecordingSummary {
     pub name: String,
     pub duration: u64,
     pub is_trace: bool,
@@ -38,12 +38,12 @@ pub struct About {
 }
 
 pub struct Files {
-    pub read: Vec<About>,
+    pub read: Vec<RecordingSummary>,
     /// A sentence for each that could not be used.
     pub left_out: Vec<String>,
 }
 
-impl About {
+impl RecordingSummary {
     pub fn new(profile: &Profile, name: String) -> Self {
         let is_trace = profile.origin() == Origin::Trace;
         Self {
@@ -95,8 +95,8 @@ impl Files {
     }
 
     /// With several files, each line names its file.
-    pub(super) fn lines(&self, of: fn(&About) -> &Vec<String>) -> Vec<String> {
-        let named = |file: &About, line: &String| match self.read.len() {
+    pub(super) fn lines(&self, of: fn(&RecordingSummary) -> &Vec<String>) -> Vec<String> {
+        let named = |file: &RecordingSummary, line: &String| match self.read.len() {
             1 => line.clone(),
             _ => format!("{}: {line}", file.name),
         };
@@ -161,7 +161,7 @@ fn notes(profile: &Profile) -> Vec<String> {
 
 fn measure_command(profile: &Profile) -> Option<String> {
     const MAX_LENGTH: usize = 200;
-    profile.gpus().find(|gpu| profile.gpu_time(gpu).1 == Basis::Estimated)?;
+    profile.gpus().find(|gpu| profile.gpu_time(gpu).1 == GpuTimeSource::Estimated)?;
     let words = profile.names.processes.values().next()?.command.iter();
     let command = Vec::from_iter(words.map(|word| shell_word(word))).join(" ");
     let can_be_pasted = (1..=MAX_LENGTH).contains(&command.len()) && !command.contains(MASK);

@@ -9,7 +9,7 @@ use super::{
     tables::line_label,
 };
 use crate::{
-    analysis::{Basis, DeviceRow, Finding, Hotspot, KernelRow, LineRow, Report},
+    analysis::{DeviceRow, Finding, GpuTimeSource, Hotspot, KernelRow, LineRow, Report},
     frameworks::Role,
     output::labels,
     recording::{Frame, FrameKind},
@@ -20,7 +20,7 @@ use crate::{
 const SCHEMA_VERSION: u32 = 1;
 
 /// What the recordings can hold. The rest is `null`, not zero.
-struct Known {
+struct Available {
     cpu: bool,
     traced: bool,
     calls: bool,
@@ -29,11 +29,11 @@ struct Known {
 
 pub fn document(report: &Report, files: &Files) -> Value {
     let calls = files.read.iter().any(|file| file.sees_calls);
-    let known = Known {
+    let known = Available {
         cpu: files.read.iter().any(|file| !file.is_trace),
         traced: files.read.iter().any(|file| file.is_trace),
         calls,
-        gpu: report.basis.is_some_and(|basis| basis == Basis::Measured || calls),
+        gpu: report.basis.is_some_and(|basis| basis == GpuTimeSource::Measured || calls),
     };
     let verdict = &report.verdict;
     json!({
@@ -96,7 +96,7 @@ fn spot(spot: &Hotspot) -> Value {
     value
 }
 
-fn line(row: &LineRow, known: &Known) -> Value {
+fn line(row: &LineRow, known: &Available) -> Value {
     let costs = &row.costs;
     let mut value = frame(row.line.as_ref());
     let has_both = known.cpu && known.calls;
@@ -160,6 +160,6 @@ fn device(row: &DeviceRow) -> Value {
     })
 }
 
-fn basis(basis: Basis) -> &'static str {
-    if basis == Basis::Estimated { "estimated" } else { "measured" }
+fn basis(basis: GpuTimeSource) -> &'static str {
+    if basis == GpuTimeSource::Estimated { "estimated" } else { "measured" }
 }

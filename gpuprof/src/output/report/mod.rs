@@ -8,7 +8,7 @@ mod notes;
 mod ranks;
 mod tables;
 
-pub use files::{About, Files};
+pub use files::{Files, RecordingSummary};
 pub use json::document;
 use notes::{has_lost_nothing, measure_command, notes};
 

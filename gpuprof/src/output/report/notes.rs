@@ -1,7 +1,7 @@
 //! What is missing from the report, and how to get it.
 
 use super::{files::Files, ranks};
-use crate::analysis::{Basis, Report};
+use crate::analysis::{GpuTimeSource, Report};
 
 pub fn notes(report: &Report, files: &Files) -> Vec<String> {
     let has_all_processes = files.read.iter().all(|file| file.has_all_processes);
@@ -11,7 +11,7 @@ pub fn notes(report: &Report, files: &Files) -> Vec<String> {
 /// The command that would measure the GPU time which the report estimates.
 pub fn measure_command<'a>(report: &Report, files: &'a Files) -> Option<&'a String> {
     let mut commands = files.read.iter().filter_map(|file| file.measure_command.as_ref());
-    commands.next().filter(|_| report.basis == Some(Basis::Estimated))
+    commands.next().filter(|_| report.basis == Some(GpuTimeSource::Estimated))
 }
 
 pub fn has_lost_nothing(report: &Report, files: &Files) -> bool {

@@ -1,7 +1,7 @@
 //! The tables of lines, kernels and processes.
 
 use crate::{
-    analysis::{Basis, Costs, LineRow, Report},
+    analysis::{Costs, GpuTimeSource, LineRow, Report},
     output::{cuda::paragraph, labels},
     recording::{Frame, FrameKind},
     units::{bytes, counted, grouped, time},
@@ -38,7 +38,7 @@ pub fn line_label(row: &LineRow) -> String {
 
 /// A column that would be empty is left out.
 pub fn lines(report: &Report, limit: usize) -> Vec<String> {
-    let is_estimated = report.basis == Some(Basis::Estimated);
+    let is_estimated = report.basis == Some(GpuTimeSource::Estimated);
     let all = report.lines.iter().fold(0, |sum, row| row.score.saturating_add(sum));
     let mut shown =
         Vec::from_iter(report.lines.iter().take(limit).filter(|row| row.score > all / 500));
@@ -128,7 +128,7 @@ pub fn kernels(report: &Report, limit: usize) -> Vec<String> {
 pub fn processes(report: &Report) -> Vec<String> {
     let mut rows = Vec::new();
     for device in &report.devices {
-        let about = if device.basis == Basis::Estimated { "~" } else { "" };
+        let about = if device.basis == GpuTimeSource::Estimated { "~" } else { "" };
         for row in &device.processes {
             let known = |value: Option<String>| value.unwrap_or("unknown".into());
             let cells = vec![

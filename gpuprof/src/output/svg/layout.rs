@@ -33,19 +33,19 @@ impl Block<'_> {
 pub struct Layout<'a> {
     /// The first is the root. Each comes after its parent.
     pub blocks: Vec<Block<'a>>,
-    pub omission: Option<Omission>,
+    pub omission: Option<OmittedFrames>,
 }
 
 /// The stacks whose inner frames were left out.
 #[derive(Clone, Copy, Default)]
-pub struct Omission {
+pub struct OmittedFrames {
     stacks: usize,
     /// As shares of the total: the weight of those stacks, and the widest omitted frame.
     pub share: f64,
     widest: f64,
 }
 
-impl fmt::Display for Omission {
+impl fmt::Display for OmittedFrames {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,

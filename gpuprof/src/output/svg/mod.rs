@@ -6,7 +6,7 @@ mod render;
 
 use std::{borrow::Cow, collections::BTreeSet, io};
 
-pub use layout::{Block, Layout, Omission};
+pub use layout::{Block, Layout, OmittedFrames};
 pub use render::{BlockStyle, Colour, Decorations, OPEN_AT_ROOT};
 
 use super::{folded::Folded, labels::Category};
@@ -17,7 +17,7 @@ pub fn draw(
     folded: &Folded,
     title: &str,
     caption: &[String],
-) -> io::Result<(String, Option<Omission>)> {
+) -> io::Result<(String, Option<OmittedFrames>)> {
     let stacks = folded.lines().map(|(stack, weight)| (shorten_imports(stack), weight));
     let mut stacks = Vec::from_iter(stacks);
     Layout::sort(&mut stacks);

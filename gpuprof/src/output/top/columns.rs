@@ -3,7 +3,7 @@
 use crate::{
     analysis::{
         Unit, View,
-        live::{self, Board, Grouping, Query, State},
+        live::{self, Grouping, LiveSnapshot, Query, State},
     },
     recording::DataKind,
 };
@@ -58,7 +58,7 @@ impl Column {
     }
 }
 
-pub fn choose(snapshot: &Board, query: &Query, width: usize, has_bars: bool) -> Vec<Column> {
+pub fn choose(snapshot: &LiveSnapshot, query: &Query, width: usize, has_bars: bool) -> Vec<Column> {
     use Column::*;
     let mut columns = Vec::new();
     let mut used = NAME_WIDTH;

@@ -19,7 +19,7 @@ use super::{
     terminal::{self, Terminal},
 };
 use crate::{
-    analysis::live::{Board, Query, WINDOW},
+    analysis::live::{LiveSnapshot, Query, WINDOW},
     recording::SECOND,
 };
 
@@ -40,7 +40,7 @@ pub enum Event {
 
 pub struct Display {
     /// Only the latest is kept.
-    snapshot: Mutex<Option<Arc<Board>>>,
+    snapshot: Mutex<Option<Arc<LiveSnapshot>>>,
     /// The text to print at exit. It is set after the last snapshot.
     ending: OnceLock<String>,
     events: SyncSender<Event>,
@@ -82,7 +82,7 @@ impl Display {
         Ok(display)
     }
 
-    pub fn show(&self, snapshot: Board) {
+    pub fn show(&self, snapshot: LiveSnapshot) {
         let mut latest = self.snapshot.lock().unwrap_or_else(PoisonError::into_inner);
         *latest = Some(Arc::new(snapshot));
         self.send(Event::Changed);
@@ -97,7 +97,7 @@ impl Display {
         let _ = self.events.try_send(event);
     }
 
-    fn snapshot(&self) -> Option<Arc<Board>> {
+    fn snapshot(&self) -> Option<Arc<LiveSnapshot>> {
         self.snapshot.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 

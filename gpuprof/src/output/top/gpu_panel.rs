@@ -11,7 +11,7 @@ use ratatui::{
 
 use super::style::{self, ALARM, GPU, percent, text};
 use crate::{
-    analysis::live::{Board, Gauge},
+    analysis::live::{Gauge, LiveSnapshot},
     recording::{Metric, THROTTLE_REASONS},
     text::truncated,
     units::{bytes, grouped},
@@ -170,7 +170,7 @@ pub fn line(gpu: &Gauge, has_history: bool, width: usize) -> Line<'static> {
 }
 
 /// Why there are no gpu_panel, if there are none.
-pub fn why_none(snapshot: &Board) -> Option<String> {
+pub fn why_none(snapshot: &LiveSnapshot) -> Option<String> {
     let profile = &snapshot.profile;
     let is_starting =
         profile.names.devices.is_empty() && profile.provenance.why_no_nvml().is_none();

@@ -16,7 +16,7 @@ use super::{
     table::{self, Table},
 };
 use crate::{
-    analysis::live::{Board, VIEWS},
+    analysis::live::{LiveSnapshot, VIEWS},
     output::labels,
     text::{truncated, wrapped},
 };
@@ -107,7 +107,7 @@ pub fn draw(screen: &mut Screen, frame: &mut Frame<'_>) {
         .render_widget(Text::from_iter(lines.into_iter().skip(screen.first_line)), space.free);
 }
 
-fn draw_table(screen: &mut Screen, mut space: FreeArea<'_, '_>, snapshot: &Board) {
+fn draw_table(screen: &mut Screen, mut space: FreeArea<'_, '_>, snapshot: &LiveSnapshot) {
     let width = usize::from(space.free.width);
     if screen.rows.is_empty() {
         let why = table::why_empty(snapshot, &screen.query);
@@ -129,7 +129,7 @@ fn draw_table(screen: &mut Screen, mut space: FreeArea<'_, '_>, snapshot: &Board
     (screen.first_row, screen.height) = (first, height);
 }
 
-fn title(screen: &Screen, snapshot: &Board, width: usize) -> Line<'static> {
+fn title(screen: &Screen, snapshot: &LiveSnapshot, width: usize) -> Line<'static> {
     let mut right = Line::from(status::clock(snapshot.now()).dim());
     if screen.is_paused {
         right.spans.splice(..0, [" paused ".fg(ALARM).reversed().bold(), " ".into()]);
@@ -140,7 +140,7 @@ fn title(screen: &Screen, snapshot: &Board, width: usize) -> Line<'static> {
     justified(Line::from(vec![name.fg(ACCENT).bold(), job.into()]), right, width)
 }
 
-fn tabs(screen: &Screen, snapshot: &Board, width: usize) -> Line<'static> {
+fn tabs(screen: &Screen, snapshot: &LiveSnapshot, width: usize) -> Line<'static> {
     let tab = |(index, view)| match format!(" {} ", labels::view(view)) {
         name if view == screen.query.view => vec![name.fg(ACCENT).reversed().bold()],
         name if width < 100 => vec![name.dim()],
@@ -186,7 +186,7 @@ fn help(screen: &Screen, width: usize) -> Line<'static> {
 }
 
 /// With a GPU, its rows are reserved even while there is no verdict, so that the table does not jump.
-fn draw_verdict(space: &mut FreeArea<'_, '_>, snapshot: &Board) {
+fn draw_verdict(space: &mut FreeArea<'_, '_>, snapshot: &LiveSnapshot) {
     let verdict = status::verdict(snapshot);
     if verdict.is_none() && snapshot.gauges.is_empty() {
         return;
@@ -206,7 +206,7 @@ fn draw_verdict(space: &mut FreeArea<'_, '_>, snapshot: &Board) {
     lines.into_iter().take(room).for_each(|line| space.above(line));
 }
 
-fn draw_gpus(space: &mut FreeArea<'_, '_>, snapshot: &Board) {
+fn draw_gpus(space: &mut FreeArea<'_, '_>, snapshot: &LiveSnapshot) {
     let width = space.free.width;
     let count = snapshot.gauges.len();
     let room = usize::from(space.spare().min(space.free.height / 2));

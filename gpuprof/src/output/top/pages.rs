@@ -11,7 +11,7 @@ use super::{
     table::{amount, frame_parts, key_parts, wait_label},
 };
 use crate::{
-    analysis::live::{Board, Query, Row, Subject},
+    analysis::live::{LiveSnapshot, Query, Row, RowSubject},
     recording::{Activity, Stack},
     text::wrapped,
 };
@@ -38,7 +38,11 @@ pub fn keys() -> (Line<'static>, Vec<Line<'static>>) {
     ("Keys".bold().into(), KEYS.map(line).into())
 }
 
-pub fn notes(snapshot: &Board, query: &Query, width: usize) -> (Line<'static>, Vec<Line<'static>>) {
+pub fn notes(
+    snapshot: &LiveSnapshot,
+    query: &Query,
+    width: usize,
+) -> (Line<'static>, Vec<Line<'static>>) {
     let mut notes = status::all_notes(snapshot, query);
     if !notes.iter().any(|note| status::is_loss(note)) {
         notes.push("Lost: nothing.".into());
@@ -51,9 +55,9 @@ pub fn notes(snapshot: &Board, query: &Query, width: usize) -> (Line<'static>, V
 
 /// One of the stacks of `key`, whose `row` is gone if nothing has lately happened there.
 pub fn stack(
-    snapshot: &Board,
+    snapshot: &LiveSnapshot,
     query: &Query,
-    (key, row): (&Subject, Option<&Row>),
+    (key, row): (&RowSubject, Option<&Row>),
     (stack, activity): &(Stack, Activity),
 ) -> (Line<'static>, Vec<Line<'static>>) {
     let (name, place) = key_parts(snapshot, key);
@@ -73,7 +77,7 @@ pub fn stack(
 
     let frames = stack.frames().map(|frame| {
         let (name, place) = frame_parts(frame);
-        let is_row_frame = matches!(key, Subject::Line(Some(line)) if line == frame);
+        let is_row_frame = matches!(key, RowSubject::Line(Some(line)) if line == frame);
         let mark = Span::from(if is_row_frame { "  ▶ " } else { "    " });
         let line = Line::from(vec![mark, text(name), " ".into(), text(place).fg(ACCENT)]);
         let is_own = snapshot.profile.ownership.is_own(frame);

@@ -5,13 +5,13 @@ use super::{
     table::{self, Table},
 };
 use crate::{
-    analysis::live::{Board, Query},
+    analysis::live::{LiveSnapshot, Query},
     output::labels,
 };
 
 const ROWS: usize = 10;
 
-pub fn text(snapshot: &Board, query: &Query, width: usize) -> String {
+pub fn text(snapshot: &LiveSnapshot, query: &Query, width: usize) -> String {
     let mut lines = vec![format!(
         "[{}] {}: {}, {}",
         status::clock(snapshot.now()),

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use ratatui::crossterm::event::KeyCode;
 
 use crate::{
-    analysis::live::{Board, Grouping, Query, Row, Subject, VIEWS},
+    analysis::live::{Grouping, LiveSnapshot, Query, Row, RowSubject, VIEWS},
     recording::{Activity, Stack},
 };
 
 /// What is under the GPU panels.
 pub enum Page {
     Table,
-    Stack(Subject, (Stack, Activity)),
+    Stack(RowSubject, (Stack, Activity)),
     Notes,
     Keys,
 }
@@ -24,10 +24,10 @@ pub struct Screen {
     pub page: Page,
     pub is_paused: bool,
     /// `None` in the first second.
-    pub snapshot: Option<Arc<Board>>,
+    pub snapshot: Option<Arc<LiveSnapshot>>,
     pub rows: Vec<Row>,
     /// The row that the cursor follows as the order changes. Without one, it stays at the top.
-    pub selected: Option<Subject>,
+    pub selected: Option<RowSubject>,
     /// The first row, or line of another page, that is visible, and how many fit.
     pub first_row: usize,
     pub first_line: usize,
@@ -50,7 +50,7 @@ impl Screen {
         }
     }
 
-    pub fn update(&mut self, snapshot: Arc<Board>) {
+    pub fn update(&mut self, snapshot: Arc<LiveSnapshot>) {
         let is_known = self
             .snapshot
             .as_ref()
@@ -70,7 +70,7 @@ impl Screen {
         self.rows.iter().position(|row| Some(&row.subject) == self.selected.as_ref()).unwrap_or(0)
     }
 
-    pub fn row_of(&self, key: &Subject) -> Option<&Row> {
+    pub fn row_of(&self, key: &RowSubject) -> Option<&Row> {
         self.rows.iter().find(|row| row.subject == *key)
     }
 
@@ -139,7 +139,7 @@ impl Screen {
 
     fn open(&mut self) {
         let Some(row) = self.rows.get(self.cursor()) else { return };
-        if let Subject::Owner(owner) = row.subject {
+        if let RowSubject::Owner(owner) = row.subject {
             self.outer_grouping.get_or_insert(self.query.grouping);
             (self.query.only, self.query.grouping) = (Some(owner), Grouping::Line);
         } else if let Some(&(stack, activity, _)) = row.stacks().first() {
@@ -152,7 +152,7 @@ impl Screen {
         if !matches!(self.page, Page::Table) {
             self.page = Page::Table;
         } else if let Some(grouping) = self.outer_grouping.take() {
-            self.selected = self.query.only.take().map(Subject::Owner);
+            self.selected = self.query.only.take().map(RowSubject::Owner);
             self.query.grouping = grouping;
         }
     }

@@ -4,7 +4,7 @@ use super::gpu_panel;
 use crate::{
     analysis::{
         Finding, Report, VerdictKind, View,
-        live::{Board, Grouping, Owner, Query, WINDOW},
+        live::{Grouping, LiveSnapshot, Owner, Query, WINDOW},
     },
     output::{labels, summary},
     recording::{Gap, Metric, SECOND},
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Its first process, and how many are running.
-pub fn job(snapshot: &Board) -> String {
+pub fn job(snapshot: &LiveSnapshot) -> String {
     let all = snapshot.profile.names.processes.values();
     let running = all.clone().filter(|process| process.end.is_none());
     let Some(first) = running.clone().chain(all).next() else { return String::new() };
@@ -25,7 +25,7 @@ pub fn job(snapshot: &Board) -> String {
 }
 
 /// The verdict on the window in a few words, in a sentence, and the line that is most to blame.
-pub fn verdict(snapshot: &Board) -> Option<[String; 3]> {
+pub fn verdict(snapshot: &LiveSnapshot) -> Option<[String; 3]> {
     let Report { verdict, findings, .. } = snapshot.report.as_ref()?;
     let (title, text) = match verdict.kind() {
         // So short a window cannot tell a hang from a long step.
@@ -48,13 +48,13 @@ pub fn verdict(snapshot: &Board) -> Option<[String; 3]> {
     Some([&format!("{title}{mark}."), text, &finding.unwrap_or_default()].map(printable))
 }
 
-pub fn owner(snapshot: &Board, owner: Owner) -> String {
+pub fn owner(snapshot: &LiveSnapshot, owner: Owner) -> String {
     let (name, place) = owner_parts(snapshot, owner);
     printable(&format!("{name} {place}"))
 }
 
 /// Its name, and its id.
-pub fn owner_parts(snapshot: &Board, owner: Owner) -> (String, String) {
+pub fn owner_parts(snapshot: &LiveSnapshot, owner: Owner) -> (String, String) {
     let ended = |end: Option<u64>| if end.is_some() { ", ended" } else { "" };
     let parts = match owner {
         Owner::Process(key) => snapshot.process(key).map(|process| {
@@ -92,7 +92,7 @@ pub fn rows(query: &Query) -> &'static str {
 }
 
 /// What is missing and why, losses first.
-pub fn notes(snapshot: &Board, query: &Query) -> Vec<String> {
+pub fn notes(snapshot: &LiveSnapshot, query: &Query) -> Vec<String> {
     let profile = &snapshot.profile;
     let mut notes = summary::caveats(profile, profile.shows_native());
     notes.sort_by_key(|note| !is_loss(note));
@@ -115,7 +115,7 @@ pub fn notes(snapshot: &Board, query: &Query) -> Vec<String> {
 }
 
 /// As [`notes`], after the reason why there is no GPU data.
-pub fn all_notes(snapshot: &Board, query: &Query) -> Vec<String> {
+pub fn all_notes(snapshot: &LiveSnapshot, query: &Query) -> Vec<String> {
     let no_gpu = gpu_panel::why_none(snapshot).map(|why| printable(&why));
     no_gpu.into_iter().chain(notes(snapshot, query)).collect()
 }

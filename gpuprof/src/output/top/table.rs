@@ -13,7 +13,7 @@ use super::{
 use crate::{
     analysis::{
         Node, Unit, View,
-        live::{Board, Owner, Query, Row, State, Subject},
+        live::{LiveSnapshot, Owner, Query, Row, RowSubject, State},
     },
     output::labels,
     recording::{Activity, Frame, FrameKind, SECOND},
@@ -24,7 +24,7 @@ use crate::{
 const SHARE_WIDTH: usize = 6;
 
 pub struct Table<'a> {
-    snapshot: &'a Board,
+    snapshot: &'a LiveSnapshot,
     query: &'a Query,
     columns: Vec<Column>,
     total: u64,
@@ -35,7 +35,7 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     /// Plain text has no bars.
     pub fn new(
-        snapshot: &'a Board,
+        snapshot: &'a LiveSnapshot,
         query: &'a Query,
         rows: &[Row],
         width: usize,
@@ -114,7 +114,7 @@ impl<'a> Table<'a> {
         let view = self.query.view;
         let shown = |value: u64, view| (value > 0).then(|| amount(view, value));
         let process = match row.subject {
-            Subject::Owner(Owner::Process(key)) => Some(key),
+            RowSubject::Owner(Owner::Process(key)) => Some(key),
             _ => None,
         };
         match column {
@@ -144,12 +144,12 @@ impl<'a> Table<'a> {
     /// A thread's process, or what a line's heaviest stack ends in.
     fn remark(&self, row: &Row) -> Option<String> {
         match &row.subject {
-            Subject::Owner(Owner::Process(_)) => None,
-            Subject::Owner(Owner::Thread(key)) => {
+            RowSubject::Owner(Owner::Process(_)) => None,
+            RowSubject::Owner(Owner::Thread(key)) => {
                 let process = Owner::Process(self.snapshot.thread(*key)?.process);
                 Some(format!("in {}", status::owner(self.snapshot, process)))
             }
-            Subject::Line(line) => {
+            RowSubject::Line(line) => {
                 let (stack, activity, _) = *row.stacks().first()?;
                 let leaf = stack.frames().next().filter(|&leaf| Some(leaf) != line.as_ref());
                 let leaf = leaf.map(labels::frame);
@@ -177,11 +177,11 @@ pub fn wait_label(activity: Activity) -> Option<String> {
 }
 
 /// Its name, and where it is.
-pub fn key_parts(snapshot: &Board, key: &Subject) -> (String, String) {
+pub fn key_parts(snapshot: &LiveSnapshot, key: &RowSubject) -> (String, String) {
     match key {
-        Subject::Line(Some(frame)) => frame_parts(frame),
-        Subject::Line(None) => (labels::place(None), String::new()),
-        Subject::Owner(owner) => status::owner_parts(snapshot, *owner),
+        RowSubject::Line(Some(frame)) => frame_parts(frame),
+        RowSubject::Line(None) => (labels::place(None), String::new()),
+        RowSubject::Owner(owner) => status::owner_parts(snapshot, *owner),
     }
 }
 
@@ -194,7 +194,7 @@ pub fn frame_parts(frame: &Frame) -> (String, String) {
 }
 
 /// Why the table has no rows.
-pub fn why_empty(snapshot: &Board, query: &Query) -> String {
+pub fn why_empty(snapshot: &LiveSnapshot, query: &Query) -> String {
     let why = match query.only {
         Some(_) => "it has none in this view",
         None => query.view.why_empty(&snapshot.profile),

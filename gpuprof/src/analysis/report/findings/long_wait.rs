@@ -5,7 +5,7 @@ use serde_derive::Serialize;
 
 use super::{
     rule::{Finding, Rule},
-    stuck::{self, LookAlike, MAX_GROUPS, StuckJob},
+    stuck::{self, HarmlessCause, MAX_GROUPS, StuckJob},
 };
 use crate::{
     analysis::report::{final_wait::FinalWait, ranks::Run},
@@ -50,8 +50,8 @@ impl Rule for LongWait {
 
 fn finding(job: &StuckJob<'_>, among_ranks: Option<WaitingRanks>) -> Option<Finding<LongWait>> {
     let (look_alike, advice) = match job.look_alike()? {
-        LookAlike::IdleServer => ("a server with no requests", ADVICE_FOR_A_SERVER),
-        LookAlike::LongQueue => ("a long queue of GPU work", ADVICE_FOR_A_QUEUE),
+        HarmlessCause::IdleServer => ("a server with no requests", ADVICE_FOR_A_SERVER),
+        HarmlessCause::LongQueue => ("a long queue of GPU work", ADVICE_FOR_A_QUEUE),
     };
     let length = time(job.length);
     let title = format!("The job has been in one wait for {length}: a hang, or {look_alike}");

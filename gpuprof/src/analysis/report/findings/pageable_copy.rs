@@ -118,7 +118,7 @@ impl<'a> Copies<'a> {
                 && host == HostMemory::Pageable
                 && total.bytes / total.count.max(1) >= MIN_BYTES
         };
-        let staging = Staging::new(breakdown);
+        let staging = StagedUploadDetector::new(breakdown);
         let startup = &breakdown.causes.startup;
         let probed = driver_calls(profile).filter(|calls| {
             calls.detail.status == 0
@@ -139,13 +139,13 @@ impl<'a> Copies<'a> {
 
 /// Recognises pageable uploads by their time, where memory may have been pinned before the attach.
 /// An `Async` upload from pinned memory returns at once, unless the queue is full.
-struct Staging<'a> {
+struct StagedUploadDetector<'a> {
     is_queue_full: bool,
     /// The time that copies waited for the GPU, by line.
     waits: FxHashMap<&'a Stack, u64>,
 }
 
-impl<'a> Staging<'a> {
+impl<'a> StagedUploadDetector<'a> {
     fn new(breakdown: &IdleBreakdown<'a>) -> Self {
         let mut waits = FxHashMap::<_, u64>::default();
         let mut in_launches = 0u64;

@@ -51,7 +51,7 @@ pub struct RepeatedCopy {
 }
 
 /// The copies of one size and direction at one line.
-struct Repeats<'a> {
+struct IdenticalCopies<'a> {
     size: u64,
     preposition: &'static str,
     stacks: Vec<(&'a Stack, Total)>,
@@ -71,7 +71,7 @@ impl Rule for RepeatedCopy {
     }
 }
 
-fn repeats<'a>(breakdown: &IdleBreakdown<'a>) -> impl Iterator<Item = Repeats<'a>> {
+fn repeats<'a>(breakdown: &IdleBreakdown<'a>) -> impl Iterator<Item = IdenticalCopies<'a>> {
     let profile = breakdown.profile;
     let mut groups = FxHashMap::<_, Vec<_>>::default();
     for ((site, detail), &total) in &profile.symptoms.copy_sizes.0 {
@@ -88,7 +88,11 @@ fn repeats<'a>(breakdown: &IdleBreakdown<'a>) -> impl Iterator<Item = Repeats<'a
             groups.entry((line, size, preposition)).or_default().push((&site.stack, total));
         }
     }
-    groups.into_iter().map(|((_, size, preposition), stacks)| Repeats { size, preposition, stacks })
+    groups.into_iter().map(|((_, size, preposition), stacks)| IdenticalCopies {
+        size,
+        preposition,
+        stacks,
+    })
 }
 
 fn launches_with_replays(breakdown: &IdleBreakdown<'_>) -> u64 {
@@ -101,7 +105,7 @@ fn launches_with_replays(breakdown: &IdleBreakdown<'_>) -> u64 {
 
 fn finding(
     breakdown: &IdleBreakdown<'_>,
-    repeats: &Repeats<'_>,
+    repeats: &IdenticalCopies<'_>,
     kernels: u64,
 ) -> Option<Finding<RepeatedCopy>> {
     let Total { count, bytes: moved, .. } = total_of(&repeats.stacks);

@@ -21,7 +21,7 @@ use super::rule::{Evidence, Finding, Rule};
 use crate::{
     analysis::report::{
         hotspot::Hotspot,
-        ranks::{Excess, RankRow, RankTimeBreakdown, Run, Throttle},
+        ranks::{ExcessTime, RankRow, RankTimeBreakdown, Run, Throttle},
     },
     recording::MILLISECOND,
     text::short_ranges,
@@ -142,7 +142,7 @@ struct Comparison<'a> {
 
 /// What a late rank spends its extra time on.
 enum Reason {
-    Line(Excess),
+    Line(ExcessTime),
     Kernels,
     Host,
 }
@@ -270,7 +270,7 @@ impl<'a> Comparison<'a> {
             return None;
         }
         let is_very_late = self.is_late_by(index, MIN_PERCENT_UNEXPLAINED);
-        let explains = |line: &Excess| {
+        let explains = |line: &ExcessTime| {
             (line.time - line.usual) as f64 * rank.scale >= half as f64
                 && (is_very_late || line.time / 3 > line.usual / 2)
         };
@@ -295,7 +295,11 @@ impl<'a> Comparison<'a> {
         on_this_gpu.count() == 1 && idle < self.lateness(index) as f64 / 3.0
     }
 
-    fn excess(&self, index: usize, lines: fn(&RankRow) -> &RankTimeBreakdown) -> Option<Excess> {
+    fn excess(
+        &self,
+        index: usize,
+        lines: fn(&RankRow) -> &RankTimeBreakdown,
+    ) -> Option<ExcessTime> {
         let own = &self.ranks[index];
         let others = self.ranks.iter().enumerate().filter(|&(other, _)| other != index);
         let others = others.map(|(_, rank)| (lines(rank.row), rank.scale / own.scale));
@@ -340,7 +344,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// What its loader's workers did, if `line` waits for them and that explains half of its excess.
-    fn describe_workers(&self, index: usize, line: &Excess) -> Option<Evidence> {
+    fn describe_workers(&self, index: usize, line: &ExcessTime) -> Option<Evidence> {
         if !line.is_loading || line.blocked <= line.time / 2 {
             return None;
         }
@@ -351,7 +355,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn describe_line(line: &Excess) -> String {
+fn describe_line(line: &ExcessTime) -> String {
     let mut text = format!("At this line it spent {}.", compared(line.time, line.usual));
     if line.blocked > 0 {
         text += &format!(" It was blocked for {} of that.", percent(line.blocked, line.time));

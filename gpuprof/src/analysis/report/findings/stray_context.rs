@@ -5,7 +5,7 @@ use serde_derive::Serialize;
 use super::rule::{Finding, Rule};
 use crate::{
     analysis::{
-        Holding, gpu_usage,
+        ProcessGpuUsage, gpu_usage,
         report::{hotspot::Hotspot, idle_breakdown::IdleBreakdown},
     },
     frameworks::Ownership,
@@ -40,7 +40,7 @@ impl Rule for StrayContext {
     }
 }
 
-fn finding(holding: &Holding<'_>, ownership: &Ownership) -> Finding<StrayContext> {
+fn finding(holding: &ProcessGpuUsage<'_>, ownership: &Ownership) -> Finding<StrayContext> {
     let pid = holding.process.pid;
     let gpu = holding.device.number();
     let held = holding.highest.map(|balance| balance.bytes);

@@ -50,7 +50,7 @@ pub struct StuckJob<'a> {
 
 /// Something harmless that looks the same as a hang.
 #[derive(Clone, Copy)]
-pub enum LookAlike {
+pub enum HarmlessCause {
     IdleServer,
     LongQueue,
 }
@@ -129,16 +129,16 @@ impl<'a> StuckJob<'a> {
     }
 
     /// `None` if only a hang looks like this.
-    pub fn look_alike(&self) -> Option<LookAlike> {
+    pub fn look_alike(&self) -> Option<HarmlessCause> {
         let waits = || self.members.iter().map(|member| member.wait);
         let mut stuck = waits().filter(|wait| wait.is_stuck);
         if !self.is_in_collective {
-            return stuck.any(|wait| wait.may_await_request).then_some(LookAlike::IdleServer);
+            return stuck.any(|wait| wait.may_await_request).then_some(HarmlessCause::IdleServer);
         }
         let may_be_queue =
             stuck.filter(|wait| wait.is_in_collective()).all(|wait| wait.may_await_long_queue);
         (may_be_queue && !waits().any(FinalWait::may_hold_up_others))
-            .then_some(LookAlike::LongQueue)
+            .then_some(HarmlessCause::LongQueue)
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        Basis, Gpu, Grid, Period, Profile,
+        Gpu, GpuTimeSource, Grid, Period, Profile,
         report::{
             final_wait::{FinalWait, FinalWaits},
             gpu_load::busy_share,
@@ -198,7 +198,7 @@ fn wait_shares(profile: &Profile, threads: impl Iterator<Item = u32>) -> WaitSha
 
 fn kernel_times(profile: &Profile, gpu: &Gpu, process: u32) -> Option<KernelTimes> {
     let measured = profile.measured(gpu).filter(|measured| {
-        measured.processes.contains(&process) && profile.gpu_time(gpu).1 == Basis::Measured
+        measured.processes.contains(&process) && profile.gpu_time(gpu).1 == GpuTimeSource::Measured
     })?;
     let mut times = KernelTimes::default();
     for (work, tally) in measured.sums.iter().filter(|(work, _)| work.process == process) {
@@ -218,7 +218,7 @@ fn rank_gpu(profile: &Profile, gpu: &Gpu) -> RankGpu {
     RankGpu {
         number: gpu.device.number(),
         busy: busy_share(profile, gpu),
-        is_estimated: profile.gpu_time(gpu).1 == Basis::Estimated,
+        is_estimated: profile.gpu_time(gpu).1 == GpuTimeSource::Estimated,
         throttle,
     }
 }

@@ -10,4 +10,4 @@ mod time_breakdown;
 pub use collect::rows;
 pub use row::{RankRow, Throttle};
 pub use run::{Run, RunFinding};
-pub use time_breakdown::{Excess, RankTimeBreakdown};
+pub use time_breakdown::{ExcessTime, RankTimeBreakdown};

@@ -36,7 +36,7 @@ pub struct RankTimeBreakdown {
 }
 
 /// The line at which a rank spent most beyond what the others did.
-pub struct Excess {
+pub struct ExcessTime {
     pub spot: Option<Hotspot>,
     pub time: u64,
     /// The median of the others.
@@ -82,7 +82,7 @@ impl RankTimeBreakdown {
     }
 
     /// Each of `others` comes with the factor that makes its times comparable with these.
-    pub fn excess(&self, others: &[(&Self, f64)]) -> Option<Excess> {
+    pub fn excess(&self, others: &[(&Self, f64)]) -> Option<ExcessTime> {
         let usual = |time_in: &dyn Fn(&Self) -> Option<u64>| {
             let times = others
                 .iter()
@@ -113,7 +113,7 @@ impl RankTimeBreakdown {
             is_inferred: place.is_inferred,
         });
         let LineTime { time, blocked, is_loading, .. } = *spent;
-        (time > usual).then_some(Excess { spot, time, usual, blocked, is_loading })
+        (time > usual).then_some(ExcessTime { spot, time, usual, blocked, is_loading })
     }
 }
 

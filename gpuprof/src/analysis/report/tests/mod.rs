@@ -6,7 +6,7 @@ use job::{Job, PID, cuda, library, line};
 use serde_json::{Value, json};
 
 use super::{
-    Digest, Finding, Report, VerdictKind,
+    Finding, Report, ReportInput, VerdictKind,
     findings::{Figures, KINDS},
 };
 use crate::recording::{Activity, Detail, DeviceReading, Direction, HostMemory, Stack};
@@ -15,8 +15,8 @@ const MIB: u64 = 1 << 20;
 
 /// Each job is one file.
 fn report(jobs: impl IntoIterator<Item = Job>) -> Report {
-    let mut all = Digest::default();
-    jobs.into_iter().for_each(|job| all.absorb(Digest::new(&job.profile())));
+    let mut all = ReportInput::default();
+    jobs.into_iter().for_each(|job| all.absorb(ReportInput::new(&job.profile())));
     all.into_report()
 }
 
