@@ -12,7 +12,9 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 static PARSER: LazyLock<(&str, Parser)> = LazyLock::new(|| {
     let name = env::var("GPUPROF_PARSER").unwrap_or_default();
     let found = PARSERS.into_iter().find(|parser| parser.0 == name);
-    found.unwrap_or_else(|| panic!("set GPUPROF_PARSER to one of {:?}", PARSERS.map(|parser| parser.0)))
+    found.unwrap_or_else(|| {
+        panic!("set GPUPROF_PARSER to one of {:?}", PARSERS.map(|parser| parser.0))
+    })
 });
 
 fuzz_target!(|bytes: &[u8]| PARSER.1(bytes));

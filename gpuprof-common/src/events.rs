@@ -123,7 +123,7 @@ pub struct StackEvent {
     pub header: Header,
     /// The id of an earlier [`NewStack`], or [`NO_STACK`] or [`LOST_STACK`].
     pub stack: u64,
-    /// Shared by points with the same native stack, which only the first few send. Zero if not shared.
+    /// Shared by events with the same native stack, which only the first few send. Zero if not shared.
     pub native_stack_id: u64,
     /// Some of [`flag`].
     pub flags: u64,
@@ -146,7 +146,7 @@ pub struct StackEvent {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Call {
     /// Where it was called from.
-    pub point: StackEvent,
+    pub stack_event: StackEvent,
     /// Those in registers, and the rest from the stack. The function may have fewer.
     pub arguments: [u64; 9],
 }
@@ -190,7 +190,7 @@ pub struct Return {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Ioctl {
     /// Its second argument is the request.
-    pub point: StackEvent,
+    pub stack_event: StackEvent,
     /// The file's name, NUL-terminated.
     pub file: [u8; 24],
 }

@@ -82,7 +82,7 @@ pub struct ThreadSampling {
     /// Where the GIL's futexes start and end, or zeros. If set, no switch at another futex is skipped:
     /// there a thread hands work to another, whose stacks are then put under its own.
     pub gil: [u64; 2],
-    /// Copied into each of the thread's points.
+    /// Copied into each of the thread's events.
     pub skipped: SkippedCalls,
     /// See [`SWITCH_GROUP`].
     pub groups: [EventGroup; MAX_GROUPS],

@@ -80,7 +80,7 @@ pub extern "C" fn take_fingerprint(slot: u32, state: u64) -> u32 {
         frame = snapshot_word(slot, frame.wrapping_add(layout.cframe_frame.into()));
     }
     // The stack pointer stands for the addresses in entry marks.
-    let hash = mix(scratch.salt, scratch.event.point.registers.sp);
+    let hash = mix(scratch.salt, scratch.event.stack_event.registers.sp);
     scratch.fingerprint = StackFingerprint { frame, hash, lowest: u64::MAX };
     for _ in 0..ROUNDS {
         if hash_frames(slot) == 0 {

@@ -22,27 +22,27 @@ const MAX_TRIES: usize = 4;
 /// Keeps an id from being zero.
 const TOP_BIT: u64 = 1 << 63;
 
-/// Sets the id of the point's native stack, and returns whether the agent knows that stack.
+/// Sets the id of the event's native stack, and returns whether the agent knows that stack.
 ///
 /// A launch comes with its kernel in that field, so that each kernel gets its own id.
 #[inline(always)]
-pub fn recognise(slot: u32, salt: u64, point: &mut StackEvent) -> bool {
-    let kind = point.header.kind;
-    let registers = &point.registers;
+pub fn recognise(slot: u32, salt: u64, stack_event: &mut StackEvent) -> bool {
+    let kind = stack_event.header.kind;
+    let registers = &stack_event.registers;
     let detail = match kind {
-        kind::CALL => core::mem::take(&mut point.native_stack_id),
+        kind::CALL => core::mem::take(&mut stack_event.native_stack_id),
         kind::SAMPLE => return false,
         _ if registers.syscall < 0 => return false,
-        _ => mix(mix(kind.into(), registers.syscall as u64), point.flags),
+        _ => mix(mix(kind.into(), registers.syscall as u64), stack_event.flags),
     };
-    let python = mix(salt, point.stack);
+    let python = mix(salt, stack_event.stack);
     // The link register may hold a return address that is not on the stack.
     let code = registers.ip ^ registers.link.rotate_left(32);
     let mut id = mix(mix(mix(python, code), registers.sp), detail) | TOP_BIT;
     for _ in 0..MAX_TRIES {
         let found = compare_returns(slot, id, registers.sp);
         if found == 0 || found == id {
-            point.native_stack_id = id;
+            stack_event.native_stack_id = id;
             return found != 0;
         }
         id = found;

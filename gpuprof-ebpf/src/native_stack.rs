@@ -38,14 +38,16 @@ pub fn registers() -> Option<Registers> {
     registers_at(Task::current().kernel_stack()?.wrapping_add(*REGISTERS_OFFSET.get(0)?))
 }
 
-/// Sends the parts of the native stack for this point, or fails for want of room.
+/// Sends the parts of the native stack for this event, or fails for want of room.
 #[inline(always)]
-pub fn send(point: &StackEvent, context: Option<*mut c_void>) -> Option<()> {
-    let Header { kind, pid, tid, .. } = point.header;
+pub fn send(stack_event: &StackEvent, context: Option<*mut c_void>) -> Option<()> {
+    let Header { kind, pid, tid, .. } = stack_event.header;
     let ids = Ids { pid, tid };
     // A preemption can come anywhere, so its stack seldom comes again.
-    let is_shared = point.native_stack_id != 0 && kind != kind::PREEMPTED;
-    if !ring::has_room_for_copy(is_shared) || send_pages(kind, pid, tid, point.registers.sp) == 0 {
+    let is_shared = stack_event.native_stack_id != 0 && kind != kind::PREEMPTED;
+    if !ring::has_room_for_copy(is_shared)
+        || send_pages(kind, pid, tid, stack_event.registers.sp) == 0
+    {
         return None;
     }
     let Some(context) = context else { return Some(()) };

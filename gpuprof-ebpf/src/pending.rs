@@ -18,14 +18,14 @@ use crate::{
     verifier::copy_words,
 };
 
-/// An event of the running thread that starts with a point, while it is being made.
+/// An event of the running thread that starts with a `StackEvent`, while it is being made.
 pub struct PendingEvent {
     guard: SlotGuard,
     pub scratch: &'static mut Scratch,
 }
 
 impl PendingEvent {
-    /// The point is blank, but for its header and what it says of thinning.
+    /// The `StackEvent` is blank, but for its header and what it says of thinning.
     #[inline(always)]
     pub fn new(
         kind: u32,
@@ -42,30 +42,32 @@ impl PendingEvent {
             return None;
         };
         (scratch.started, scratch.salt) = (started, sent::salt(pid, thread.generation));
-        let point = &mut scratch.event.point;
-        copy_words(point, &bytemuck::Zeroable::zeroed());
-        point.header = Header { kind, pid, tid, drops: 0, time: 0 };
-        point.block_position = block_position;
+        let stack_event = &mut scratch.event.stack_event;
+        copy_words(stack_event, &bytemuck::Zeroable::zeroed());
+        stack_event.header = Header { kind, pid, tid, drops: 0, time: 0 };
+        stack_event.block_position = block_position;
         if let Some(thinning) = sampling::of_thread(tid) {
-            point.skipped = thinning.skipped;
+            stack_event.skipped = thinning.skipped;
         }
         Some(Self { guard, scratch })
     }
 
     #[inline(always)]
-    pub fn point(&mut self) -> &mut StackEvent {
-        &mut self.scratch.event.point
+    pub fn stack_event(&mut self) -> &mut StackEvent {
+        &mut self.scratch.event.stack_event
     }
 
-    /// The point must have its registers and flags. `context` is for the kernel's frames, if wanted.
+    /// The `StackEvent` must have its registers and flags. `context` is for the kernel's frames, if wanted.
     #[inline(always)]
     pub fn add_stacks(&mut self, context: Option<*mut c_void>) {
-        let Scratch { event: Call { point, .. }, snapshot, .. } = self.scratch;
-        snapshot.start_at(point.registers.sp);
-        if add_known_stacks(self.guard.slot) == 0 && native_stack::send(point, context).is_some() {
-            point.flags |= flag::HAS_NATIVE_STACK;
-            if let Some(sent) = sent::entry(point.native_stack_id) {
-                *sent = point.native_stack_id;
+        let Scratch { event: Call { stack_event, .. }, snapshot, .. } = self.scratch;
+        snapshot.start_at(stack_event.registers.sp);
+        if add_known_stacks(self.guard.slot) == 0
+            && native_stack::send(stack_event, context).is_some()
+        {
+            stack_event.flags |= flag::HAS_NATIVE_STACK;
+            if let Some(sent) = sent::entry(stack_event.native_stack_id) {
+                *sent = stack_event.native_stack_id;
             }
         }
     }
@@ -74,15 +76,15 @@ impl PendingEvent {
     #[inline(always)]
     pub fn send<Event>(self, priority: Priority) {
         let Scratch { event, started, .. } = self.scratch;
-        let header = &mut event.point.header;
+        let header = &mut event.stack_event.header;
         let time = now();
         header.drops = ring::drops_of(header.tid);
         if header.time == 0 {
             header.time = time;
         }
-        event.point.cost = time.wrapping_sub(*started);
+        event.stack_event.cost = time.wrapping_sub(*started);
         let bytes = &bytemuck::bytes_of(event)[..size_of::<Event>()];
-        ring::send_bytes(priority, event.point.header.tid, bytes);
+        ring::send_bytes(priority, event.stack_event.header.tid, bytes);
     }
 }
 
@@ -92,15 +94,15 @@ impl PendingEvent {
 extern "C" fn add_known_stacks(slot: u32) -> u32 {
     python_stack::take_stack(slot);
     let Some(scratch) = scratch(slot) else { return 0 };
-    if known_stacks::recognise(slot, scratch.salt, &mut scratch.event.point) {
+    if known_stacks::recognise(slot, scratch.salt, &mut scratch.event.stack_event) {
         return 1;
     }
     // A second copy on its way would only take the room of another stack's first.
-    let id = scratch.event.point.native_stack_id;
+    let id = scratch.event.stack_event.native_stack_id;
     let was_sent = id != 0 && sent::entry(id).is_some_and(|sent| *sent == id);
     if !was_sent || !ring::is_backed_up() {
         return 0;
     }
-    scratch.event.point.flags |= flag::ASSUMED;
+    scratch.event.stack_event.flags |= flag::ASSUMED;
     1
 }

@@ -29,14 +29,14 @@ use crate::{
 /// The verifier follows each turn of a loop, so two short ones load far faster than one long one.
 const ROUND: usize = 32;
 
-/// Sets the Python stack of the point in `slot`, which is the running thread's.
+/// Sets the Python stack of the event in `slot`, which is the running thread's.
 ///
 /// Samples are too rare, and too varied, to gain from a fingerprint.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn take_stack(slot: u32) -> u32 {
     let Some(scratch) = scratch(slot) else { return 0 };
-    let Header { kind, pid, .. } = scratch.event.point.header;
+    let Header { kind, pid, .. } = scratch.event.stack_event.header;
     // SAFETY: as in `targets::target`.
     let Some(python) = (unsafe { INTERPRETERS.get(pid) }) else { return 0 };
     copy_words(&mut scratch.python, python);
@@ -49,20 +49,20 @@ pub extern "C" fn take_stack(slot: u32) -> u32 {
         fingerprint::take_fingerprint(slot, state);
     }
     if let Some(id) = fingerprint::trusted_id(scratch) {
-        scratch.event.point.stack = id;
+        scratch.event.stack_event.stack = id;
         return 0;
     }
     scratch.snapshot.clear();
     let id = walk_stack(slot, state);
     fingerprint::note_walk(scratch, id);
-    scratch.event.point.stack = id;
+    scratch.event.stack_event.stack = id;
     collector::add_gc_state(slot)
 }
 
 #[inline(always)]
 fn walk_stack(slot: u32, state: u64) -> u64 {
     let Some(scratch) = scratch(slot) else { return LOST_STACK };
-    let Header { pid, tid, .. } = scratch.event.point.header;
+    let Header { pid, tid, .. } = scratch.event.stack_event.header;
     scratch.real_frames = 0;
     scratch.space.stack().head = StackHead {
         header: header(kind::NEW_STACK, Ids { pid, tid }),

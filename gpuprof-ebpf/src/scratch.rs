@@ -25,7 +25,7 @@ pub struct Scratch {
     pub real_frames: u64,
     /// When work on the event began.
     pub started: u64,
-    /// The largest event that starts with a point, so it has room for any.
+    /// The largest event that starts with a `StackEvent`, so it has room for any.
     pub event: Call,
     pub python: Interpreter,
     pub walker: Walker,

@@ -95,15 +95,15 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
     }
 
     let mut event = PendingEvent::new(kind::CALL, thread, started, block_position)?;
-    let point = event.point();
+    let stack_event = event.stack_event();
     let bp = saved.get(BP);
     let link = LINK.map_or(0, |link| saved.get(link));
-    point.registers = Registers { ip, sp, bp, link, syscall: -1, arguments: [0; 2] };
+    stack_event.registers = Registers { ip, sp, bp, link, syscall: -1, arguments: [0; 2] };
     if flags & spec_flag::SKIPS_STACKS == 0 {
-        point.native_stack_id = kernel;
+        stack_event.native_stack_id = kernel;
         event.add_stacks(None);
     } else {
-        point.flags = flag::WITHOUT_STACKS;
+        stack_event.flags = flag::WITHOUT_STACKS;
         event.scratch.snapshot.start_at(sp);
     }
     let (in_registers, on_stack) = event.scratch.event.arguments.split_at_mut(ARGUMENTS.len());

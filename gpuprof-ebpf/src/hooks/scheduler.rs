@@ -51,9 +51,9 @@ fn leave(context: &RawTracePointContext) -> Option<()> {
     let state = state();
     let kind = if state == 0 { kind::PREEMPTED } else { kind::BLOCKED };
     let mut event = PendingEvent::new(kind, thread, now(), block_position)?;
-    let point = event.point();
-    point.registers = native_stack::registers()?;
-    (point.flags, point.cpu_clock) = (flags_of(state), leaving.cpu_clock());
+    let stack_event = event.stack_event();
+    stack_event.registers = native_stack::registers()?;
+    (stack_event.flags, stack_event.cpu_clock) = (flags_of(state), leaving.cpu_clock());
     event.add_stacks(Some(context.as_ptr()));
     event.send::<StackEvent>(Priority::Routine);
     None
@@ -103,10 +103,10 @@ pub extern "C" fn send_long_sleep() -> u32 {
         }
         let mut event =
             PendingEvent::new(kind::BLOCKED, thread, started, BlockPosition::default())?;
-        let point = event.point();
-        (point.registers, point.header.time) = (native_stack::registers()?, start);
-        point.flags = flags_of(thinning.off_state as u32) | flag::LATE;
-        point.cpu_clock = Task::current().cpu_clock();
+        let stack_event = event.stack_event();
+        (stack_event.registers, stack_event.header.time) = (native_stack::registers()?, start);
+        stack_event.flags = flags_of(thinning.off_state as u32) | flag::LATE;
+        stack_event.cpu_clock = Task::current().cpu_clock();
         event.add_stacks(None);
         event.send::<StackEvent>(Priority::Routine);
         ring::send(&Header { time: end, ..header(kind::RESUMED, thread.ids) });

@@ -86,7 +86,7 @@ fn ioctl_started(registers: u64) -> Option<()> {
     // An ioctl has its file where a call has its arguments.
     let file = event.scratch.event.arguments.first_chunk_mut::<3>()?;
     read_nvidia_file(registers, bytemuck::must_cast_mut(file))?;
-    event.point().registers = machine::registers_at(registers)?;
+    event.stack_event().registers = machine::registers_at(registers)?;
     event.add_stacks(None);
     event.send::<Ioctl>(Priority::Routine);
     exits::await_exit(exits::current_thread(), Reason::Ioctl);

@@ -22,7 +22,7 @@ fn on_timer(context: PerfEventContext) -> u32 {
         && let Some(mut event) =
             PendingEvent::new(kind::SAMPLE, thread, now(), BlockPosition::default())
     {
-        event.point().registers = registers;
+        event.stack_event().registers = registers;
         event.add_stacks(Some(context.as_ptr()));
         event.send::<StackEvent>(Priority::Routine);
     }

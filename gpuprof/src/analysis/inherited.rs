@@ -37,8 +37,8 @@ impl InheritedFrames {
         if site.stack.to_python_line().depth() == 0 {
             return None;
         }
-        let lineage = *self.lineages.entry(site.thread).or_insert_with(|| lineage_of(site, names));
-        if lineage == InheritanceSource::Fresh {
+        let source = *self.lineages.entry(site.thread).or_insert_with(|| lineage_of(site, names));
+        if source == InheritanceSource::Fresh {
             return None;
         }
         if self.trimmed.len() > MAX_REMEMBERED {
@@ -47,7 +47,7 @@ impl InheritedFrames {
         let mut unknown = Vec::new();
         let mut outer = &site.stack;
         let mut trimmed = loop {
-            if let Some(known) = self.trimmed.get(&(outer.clone(), lineage)) {
+            if let Some(known) = self.trimmed.get(&(outer.clone(), source)) {
                 break known.clone();
             }
             let Some((frame, caller)) = outer.split() else { break Stack::default() };
@@ -57,7 +57,7 @@ impl InheritedFrames {
         for (whole, frame, caller) in unknown.into_iter().rev() {
             // A worker is in the forking function before and after its own work, and may fork too.
             let is_own_fork = || {
-                lineage == InheritanceSource::Forked
+                source == InheritanceSource::Forked
                     && is_fork(frame)
                     && !trimmed.frames().any(is_worker_entry)
             };
@@ -68,7 +68,7 @@ impl InheritedFrames {
             } else {
                 trimmed.push(frame.clone())
             };
-            self.trimmed.insert((whole.clone(), lineage), trimmed.clone());
+            self.trimmed.insert((whole.clone(), source), trimmed.clone());
         }
         (trimmed.depth() != site.stack.depth()).then_some(trimmed)
     }

@@ -84,7 +84,7 @@ impl Finding {
         Self {
             kind: finding.kind(),
             title: finding.title,
-            line: finding.spot.map(|hotspot| hotspot.line),
+            line: finding.hotspot.map(|hotspot| hotspot.line),
             time_at_stake: finding.stake.map(Duration::from_nanos),
             is_estimated: finding.is_estimated,
             advice: finding.advice,

@@ -190,12 +190,12 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
     let (replacement, mut files) = Files::create(&prefix, arguments.native, window)?;
 
     let launched = match (&socket, launcher) {
-        (Some(socket), _) if !command.is_empty() => {
-            Some(recorder.launch(socket.peer, |additions| socket.ask_for_launch(additions)))
-        }
-        (_, Some(launcher)) => Some(
-            recorder.launch(std::process::id(), |additions| launcher.spawn(command, additions)),
+        (Some(socket), _) if !command.is_empty() => Some(
+            recorder.launch(socket.peer, |extra_variables| socket.ask_for_launch(extra_variables)),
         ),
+        (_, Some(launcher)) => Some(recorder.launch(std::process::id(), |extra_variables| {
+            launcher.spawn(command, extra_variables)
+        })),
         _ => None,
     };
     // A mistyped command must not displace the last recording.

@@ -38,7 +38,7 @@ pub struct SelectionFlags {
     #[arg(long)]
     native: bool,
 
-    /// Drop the ids of processes and threads, so that like workers and ranks share a tower
+    /// Drop the ids of processes and threads, so that the stacks of like workers and ranks merge
     #[arg(long)]
     pub merge: bool,
 

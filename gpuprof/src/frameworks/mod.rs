@@ -1,7 +1,7 @@
 //! All that gpuprof knows of PyTorch, JAX, Jupyter, Python's own libraries, servers and launchers.
 //!
 //! Each file holds tables, and pure functions that look frames, names or variables up in them. To
-//! teach gpuprof a library's habit, add a row.
+//! teach gpuprof how a library behaves, add a row.
 
 pub mod backward;
 pub mod collective_kernels;

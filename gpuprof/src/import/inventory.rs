@@ -31,7 +31,7 @@ impl Inventory {
                 .filter(|(process, _)| profile.selection.has_process(process))
                 .map(|(process, thread)| (thread.tid, thread.shown_name(process).into()))
                 .collect(),
-            own_choices: own_choices_in_use(profile).into_iter().collect(),
+            own_choices: own_choices_in_use(profile).collect(),
             start: Some(start.saturating_add(offset)),
             end: profile.last_checkpoint.time.saturating_add(offset),
         }

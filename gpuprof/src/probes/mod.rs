@@ -28,15 +28,7 @@ pub use role::Role;
 pub use waits::{Backlog, FULL_QUEUE, SLOW_CALL_TIME, Waits, is_staged_upload, longest_copy_time};
 
 /// The eBPF program tries them in this order for each call, so the busiest comes first.
-pub static LIBRARIES: &[&Library] = &[&NONE, &NONE, &NONE, &NONE, &NONE, &NONE, &NONE, &LIBCUDA];
-static NONE: Library = Library {
-    name: "n",
-    api: "n",
-    file_prefix: "libnothing.so",
-    soname: None,
-    split_symbol: None,
-    functions: &[],
-};
+pub static LIBRARIES: &[&Library] = &[&LIBCUDA];
 
 /// The library that a file of this name is a copy of.
 pub fn library_of(file_name: &str) -> Option<&'static Library> {

@@ -7,7 +7,6 @@ use crate::recording::{Activity, Detail, Direction, HostMemory, MemoryKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Any function of any library, of which only the name, the count and the time are wanted.
-    #[cfg_attr(not(test), expect(dead_code, reason = "libcuda's rows all say more"))]
     Timed,
 
     LaunchKernel,

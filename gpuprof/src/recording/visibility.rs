@@ -15,7 +15,7 @@ pub struct Visibility {
     #[prost(bool, tag = "3")]
     pub is_from_start: bool,
     /// A [`DeviceAccess`].
-    #[prost(enumeration = "Reach", tag = "4")]
+    #[prost(enumeration = "DeviceAccess", tag = "4")]
     pub reach: i32,
     /// With [`DeviceAccess::Listed`], each [`Device::minor`](super::Device::minor) that it has a device file for.
     #[prost(uint32, repeated, tag = "5")]

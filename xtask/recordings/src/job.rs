@@ -147,7 +147,7 @@ impl Job<'_> {
         }
         let site = Site { thread: 0, stack: Stack::default(), activity: Activity::SetUp };
         let what = Context { key: main, process: main, uuid, ..Context::default() };
-        self.put(Record::Context(Made { site, what }))
+        self.put(Record::Context(WithSite { site, what }))
     }
 
     fn step(&mut self, rank: u32, [train, backward, load]: &[Program; 3]) -> Result<()> {
@@ -213,7 +213,7 @@ impl Job<'_> {
                 time,
                 ..Allocation::default()
             };
-            self.put(Record::Allocation(Made { site: site(main, stack, Allocate), what }))?;
+            self.put(Record::Allocation(WithSite { site: site(main, stack, Allocate), what }))?;
             if let Some(earlier) = second.checked_sub(60) {
                 self.put(Record::Free(records::Free { key: key(earlier), process, time }))?;
             }

@@ -44,22 +44,22 @@ pub fn rows(profile: &Profile) -> Vec<DeviceRow> {
         sum.filter(|_| profile.can_hold(DataKind::DriverCalls))
     };
 
-    let holdings = gpu_usage(profile);
+    let usages = gpu_usage(profile);
     let row = |gpu: &Gpu| {
         let (gpu_time, basis) = profile.gpu_time(gpu);
         let known = known_time(profile, gpu);
         let times = gpu_time.time_by_process();
-        let here = holdings.iter().filter(|holding| holding.device.index == gpu.device.index);
-        let processes = here.map(|holding| ProcessRow {
-            process: holding.process.clone(),
+        let here = usages.iter().filter(|usage| usage.device.index == gpu.device.index);
+        let processes = here.map(|usage| ProcessRow {
+            process: usage.process.clone(),
             // A trace has only CUDA's numbers.
-            ordinal: holding.ordinal.or_else(|| {
+            ordinal: usage.ordinal.or_else(|| {
                 gpu.device.number().parse().ok().filter(|_| profile.origin() == Origin::Trace)
             }),
-            launches: launches_on(gpu, holding.process.key),
-            gpu_time: (known > 0).then(|| times.get(&holding.process.key).copied().unwrap_or(0)),
-            peak_bytes: holding.highest.map(|balance| balance.bytes),
-            is_stray: holding.is_stray,
+            launches: launches_on(gpu, usage.process.key),
+            gpu_time: (known > 0).then(|| times.get(&usage.process.key).copied().unwrap_or(0)),
+            peak_bytes: usage.highest.map(|balance| balance.bytes),
+            is_stray: usage.is_stray,
         });
         DeviceRow {
             device: gpu.device.clone(),

@@ -43,7 +43,7 @@ pub struct FinalWait {
     pub pid: u32,
     /// `None` if it had ended, other than in a wait.
     pub site: Option<Site>,
-    pub spot: Option<Hotspot>,
+    pub hotspot: Option<Hotspot>,
     /// For how long it has been there, or has been gone.
     pub length: u64,
     pub is_stuck: bool,
@@ -194,7 +194,7 @@ impl<'a> FinalWaits<'a> {
         let seconds = (length / SECOND, judged.end / SECOND);
         FinalWait {
             pid: process.pid,
-            spot: site.as_ref().and_then(|site| Hotspot::of(&site.stack, &profile.ownership)),
+            hotspot: site.as_ref().and_then(|site| Hotspot::of(&site.stack, &profile.ownership)),
             site,
             length,
             is_stuck,

@@ -66,11 +66,11 @@ pub fn busy_share(profile: &Profile, gpu: &Gpu) -> Option<f64> {
 
 /// The GPUs on which the job has done more than hold a stray context, or else all that it uses.
 pub fn working_gpus(profile: &Profile) -> Vec<&Gpu> {
-    let holdings = gpu_usage(profile);
+    let usages = gpu_usage(profile);
     let is_stray = |gpu: &Gpu| {
         let mut here =
-            holdings.iter().filter(|holding| holding.device.index == gpu.device.index).peekable();
-        here.peek().is_some() && here.all(|holding| holding.is_stray)
+            usages.iter().filter(|usage| usage.device.index == gpu.device.index).peekable();
+        here.peek().is_some() && here.all(|usage| usage.is_stray)
     };
     let has_worked =
         |gpu: &&Gpu| profile.gpu_time(gpu).0.time_of(Share::is_jobs) > 0 && !is_stray(gpu);

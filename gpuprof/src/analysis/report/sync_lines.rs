@@ -26,7 +26,7 @@ struct SyncCalls<'a> {
 }
 
 pub struct SyncLine<'a> {
-    pub spot: Option<Hotspot>,
+    pub hotspot: Option<Hotspot>,
     /// The CUDA function that it synchronises in most often, and how often.
     pub function: &'a str,
     pub count: u64,
@@ -74,10 +74,10 @@ impl<'a> SyncCalls<'a> {
 impl<'a> SyncLine<'a> {
     fn new(calls: Vec<(&'a Stack, SyncCalls<'a>)>, ownership: &Ownership) -> Self {
         let (function, count) = commonest_function(&calls);
-        let spot =
+        let hotspot =
             Hotspot::among(calls.iter().map(|(stack, calls)| (*stack, calls.count)), ownership);
         let time = calls.iter().map(|(_, calls)| calls.time).fold(0, u64::saturating_add);
-        Self { spot, function, count, time, calls }
+        Self { hotspot, function, count, time, calls }
     }
 
     /// The stacks of the calls in [`Self::count`].

@@ -56,8 +56,9 @@ impl Events {
             handle(header, event);
             // The parts of a native stack have no time.
             handled += u32::from(header.time != 0);
-            let is_late =
-                || header.time != 0 && handled % 16 == 0 && started.elapsed() > LONGEST_DRAIN;
+            let is_late = || {
+                header.time != 0 && handled.is_multiple_of(16) && started.elapsed() > LONGEST_DRAIN
+            };
             if header.time > until || is_late() {
                 return header.time;
             }

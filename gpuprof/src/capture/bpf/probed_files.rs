@@ -46,10 +46,6 @@ impl ProbedFiles {
         Self { libraries, inodes: Vec::new(), files: FxHashMap::default() }
     }
 
-    pub fn probe(&mut self, file: &JobFile, bpf: &mut Bpf) -> Result<usize> {
-        self.probe_once(&probes::LIBCUDA, file, bpf)
-    }
-
     /// Probes the copy of each library that the loader would take.
     pub fn probe_installed(&mut self, installed: Vec<Installed>, bpf: &mut Bpf) {
         for Installed { library, files } in installed {

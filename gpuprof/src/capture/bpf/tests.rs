@@ -123,7 +123,7 @@ fn two_libraries_are_probed_in_one_process() {
     let end = clock::monotonic();
     let mut handle = |header: &Header, event: Event<'_>| match event {
         Event::Step(Step::Call(call)) => {
-            let Registers { ip, sp, .. } = call.point.registers;
+            let Registers { ip, sp, .. } = call.stack_event.registers;
             let export = probed.export_at(mappings.find(ip).unwrap(), ip).unwrap();
             open_calls.push((export.function.name, sp, header.time));
         }

@@ -35,7 +35,7 @@ pub struct Cupti {
     library: PathBuf,
     listener: Listener,
     /// Each waits until the events up to its arrival have been read, which tell who sent it.
-    greetings: Vec<(u64, Handshake)>,
+    handshakes: Vec<(u64, Handshake)>,
     clock: Clock,
     sample_period: u64,
     has_probes: bool,
@@ -65,7 +65,7 @@ impl Cupti {
         Ok(Self {
             library,
             listener,
-            greetings: Vec::new(),
+            handshakes: Vec::new(),
             clock,
             sample_period,
             has_probes,
@@ -75,7 +75,7 @@ impl Cupti {
         })
     }
 
-    pub fn additions(&self) -> ExtraVariables {
+    pub fn extra_variables(&self) -> ExtraVariables {
         let agent = OsStr::from_bytes(AGENT_VARIABLE.to_bytes());
         vec![
             (INJECTION_VARIABLE.into(), self.library.clone().into()),
@@ -152,22 +152,27 @@ impl Cupti {
         }));
     }
 
-    /// The greetings that had come by `reached`, or with `is_last` all. Pass each to [`Self::welcome`].
-    pub fn take_greetings(&mut self, reached: u64, is_last: bool) -> Vec<Handshake> {
+    /// The handshakes that had come by `reached`, or with `is_last` all. Pass each to [`Self::welcome`].
+    pub fn take_handshakes(&mut self, reached: u64, is_last: bool) -> Vec<Handshake> {
         let arrived = self.listener.take();
         let now = self.clock.now();
-        self.greetings.extend(arrived.into_iter().map(|greeting| (now, greeting)));
+        self.handshakes.extend(arrived.into_iter().map(|handshake| (now, handshake)));
         // However far behind the events we are, those that wait must not take us for dead.
-        for ring in self.greetings.iter().filter_map(|(_, greeting)| greeting.ring.as_ref()) {
+        for ring in self.handshakes.iter().filter_map(|(_, handshake)| handshake.ring.as_ref()) {
             ring.heartbeat.fetch_add(1, Relaxed);
         }
-        let due = self.greetings.extract_if(.., |(time, _)| is_last || *time <= reached);
-        due.map(|(_, greeting)| greeting).collect()
+        let due = self.handshakes.extract_if(.., |(time, _)| is_last || *time <= reached);
+        due.map(|(_, handshake)| handshake).collect()
     }
 
     /// Starts to read the ring that a process has offered.
-    pub fn welcome(&mut self, greeting: Handshake, processes: &Processes, sink: &mut RecordBuffer) {
-        let Handshake { pid, ring, .. } = greeting;
+    pub fn welcome(
+        &mut self,
+        handshake: Handshake,
+        processes: &Processes,
+        sink: &mut RecordBuffer,
+    ) {
+        let Handshake { pid, ring, .. } = handshake;
         if let Some(process) = processes.get(pid) {
             self.entry(&process.record);
         }
@@ -211,7 +216,7 @@ impl Cupti {
         }
         let mut done = Vec::new();
         self.by_key.retain(|&key, measured| {
-            if self.greetings.iter().any(|(_, greeting)| greeting.pid == measured.pid) {
+            if self.handshakes.iter().any(|(_, handshake)| handshake.pid == measured.pid) {
                 return true;
             }
             let process = processes.get(measured.pid).filter(|process| process.record.key == key);

@@ -76,15 +76,15 @@ impl Listener {
     pub fn take(&mut self) -> Vec<Handshake> {
         let accepted = std::iter::from_fn(|| net::accept_with(&self.socket, FLAGS).ok());
         self.silent.extend(accepted.take(MOST_SILENT));
-        let mut greetings = Vec::new();
+        let mut handshakes = Vec::new();
         self.silent.retain(|peer| {
             let heard = add_reading(peer, &self.secret);
             let is_silent = matches!(heard, Err(Errno::AGAIN));
-            greetings.extend(heard.ok().flatten());
+            handshakes.extend(heard.ok().flatten());
             is_silent
         });
         self.silent.drain(..self.silent.len().saturating_sub(MOST_SILENT));
-        greetings
+        handshakes
     }
 }
 

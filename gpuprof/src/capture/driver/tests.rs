@@ -22,7 +22,7 @@ const SP: u64 = 0x9000;
 fn enter(driver: &mut Driver, symbol: &str, arguments: &[u64], sp: u64) -> EntryOutcome {
     let mut raw = Call::zeroed();
     raw.arguments[..arguments.len()].copy_from_slice(arguments);
-    raw.point.registers.sp = sp;
+    raw.stack_event.registers.sp = sp;
     driver.called(CallEvent {
         thread: THREAD,
         time: 1,

@@ -107,7 +107,7 @@ impl Driver {
         let state = self.processes.entry(task.pid).or_default();
         let calls = self.threads.entry(task).or_default();
         let pointees = std::mem::take(&mut calls.pointees);
-        let sp = raw.point.registers.sp;
+        let sp = raw.stack_event.registers.sp;
         state.queueing.queue.skipped_launch(event.last_skipped_launch);
         state.queueing.queue.unseen_until(event.launches_unseen_until);
 
@@ -139,10 +139,10 @@ impl Driver {
             export,
             values: raw.arguments,
             pointees,
-            ip: raw.point.registers.ip,
+            ip: raw.stack_event.registers.ip,
             sp,
             start: event.time,
-            stands_for: 1 + 2 * u64::from(raw.point.block_position.earlier),
+            stands_for: 1 + 2 * u64::from(raw.stack_event.block_position.earlier),
             place: None,
             detail,
             new_context_on: None,

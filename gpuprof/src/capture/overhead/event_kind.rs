@@ -71,10 +71,10 @@ pub struct EventCost {
 }
 
 impl EventCost {
-    pub fn new(price: UnitCost, point: &StackEvent) -> Self {
+    pub fn new(price: UnitCost, event: &StackEvent) -> Self {
         // A program that lost its CPU midway cost no more for that.
-        let sending = point.cost.min(MILLISECOND / 10) + price.sending;
-        Self { price, sending, is_alone: point.block_position.ordinal == 0 }
+        let sending = event.cost.min(MILLISECOND / 10) + price.sending;
+        Self { price, sending, is_alone: event.block_position.ordinal == 0 }
     }
 
     pub fn total(self) -> u64 {

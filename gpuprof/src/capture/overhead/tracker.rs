@@ -43,23 +43,23 @@ pub struct ThreadOverhead {
 }
 
 impl ThreadOverhead {
-    pub fn sampled(&mut self, point: &StackEvent) {
-        let cost = point.cost + SEND + INTERRUPT;
+    pub fn sampled(&mut self, event: &StackEvent) {
+        let cost = event.cost + SEND + INTERRUPT;
         self.spent += cost;
         self.budget.iter_mut().for_each(|budget| budget.sampled(cost));
     }
 
     /// Counts a call or an ioctl that was sent.
-    pub fn sent(&mut self, key: u64, class: Class, point: &StackEvent, probes: ProbeOverhead) {
-        let charge = EventCost::new(class.price(probes), point);
+    pub fn sent(&mut self, key: u64, class: Class, event: &StackEvent, probes: ProbeOverhead) {
+        let charge = EventCost::new(class.price(probes), event);
         self.spent += charge.total();
         self.budget.iter_mut().for_each(|budget| budget.sent(key, class, charge));
     }
 
     /// Counts a context switch that was sent. Returns how many skipped ones it stands for.
-    pub fn switched(&mut self, point: &StackEvent, probes: ProbeOverhead) -> u64 {
-        self.sent(KEY_OF_SWITCHES, Class::Switch, point, probes);
-        let budget = self.budget.as_ref().filter(|_| point.block_position.ordinal != 0);
+    pub fn switched(&mut self, event: &StackEvent, probes: ProbeOverhead) -> u64 {
+        self.sent(KEY_OF_SWITCHES, Class::Switch, event, probes);
+        let budget = self.budget.as_ref().filter(|_| event.block_position.ordinal != 0);
         budget.map_or(0, ThreadBudget::skipped_per_switch)
     }
 
@@ -77,8 +77,8 @@ impl ThreadOverhead {
     }
 
     /// The skipped call that an event finds the thread in, as told by its stack pointer.
-    pub fn skipped_call(&self, point: &StackEvent, sample: &ResolvedSample) -> Option<SkippedCall> {
-        let skipped = point.skipped;
+    pub fn skipped_call(&self, event: &StackEvent, sample: &ResolvedSample) -> Option<SkippedCall> {
+        let skipped = event.skipped;
         sample.full.driver_entry.filter(|&sp| skipped.time != 0 && sp as u32 == skipped.sp)?;
         let (export, was_wait) = self.budget.as_ref()?.function_of(skipped.group)?;
         let start = self.clock.at_monotonic(skipped.time);

@@ -131,14 +131,14 @@ impl Job {
         start: impl FnOnce(ExtraVariables) -> io::Result<u32>,
     ) -> io::Result<u32> {
         let cupti = self.pipeline.cupti.as_ref();
-        let additions = cupti.map(|cupti| cupti.additions()).unwrap_or_default();
+        let extra_variables = cupti.map(|cupti| cupti.extra_variables()).unwrap_or_default();
         let Some(probes) = &mut self.probes else {
-            let pid = start(additions)?;
+            let pid = start(extra_variables)?;
             return self.adopt(pid).map(|()| pid).map_err(io::Error::other);
         };
         probes.probe_installed()?;
         probes.bpf.follow(launcher, Target::LAUNCHER).map_err(io::Error::other)?;
-        let pid = start(additions);
+        let pid = start(extra_variables);
         probes.bpf.forget(launcher);
         self.processes.awaited = pid.as_ref().ok().copied();
         pid
@@ -432,16 +432,18 @@ impl Job {
     /// Writes what CUPTI has measured of calls up to `reached`, or with `is_last` all of it.
     pub fn read_operations(&mut self, reached: u64, is_last: bool) -> Result<()> {
         let Some(cupti) = &mut self.pipeline.cupti else { return Ok(()) };
-        let greetings = cupti.take_greetings(reached, is_last);
+        let handshakes = cupti.take_handshakes(reached, is_last);
         // Polling misses a process whose parent has left, and is late for any.
         if self.probes.is_none() && !is_last {
-            let mut senders = greetings.iter().filter(|greeting| greeting.is_from_its_pid());
-            senders.try_for_each(|greeting| self.adopt_if_new(greeting.pid))?;
+            let mut senders = handshakes.iter().filter(|handshake| handshake.is_from_its_pid());
+            senders.try_for_each(|handshake| self.adopt_if_new(handshake.pid))?;
         }
         let Pipeline { cupti: Some(cupti), driver, sink, .. } = &mut self.pipeline else {
             return Ok(());
         };
-        greetings.into_iter().for_each(|greeting| cupti.welcome(greeting, &self.processes, sink));
+        handshakes
+            .into_iter()
+            .for_each(|handshake| cupti.welcome(handshake, &self.processes, sink));
         let uuid_of = |pid, ordinal| driver.uuid_of(pid, ordinal);
         for (pid, time) in cupti.write_operations(reached, is_last, &self.processes, &uuid_of, sink)
         {

@@ -68,8 +68,8 @@ impl Pipeline {
     pub fn handle(&mut self, step: Step<'_>, at: &mut EventContext<'_>) {
         let task = at.thread.task;
         match step {
-            Step::Sample(point) => self.sampled(point, at),
-            Step::LeftCpu(point) => self.left_cpu(point, at),
+            Step::Sample(stack_event) => self.sampled(stack_event, at),
+            Step::LeftCpu(stack_event) => self.left_cpu(stack_event, at),
             Step::Woken => self.threads.of(task).timeline.woken(at.time, &mut self.sink),
             Step::Resumed => {
                 self.backward.resumed(task, || self.overhead.of(task).is_thinned());
@@ -90,8 +90,8 @@ impl Pipeline {
 
     fn called(&mut self, raw: &Call, at: &mut EventContext<'_>) {
         let task = at.thread.task;
-        let point = &raw.point;
-        let ip = point.registers.ip;
+        let stack_event = &raw.stack_event;
+        let ip = stack_event.registers.ip;
         let mapping = at.process.mappings.find(ip);
         let export = mapping.and_then(|mapping| at.probes.files.export_at(mapping, ip));
         let activity = export.and_then(|export| export.function.role.activity());
@@ -102,8 +102,8 @@ impl Pipeline {
             }
             _ => ThreadState::Running,
         };
-        let has_stacks = point.flags & flag::WITHOUT_STACKS == 0 || activity.is_some();
-        let sample = has_stacks.then(|| self.resolve_awake(point, state, at));
+        let has_stacks = stack_event.flags & flag::WITHOUT_STACKS == 0 || activity.is_some();
+        let sample = has_stacks.then(|| self.resolve_awake(stack_event, state, at));
         let Some(export) = export else {
             self.driver.discard_pointees(task);
             return self.sink.lose(LossCause::UnknownFunction, 1);
@@ -113,18 +113,18 @@ impl Pipeline {
         let overhead = self.overhead.of(task);
         // Slowing a loop of queries costs the job nothing.
         if activity != Some(Activity::Query) || !thread.timeline.is_polling() {
-            overhead.sent(ip, Class::Call(export), point, at.probes.bpf.probe_overhead);
+            overhead.sent(ip, Class::Call(export), stack_event, at.probes.bpf.probe_overhead);
         }
         let sees_return = at.probes.bpf.sees_return_of(export);
         if let Some((activity, sample)) = activity.zip(sample.as_ref()).filter(|_| is_enclosing) {
             let stack = call_stack(&sample.full.stack, export.function.name);
             let site = Site { thread: at.thread.key, stack, activity };
-            let sp = sees_return.then_some(point.registers.sp);
+            let sp = sees_return.then_some(stack_event.registers.sp);
             self.driver.discard_pointees(task);
             return thread.enclosing_calls.called(site, sp, at.time, &mut self.sink);
         }
 
-        let last_skipped_launch = self.clock.at_monotonic(point.skipped.last_launch);
+        let last_skipped_launch = self.clock.at_monotonic(stack_event.skipped.last_launch);
         thread.timeline.launches.skipped(last_skipped_launch);
         let entered = self.driver.called(CallEvent {
             thread: at.thread,
@@ -137,14 +137,14 @@ impl Pipeline {
         });
         match (entered, sample) {
             (EntryOutcome::Nested { outer }, _) => {
-                thread.timeline.excuse(point.cost);
+                thread.timeline.excuse(stack_event.cost);
                 return [outer, ip].into_iter().for_each(|key| overhead.never_thin(key));
             }
             (EntryOutcome::Listed(entry), Some(sample)) => {
                 if let Some(cupti) = &mut self.cupti {
                     cupti.called(at.process, task.tid, &entry.site, at.time);
                 }
-                let token = SampleToken { key: ip, block_position: point.block_position };
+                let token = SampleToken { key: ip, block_position: stack_event.block_position };
                 thread.timeline.called(&sample, entry, token, &mut self.sink);
             }
             _ => {}
@@ -182,47 +182,48 @@ impl Pipeline {
         }
     }
 
-    fn sampled(&mut self, point: &StackEvent, at: &mut EventContext<'_>) {
+    fn sampled(&mut self, stack_event: &StackEvent, at: &mut EventContext<'_>) {
         let task = at.thread.task;
-        let mut sample = self.resolve_awake(point, ThreadState::Running, at);
+        let mut sample = self.resolve_awake(stack_event, ThreadState::Running, at);
         let overhead = self.overhead.of(task);
-        overhead.sampled(point);
-        sample.skipped_call = overhead.skipped_call(point, &sample);
+        overhead.sampled(stack_event);
+        sample.skipped_call = overhead.skipped_call(stack_event, &sample);
         self.threads.of(task).timeline.sample(&sample, &mut self.sink);
         if let Some(cupti) = &mut self.cupti {
             cupti.sampled(at.process, task.tid, &sample, false);
         }
     }
 
-    fn left_cpu(&mut self, point: &StackEvent, at: &mut EventContext<'_>) {
+    fn left_cpu(&mut self, stack_event: &StackEvent, at: &mut EventContext<'_>) {
         let task = at.thread.task;
-        let (mut sample, why) = if point.header.kind == kind::PREEMPTED {
-            (self.resolve_awake(point, ThreadState::Running, at), Activity::WaitingForCpu)
+        let (mut sample, why) = if stack_event.header.kind == kind::PREEMPTED {
+            (self.resolve_awake(stack_event, ThreadState::Running, at), Activity::WaitingForCpu)
         } else {
-            let mut sample = self.resolve(at.process, point, at.time, &mut at.probes.bpf);
-            let is_interruptible = point.flags & flag::UNINTERRUPTIBLE == 0;
+            let mut sample = self.resolve(at.process, stack_event, at.time, &mut at.probes.bpf);
+            let is_interruptible = stack_event.flags & flag::UNINTERRUPTIBLE == 0;
             let callbacks = || self.driver.host_callbacks(task.pid);
             let stack = &sample.full.stack;
-            let why = why_asleep(&point.registers, is_interruptible, stack, at.process, callbacks);
+            let why =
+                why_asleep(&stack_event.registers, is_interruptible, stack, at.process, callbacks);
             self.link_backward(at.process, task, &mut sample, ThreadState::Asleep(why));
             (sample, why)
         };
         let overhead = self.overhead.of(task);
-        let skipped = overhead.switched(point, at.probes.bpf.probe_overhead);
-        sample.skipped_call = overhead.skipped_call(point, &sample);
+        let skipped = overhead.switched(stack_event, at.probes.bpf.probe_overhead);
+        sample.skipped_call = overhead.skipped_call(stack_event, &sample);
         self.sink.cost.skipped_switches += skipped;
         let timeline = &mut self.threads.of(task).timeline;
-        timeline.switched_out(&sample, why, point.cpu_clock, skipped, &mut self.sink);
+        timeline.switched_out(&sample, why, stack_event.cpu_clock, skipped, &mut self.sink);
     }
 
     fn ioctl_started(&mut self, ioctl: &Ioctl, at: &mut EventContext<'_>) {
         let task = at.thread.task;
-        let point = &ioctl.point;
-        let sample = self.resolve_awake(point, ThreadState::Running, at);
-        let [descriptor, request] = point.registers.arguments.map(|argument| argument as u32);
+        let stack_event = &ioctl.stack_event;
+        let sample = self.resolve_awake(stack_event, ThreadState::Running, at);
+        let [descriptor, request] = stack_event.registers.arguments.map(|argument| argument as u32);
         let key = key_of_ioctl(descriptor, request);
         let overhead = self.overhead.of(task);
-        overhead.sent(key, Class::Ioctl, point, at.probes.bpf.probe_overhead);
+        overhead.sent(key, Class::Ioctl, stack_event, at.probes.bpf.probe_overhead);
         if is_bookkeeping_ioctl(request) {
             overhead.never_thin(key);
         }
@@ -230,7 +231,7 @@ impl Pipeline {
         let known = cuda::ioctl_name(&file, request).and_then(|name| {
             // A request that its file does not know has no layout, whatever its number.
             let is_known = !name.starts_with(&file);
-            let token = SampleToken { key, block_position: point.block_position };
+            let token = SampleToken { key, block_position: stack_event.block_position };
             let timeline = &mut self.threads.of(task).timeline;
             let site = timeline.ioctl_started(&sample, name, token, &mut self.sink);
             is_known.then_some((request, site))
@@ -241,24 +242,24 @@ impl Pipeline {
     pub fn resolve(
         &mut self,
         process: &Process,
-        point: &StackEvent,
+        stack_event: &StackEvent,
         time: u64,
         bpf: &mut Bpf,
     ) -> ResolvedSample {
-        let (sample, returns) = self.symbolizer.resolve(process, point, time);
+        let (sample, returns) = self.symbolizer.resolve(process, stack_event, time);
         if let Some(returns) = returns {
-            bpf.describe_place(point.place, returns);
+            bpf.set_return_slots(stack_event.native_stack_id, returns);
         }
         sample
     }
 
     fn resolve_awake(
         &mut self,
-        point: &StackEvent,
+        stack_event: &StackEvent,
         state: ThreadState,
         at: &mut EventContext<'_>,
     ) -> ResolvedSample {
-        let mut sample = self.resolve(at.process, point, at.time, &mut at.probes.bpf);
+        let mut sample = self.resolve(at.process, stack_event, at.time, &mut at.probes.bpf);
         self.link_backward(at.process, at.thread.task, &mut sample, state);
         sample
     }

@@ -102,9 +102,9 @@ fn sample_running(job: &mut Job, tasks: &[Task]) -> Result<FxHashMap<u32, Sample
     while clock::monotonic() < end && samples.values().any(wants_more) {
         sleep(Duration::from_millis(5));
         events.drain(clock::monotonic(), |header, event| match event {
-            Event::Step(Step::Sample(point) | Step::LeftCpu(point)) => {
+            Event::Step(Step::Sample(stack_event) | Step::LeftCpu(stack_event)) => {
                 let Some(process) = job.processes.get(header.pid) else { return };
-                let sample = job.pipeline.resolve(process, point, 0, &mut bpf);
+                let sample = job.pipeline.resolve(process, stack_event, 0, &mut bpf);
                 match samples.get_mut(&header.tid) {
                     Some(samples) if header.kind == kind::BLOCKED => samples.has_slept = true,
                     Some(samples) => samples.stacks.push(sample),

@@ -57,20 +57,20 @@ impl Symbolizer {
     pub fn resolve(
         &mut self,
         process: &Process,
-        point: &StackEvent,
+        event: &StackEvent,
         time: u64,
     ) -> (ResolvedSample, Option<Returns>) {
-        let python = self.stacks.python(point.stack);
-        let has_copy = point.flags & flag::HAS_NATIVE_STACK != 0;
-        let (full, returns) = match has_copy.then(|| self.copies.take(&point.header)).flatten() {
-            Some(copy) => self.unwind(process, point, &python, copy),
-            None => (self.look_up(process, point, &python), None),
+        let python = self.stacks.python(event.stack);
+        let has_copy = event.flags & flag::HAS_NATIVE_STACK != 0;
+        let (full, returns) = match has_copy.then(|| self.copies.take(&event.header)).flatten() {
+            Some(copy) => self.unwind(process, event, &python, copy),
+            None => (self.look_up(process, event, &python), None),
         };
         let mut sample =
-            ResolvedSample { cost: point.cost, ..ResolvedSample::new(time, python, full) };
-        let task = Task { pid: point.header.pid, tid: point.header.tid };
-        let is_running = matches!(point.header.kind, kind::SAMPLE | kind::PREEMPTED);
-        self.mark_collection(task, point.collector, is_running, &mut sample);
+            ResolvedSample { cost: event.cost, ..ResolvedSample::new(time, python, full) };
+        let task = Task { pid: event.header.pid, tid: event.header.tid };
+        let is_running = matches!(event.header.kind, kind::SAMPLE | kind::PREEMPTED);
+        self.mark_collection(task, event.collector, is_running, &mut sample);
         (sample, returns)
     }
 
@@ -117,15 +117,15 @@ impl Symbolizer {
     fn look_up(
         &mut self,
         process: &Process,
-        point: &StackEvent,
+        event: &StackEvent,
         python: &PythonStack,
     ) -> FullStack {
-        let Some((full, _)) = self.stacks.places.get(&point.place) else {
+        let Some((full, _)) = self.stacks.places.get(&event.native_stack_id) else {
             let native = NativeStack::default();
             return merge(&mut self.stacks, process, python, &native, std::iter::empty());
         };
         let mut full = full.clone();
-        if point.flags & flag::ASSUMED != 0 {
+        if event.flags & flag::ASSUMED != 0 {
             full.stack = self.stacks.mark_as_assumed(&full.stack);
         }
         full
@@ -134,38 +134,38 @@ impl Symbolizer {
     fn unwind(
         &mut self,
         process: &Process,
-        point: &StackEvent,
+        event: &StackEvent,
         python: &PythonStack,
         mut copy: StackCopy,
     ) -> (FullStack, Option<Returns>) {
         // Copies keep coming until the program hears of their place. Unwinding them would delay that.
-        if let Some((full, returns)) = self.stacks.places.get(&point.place)
-            && has_returns(&copy, point.registers.sp, returns)
+        if let Some((full, returns)) = self.stacks.places.get(&event.native_stack_id)
+            && has_returns(&copy, event.registers.sp, returns)
         {
             return (full.clone(), Some(*returns));
         }
 
         // Those of the interrupt that took the CPU away say nothing of the thread.
-        if point.header.kind == kind::PREEMPTED && point.registers.syscall < 0 {
+        if event.header.kind == kind::PREEMPTED && event.registers.syscall < 0 {
             copy.kernel.clear();
         }
         let native =
-            native::unwind(&process.mappings, &point.registers, |address| copy.word(address));
+            native::unwind(&process.mappings, &event.registers, |address| copy.word(address));
         let kernel = self.kernel.names(&copy.kernel);
         let mut full = merge(&mut self.stacks, process, python, &native, kernel);
-        if point.header.kind == kind::CALL {
+        if event.header.kind == kind::CALL {
             let interpreter = process.runtime.as_ref().map(|runtime| runtime.file);
             full.kernel = Some(LaunchStack::new(&native.frames, interpreter).into());
         }
-        if point.place == 0 {
+        if event.native_stack_id == 0 {
             return (full, None);
         }
 
         // The first stack keeps the place: later events may already have been matched to it.
-        let first = self.stacks.places.get(&point.place).map(|(_, returns)| *returns);
+        let first = self.stacks.places.get(&event.native_stack_id).map(|(_, returns)| *returns);
         let returns = first.unwrap_or_else(|| {
-            let returns = returns_of(&native, &copy, point.registers.sp, process, python);
-            self.stacks.places.insert(point.place, (full.clone(), returns));
+            let returns = returns_of(&native, &copy, event.registers.sp, process, python);
+            self.stacks.places.insert(event.native_stack_id, (full.clone(), returns));
             returns
         });
         (full, Some(returns))

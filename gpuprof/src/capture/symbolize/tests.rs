@@ -30,9 +30,9 @@ fn in_backward(function: &str) -> ResolvedSample {
 
 #[test]
 fn a_stack_whose_frames_never_came_is_marked_as_lost() {
-    let mut point = StackEvent { stack: 77, ..Zeroable::zeroed() };
-    point.header.kind = kind::SAMPLE;
-    let (sample, returns) = Symbolizer::default().resolve(processes().get(PID).unwrap(), &point, 5);
+    let mut event = StackEvent { stack: 77, ..Zeroable::zeroed() };
+    event.header.kind = kind::SAMPLE;
+    let (sample, returns) = Symbolizer::default().resolve(processes().get(PID).unwrap(), &event, 5);
     assert_eq!(sample.python.damage, Some(LossCause::StackLost));
     assert_eq!(sample.full.damage, Some(LossCause::NativeNotCopied));
     assert!(sample.full.stack.frames().any(|frame| &*frame.name == "stack lost"));

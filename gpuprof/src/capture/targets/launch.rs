@@ -8,9 +8,9 @@ use crate::capture::host::user;
 pub type ExtraVariables = Vec<(OsString, OsString)>;
 
 /// `command` as the invoking user's shell would run it.
-pub fn as_shell_would(command: &[OsString], additions: ExtraVariables) -> Command {
+pub fn as_shell_would(command: &[OsString], extra_variables: ExtraVariables) -> Command {
     let mut launch = Command::new(&command[0]);
     user::will_run(&mut launch);
-    launch.args(&command[1..]).envs(additions);
+    launch.args(&command[1..]).envs(extra_variables);
     launch
 }

@@ -63,8 +63,8 @@ impl Launcher {
     }
 
     /// Starts the command, and returns its PID.
-    pub fn spawn(&self, command: &[OsString], additions: ExtraVariables) -> io::Result<u32> {
-        let mut launch = capture::as_shell_would(command, additions);
+    pub fn spawn(&self, command: &[OsString], extra_variables: ExtraVariables) -> io::Result<u32> {
+        let mut launch = capture::as_shell_would(command, extra_variables);
         signals::restore_in(&mut launch);
         let pid = launch.spawn()?.id();
         handler::wait_after_crash(pid);

@@ -193,9 +193,9 @@ async fn supervise(
     let serve = async {
         if socket.send_ready().is_ok()
             && let Some(launcher) = request.launcher
-            && let Ok(additions) = socket.launch_request().await
+            && let Ok(extra_variables) = socket.launch_request().await
         {
-            let spawned = launcher.spawn(request.command, additions);
+            let spawned = launcher.spawn(request.command, extra_variables);
             // Should the recorder have gone, the job runs on without it.
             let _ = socket.report_launch(spawned.as_ref().copied());
         }

@@ -71,8 +71,8 @@ impl RecorderSocket {
     }
 
     /// Has the other end launch the command, and returns its PID.
-    pub fn ask_for_launch(&self, additions: ExtraVariables) -> io::Result<u32> {
-        let entries = additions
+    pub fn ask_for_launch(&self, extra_variables: ExtraVariables) -> io::Result<u32> {
+        let entries = extra_variables
             .iter()
             .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
         let block = Vec::from_iter(entries.flatten().copied());

@@ -1,7 +1,7 @@
 //! Puts the page's parts into one file. Data from a recording appears only as Base64.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use sha2::{ReportInput, Sha256};
+use sha2::{Digest, Sha256};
 
 macro_rules! texts {
     ($folder:literal: $($file:literal),*) => { &[$(include_str!(concat!($folder, "/", $file))),*] };

@@ -51,8 +51,10 @@ fn describe(number: usize, finding: &Finding, working_time: u64) -> Vec<String> 
         finding.kind(),
         stake.unwrap_or_default()
     )];
-    let place =
-        finding.spot.as_ref().map(|spot| format!("at {}", labels::place(Some(spot.place()))));
+    let place = finding
+        .hotspot
+        .as_ref()
+        .map(|hotspot| format!("at {}", labels::place(Some(hotspot.place()))));
     let rank = finding.rank.map(|rank| format!("in rank {rank}"));
     let host = finding.host.as_ref().map(|host| format!("on {host}"));
     let location = Vec::from_iter([place, rank, host].into_iter().flatten());
@@ -62,9 +64,9 @@ fn describe(number: usize, finding: &Finding, working_time: u64) -> Vec<String> 
     text
 }
 
-fn evidence(Evidence { text, spot, stack }: &Evidence) -> Vec<String> {
-    let mut lines = match spot {
-        Some(spot) => vec![format!("{INDENT}{text} {}", labels::place(Some(spot.place())))],
+fn evidence(Evidence { text, hotspot, stack }: &Evidence) -> Vec<String> {
+    let mut lines = match hotspot {
+        Some(hotspot) => vec![format!("{INDENT}{text} {}", labels::place(Some(hotspot.place())))],
         None => wrapped(text, INDENT, INDENT),
     };
     let frames = stack.frames().filter(|frame| frame.kind != FrameKind::Linux);

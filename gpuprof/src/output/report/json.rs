@@ -64,7 +64,7 @@ fn finding(finding: &Finding) -> Value {
     let evidence = finding.evidence.iter().map(|evidence| {
         let mut stack = Vec::from_iter(evidence.stack.frames().map(labels::frame));
         stack.reverse();
-        json!({"text": evidence.text, "line": evidence.spot.as_ref().map(spot), "stack": stack})
+        json!({"text": evidence.text, "line": evidence.hotspot.as_ref().map(hotspot), "stack": stack})
     });
     json!({
         "kind": finding.kind(),
@@ -73,7 +73,7 @@ fn finding(finding: &Finding) -> Value {
         "estimated": finding.is_estimated,
         "rank": finding.rank,
         "host": finding.host,
-        "line": finding.spot.as_ref().map(spot),
+        "line": finding.hotspot.as_ref().map(hotspot),
         "evidence": Vec::from_iter(evidence),
         "advice": finding.advice,
         "figures": finding.figures,
@@ -88,11 +88,11 @@ fn frame(frame: Option<&Frame>) -> Value {
     })
 }
 
-fn spot(spot: &Hotspot) -> Value {
-    let mut value = frame(Some(&spot.line));
-    value["label"] = labels::place(Some(spot.place())).into();
-    value["inferred"] = spot.is_inferred.into();
-    value["inside"] = spot.inside.as_ref().map(|inside| frame(Some(inside))).into();
+fn hotspot(hotspot: &Hotspot) -> Value {
+    let mut value = frame(Some(&hotspot.line));
+    value["label"] = labels::place(Some(hotspot.place())).into();
+    value["inferred"] = hotspot.is_inferred.into();
+    value["inside"] = hotspot.inside.as_ref().map(|inside| frame(Some(inside))).into();
     value
 }
 

@@ -39,7 +39,7 @@ pub fn verdict(snapshot: &LiveSnapshot) -> Option<[String; 3]> {
     let mark = if verdict.is_estimated { " (estimated)" } else { "" };
     // Findings that cost no time, such as growing memory, need longer than this to be sure.
     let finding = findings.iter().find(|finding| finding.stake.is_some()).and_then(|finding| {
-        let place = labels::place(Some(finding.spot.as_ref()?.place()));
+        let place = labels::place(Some(finding.hotspot.as_ref()?.place()));
         Some(format!(
             "{}: {place}",
             if finding.is_final_wait() { "It waits at" } else { &finding.title }

@@ -57,12 +57,12 @@ impl Rule for FrequentSync {
         let others = others.iter().map(|line| {
             let text =
                 format!("Another {} calls waited {}, at", grouped(line.count), time(line.time));
-            Evidence::at(text, line.spot.clone())
+            Evidence::at(text, line.hotspot.clone())
         });
         let figures = Self { calls: first.count, wait_seconds: seconds(first.time) };
         let finding = Finding::new(figures, title, advice(&lines, breakdown.ownership()))
             .with_stake(stake, breakdown.is_estimated())
-            .at(first.spot.clone())
+            .at(first.hotspot.clone())
             .with_evidence([calls])
             .with_evidence(others);
         vec![finding]
@@ -76,10 +76,10 @@ fn subject(line: &SyncLine<'_>, profile: &Profile) -> String {
     if let Some(name) = first.as_ref().filter(|_| names.all(|name| name == first)) {
         return format!("`{name}`");
     }
-    let Some(spot) = &line.spot else { return "The job".into() };
+    let Some(hotspot) = &line.hotspot else { return "The job".into() };
     // A method that is written in C has no frame. The source shows that the line has it, but not
     // that nothing else there synchronises.
-    let source = source_of(&spot.line, profile).filter(|_| !line.is_upload());
+    let source = source_of(&hotspot.line, profile).filter(|_| !line.is_upload());
     match source.and_then(|source| TENSOR_READS.iter().find(|read| source.contains(**read))) {
         Some(read) => format!("A line with `{read}`"),
         None => "This line".into(),
@@ -113,7 +113,8 @@ fn source_of<'a>(frame: &Frame, profile: &'a Profile) -> Option<&'a String> {
 fn advice(lines: &[&SyncLine<'_>], ownership: &Ownership) -> String {
     let mut numbers = IndexMap::<String, Vec<u32>>::new();
     for line in lines {
-        let number = line.spot.as_ref().map(|spot| spot.line.line).filter(|&number| number > 0);
+        let number =
+            line.hotspot.as_ref().map(|hotspot| hotspot.line.line).filter(|&number| number > 0);
         numbers.entry(advice_for(line, ownership)).or_default().extend(number);
     }
     let sentences = numbers.iter().map(|(advice, here)| {

@@ -56,11 +56,11 @@ impl Rule for GpuStarved {
             None if blocked > all / 2 => ADVICE_FOR_A_WAIT.into(),
             None => ADVICE_FOR_WORK.into(),
         };
-        let (spot, other_lines) = lines(breakdown, all);
+        let (hotspot, other_lines) = lines(breakdown, all);
         let figures = Self { host_seconds: seconds(all) };
         let finding = Finding::new(figures, "The GPU waits for the host", advice)
             .with_stake(stake, breakdown.is_estimated())
-            .at(spot)
+            .at(hotspot)
             .with_evidence([describe_gaps(breakdown, all, blocked)])
             .with_evidence(other_lines)
             .with_evidence(before_first_launch(breakdown, all));
@@ -92,10 +92,10 @@ fn lines<'a>(breakdown: &IdleBreakdown<'a>, all: u64) -> (Option<Hotspot>, Vec<E
     let lines = group_by_own_line(stacks, ownership, |line| sum_of_times(line));
     let evidence = lines.into_iter().take(MAX_LINES).filter_map(|line| {
         let part = Some(sum_of_times(&line)).filter(|&part| part > all / LINE_SHARE)?;
-        let spot = main_line(line)?;
-        let is_blamed = blamed.as_ref().is_some_and(|blamed| blamed.line == spot.line);
+        let hotspot = main_line(line)?;
+        let is_blamed = blamed.as_ref().is_some_and(|blamed| blamed.line == hotspot.line);
         (!is_blamed || part < all / 2)
-            .then(|| Evidence::at(format!("{} of that was at", percent(part, all)), Some(spot)))
+            .then(|| Evidence::at(format!("{} of that was at", percent(part, all)), Some(hotspot)))
     });
     let evidence = evidence.collect();
     (blamed, evidence)

@@ -132,7 +132,7 @@ fn finding(job: &StuckJob<'_>, among_ranks: Option<HungRanks>) -> Finding<Hang> 
     let title = format!("The job has been stuck for {}", time(job.length));
     let finding = Finding::new(figures, title, advice)
         .with_stake(job.length, false)
-        .at(blamed.unwrap_or(first).spot.clone())
+        .at(blamed.unwrap_or(first).hotspot.clone())
         .with_evidence(name_odd_ones(&odd))
         .with_evidence(listed.map(stuck::describe))
         .with_evidence((unlisted > 0).then(|| format!("The rest are in {unlisted} other places.")))

@@ -58,7 +58,7 @@ fn finding(job: &StuckJob<'_>, among_ranks: Option<WaitingRanks>) -> Option<Find
     let figures = LongWait { pids: stuck::pids(&job.groups[0]), among_ranks };
     let finding = Finding::new(figures, title, advice)
         .with_stake(job.length, false)
-        .at(job.groups[0][0].wait.spot.clone())
+        .at(job.groups[0][0].wait.hotspot.clone())
         .with_evidence(job.groups.iter().take(MAX_GROUPS).map(stuck::describe));
     Some(finding)
 }

@@ -201,6 +201,7 @@ pub fn merge(mut findings: Vec<Finding>) -> Vec<Finding> {
 }
 
 fn is_same_fault(first: &Finding, second: &Finding) -> bool {
-    let lines = [first, second].map(|finding| finding.spot.as_ref().map(|spot| &spot.line));
+    let lines =
+        [first, second].map(|finding| finding.hotspot.as_ref().map(|hotspot| &hotspot.line));
     first.figures.merges_with(&second.figures) && lines[0] == lines[1]
 }

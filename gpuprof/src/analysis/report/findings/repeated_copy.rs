@@ -65,7 +65,8 @@ impl Rule for RepeatedCopy {
         let found = repeats(breakdown).filter_map(|repeats| finding(breakdown, &repeats, kernels));
         let mut findings = Vec::from_iter(found);
         findings.sort_by_key(|finding| Reverse(finding.stake));
-        findings.dedup_by_key(|finding| finding.spot.as_ref().map(|spot| spot.line.clone()));
+        findings
+            .dedup_by_key(|finding| finding.hotspot.as_ref().map(|hotspot| hotspot.line.clone()));
         findings.truncate(MAX_LINES);
         findings
     }

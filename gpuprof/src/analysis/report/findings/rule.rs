@@ -59,7 +59,7 @@ pub struct Finding<F> {
     /// The host, where files may differ in it.
     pub host: Option<String>,
     /// The line that is to blame.
-    pub spot: Option<Hotspot>,
+    pub hotspot: Option<Hotspot>,
     /// What was seen.
     pub evidence: Vec<Evidence>,
     /// What to try.
@@ -73,7 +73,7 @@ pub struct Evidence {
     /// A sentence, which the line completes if there is one.
     pub text: String,
     /// The line that it is about.
-    pub spot: Option<Hotspot>,
+    pub hotspot: Option<Hotspot>,
     /// Empty unless it describes one moment.
     pub stack: Stack,
 }
@@ -87,15 +87,15 @@ impl<F> Finding<F> {
             is_fatal: false,
             rank: None,
             host: None,
-            spot: None,
+            hotspot: None,
             evidence: Vec::new(),
             advice: advice.into(),
             figures,
         }
     }
 
-    pub(super) fn at(self, spot: Option<Hotspot>) -> Self {
-        Self { spot, ..self }
+    pub(super) fn at(self, hotspot: Option<Hotspot>) -> Self {
+        Self { hotspot, ..self }
     }
 
     pub(super) fn with_stake(self, stake: u64, is_estimated: bool) -> Self {
@@ -119,7 +119,7 @@ impl<F> Finding<F> {
             is_fatal: self.is_fatal,
             rank: self.rank,
             host: self.host,
-            spot: self.spot,
+            hotspot: self.hotspot,
             evidence: self.evidence,
             advice: self.advice,
             figures: wrap(self.figures),
@@ -128,8 +128,8 @@ impl<F> Finding<F> {
 }
 
 impl Evidence {
-    pub(super) fn at(text: String, spot: Option<Hotspot>) -> Self {
-        Self { text, spot, stack: Stack::default() }
+    pub(super) fn at(text: String, hotspot: Option<Hotspot>) -> Self {
+        Self { text, hotspot, stack: Stack::default() }
     }
 }
 

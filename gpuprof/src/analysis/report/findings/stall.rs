@@ -93,8 +93,8 @@ fn describe(profile: &Profile, stall: &StalledPause<'_>) -> Evidence {
     let clock = profile.wall_clock(stall.period.start);
     let clock = clock.map(|clock| format!(" ({})", wall_clock(clock))).unwrap_or_default();
     let cause = if stall.is_garbage_collection() { ", in garbage collection" } else { "" };
-    let spot = hotspot(profile, stall);
-    let ending = if spot.is_some() { ", at" } else { "." };
+    let hotspot = hotspot(profile, stall);
+    let ending = if hotspot.is_some() { ", at" } else { "." };
     let text = format!("{length}, starting {start} into the recording{clock}{cause}{ending}");
-    Evidence { text, spot, stack: stall.sites[0].0.stack.clone() }
+    Evidence { text, hotspot, stack: stall.sites[0].0.stack.clone() }
 }

@@ -100,7 +100,7 @@ impl Rule for Straggler {
         let title = format!("Rank {} holds the others back", row.rank.number);
         let finding = Finding::new(figures, title, cause.advice)
             .with_stake(cause.stake, comparison.is_estimated)
-            .at(cause.spot)
+            .at(cause.hotspot)
             .with_evidence(cause.evidence)
             .with_evidence(throttling)
             .with_evidence(all_late);
@@ -150,7 +150,7 @@ enum Reason {
 /// Why the latest rank is late, and what that costs.
 struct Explanation {
     stake: u64,
-    spot: Option<Hotspot>,
+    hotspot: Option<Hotspot>,
     evidence: Vec<Evidence>,
     advice: &'static str,
 }
@@ -240,7 +240,7 @@ impl<'a> Comparison<'a> {
         );
         let explanation = Explanation {
             stake: (rank.wait as f64 * lost) as u64,
-            spot: None,
+            hotspot: None,
             evidence: vec![clock.into()],
             advice: ADVICE_FOR_THE_GPU,
         };
@@ -309,7 +309,7 @@ impl<'a> Comparison<'a> {
     fn explain(&self, index: usize, reason: Reason) -> Explanation {
         let rank = &self.ranks[index];
         let mut evidence = vec![self.describe_waits(rank).into()];
-        let (advice, spot) = match reason {
+        let (advice, hotspot) = match reason {
             Reason::Kernels => {
                 let times = compared(rank.compute, self.compute);
                 evidence.push(format!("Its other kernels took {times}.").into());
@@ -324,10 +324,10 @@ impl<'a> Comparison<'a> {
             Reason::Line(line) => {
                 evidence.push(describe_line(&line).into());
                 evidence.extend(self.describe_workers(index, &line));
-                (if line.is_loading { ADVICE_FOR_INPUT } else { ADVICE_FOR_WORK }, line.spot)
+                (if line.is_loading { ADVICE_FOR_INPUT } else { ADVICE_FOR_WORK }, line.hotspot)
             }
         };
-        Explanation { stake: self.lateness(index), spot, evidence, advice }
+        Explanation { stake: self.lateness(index), hotspot, evidence, advice }
     }
 
     fn describe_waits(&self, rank: &ScaledRank<'_>) -> String {
@@ -351,7 +351,7 @@ impl<'a> Comparison<'a> {
         let workers = self.excess(index, |row| &row.worker_lines)?;
         let text = format!("Its workers spent {}, at", compared(workers.time, workers.usual));
         (workers.time - workers.usual > (line.time - line.usual) / 2)
-            .then(|| Evidence::at(text, workers.spot))
+            .then(|| Evidence::at(text, workers.hotspot))
     }
 }
 

@@ -30,9 +30,9 @@ impl Rule for StrayContext {
     const KIND: &'static str = "stray-context";
 
     fn detect(breakdown: &IdleBreakdown<'_>) -> Vec<Finding<Self>> {
-        let holdings = gpu_usage(breakdown.profile);
-        let stray = holdings.iter().filter(|holding| holding.is_stray);
-        stray.map(|holding| finding(holding, breakdown.ownership())).collect()
+        let usages = gpu_usage(breakdown.profile);
+        let stray = usages.iter().filter(|usage| usage.is_stray);
+        stray.map(|usage| finding(usage, breakdown.ownership())).collect()
     }
 
     fn pid(&self) -> Option<u32> {
@@ -40,23 +40,23 @@ impl Rule for StrayContext {
     }
 }
 
-fn finding(holding: &ProcessGpuUsage<'_>, ownership: &Ownership) -> Finding<StrayContext> {
-    let pid = holding.process.pid;
-    let gpu = holding.device.number();
-    let held = holding.highest.map(|balance| balance.bytes);
+fn finding(usage: &ProcessGpuUsage<'_>, ownership: &Ownership) -> Finding<StrayContext> {
+    let pid = usage.process.pid;
+    let gpu = usage.device.number();
+    let held = usage.highest.map(|balance| balance.bytes);
     let size =
         held.map_or("a context".into(), |held| format!("{} (according to NVML)", bytes(held)));
     let holds = format!("pid {pid} holds {size} on GPU {gpu}, but works on another GPU.");
-    let origin = match holding.context {
+    let origin = match usage.context {
         Some(_) => None,
-        None if holding.was_there_before => Some(
+        None if usage.was_there_before => Some(
             "The context was created before gpuprof attached. Start the job under gpuprof to see where.",
         ),
         None => Some("The call that created the context was not recorded."),
     };
     let title = format!("A stray CUDA context holds memory on GPU {gpu}");
     Finding::new(StrayContext { pid, gpu, bytes: held }, title, ADVICE)
-        .at(holding.context.and_then(|context| Hotspot::of(&context.site.stack, ownership)))
+        .at(usage.context.and_then(|context| Hotspot::of(&context.site.stack, ownership)))
         .with_evidence([holds])
         .with_evidence(origin)
 }

@@ -194,10 +194,10 @@ pub fn describe(group: &Group<'_>) -> Evidence {
         _ => "running",
     };
     let length = if first.is_long() { format!(" for {length}") } else { String::new() };
-    let ending = if first.spot.is_some() { ", at" } else { "." };
+    let ending = if first.hotspot.is_some() { ", at" } else { "." };
     Evidence {
         text: format!("{who}: {launch}{state}{length}{ending}"),
-        spot: first.spot.clone(),
+        hotspot: first.hotspot.clone(),
         stack: site.stack.clone(),
     }
 }

@@ -37,7 +37,7 @@ pub struct RankTimeBreakdown {
 
 /// The line at which a rank spent most beyond what the others did.
 pub struct ExcessTime {
-    pub spot: Option<Hotspot>,
+    pub hotspot: Option<Hotspot>,
     pub time: u64,
     /// The median of the others.
     pub usual: u64,
@@ -107,13 +107,13 @@ impl RankTimeBreakdown {
             inner.time.saturating_sub(*usual) > spent.time.saturating_sub(line_usual) / 2
         });
         let (spent, usual) = inner.unwrap_or((spent, line_usual));
-        let spot = Place::of(&spent.example.0, &self.ownership).map(|place| Hotspot {
+        let hotspot = Place::of(&spent.example.0, &self.ownership).map(|place| Hotspot {
             line: place.own().clone(),
             inside: place.caller.filter(|_| inner.is_some()).map(|_| place.frame.clone()),
             is_inferred: place.is_inferred,
         });
         let LineTime { time, blocked, is_loading, .. } = *spent;
-        (time > usual).then_some(ExcessTime { spot, time, usual, blocked, is_loading })
+        (time > usual).then_some(ExcessTime { hotspot, time, usual, blocked, is_loading })
     }
 }
 

@@ -25,7 +25,7 @@ fn kinds(report: &Report) -> Vec<&'static str> {
 }
 
 fn line_of(finding: &Finding) -> Option<u32> {
-    Some(finding.spot.as_ref()?.line.line)
+    Some(finding.hotspot.as_ref()?.line.line)
 }
 
 fn schema() -> Value {
