@@ -41,7 +41,7 @@ fn only_the_thread_that_collects_is_marked_and_for_as_long_as_it_does(version: &
 
 #[test]
 fn a_stripped_interpreter_is_marked_with_ebpf_and_without() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     if !Path::new("/usr/bin/python3").exists() {
         return skip("there is no /usr/bin/python3");

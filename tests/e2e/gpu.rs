@@ -207,7 +207,7 @@ fn drivers_loaded_late_from_odd_places_are_probed_and_the_gap_is_reported() {
 
 #[test]
 fn without_nvml_the_cpu_profile_is_whole_and_one_line_says_why() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlInit_v2");
     let summary =

@@ -41,7 +41,10 @@ gpu.synchronize()
 start = time.monotonic()
 say("timed poll", libc.poll(None, 0, 300), time.monotonic() - start >= 0.3)
 signal.setitimer(signal.ITIMER_PROF, 0.05)
-burn(0.2)
+# That timer counts clock ticks, which a thread that shares its CPU may miss for a while.
+for _ in range(50):
+    if "SIGPROF" not in heard:
+        burn(0.1)
 signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
 say("interrupted poll", libc.poll(None, 0, 300_000), os.strerror(ctypes.get_errno()))
 signal.setitimer(signal.ITIMER_REAL, 0)

@@ -113,7 +113,7 @@ fn three_ranks_that_spin_are_grouped_and_the_one_that_is_blocked_elsewhere_is_na
 
 #[test]
 fn ranks_whose_file_ends_before_a_hang_are_not_blamed_for_it() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     run_team(&scene, [&[]; 2], "slurm", ["2", "0", "none"]);
     let earlier = fs::read(scene.path("prof/node2.gpuprof")).unwrap();
@@ -134,7 +134,7 @@ fn ranks_whose_file_ends_before_a_hang_are_not_blamed_for_it() {
 
 #[test]
 fn a_flight_recorder_names_a_rank_that_died_or_stuck_and_remembers_the_last_launches() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let (report, bounds) = record_hang(&scene, &["--keep", "2s"], "stuck", 8);
     assert_eq!(finding(&report, "hang")["rank"], 2);
