@@ -44,9 +44,13 @@ fn driver_575_is_probed_from_its_first_call() {
 fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
     share_cpus(Load::Busy);
     let table = std::fs::read_to_string(source("gpuprof/src/probes/libcuda.rs")).unwrap();
-    let table = BTreeSet::from_iter(
-        table.split("row(\"").skip(1).map(|row| row.split('"').next().unwrap()),
-    );
+    let rows =
+        Vec::from_iter(table.split("row(\"").skip(1).map(|row| row.split_once('"').unwrap()));
+    let table = BTreeSet::from_iter(rows.iter().map(|&(name, _)| name));
+    // The workload leaves cuInit alone.
+    let has_no_arguments_read = |name: &str| {
+        name != "cuInit" && rows.iter().any(|row| row.0 == name && row.1.contains("Role::Other"))
+    };
     let newer = ["cuMemcpy3DWithAttributesAsync", "cuMemcpyWithAttributesAsync"];
     for (driver, lacks) in [("cuda-575", &newer[..]), ("cuda-595", &[])] {
         let mut scene = need!(Scene::as_root());
@@ -76,9 +80,15 @@ fn every_function_in_the_table_is_probed_and_read_rightly_on_both_drivers() {
                 || parts.iter().chain(&contexts).any(|part| name.contains(part))
         };
         let mut expected = Vec::new();
-        for report in probed.iter().filter(|report| has_rows(report[0])) {
+        for report in &probed {
+            let name = function(report);
+            let cells = match has_no_arguments_read(&name) {
+                true => [""; 4].join(" "),
+                false if has_rows(report[0]) => report[2..].join(" "),
+                false => continue,
+            };
             assert_ne!(report[1], "0", "{report:?}");
-            expected.push(format!("{} {}", function(report), report[2..].join(" ")));
+            expected.push(format!("{name} {cells}"));
         }
         let mut found = Vec::new();
         for call in &calls.0 {

@@ -1,7 +1,7 @@
 //! Watches a job, and turns what it does into records.
 //!
 //! It is a pipeline: `bpf` → `processes` → `symbolize` → `overhead` → `driver` → `threads` → `sink`,
-//! with `cupti` and `source` beside it. Each stage owns its state, and only `session` knows them all.
+//! to which `cupti` and `source` add. Each stage owns its state, and only `session` knows them all.
 
 mod bpf;
 mod checkup;

@@ -60,7 +60,7 @@ pub enum Frequency {
     /// For probes on gpuprof itself.
     Never,
     Rare,
-    /// Copies and memsets, of whose many forms a job uses few.
+    /// Such as copies and memsets, of whose many forms a job uses few.
     Occasional,
     Frequent,
     /// Launches of kernels.
@@ -106,7 +106,9 @@ impl Export {
             Role::LaunchKernel => Frequency::Launch,
             role if role.is_bookkeeping() => Frequency::Rare,
             Role::Copy(_) | Role::Set(_) if self.is_per_thread => Frequency::Rare,
-            Role::Copy(_) | Role::Set(_) | Role::HostCallback => Frequency::Occasional,
+            Role::Copy(_) | Role::Set(_) | Role::HostCallback | Role::Other => {
+                Frequency::Occasional
+            }
             _ if self.is_per_thread => Frequency::Occasional,
             _ => Frequency::Frequent,
         }
@@ -118,7 +120,7 @@ impl Export {
         let subject =
             self.parameters.iter().position(|parameter| matches!(parameter, Parameter::Subject));
         let flags = match role {
-            Role::Timed => spec_flag::ENCLOSES_CALLS,
+            Role::Enclosing => spec_flag::ENCLOSES_CALLS,
             Role::LaunchKernel => spec_flag::IS_WINDOWED,
             Role::BeginCapture => spec_flag::BEGINS_CAPTURE | spec_flag::SKIPS_STACKS,
             _ if role.activity().is_none() => spec_flag::SKIPS_STACKS,

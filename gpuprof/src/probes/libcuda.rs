@@ -141,7 +141,7 @@ static FUNCTIONS: &[Function] = &[
     row("cuGraphicsResourceGetMappedPointer", V2,   Role::Borrow, &[]),
     row("cuGraphAddMemAllocNode",             V1,   Role::Borrow, &[]),
 
-    row("cuInit",                    V1,    Role::Start,          &[]),
+    row("cuInit",                    V1,    Role::Other,          &[]),
     row("cuDeviceGetUuid",           BOTH,  Role::GetUuid,        &[UuidOutput, Ordinal]),
     row("cuCtxCreate",               BOTH,  Role::CreateContext,  &[Output, Skip, Ordinal]),
     row("cuCtxCreate",               3..=3, Role::CreateContext,  &[Output, Skip, Skip, Skip, Ordinal]),

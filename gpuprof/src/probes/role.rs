@@ -6,8 +6,13 @@ use crate::recording::{Activity, Detail, Direction, HostMemory, MemoryKind};
 /// What a function does, in terms of its [`Parameter`](super::parameters::Parameter)s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Any function of any library, of which only the name, the count and the time are wanted.
-    Timed,
+    /// A function of another library, which may call the driver. The calls inside it are recorded as
+    /// usual. It gets only a count and a time, is never thinned, and has no frame in the time views.
+    Enclosing,
+
+    /// A function of the driver that changes nothing that gpuprof follows. It gets a count, a time
+    /// and a status, under [`Activity::SetUp`]. All roles below are for the driver too.
+    Other,
 
     LaunchKernel,
     LaunchGraph,
@@ -29,7 +34,6 @@ pub enum Role {
     /// Returns an address in device memory that this process did not allocate.
     Borrow,
 
-    Start,
     GetUuid,
     CreateContext,
     DestroyContext,
@@ -69,7 +73,7 @@ impl Role {
             Set(_) => Activity::Set,
             Allocate(_) => Activity::Allocate,
             Free | Unmap | ReleaseHandle => Activity::Free,
-            Timed | Start | CreateContext | DestroyContext | RetainPrimary | ReleasePrimary
+            Enclosing | Other | CreateContext | DestroyContext | RetainPrimary | ReleasePrimary
             | ResetPrimary => Activity::SetUp,
             _ => return None,
         })
@@ -81,7 +85,8 @@ impl Role {
         let is_work = matches!(self, LaunchKernel | LaunchGraph | Synchronize | Copy(_) | Set(_));
         let is_frequent = matches!(
             self,
-            Timed
+            Enclosing
+                | Other
                 | Query
                 | SetContext
                 | PushContext

@@ -51,7 +51,7 @@ pub enum Activity {
     Allocate = 21,
     /// Call: a step in giving memory back.
     Free = 22,
-    /// Call: starting the driver, or making or ending a context.
+    /// Call: any other, such as starting the driver, or making or ending a context.
     SetUp = 23,
     /// Call: a question whether an event or a stream is done.
     Query = 24,

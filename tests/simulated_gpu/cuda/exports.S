@@ -1,6 +1,7 @@
 /* The exported functions of libcuda. Each row gives how the function opens, its symbol, its body
  * (`simulated_NAME` in C), the suffix of its per-thread twin, and the CUDA version from which
- * cuGetProcAddress prefers it to an older form. */
+ * cuGetProcAddress prefers it to an older form. Any opening will do for a new function: they differ
+ * only in where a probe can go. */
 
 #include "prologues.inc"
 

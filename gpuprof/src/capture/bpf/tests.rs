@@ -29,7 +29,7 @@ static OUTER: Library = Library {
     soname: None,
     split_symbol: None,
     functions: &[
-        row("outer_step", 1..=1, Role::Timed, &[]),
+        row("outer_step", 1..=1, Role::Enclosing, &[]),
         row("outer_lookup", 1..=1, Role::Name, &[Parameter::Skip, Parameter::Text]),
     ],
 };
@@ -41,7 +41,7 @@ static INNER: Library = Library {
     soname: None,
     split_symbol: None,
     functions: &[
-        row("inner_work", 1..=1, Role::Timed, &[]),
+        row("inner_work", 1..=1, Role::Enclosing, &[]),
         row("inner_lookup", 1..=1, Role::Name, &[Parameter::Text]),
     ],
 };

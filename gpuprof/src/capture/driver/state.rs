@@ -158,8 +158,8 @@ impl DriverState {
             | Role::Copy(_)
             | Role::Set(_)
             | Role::HostCallback
-            | Role::Timed
-            | Role::Start => {}
+            | Role::Enclosing
+            | Role::Other => {}
         }
         Some(())
     }

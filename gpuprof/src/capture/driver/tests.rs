@@ -66,6 +66,14 @@ fn a_launch_may_wait_until_the_queue_is_known_to_have_room() {
 }
 
 #[test]
+fn a_call_with_no_special_role_keeps_its_status() {
+    let driver = &mut Driver::default();
+    assert!(matches!(enter(driver, "cuInit", &[], SP), EntryOutcome::Listed(_)));
+    let detail = driver.finish_call(THREAD, Some(100), 2, &mut RecordBuffer::default());
+    assert_eq!(detail.unwrap().status, 100);
+}
+
+#[test]
 fn a_call_inside_another_is_part_of_it() {
     let driver = &mut Driver::default();
     enter(driver, "cuCtxSynchronize", &[], SP);

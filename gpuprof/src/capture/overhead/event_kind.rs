@@ -47,7 +47,7 @@ impl Class {
     pub fn size_argument(self) -> Option<u16> {
         let Self::Call(export) = self else { return Some(0) };
         match export.function.role {
-            Role::LaunchKernel | Role::Synchronize => Some(0),
+            Role::LaunchKernel | Role::Synchronize | Role::Other => Some(0),
             // The other memsets count elements, so a large one would pass for small.
             Role::Copy(_) | Role::Set(1) => {
                 export.size_argument_position().map(|position| position + 1)

@@ -95,7 +95,7 @@ impl Pipeline {
         let mapping = at.process.mappings.find(ip);
         let export = mapping.and_then(|mapping| at.probes.files.export_at(mapping, ip));
         let activity = export.and_then(|export| export.function.role.activity());
-        let is_enclosing = export.is_some_and(|export| export.function.role == Role::Timed);
+        let is_enclosing = export.is_some_and(|export| export.function.role == Role::Enclosing);
         let state = match activity {
             Some(activity) if activity != Activity::Query && !is_enclosing => {
                 ThreadState::DriverWork

@@ -71,7 +71,7 @@ impl Rule for AllocationChurn {
         let title = "GPU memory is allocated and freed repeatedly";
         let stacks = line.iter().map(|(stack, total)| (*stack, total.count));
         let finding = Finding::new(Self { allocations: here.count }, title, ADVICE)
-            .with_stake(spent / breakdown.parallelism, false)
+            .with_stake(spent / breakdown.parallelism)
             .at(Hotspot::among(stacks, ownership))
             .with_evidence([counts])
             .with_evidence(drain);

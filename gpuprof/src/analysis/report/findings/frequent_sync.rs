@@ -61,7 +61,8 @@ impl Rule for FrequentSync {
         });
         let figures = Self { calls: first.count, wait_seconds: seconds(first.time) };
         let finding = Finding::new(figures, title, advice(&lines, breakdown.ownership()))
-            .with_stake(stake, breakdown.is_estimated())
+            .with_stake(stake)
+            .estimated_if(breakdown.is_estimated())
             .at(first.hotspot.clone())
             .with_evidence([calls])
             .with_evidence(others);

@@ -57,7 +57,8 @@ impl Rule for GilContention {
         let holder = "The other threads ran mostly at this line.";
         let figures = Self { tid: thread.tid, wait_seconds: seconds(waited) };
         let finding = Finding::new(figures, "Threads contend for the GIL", ADVICE)
-            .with_stake(stake, is_by_idle_time && breakdown.is_estimated())
+            .with_stake(stake)
+            .estimated_if(is_by_idle_time && breakdown.is_estimated())
             .with_evidence(holding_line.is_some().then_some(holder))
             .at(holding_line.or(waiting_line.clone()))
             .with_evidence([Evidence::at(wait, waiting_line)]);

@@ -59,7 +59,8 @@ impl Rule for GpuStarved {
         let (hotspot, other_lines) = lines(breakdown, all);
         let figures = Self { host_seconds: seconds(all) };
         let finding = Finding::new(figures, "The GPU waits for the host", advice)
-            .with_stake(stake, breakdown.is_estimated())
+            .with_stake(stake)
+            .estimated_if(breakdown.is_estimated())
             .at(hotspot)
             .with_evidence([describe_gaps(breakdown, all, blocked)])
             .with_evidence(other_lines)

@@ -131,7 +131,7 @@ fn finding(job: &StuckJob<'_>, among_ranks: Option<HungRanks>) -> Finding<Hang> 
     };
     let title = format!("The job has been stuck for {}", time(job.length));
     let finding = Finding::new(figures, title, advice)
-        .with_stake(job.length, false)
+        .with_stake(job.length)
         .at(blamed.unwrap_or(first).hotspot.clone())
         .with_evidence(name_odd_ones(&odd))
         .with_evidence(listed.map(stuck::describe))

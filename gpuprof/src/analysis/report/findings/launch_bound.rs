@@ -41,7 +41,8 @@ impl Rule for LaunchBound {
         }
         let title = "The GPU runs kernels faster than the host launches them";
         let finding = Finding::new(Self { launches }, title, ADVICE)
-            .with_stake(stake, breakdown.is_estimated())
+            .with_stake(stake)
+            .estimated_if(breakdown.is_estimated())
             .at(launching_line(breakdown))
             .with_evidence([describe_launches(breakdown)]);
         vec![finding]

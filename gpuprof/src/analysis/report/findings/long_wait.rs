@@ -57,7 +57,7 @@ fn finding(job: &StuckJob<'_>, among_ranks: Option<WaitingRanks>) -> Option<Find
     let title = format!("The job has been in one wait for {length}: a hang, or {look_alike}");
     let figures = LongWait { pids: stuck::pids(&job.groups[0]), among_ranks };
     let finding = Finding::new(figures, title, advice)
-        .with_stake(job.length, false)
+        .with_stake(job.length)
         .at(job.groups[0][0].wait.hotspot.clone())
         .with_evidence(job.groups.iter().take(MAX_GROUPS).map(stuck::describe));
     Some(finding)

@@ -10,6 +10,7 @@
 //!      says how to compare ranks, and how two findings merge.
 //! 2. Add one line to the `rules!` list below.
 //! 3. Add its name to `findings[].kind` in `docs/report.schema.json`, and its figures to `$defs`.
+//! 4. Add a row to the table of findings in `docs/reference.md`.
 //!
 //! The text, the JSON, the page and `top` need no change. `report/tests` shows how to test a rule on
 //! a few records, with no root and no GPU.

@@ -98,7 +98,8 @@ fn finding<'a>(
     );
     let figures = PageableCopy { copies: total.count, bytes: total.bytes };
     let finding = Finding::new(figures, "Large copies use pageable memory", advice)
-        .with_stake(stake, on_gpu.is_none())
+        .with_stake(stake)
+        .estimated_if(on_gpu.is_none())
         .at(Hotspot::among(line.iter().map(|(stack, total)| (*stack, total.bytes)), ownership))
         .with_evidence([moved]);
     Some(finding)

@@ -127,7 +127,7 @@ fn finding(
     let stacks = repeats.stacks.iter().map(|(stack, total)| (*stack, total.count));
     let figures = RepeatedCopy { copies: count, bytes_each: repeats.size };
     let finding = Finding::new(figures, "Data of the same size is copied repeatedly", ADVICE)
-        .with_stake(stake, true)
+        .with_estimated_stake(stake)
         .at(Hotspot::among(stacks, breakdown.ownership()))
         .with_evidence([copies]);
     Some(finding)

@@ -15,7 +15,8 @@ pub trait Rule: Sized {
     /// What the table of ranks prints beside a rank that it blames.
     const RANK_LABEL: &'static str = Self::KIND;
 
-    /// Looks at one recording.
+    /// Looks at one recording. All of it is in `breakdown.profile`, and the rest of `breakdown` is
+    /// for rules about idle time.
     fn detect(_breakdown: &IdleBreakdown<'_>) -> Vec<Finding<Self>> {
         Vec::new()
     }
@@ -98,8 +99,16 @@ impl<F> Finding<F> {
         Self { hotspot, ..self }
     }
 
-    pub(super) fn with_stake(self, stake: u64, is_estimated: bool) -> Self {
-        Self { stake: Some(stake), is_estimated, ..self }
+    pub(super) fn with_stake(self, stake: u64) -> Self {
+        Self { stake: Some(stake), ..self }
+    }
+
+    pub(super) fn with_estimated_stake(self, stake: u64) -> Self {
+        self.with_stake(stake).estimated_if(true)
+    }
+
+    pub(super) fn estimated_if(self, is_estimated: bool) -> Self {
+        Self { is_estimated, ..self }
     }
 
     /// Takes sentences or [`Evidence`]: an array, an `Option`, or an iterator.

@@ -50,7 +50,7 @@ fn finding(breakdown: &IdleBreakdown<'_>, gpu: &Gpu) -> Option<Finding<SharedGpu
     let title = format!("GPU {number} is shared with other processes");
     let figures = SharedGpu { gpu: number, pids: others().map(|(&pid, _)| pid).collect() };
     let finding = Finding::new(figures, title, ADVICE)
-        .with_stake(stake, true)
+        .with_estimated_stake(stake)
         .at(breakdown.gpu_wait_hotspot())
         .with_evidence([format!("According to NVML, they used it for {share} of the time.")])
         .with_evidence((!names.is_empty()).then(|| format!("Also on this GPU: {names}.")));

@@ -66,7 +66,8 @@ impl Rule for Stall {
         let advice = if longest.is_garbage_collection() { ADVICE_FOR_GARBAGE } else { ADVICE };
         let pauses = stalls.iter().take(MAX_LISTED).map(|stall| pause(profile, stall)).collect();
         let finding = Finding::new(Self { pauses }, format!("{count} between launches"), advice)
-            .with_stake(stake, breakdown.load.is_some() && breakdown.is_estimated())
+            .with_stake(stake)
+            .estimated_if(breakdown.load.is_some() && breakdown.is_estimated())
             .at(hotspot(profile, longest))
             .with_evidence(stalls.iter().take(MAX_DESCRIBED).map(|stall| describe(profile, stall)));
         vec![finding]

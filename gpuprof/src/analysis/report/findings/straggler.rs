@@ -99,7 +99,8 @@ impl Rule for Straggler {
         };
         let title = format!("Rank {} holds the others back", row.rank.number);
         let finding = Finding::new(figures, title, cause.advice)
-            .with_stake(cause.stake, comparison.is_estimated)
+            .with_stake(cause.stake)
+            .estimated_if(comparison.is_estimated)
             .at(cause.hotspot)
             .with_evidence(cause.evidence)
             .with_evidence(throttling)

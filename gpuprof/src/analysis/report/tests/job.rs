@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub const PID: u32 = 100;
-const SCRIPT: &str = "/work/train.py";
+const SCRIPT: &str = "/project/train.py";
 const PROCESS: u32 = 1;
 const MAIN_THREAD: u32 = 2;
 /// NVML is read, and launches are summed, this often.
