@@ -83,7 +83,9 @@ impl Toolchain {
 
         let linker = tools::fetch_once(shell, "bpf-linker", LINKER, |place| {
             let cargo = sysroot.join("bin/cargo");
-            Ok(cmd!(shell, "{cargo} install bpf-linker@{LINKER} --locked --root {place}").run()?)
+            // LLVM does its work, so optimising it would only slow the build.
+            let install = cmd!(shell, "{cargo} install bpf-linker@{LINKER} --locked --debug");
+            Ok(install.arg("--root").arg(place).env("CARGO_PROFILE_DEV_DEBUG", "false").run()?)
         })?;
         let library = fetch_library(shell, &sysroot)?;
         Ok(Self { sysroot, host_tools, library, linker })
