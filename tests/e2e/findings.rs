@@ -334,7 +334,7 @@ fn a_server_that_waits_for_requests_is_neither_starved_nor_hung() {
 
 #[test]
 fn an_event_loop_an_import_or_a_heartbeat_is_no_excuse() {
-    share_cpus(Load::Light);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     for (way, verdict) in [("asyncio", "starved"), ("import", "starved"), ("heartbeat", "hung")] {
         let mut record = scene.gpuprof(&["record", "-d", "3s", "--"]);
@@ -352,7 +352,7 @@ fn launch_workload(scene: &Scene, workload: &[&str]) -> Report {
 
 #[test]
 fn a_listener_makes_a_job_a_server_only_if_its_work_comes_from_there() {
-    share_cpus(Load::Light);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let ways = ["prefetches", "reads_stdin", "deadlocks", "serves"];
     let verdicts = ways
@@ -367,7 +367,7 @@ fn a_listener_makes_a_job_a_server_only_if_its_work_comes_from_there() {
 
 #[test]
 fn a_hang_is_named_however_long_the_killed_job_takes_to_end() {
-    share_cpus(Load::Light);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let stuck = frame_at("<module>", "slow_exits.py", "stuck");
     for way in ["handler", "interrupt", "memory"] {

@@ -54,7 +54,7 @@ fn the_exit_status_is_the_commands_and_the_profile_is_written() {
 
 #[test]
 fn a_launched_command_keeps_its_streams_and_outlives_the_duration() {
-    share_cpus(Load::Light);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::as_root());
     let command = ["record", "-d", "0.3", "--", "sh", "-c", "read word; echo \"$word\"; exit 5"];
     let mut recorder = Running::start(&mut scene.gpuprof(&command));

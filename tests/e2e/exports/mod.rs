@@ -87,7 +87,7 @@ fn odd_names_keep_one_total_in_gpuprof_inferno_and_speedscope() {
     share_cpus(Load::Busy);
     const JOB: &str = "
 import threading
-code = 'import time\\nend = time.time() + 0.2\\nwhile time.time() < end: pass'
+code = 'import time\\nend = time.thread_time() + 0.2\\nwhile time.thread_time() < end: pass'
 def work():
     for file in 'a;b 7', 'two\\nlines 8.py':
         exec(compile(code, file, 'exec'), {})

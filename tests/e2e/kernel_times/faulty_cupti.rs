@@ -37,7 +37,7 @@ fn an_old_cupti_gets_buffers_in_a_forked_child_and_when_memory_runs_out() {
 
 #[test]
 fn cupti_13_0_48_is_not_used_and_its_update_is() {
-    share_cpus(Load::Light);
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_cupti());
     scene.set("SIMULATED_CUPTI_VERSION", "130000");
     // The second recording ends first, which would turn CUPTI's records off under the job.

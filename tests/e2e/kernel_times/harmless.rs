@@ -117,7 +117,7 @@ fn the_library_stops_when_the_recording_ends_or_gpuprof_is_killed() {
 
 #[test]
 fn a_kernel_that_is_still_running_at_the_end_is_not_idle_time() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     for flags in [&["-d", "2.5"][..], &["-d", "2.5", "--no-ebpf"]] {
         let job = finish(&mut record(&scene, flags, &["timed.py", "hangs"]));
