@@ -44,6 +44,7 @@ mod nvml;
 mod output;
 mod probes;
 mod problem;
+mod proc;
 mod python;
 mod recording;
 mod secrets;

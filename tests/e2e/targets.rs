@@ -1,6 +1,12 @@
 //! The ways to name a job: several PIDs, a cgroup, a container.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, thread::sleep, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::PathBuf,
+    thread::sleep,
+    time::Duration,
+};
 
 use crate::support::*;
 
@@ -96,6 +102,38 @@ fn a_cgroup_is_recorded_with_what_is_inside_it_and_what_joins_it() {
         sleep(Duration::from_millis(300));
         assert_records(&scene, recorder, jobs);
     }
+}
+
+#[test]
+fn a_job_whose_name_is_cut_inside_a_character_is_recorded() {
+    share_cpus(Load::Light);
+    let scene = need!(Scene::as_root());
+    // The kernel keeps 15 bytes of the program's name, and each of these letters takes two.
+    let program = scene.path("обучение");
+    symlink(Python::system().program, &program).unwrap();
+    let job = scene.start(&Python::at(program), &["busy.py", "0.2"]);
+    assert!(String::from_utf8(fs::read(format!("/proc/{}/comm", job.pid())).unwrap()).is_err());
+
+    let pid = job.pid().to_string();
+    let dump = scene.run(&["dump", "-p", &pid]);
+    assert!(dump.stdout.contains("wait_for_test (harness.py:"), "{}", dump.stderr);
+    assert_records(&scene, start_recording(&scene, &["-p", &pid]), vec![job]);
+}
+
+#[test]
+fn a_cgroup_is_found_beside_a_mount_whose_path_is_not_utf8() {
+    share_cpus(Load::Light);
+    let scene = need!(Scene::as_root());
+    let group = need!(Group::create());
+    let name = format!("/{}", group.0.file_name().unwrap().display());
+    let job = busy(&scene);
+    group.add("", &job);
+
+    let mount = r#"odd=$(printf 'caf\351'); mkdir "$odd"; mount -t tmpfs none "$odd""#;
+    let mut record = scene.after_mounts(mount, GPUPROF);
+    let mut recorder = Running::start(record.args(["record", "--cgroup", &name]));
+    recorder.wait_for_stderr(UNDER_WAY);
+    assert_records(&scene, recorder, vec![job]);
 }
 
 /// Puts a stand-in for a container engine on the scene's path. It knows one container, `trainer`.

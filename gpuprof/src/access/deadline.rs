@@ -11,6 +11,7 @@ use std::{
 };
 
 use super::can_hang;
+use crate::proc::read_status;
 
 pub const NO_ANSWER: &str = "the file system did not answer";
 
@@ -122,8 +123,7 @@ impl Workers {
             return result;
         }
         note_timeout();
-        let status = procfs::process::Process::new(tid as i32).and_then(|task| task.status());
-        let pid = status.map_or(tid, |status| status.tgid as u32);
+        let pid = read_status(tid).map_or(tid, |status| status.tgid as u32);
         self.stuck.push((pid, worker.thread));
         self.unreported.push(pid);
         Err(no_answer())

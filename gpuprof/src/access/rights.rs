@@ -15,6 +15,8 @@ use rustix::{
     thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType},
 };
 
+use crate::proc::read_status;
+
 /// The real user and group that the kernel saw a thread have.
 #[derive(Clone, Copy)]
 pub struct Owner {
@@ -53,7 +55,7 @@ impl PartialEq for Namespace {
 impl Rights {
     /// The rights of a living thread.
     pub fn of(tid: u32) -> Option<Self> {
-        let status = procfs::process::Process::new(tid as i32).ok()?.status().ok()?;
+        let status = read_status(tid)?;
         // A thread that has exited meanwhile has no memory.
         status.vmsize?;
         let namespace = match fs::metadata("/proc/self/ns/user") {

@@ -24,8 +24,8 @@ pub use operators::operator_of_function;
 pub use ownership::{CodeOwner, Ownership};
 pub use packages::library_path;
 pub use python::{
-    file_being_imported, has_source_suffix, is_python_frame_file, is_wrapper,
-    multiprocessing_helper,
+    file_being_imported, has_import_machinery, has_python_mark, has_source_suffix,
+    is_python_frame_file, is_wrapper, multiprocessing_helper,
 };
 pub use pytorch::{
     Loading, SyncSource, TENSOR_READS, is_dispatching, is_loading, is_pinning, is_setting_up,

@@ -17,6 +17,8 @@ const WRAPPERS: [&str; 7] = [
 const SOURCE_SUFFIXES: [&str; 3] = [".py", ".pyw", ".ipy"];
 /// How the file of a Python frame may end: in Cython and notebooks too, or as `<string>` does.
 const FRAME_FILE_SUFFIXES: [&str; 4] = [".py", ".pyx", ".ipynb", ">"];
+/// What only a Python frame's label has, in the styles of other tools too.
+const LABEL_MARKS: [&str; 7] = [".py:", ".py)", ".pyx:", ">:", ">)", " (<", ".ipynb"];
 /// Prefixes of the file names given to code that is typed at a prompt or in a notebook.
 const PROMPTS: [&str; 3] = ["<stdin", "<ipython-input", "<python-input"];
 /// Modules of `multiprocessing` that it runs with `python -c`.
@@ -33,6 +35,16 @@ pub fn has_source_suffix(file: &str) -> bool {
 /// Whether a frame in this file is Python's, judging by the name alone.
 pub fn is_python_frame_file(file: &str) -> bool {
     FRAME_FILE_SUFFIXES.iter().any(|suffix| file.ends_with(suffix))
+}
+
+/// Whether a label in a folded file names a Python frame, judging by its look.
+pub fn has_python_mark(label: &str) -> bool {
+    LABEL_MARKS.iter().any(|mark| label.contains(mark))
+}
+
+/// Whether a label, or any label of a folded stack, names a frame that carries out an `import`.
+pub fn has_import_machinery(labels: &str) -> bool {
+    labels.contains(" (<frozen importlib._bootstrap")
 }
 
 pub(super) fn is_typed_at_prompt(file: &str) -> bool {

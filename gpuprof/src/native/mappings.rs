@@ -13,6 +13,7 @@ use std::{
 use super::{Module, elf::MappedRange};
 use crate::{
     access::{self, JobFile},
+    proc::read_stat,
     text,
 };
 
@@ -124,7 +125,7 @@ impl Mappings {
 
     /// The code of the executable. `stat` on `/proc/PID/exe` would ask its file system.
     pub fn program(&self, tid: u32) -> Option<&Mapping> {
-        self.find(procfs::process::Process::new(tid as i32).ok()?.stat().ok()?.startcode)
+        self.find(read_stat(tid)?.startcode)
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Mapping> {

@@ -3,12 +3,13 @@
 use std::{io, iter::successors};
 
 use crate::{
-    capture::{host::read_stat, processes::CommandMasker, targets::Targets},
+    capture::{processes::CommandMasker, targets::Targets},
     check::Check,
     cuda,
     native::{Mapping, Mappings, Modules, Task},
     probes::LIBCUDA,
     problem::{reason, through_sudo},
+    proc::read_stat,
     python::{InterpreterFinder, Search, is_named_python},
     text::{file_name, short_list},
 };

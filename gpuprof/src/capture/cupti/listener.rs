@@ -31,6 +31,8 @@ use rustix::{
     rand::{GetRandomFlags, getrandom},
 };
 
+use crate::proc::read_status;
+
 const BACKLOG: i32 = 1024;
 /// Any user can connect, and then say nothing. Beyond so many, the oldest are hung up on.
 const MOST_SILENT: usize = 256;
@@ -52,9 +54,7 @@ pub struct Handshake {
 impl Handshake {
     /// The PID may be only the sender's word, or have gone to another user's process since.
     pub fn is_from_its_pid(&self) -> bool {
-        let status =
-            procfs::process::Process::new(self.pid as i32).and_then(|process| process.status());
-        status.is_ok_and(|status| Some(status.euid) == self.user)
+        read_status(self.pid).is_some_and(|status| Some(status.euid) == self.user)
     }
 }
 

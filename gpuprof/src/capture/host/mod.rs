@@ -2,9 +2,9 @@
 
 pub mod environment;
 pub mod mount_namespace;
+mod name;
 pub mod named_files;
 pub mod shell;
-mod stat;
 pub mod user;
 
-pub use stat::{host_name, read_stat};
+pub use name::host_name;

@@ -14,7 +14,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::{
     access::{self, Owner, Rights},
-    capture::host::read_stat,
+    proc::read_stat,
 };
 
 pub struct MountNamespace {

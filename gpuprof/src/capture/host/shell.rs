@@ -14,8 +14,10 @@ use gpuprof_common::python::Memory;
 use libc::RLIM_INFINITY;
 use rustix::{fs::Mode, process::umask};
 
-use super::read_stat;
-use crate::native::RemoteMemory;
+use crate::{
+    native::RemoteMemory,
+    proc::{read_stat, read_status},
+};
 
 type Variables = BTreeMap<OsString, OsString>;
 
@@ -95,9 +97,7 @@ impl Shell {
 
         // It may have become sudo by an `exec`, and then its parent is someone else's.
         let shell = line[at..].iter().find(|&&pid| !is_sudo(pid));
-        let shell = shell.and_then(|&pid| procfs::process::Process::new(pid as i32).ok());
-        let shell =
-            shell.and_then(|process| process.status().ok()).filter(|status| status.ruid == user);
+        let shell = shell.and_then(read_status).filter(|status| status.ruid == user);
         Some(Self {
             variables,
             is_restored: true,

@@ -11,10 +11,11 @@ use super::{
     command_line::CommandMasker,
     visibility::{container_id, read_visibility},
 };
-use crate::capture::host::{environment::read_variables, read_stat};
 use crate::{
+    capture::host::environment::read_variables,
     native::Task,
     problem::{reason, right_to_read},
+    proc::{read_stat, read_status},
     recording::ProcessFacts,
     text,
 };
@@ -53,8 +54,7 @@ fn explain(error: &io::Error) -> String {
 }
 
 fn user_of(pid: u32) -> Option<String> {
-    let uid =
-        procfs::process::Process::new(pid as i32).and_then(|process| process.status()).ok()?.ruid;
+    let uid = read_status(pid)?.ruid;
     Some(
         User::from_uid(Uid::from_raw(uid))
             .ok()

@@ -11,10 +11,11 @@ use super::{
 };
 use crate::{
     access,
-    capture::{host::read_stat, sink::RecordBuffer},
+    capture::sink::RecordBuffer,
     cuda,
     native::{Mapping, Task},
     probes,
+    proc::read_stat,
     python::Calibration,
     recording::{self, MILLISECOND, Record, SECOND},
     secrets::Masking,

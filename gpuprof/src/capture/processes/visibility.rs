@@ -2,9 +2,10 @@
 
 use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
-use crate::capture::host::environment::{Variables, read_variables};
 use crate::{
     access,
+    capture::host::environment::{Variables, read_variables},
+    proc,
     recording::{DeviceAccess, Visibility},
 };
 
@@ -23,7 +24,7 @@ pub fn read_visibility(handle: u32) -> io::Result<Visibility> {
 
 /// The id that a container engine has put into the name of the process's cgroup.
 pub fn container_id(handle: u32) -> Option<String> {
-    let groups = fs::read_to_string(format!("/proc/{handle}/cgroup")).ok()?;
+    let groups = proc::read_file(handle, "cgroup")?;
     let mut words = groups.split(|letter: char| !letter.is_ascii_hexdigit());
     words.rfind(|word| word.len() == CONTAINER_ID_LENGTH).map(String::from)
 }
@@ -57,7 +58,7 @@ fn reach(handle: u32) -> Option<(DeviceAccess, Vec<u32>)> {
 
 /// The cgroups of a process that can deny it a device.
 fn device_cgroups(handle: u32) -> Option<Vec<String>> {
-    let listing = fs::read_to_string(format!("/proc/{handle}/cgroup")).ok()?;
+    let listing = proc::read_file(handle, "cgroup")?;
     let groups = listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let deciding = groups.filter(|(controllers, _)| {
         controllers.split(',').any(|name| ["", "devices"].contains(&name))

@@ -26,6 +26,7 @@ use crate::{
     clock,
     native::KernelSymbols,
     nvml::Monitor,
+    proc::read_status,
     recording::{self, Checkpoint, MILLISECOND, Record, SECOND, Segment, Topic},
     secrets::Masking,
 };
@@ -315,7 +316,7 @@ impl Session {
 
 /// Not `ru_maxrss`, which starts at the peak of whatever started us.
 fn own_peak_bytes() -> Option<u64> {
-    Some(procfs::process::Process::myself().ok()?.status().ok()?.vmhwm? * 1024)
+    Some(read_status("self")?.vmhwm? * 1024)
 }
 
 impl Source {

@@ -6,8 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::job::Job;
 use crate::{
-    capture::{host::read_stat, processes::read_unmasked},
+    capture::processes::read_unmasked,
     native::{SchedulerStats, Task, TurnCounter, numbered_entries},
+    proc::read_stat,
     recording::{self, MILLISECOND, SECOND},
 };
 

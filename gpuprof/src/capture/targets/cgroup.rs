@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::problem::Problem;
+use crate::{problem::Problem, proc};
 
 const MEMBERS: &str = "cgroup.procs";
 
@@ -32,7 +32,7 @@ impl Cgroup {
 
     /// The cgroup of a process, unless gpuprof is in it too: that one is not the process's own.
     pub fn apart_for(pid: u32) -> Option<Self> {
-        let listing = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+        let listing = proc::read_file(pid, "cgroup")?;
         let names: Vec<_> =
             listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/")).collect();
         // Only these hierarchies are sure to have a group for each container.
@@ -73,7 +73,7 @@ impl Cgroup {
 
 /// Where each hierarchy is mounted, and its options. Version 2 comes first, and is given none.
 fn mount_points() -> impl Iterator<Item = (PathBuf, Vec<String>)> {
-    let mounts = procfs::mounts().unwrap_or_default().into_iter();
+    let mounts = proc::read_mounts().unwrap_or_default().into_iter();
     let mut hierarchies: Vec<_> = mounts
         .filter_map(|mount| match mount.fs_vfstype.as_str() {
             "cgroup2" => Some((mount.fs_file.into(), Vec::new())),

@@ -6,9 +6,9 @@ use rustc_hash::FxHashSet;
 use super::{Cgroup, GpuUsers, SlurmJob};
 use crate::{
     access,
-    capture::host::read_stat,
     native::{Mappings, RemoteMemory, Task, numbered_entries},
     problem::{Problem, reason, through_sudo},
+    proc::{read_stat, read_status},
 };
 
 /// What to record, along with all descendants.
@@ -49,8 +49,8 @@ impl Targets {
 pub fn find_process(id: u32) -> Result<u32, Problem> {
     let what = format!("cannot attach to pid {id}");
     let fix = "find the job's pid with `pgrep -af python` or `nvidia-smi`";
-    let status = procfs::process::Process::new(id as i32).and_then(|process| process.status());
-    let pid = status.map_err(|_| Problem::new(&what, "there is no such process", fix))?.tgid as u32;
+    let missing = || Problem::new(&what, "there is no such process", fix);
+    let pid = read_status(id).ok_or_else(missing)?.tgid as u32;
     if pid == std::process::id() {
         return Err(Problem::new(what, "that is gpuprof itself", fix));
     }

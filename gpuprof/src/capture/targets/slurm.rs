@@ -5,13 +5,11 @@ use std::{fs, iter, os::unix::fs::MetadataExt};
 use rustc_hash::FxHashSet;
 
 use crate::{
-    capture::{
-        host::{environment::read_start_variables, read_stat},
-        processes::read_unmasked,
-    },
+    capture::{host::environment::read_start_variables, processes::read_unmasked},
     frameworks::launchers::{SLURM_JOB_VARIABLES, is_in_slurm_job, slurm_job_in_title},
     native::numbered_entries,
     problem::Problem,
+    proc::read_stat,
     text::{printable, short_list},
 };
 

@@ -7,6 +7,7 @@ use std::fmt;
 use super::parse::{is_gpu, python_parts};
 use crate::{
     analysis::Node,
+    frameworks::has_python_mark,
     recording::{Activity, FrameKind},
 };
 
@@ -60,9 +61,6 @@ const NODE_TAGS: [Tag; 6] = [
     Tag("idle", Category::Idle),
 ];
 
-/// What only a Python frame's label has, in the styles of other tools too.
-const PYTHON_MARKS: [&str; 7] = [".py:", ".py)", ".pyx:", ">:", ">)", " (<", ".ipynb"];
-
 impl Tag {
     pub const WAIT: Self = Self("wait", Category::Wait);
     pub const COPY: Self = Self("copy", Category::Memory);
@@ -106,7 +104,7 @@ impl Category {
             Some((word, _)) => Self::of_tag(Tag::named(word)),
             None if is_gpu(label) => Self::Gpu,
             None if is_worker(label) => Self::Other,
-            None if PYTHON_MARKS.iter().any(|mark| label.contains(mark)) => Self::Python,
+            None if has_python_mark(label) => Self::Python,
             None if python_parts(label).is_some() => Self::Python,
             None => Self::Native,
         }

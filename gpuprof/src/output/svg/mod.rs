@@ -10,7 +10,7 @@ pub use layout::{Block, Layout, OmittedFrames};
 pub use render::{BlockStyle, Colour, Decorations, OPEN_AT_ROOT};
 
 use super::{folded::Folded, labels::Category};
-use crate::{text, units};
+use crate::{frameworks::has_import_machinery, text, units};
 
 /// Draws `folded`, which must not be empty. Also returns what it had to leave out.
 pub fn draw(
@@ -55,11 +55,10 @@ pub fn draw(
 
 /// Cuts each run of `importlib` frames to its first, since they would treble the graph's height.
 pub fn shorten_imports(stack: &str) -> Cow<'_, str> {
-    let is_machinery = |frame: &str| frame.contains(" (<frozen importlib._bootstrap");
-    if !is_machinery(stack) {
+    if !has_import_machinery(stack) {
         return stack.into();
     }
     let mut frames = Vec::from_iter(stack.split(';'));
-    frames.dedup_by(|inner, outer| is_machinery(inner) && is_machinery(outer));
+    frames.dedup_by(|inner, outer| has_import_machinery(inner) && has_import_machinery(outer));
     frames.join(";").into()
 }
