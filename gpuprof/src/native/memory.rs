@@ -1,6 +1,6 @@
 //! Reads the memory of another process.
 
-use std::{cell::RefCell, io};
+use std::{cell::RefCell, fs, io};
 
 use gpuprof_common::{events::PAGE, python::Memory};
 use remoteprocess::{Process, ProcessMemory};
@@ -28,10 +28,23 @@ impl Memory for RemoteMemory {
             return process.read(address as usize, into).ok();
         }
         let length = into.len();
-        let copy = move || process.copy(address as usize, length).map_err(io::Error::other);
-        into.copy_from_slice(&access::ask_process(self.tid, copy).ok()?);
+        let tid = self.tid;
+        let copy = move || {
+            wait_until_unlocked(tid);
+            process.copy(address as usize, length).map_err(io::Error::other)
+        };
+        into.copy_from_slice(&access::ask_process(tid, copy).ok()?);
         Some(())
     }
+}
+
+/// Waits while the process's address space is locked, as it is when an `mmap` hangs.
+///
+/// `process_vm_readv` would wait too, but beyond the reach of SIGKILL, and gpuprof could not exit.
+/// Looking up a mapping takes the same lock in a way that can be killed. So does `/proc/PID/mem`,
+/// but that would keep the lock from the job while it waited for a page.
+fn wait_until_unlocked(tid: u32) {
+    let _ = fs::symlink_metadata(format!("/proc/{tid}/map_files/0-1"));
 }
 
 /// Reads whole pages, each only once, so that nearby values are from the same instant.
