@@ -237,7 +237,7 @@ fn a_metric_that_nvml_lacks_is_named_and_costs_no_other() {
 
 #[test]
 fn load_that_nvml_cannot_tie_to_the_job_is_marked_so() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_PID_SHIFT", "5000000");
     scene.record(&Python::system(), &["load.py", "1", "1.5", "10000"], &[]);

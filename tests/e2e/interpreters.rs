@@ -88,8 +88,10 @@ fn a_renamed_library_that_a_c_program_loads_later_is_found() {
             host.args(["./engine.bin", keys_in_use]).args(workload_arguments(&["busy.py", "0.5"])),
         );
         let recorder = scene.attach(&job, &[]);
+        fs::write(scene.path("go"), "").unwrap();
         job.succeed();
         recorder.succeed();
+        fs::remove_file(scene.path("go")).unwrap();
         let wall = scene.view("wall");
         assert!(wall.weight(&["[native] main (host)", "[wait] sleep"]) > 0.0, "{wall}");
         assert_near(
