@@ -110,7 +110,7 @@ fn a_launch_into_a_full_queue_waits_for_the_gpu() {
 
 #[test]
 fn a_wait_that_began_before_the_attach_is_a_wait() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let mut job = scene.start(&Python::system(), &["load.py", "0", "30", "1000000"]);
     job.go();

@@ -146,7 +146,7 @@ fn it_needs_no_nvml() {
 
 #[test]
 fn another_tenants_work_is_not_called_idle_time_or_the_jobs() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_cupti());
     // As in a container, where NVML gives the job's own load under a PID that is not the job's.
     let mut hidden = record(&scene, &["--no-ebpf"], &["timed.py", "plain"]);
