@@ -13,29 +13,42 @@ use serde_json::{Value, json};
 use super::*;
 use crate::support::*;
 
-/// Has `team.py` recorded on both nodes, and returns once both are ready. `flags` differ by node.
+/// Has `team.py` recorded on one node, and returns once it is ready.
+fn start_node(
+    scene: &Scene,
+    node: usize,
+    flags: &[&str],
+    launcher: &str,
+    rest: [&str; 3],
+) -> Running {
+    let (variables, flags): (Vec<&str>, Vec<&str>) =
+        flags.iter().partition(|word| word.contains('='));
+    let mut command = scene.command("unshare");
+    command
+        .args(["--uts", "sh", "-c", "hostname $0 && exec env \"$@\"", NODES[node]])
+        .args(variables);
+    command.args([GPUPROF, "record", "--budget", "off", "-o", "prof/%h"]).args(flags).arg("--");
+    let number = node.to_string();
+    let workload = workload_arguments(&[&["team.py", launcher, &number], &rest[..]].concat());
+    let mut recorder = Running::start(command.arg(Python::system().program).args(workload));
+    recorder.wait_for_stdout("ready");
+    recorder
+}
+
+fn remove_last_run(scene: &Scene) {
+    let _ = fs::remove_dir_all(scene.path("prof"));
+    let _ = fs::remove_file(scene.path("timeline"));
+}
+
+/// Starts both nodes and lets them train. `flags` differ by node.
 pub fn start_team(
     scene: &Scene,
     flags: [&[&str]; 2],
     launcher: &str,
     rest: [&str; 3],
 ) -> [Running; 2] {
-    let _ = fs::remove_dir_all(scene.path("prof"));
-    let _ = fs::remove_file(scene.path("timeline"));
-    let mut nodes = [0, 1].map(|node| {
-        let (variables, flags): (Vec<&str>, Vec<&str>) =
-            flags[node].iter().partition(|word| word.contains('='));
-        let mut command = scene.command("unshare");
-        command
-            .args(["--uts", "sh", "-c", "hostname $0 && exec env \"$@\"", NODES[node]])
-            .args(variables);
-        command.args([GPUPROF, "record", "--budget", "off", "-o", "prof/%h"]).args(flags).arg("--");
-        let number = node.to_string();
-        let workload = workload_arguments(&[&["team.py", launcher, &number], &rest[..]].concat());
-        let mut recorder = Running::start(command.arg(Python::system().program).args(workload));
-        recorder.wait_for_stdout("ready");
-        recorder
-    });
+    remove_last_run(scene);
+    let mut nodes = [0, 1].map(|node| start_node(scene, node, flags[node], launcher, rest));
     nodes.iter_mut().for_each(Running::go);
     nodes
 }
@@ -191,6 +204,24 @@ fn ranks_that_keep_up_are_not_named_even_if_one_does_more_on_the_host() {
         assert_names_no_rank(&run_team(&scene, [flags; 2], "mpi", ["2", "0", "none"]));
         assert_names_no_rank(&run_team(&scene, [flags; 2], "mpi", ["1", "0", "logs"]));
     }
+}
+
+#[test]
+fn a_node_that_was_started_long_before_the_other_changes_no_blame() {
+    share_cpus(Load::Timed);
+    let scene = need!(Scene::with_gpu());
+    let run = |odd_rank, fault| {
+        remove_last_run(&scene);
+        let start = |node| start_node(&scene, node, &[], "mpi", ["1", odd_rank, fault]);
+        let early = start(0);
+        sleep(Duration::from_secs(2));
+        let mut nodes = [early, start(1)];
+        nodes.iter_mut().for_each(Running::go);
+        drop(nodes.map(Running::succeed));
+        report(&scene, &["prof"])
+    };
+    assert_names_no_rank(&run("0", "logs"));
+    assert_eq!(finding(&run("1", "late"), "straggler")["rank"], 1);
 }
 
 #[test]

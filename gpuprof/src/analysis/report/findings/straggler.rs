@@ -125,6 +125,8 @@ struct ScaledRank<'a> {
     own: u64,
     /// The measured time of its kernels other than collectives.
     compute: u64,
+    /// How long its GPU was busy, with anyone's work.
+    busy: Option<u64>,
 }
 
 struct Comparison<'a> {
@@ -136,7 +138,7 @@ struct Comparison<'a> {
     wait: u64,
     own: u64,
     compute: u64,
-    busy: Option<f64>,
+    busy: Option<u64>,
     /// How far apart the waits of the ranks that are not late lie.
     spread: u64,
 }
@@ -163,8 +165,9 @@ impl<'a> Comparison<'a> {
         // last gives the scale, unless its waits are few and close together.
         let life = median(rows.iter().map(|row| row.life.length()));
         let is_unlike = |row: &RankRow| row.life.length().abs_diff(life) > life / 20;
+        let are_whole = rows.iter().all(|row| row.is_whole);
         let can_scale = rows.iter().any(is_unlike)
-            && !rows.iter().all(|row| row.is_whole)
+            && !are_whole
             && rows.iter().all(|row| row.in_step > row.life.length() / 10);
         let in_step = median(rows.iter().map(|row| row.in_step));
         // Without collectives, ranks that wait for their GPUs do not wait for each other.
@@ -181,7 +184,14 @@ impl<'a> Comparison<'a> {
             let compute = kernels.map_or(0, |kernels| kernels.others);
             let [wait, own, compute] =
                 [wait, row.own_time, compute].map(|time| (time as f64 * scale) as u64);
-            ScaledRank { row, scale, wait, own, compute }
+            // A GPU that is always busy shows even a small difference in the times recorded.
+            let busy_scale = match are_whole || can_scale {
+                true => scale,
+                false => life as f64 / row.life.length().max(1) as f64,
+            };
+            let busy = row.gpu.as_ref().and_then(|gpu| gpu.busy_time);
+            let busy = busy.map(|time| (time as f64 * busy_scale) as u64);
+            ScaledRank { row, scale, wait, own, compute, busy }
         };
         let ranks = Vec::from_iter(rows.iter().map(scaled));
         let mut waits = Vec::from_iter(ranks.iter().map(|rank| rank.wait));
@@ -190,9 +200,7 @@ impl<'a> Comparison<'a> {
         // The late ranks work longest, so here the lower of two medians is the usual one.
         let lower_median =
             |of: fn(&ScaledRank<'_>) -> u64| median(ranks.iter().map(of).map(Reverse)).0;
-        let loads = Option::<Vec<_>>::from_iter(
-            rows.iter().map(|row| Some(row.gpu.as_ref()?.busy?.to_bits())),
-        );
+        let busy_times = Option::<Vec<_>>::from_iter(ranks.iter().map(|rank| rank.busy));
         Some(Self {
             is_measured,
             is_estimated: meets_on_gpu
@@ -201,7 +209,7 @@ impl<'a> Comparison<'a> {
             wait,
             own: lower_median(|rank| rank.own),
             compute: lower_median(|rank| rank.compute),
-            busy: loads.map(|loads| f64::from_bits(median(loads.into_iter()))),
+            busy: busy_times.map(|times| median(times.into_iter())),
             spread: waits[waits.len() * 3 / 4] - wait,
             ranks,
         })
@@ -286,14 +294,14 @@ impl<'a> Comparison<'a> {
     /// A host that does more, but stays ahead of its GPU, delays no one. A late rank's GPU is idle
     /// while the others' are busy in the collective.
     fn kept_its_gpu_busy(&self, index: usize) -> bool {
-        let row = self.ranks[index].row;
+        let ScaledRank { row, busy, .. } = self.ranks[index];
         let Some((gpu, usual)) = row.gpu.as_ref().zip(self.busy) else { return false };
         let on_this_gpu = self.ranks.iter().filter(|other| {
             other.row.host == row.host
                 && other.row.gpu.as_ref().is_some_and(|other| other.number == gpu.number)
         });
-        let idle = (usual - gpu.busy.unwrap_or(0.0)) * row.life.length() as f64;
-        on_this_gpu.count() == 1 && idle < self.lateness(index) as f64 / 3.0
+        let idle = usual.saturating_sub(busy.unwrap_or(0));
+        on_this_gpu.count() == 1 && idle < self.lateness(index) / 3
     }
 
     fn excess(

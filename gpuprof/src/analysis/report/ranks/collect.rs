@@ -215,9 +215,11 @@ fn rank_gpu(profile: &Profile, gpu: &Gpu) -> RankGpu {
         None if gpu.condition.while_busy.throttled[0].get().is_some() => Throttle::No,
         None => Throttle::Unknown,
     };
+    let busy = busy_share(profile, gpu);
     RankGpu {
         number: gpu.device.number(),
-        busy: busy_share(profile, gpu),
+        busy,
+        busy_time: busy.map(|share| (share * profile.duration() as f64) as u64),
         is_estimated: profile.gpu_time(gpu).1 == GpuTimeSource::Estimated,
         throttle,
     }

@@ -64,6 +64,8 @@ pub struct RankGpu {
     pub number: String,
     /// The share of the time, including other processes' work.
     pub busy: Option<f64>,
+    /// That share of the whole recording, which may have begun long before the rank did.
+    pub busy_time: Option<u64>,
     pub is_estimated: bool,
     pub throttle: Throttle,
 }
