@@ -195,6 +195,8 @@ def gil(is_repaired):
     trainer = Trainer(rows=2048)
     sys.setswitchinterval(0.02)
     for _ in steps():
+        # Like reading a batch. On a shared CPU the other thread misses PyTorch's brief releases.
+        time.sleep(0.001)
         trainer.step()
 
 
