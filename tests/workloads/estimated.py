@@ -133,6 +133,9 @@ if step is backlog:
     heavy(2_500_000)
     time.sleep(0.4)
 wait_for_test()
+if step is not backlog:
+    # Until a reading has shown the GPU idle, its load may be from before the attach.
+    time.sleep(0.2)
 end = time.monotonic() + 1.5
 while time.monotonic() < end:
     step()

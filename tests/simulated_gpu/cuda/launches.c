@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "../timeline.h"
 #include "calls.h"
@@ -47,6 +48,17 @@ static void compute_for(uint64_t duration) {
     for (uint64_t end = now() + duration; now() < end;) continue;
 }
 
+static uint64_t cpu_time(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec * 1000 * MILLISECOND + time.tv_nsec;
+}
+
+/* It takes this much CPU time even if the thread has to share its CPU. */
+static void load_kernel(void) {
+    for (uint64_t end = cpu_time() + 50 * MILLISECOND; cpu_time() < end;) compute_for(MILLISECOND);
+}
+
 static int run_or_capture(const struct operation *operations, size_t count, void *stream, uint32_t ranks) {
     const char *kind = capture_on(stream) ? "captured" : "launch";
     const char *own_time = getenv("SIMULATED_LAUNCH_MICROSECONDS"), *blocking = getenv("CUDA_LAUNCH_BLOCKING");
@@ -66,7 +78,7 @@ int simulated_launch_with_config(const struct launch_config *config, void *funct
 
     static bool is_loaded;
     if (strcmp(name, "lazy") == 0 && !is_loaded) {
-        compute_for(50 * MILLISECOND);
+        load_kernel();
         is_loaded = true;
     }
     struct operation kernel = {KERNEL, take_duration(timing.duration), .name = name};
