@@ -136,6 +136,7 @@ wait_for_test()
 if step is not backlog:
     # Until a reading has shown the GPU idle, its load may be from before the attach.
     time.sleep(0.2)
-end = time.monotonic() + 1.5
+# The first phase may hold work from before the attach, so it must be a small part of the run.
+end = time.monotonic() + (3 if step is no_long_wait else 1.5)
 while time.monotonic() < end:
     step()
