@@ -20,6 +20,9 @@ use crate::recording::{
 const MAX_READING_DELAY: u64 = 5 * SECOND;
 /// NVML counts a change before its call returns, and takes a while to answer.
 const TIME_TOLERANCE: u64 = 5 * MILLISECOND;
+/// A reading has the time at which it was collected. After a slow call, or on a busy CPU, its figure
+/// may be this much older.
+const MAX_FIGURE_AGE: u64 = 250 * MILLISECOND;
 
 /// Allocations that are alike in all but size.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,8 +50,9 @@ struct SiteMemory {
 pub struct Reading {
     pub bytes: u64,
     pub traced: BTreeMap<DeviceRef, u64>,
-    /// Whether nothing changed around that moment, so that the two surely belong together.
-    is_stable: bool,
+    /// For how long nothing changed around that moment. The longer, the surer that the two belong
+    /// together.
+    quiet_time: u64,
 }
 
 impl Reading {
@@ -144,8 +148,9 @@ impl ProcessMemory {
     }
 
     fn read(&mut self, device: u32, bytes: u64, time: u64) {
-        let is_stable = self.changes.iter().all(|change| change.0.abs_diff(time) > TIME_TOLERANCE);
-        let mut candidate = Reading { bytes, traced: self.counted.clone(), is_stable };
+        let distances = self.changes.iter().map(|change| change.0.abs_diff(time));
+        let quiet_time = distances.fold(MAX_FIGURE_AGE, u64::min).saturating_sub(TIME_TOLERANCE);
+        let mut candidate = Reading { bytes, traced: self.counted.clone(), quiet_time };
         // Of what was traced around that time, NVML has seen the most that fits.
         let fit = |reading: &Reading| {
             (reading.total() <= bytes, Reverse(reading.total().abs_diff(bytes)))
@@ -168,11 +173,11 @@ impl ProcessMemory {
         let first = || Readings { highest: new.clone(), fullest: new.clone() };
         let Readings { highest, fullest } = self.readings.entry(device).or_insert_with(first);
         let fullness =
-            |reading: &Reading| (reading.total(), reading.is_stable, Reverse(reading.bytes));
+            |reading: &Reading| (reading.total(), reading.quiet_time, Reverse(reading.bytes));
         if fullness(&new) >= fullness(fullest) {
             *fullest = new.clone();
         }
-        let height = |reading: &Reading| (reading.bytes, reading.is_stable, reading.total());
+        let height = |reading: &Reading| (reading.bytes, reading.quiet_time, reading.total());
         if height(&new) >= height(highest) {
             *highest = new;
         }
@@ -240,5 +245,26 @@ impl Memory {
         for memory in self.processes.values_mut() {
             memory.changes.retain(|change| change.0 >= time.saturating_sub(MAX_READING_DELAY));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reading_that_was_stamped_late_gives_way_to_one_from_a_quiet_time() {
+        let site = AllocationSite {
+            stack: Stack::default(),
+            kind: MemoryKind::Plain,
+            device_ref: (1, None),
+        };
+        let mut memory = ProcessMemory::default();
+        memory.change(&site, 5000, SECOND, Scope::default());
+        // NVML gave this figure before the allocation.
+        memory.read(0, 400, SECOND + 30 * MILLISECOND);
+        memory.read(0, 5400, 2 * SECOND);
+        let fullest = &memory.readings[&0].fullest;
+        assert_eq!((fullest.bytes, fullest.total()), (5400, 5000));
     }
 }
