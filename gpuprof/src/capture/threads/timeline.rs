@@ -402,7 +402,9 @@ impl Timeline {
         let was_wait = self.waits_for_gpu(time);
         let Some(call) = self.call.take() else { return };
         if let Some((entry, _)) = call.entry.as_ref().filter(|(entry, _)| entry.is_kernel_launch) {
-            self.launches.add(entry.name, entry.waits, time - call.span.start, was_wait);
+            // One launch that lost its CPU would otherwise outweigh all the others.
+            let own_time = (time - call.span.start).saturating_sub(call.excused);
+            self.launches.add(entry.name, entry.waits, own_time, was_wait);
         }
         self.completed.extend(call.end(time, was_wait, sink));
     }
