@@ -240,7 +240,7 @@ fn load_that_nvml_cannot_tie_to_the_job_is_marked_so() {
     share_cpus(Load::Timed);
     let mut scene = need!(Scene::with_gpu());
     scene.set("SIMULATED_NVML_PID_SHIFT", "5000000");
-    scene.record(&Python::system(), &["load.py", "1", "1.5", "10000"], &[]);
+    scene.record(&Python::system(), &["load.py", "1", "1.5", "10000", "idle-first"], &[]);
 
     let gpu = scene.view("gpu");
     let line = frame_at("<module>", "load.py", "launches");

@@ -1,5 +1,6 @@
 """Captures 100 launches, on three streams, and replays them 1,000 times."""
 
+import time
 from ctypes import byref, c_void_p
 
 from harness import wait_for_test
@@ -10,6 +11,8 @@ stream, side, outside = (made_by(cu.StreamCreate, 1) for _ in range(3))
 event, graph, add = made_by(cu.EventCreate, 0), c_void_p(), kernel(b"add")
 memory = made_by(cu.MemAlloc_v2, 64)
 wait_for_test()
+# Until a reading has shown the GPU idle, its load may be from before the attach.
+time.sleep(0.2)
 
 cu.StreamBeginCapture_v2(stream, 0)
 cu.EventRecord(event, stream)
