@@ -46,11 +46,12 @@ impl CpuSplit {
     /// `stack` must have its native frames.
     pub(super) fn of(stack: &Stack, time: u64) -> Self {
         use FrameKind::*;
-        match stack.split().map_or(Gap, |(frame, _)| frame.kind) {
+        let mut kinds = stack.frames().map(|frame| frame.kind);
+        match kinds.find(|&kind| kind != Range).unwrap_or(Gap) {
             Python | Collector => Self { python: time, ..Self::default() },
             Native | Cuda | Kernel | Failure => Self { native: time, ..Self::default() },
             Linux | Ioctl | Object => Self { system: time, ..Self::default() },
-            Gap | NativeGap | Inferred | Operator => Self::default(),
+            Gap | NativeGap | Inferred | Operator | Range | Module => Self::default(),
         }
     }
 

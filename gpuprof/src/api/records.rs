@@ -29,7 +29,8 @@
 pub use crate::recording::{
     Activity, Allocation, Checkpoint, Context, Cost, Curve, Detail, Device, DeviceAccess,
     DeviceReading, Dimensions, Direction, Frame, FrameKind, Free, Gap, Hole, HostMemory, Instance,
-    Launcher, Loss, LossCause, MILLISECOND, MemoryKind, Metric, Note, Operation, Pause, PowerLimit,
-    Process, ProcessReading, Rank, Record, Role, SECOND, SUM_PERIOD, Segment, Site, Source, Stack,
-    Sum, Thread, Topic, Visibility, Wait, WithSite, Writer,
+    Launcher, Loss, LossCause, MILLISECOND, MarkKind, MemoryKind, Metric, Note, Operation, Pause,
+    PowerLimit, Process, ProcessReading, Rank, Record, Role, SECOND, SUM_PERIOD, Segment, Site,
+    Source, Stack, StepMark, StepMarks, Sum, TensorFailure, TensorGroup, TensorTotals, Thread,
+    Topic, Visibility, Wait, WithSite, Writer,
 };

@@ -182,6 +182,18 @@ impl Decoder {
                     self.site(&site)?.map(|site| Record::Allocation(WithSite { site, what })),
                 );
             }
+            Body::TensorGroup(wire::TensorGroup { site, what }) => {
+                records.extend(
+                    self.site(&site)?.map(|site| Record::TensorGroup(WithSite { site, what })),
+                );
+            }
+            Body::TensorFailure(wire::TensorFailure { site, what }) => {
+                records.extend(
+                    self.site(&site)?.map(|site| Record::TensorFailure(WithSite { site, what })),
+                );
+            }
+            Body::TensorTotals(totals) => records.push(Record::TensorTotals(totals)),
+            Body::StepMarks(marks) => records.push(Record::StepMarks(marks)),
             Body::Sum(wire::Sum { site, first, spread, count, duration, weight, detail }) => {
                 let detail = detail.unwrap_or_default();
                 let last = first.saturating_add(spread);
@@ -252,6 +264,7 @@ fn bytes_in_lists(entry: &wire::Entry) -> usize {
         Some(Body::Process(process)) => size_of_val(&*process.command),
         Some(Body::Curve(curve)) => size_of_val(&*curve.peaks),
         Some(Body::Device(device)) => size_of_val(&*device.gaps),
+        Some(Body::StepMarks(marks)) => marks.bytes(),
         _ => 0,
     }
 }

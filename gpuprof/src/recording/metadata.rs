@@ -24,6 +24,9 @@ pub struct Segment {
     /// Whether GPU operations were to be measured.
     #[prost(bool, tag = "6")]
     pub has_operations: bool,
+    /// Whether PyTorch's tensors, ranges and steps were looked for.
+    #[prost(bool, tag = "7")]
+    pub follows_pytorch: bool,
 }
 
 /// What a [`Note`] is about. Readers ask `Provenance`, which interprets these.
@@ -39,6 +42,8 @@ pub enum Topic {
     NotMeasured = 3,
     /// That it was read from a `torch.profiler` trace, and what it therefore lacks.
     Trace = 4,
+    /// Why some process's tensors are missing, for all or part of the time.
+    NoTensors = 5,
 }
 
 /// Says what is missing from the recording, and why.

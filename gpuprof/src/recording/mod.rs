@@ -5,13 +5,13 @@
 //! - Names: processes, threads, devices, contexts and notes. A later record with the same key
 //!   replaces an earlier one.
 //! - Sums: like events of one 100 ms period. A call's function, kernel and error end its stack.
-//! - Timed events: long waits, pauses, allocations, frees, GPU operations and holes. A wait that is
-//!   still going on at a checkpoint is written open, and again when it ends.
-//! - Counters: NVML's readings, losses, memory curves and checkpoints.
+//! - Timed events: long waits, pauses, allocations, frees, GPU operations, holes and the marks
+//!   of steps. A wait that is still going on at a checkpoint is written open, and again when it ends.
+//! - Counters: NVML's readings, losses, tensors, memory curves and checkpoints.
 //!
 //! A [`Segment`] starts at the start of a frame of the file. It numbers its texts and stacks afresh,
 //! and repeats the living processes, threads with their last launches, contexts, allocations,
-//! devices, notes, open waits and holes, and the source that its stacks name.
+//! tensors, devices, notes, open waits and holes, and the source that its stacks name.
 
 mod cuda;
 mod curve;
@@ -34,6 +34,9 @@ mod readings;
 mod record;
 mod site;
 mod stack;
+mod step_marks;
+mod tensor_builder;
+mod tensors;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -61,6 +64,9 @@ pub use readings::{DeviceReading, ProcessReading, Role, THROTTLE_REASONS};
 pub use record::Record;
 pub use site::{Activity, Site, WithSite};
 pub use stack::{Collectives, Frame, FrameKind, Interner, Stack, prefetch};
+pub use step_marks::{MarkKind, StepMark, StepMarks};
+pub use tensor_builder::{PoolState, TensorBuilder, TensorEvent};
+pub use tensors::{TensorFailure, TensorGroup, TensorTotals};
 pub use time::{LONG_PAUSE, LONG_WAIT, MILLISECOND, SECOND, SUM_PERIOD};
 pub use visibility::{DeviceAccess, Visibility};
 pub use writer::Writer;

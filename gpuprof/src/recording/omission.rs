@@ -1,8 +1,11 @@
 //! Leaves a span of time out of a recording, and keeps the rest consistent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Activity, Hole, Record, SegmentPreamble, Site, Stack, Thread, Wait, WithSite};
+use super::{
+    Activity, Hole, MarkKind, Record, SegmentPreamble, Site, Stack, StepMark, StepMarks, Thread,
+    Wait, WithSite,
+};
 
 /// Takes the span's records. Its size does not grow with the span's length.
 pub struct OmittedSpan {
@@ -15,6 +18,8 @@ pub struct OmittedSpan {
     kept: Vec<Record>,
     /// By thread, the end of the last wait that began before.
     known_until: BTreeMap<u32, u64>,
+    /// The threads whose marks of steps are left out.
+    stepping: BTreeSet<u32>,
 }
 
 impl OmittedSpan {
@@ -26,11 +31,15 @@ impl OmittedSpan {
             actual: preamble.clone(),
             kept: Vec::new(),
             known_until: BTreeMap::new(),
+            stepping: BTreeSet::new(),
         }
     }
 
     pub fn add(&mut self, record: &Record) {
         self.actual.remember(record);
+        if let Record::StepMarks(marks) = record {
+            self.stepping.insert(marks.thread);
+        }
         let is_kept = match record {
             Record::Source(_) => true,
             Record::Sum(sum) => sum.first < self.start,
@@ -72,6 +81,9 @@ impl OmittedSpan {
             }
             _ => None,
         }));
+        let lost = [StepMark { time: end, kind: MarkKind::Lost, source: 0 }];
+        let marks = self.stepping.iter().flat_map(|&thread| StepMarks::pack(thread, &lost));
+        records.extend(marks.map(Record::StepMarks));
         // Last, since a thread's next wait replaces an open one.
         records.extend(waits);
         records

@@ -17,6 +17,9 @@ enum Key {
     /// By process and key, as are allocations.
     Context(u32, u32),
     Allocation(u32, u64),
+    /// By process, CUDA's number for the GPU, and key.
+    TensorGroup(u32, u32, u32),
+    TensorTotals(u32, u32),
     OpenHole {
         process: u32,
     },
@@ -36,7 +39,7 @@ impl SegmentPreamble {
         changed.map(|(_, record)| record)
     }
 
-    /// Whether it ends a process, thread, context or allocation that is in here.
+    /// Whether it ends a process, thread, context, allocation or group of tensors that is in here.
     pub fn is_ended_by(&self, record: &Record) -> bool {
         self.0.contains_key(&match record {
             Record::Process(process) if process.end.is_some() => Key::Process(process.key),
@@ -45,6 +48,9 @@ impl SegmentPreamble {
                 Key::Context(what.process, what.key)
             }
             Record::Free(free) => Key::Allocation(free.process, free.key),
+            Record::TensorGroup(WithSite { what, .. }) if what.at_peak == 0 => {
+                Key::TensorGroup(what.process, what.ordinal, what.key)
+            }
             _ => return false,
         })
     }
@@ -75,6 +81,12 @@ impl SegmentPreamble {
                 (Key::Allocation(what.process, what.key), true)
             }
             Record::Free(free) => (Key::Allocation(free.process, free.key), false),
+            Record::TensorGroup(WithSite { what, .. }) => {
+                (Key::TensorGroup(what.process, what.ordinal, what.key), what.at_peak > 0)
+            }
+            Record::TensorTotals(totals) => {
+                (Key::TensorTotals(totals.process, totals.ordinal), true)
+            }
             Record::Hole(hole) if hole.end.is_none() => {
                 (Key::OpenHole { process: hole.process }, true)
             }
@@ -111,7 +123,10 @@ impl SegmentPreamble {
     fn forget_contexts_and_memory(&mut self, process: u32) {
         let contexts = Key::Context(process, 0)..=Key::Context(process, u32::MAX);
         let memory = Key::Allocation(process, 0)..=Key::Allocation(process, u64::MAX);
-        for keys in [contexts, memory] {
+        let groups =
+            Key::TensorGroup(process, 0, 0)..=Key::TensorGroup(process, u32::MAX, u32::MAX);
+        let totals = Key::TensorTotals(process, 0)..=Key::TensorTotals(process, u32::MAX);
+        for keys in [contexts, memory, groups, totals] {
             self.0.extract_if(keys, |_, _| true).for_each(drop);
         }
     }

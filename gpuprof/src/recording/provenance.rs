@@ -1,6 +1,6 @@
 //! Where a recording came from, and what it can therefore hold.
 //!
-//! The file says this only through the topics of its notes and a flag in its segments. This is the
+//! The file says this only through the topics of its notes and flags in its segments. This is the
 //! one place that reads them.
 
 use super::{Note, Record, Topic};
@@ -40,6 +40,8 @@ pub enum DataKind {
     NvmlReadings,
     /// Kernels, copies and memsets, timed on the GPU.
     MeasuredOperations,
+    /// PyTorch's tensors, and the marks of steps.
+    Tensors,
 }
 
 /// A recording's [`Origin`] and notes, gathered from its records.
@@ -47,6 +49,7 @@ pub enum DataKind {
 pub struct Provenance {
     origin: Origin,
     measures_operations: bool,
+    follows_pytorch: bool,
     /// Without the copies that later segments repeat.
     notes: Vec<Note>,
 }
@@ -55,7 +58,10 @@ impl Provenance {
     /// Takes the next record. The origin is known before the first process is.
     pub fn add(&mut self, record: &Record) {
         match record {
-            Record::Segment(segment) => self.measures_operations |= segment.has_operations,
+            Record::Segment(segment) => {
+                self.measures_operations |= segment.has_operations;
+                self.follows_pytorch |= segment.follows_pytorch;
+            }
             Record::Note(note) if self.notes.len() < MAX_NOTES && !self.notes.contains(note) => {
                 self.origin = match (note.topic(), self.origin) {
                     (Topic::Trace, _) => Origin::Trace,
@@ -81,6 +87,7 @@ impl Provenance {
             TimedWaits | DriverCalls => self.origin != Origin::Polled,
             Ioctls | Allocations => self.origin == Origin::Ebpf,
             MeasuredOperations => self.measures_operations,
+            Tensors => self.follows_pytorch,
         }
     }
 
@@ -101,6 +108,11 @@ impl Provenance {
     /// Why GPU operations were not measured, if that was asked for and failed.
     pub fn why_not_measured(&self) -> Option<&str> {
         self.note_on(Topic::NotMeasured)
+    }
+
+    /// Why some of PyTorch's tensors were not followed, if the recorder tried and failed.
+    pub fn why_no_tensors(&self) -> Option<&str> {
+        self.note_on(Topic::NoTensors)
     }
 
     /// All notes on what is missing, in order.

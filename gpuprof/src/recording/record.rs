@@ -2,7 +2,8 @@
 
 use super::{
     Allocation, Checkpoint, Context, Curve, Device, DeviceReading, Free, Hole, Loss, Note,
-    Operation, Pause, Process, ProcessReading, Segment, Source, Sum, Thread, Topic, Wait, WithSite,
+    Operation, Pause, Process, ProcessReading, Segment, Source, StepMarks, Sum, TensorFailure,
+    TensorGroup, TensorTotals, Thread, Topic, Wait, WithSite,
 };
 
 /// One entry of a recording.
@@ -32,6 +33,14 @@ pub enum Record {
     Allocation(WithSite<Allocation>),
     /// The driver freed memory.
     Free(Free),
+    /// The live tensors of one stack have changed.
+    TensorGroup(WithSite<TensorGroup>),
+    /// The totals of PyTorch's allocator over a period, which the groups before it belong to.
+    TensorTotals(TensorTotals),
+    /// PyTorch's allocator ran out of memory.
+    TensorFailure(WithSite<TensorFailure>),
+    /// Moments that may begin a step.
+    StepMarks(StepMarks),
     /// A kernel, a copy or a memset, timed on the GPU.
     Operation(WithSite<Operation>),
     /// A time in which operations may be missing.

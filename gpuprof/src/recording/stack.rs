@@ -37,12 +37,21 @@ pub enum FrameKind {
     Operator = 11,
     /// Python's garbage collector.
     Collector = 12,
+    /// An open range of `record_function` or NVTX. It follows the frame that opened it.
+    Range = 13,
+    /// A call of one of PyTorch's modules, named by its class. Its `forward` follows.
+    Module = 14,
 }
 
 impl FrameKind {
-    /// Whether frames of this kind are hidden among Python's, unless asked for.
+    /// Whether it is machine code, or stands for that.
     pub fn is_native(self) -> bool {
         matches!(self, Self::Native | Self::Linux | Self::NativeGap)
+    }
+
+    /// Whether frames of this kind are hidden among Python's, unless asked for.
+    pub fn is_hidden(self) -> bool {
+        self.is_native() || matches!(self, Self::Range | Self::Module)
     }
 
     fn is_line(self) -> bool {
@@ -102,7 +111,7 @@ struct Node {
     frame: Frame,
     hash: u64,
     depth: usize,
-    /// The same stack without its native frames, if it has any.
+    /// The same stack without its hidden frames, if it has any.
     without_native: Option<Stack>,
     /// [`Stack::to_python_line`] of its caller, unless this frame is such a line itself.
     line: Stack,
@@ -132,7 +141,7 @@ impl Stack {
     pub fn push(&self, frame: Frame) -> Self {
         let hash = FxBuildHasher.hash_one((self, &frame));
         let without_native = match self.without_native() {
-            stack if frame.kind.is_native() => Some(stack.unwrap_or(self).clone()),
+            stack if frame.kind.is_hidden() => Some(stack.unwrap_or(self).clone()),
             stack => stack.map(|stack| stack.push(frame.clone())),
         };
         let caller = self.clone();
@@ -157,7 +166,7 @@ impl Stack {
         self.0.as_ref()?.without_native.as_ref()
     }
 
-    /// This stack without its native frames, unless it has no Python frames to show instead.
+    /// This stack without its [hidden](FrameKind::is_hidden) frames, unless it has no Python frames to show instead.
     pub fn hiding_native(&self) -> &Self {
         self.without_native().filter(|stack| stack.to_python_line().0.is_some()).unwrap_or(self)
     }

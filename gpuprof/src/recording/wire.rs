@@ -19,7 +19,7 @@ pub struct Entry {
     /// `None` for a kind that a later gpuprof added.
     #[prost(
         oneof = "Body",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25"
     )]
     pub body: Option<Body>,
 }
@@ -70,6 +70,14 @@ pub enum Body {
     Source(model::Source),
     #[prost(message, tag = "21")]
     Curve(model::Curve),
+    #[prost(message, tag = "22")]
+    TensorGroup(TensorGroup),
+    #[prost(message, tag = "23")]
+    TensorTotals(model::TensorTotals),
+    #[prost(message, tag = "24")]
+    TensorFailure(TensorFailure),
+    #[prost(message, tag = "25")]
+    StepMarks(model::StepMarks),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -150,4 +158,20 @@ pub struct Operation {
     pub site: Site,
     #[prost(message, required, tag = "2")]
     pub what: model::Operation,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TensorGroup {
+    #[prost(message, required, tag = "1")]
+    pub site: Site,
+    #[prost(message, required, tag = "2")]
+    pub what: model::TensorGroup,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TensorFailure {
+    #[prost(message, required, tag = "1")]
+    pub site: Site,
+    #[prost(message, required, tag = "2")]
+    pub what: model::TensorFailure,
 }

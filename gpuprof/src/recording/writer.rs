@@ -157,6 +157,14 @@ impl<W: Write> Writer<W> {
             Record::Allocation(WithSite { site, what }) => {
                 Body::Allocation(wire::Allocation { site: self.site(&site), what })
             }
+            Record::TensorGroup(WithSite { site, what }) => {
+                Body::TensorGroup(wire::TensorGroup { site: self.site(&site), what })
+            }
+            Record::TensorFailure(WithSite { site, what }) => {
+                Body::TensorFailure(wire::TensorFailure { site: self.site(&site), what })
+            }
+            Record::TensorTotals(totals) => Body::TensorTotals(totals),
+            Record::StepMarks(marks) => Body::StepMarks(marks),
             Record::Sum(sum) => Body::Sum(wire::Sum {
                 detail: (sum.detail != Detail::default()).then_some(sum.detail),
                 site: self.site(&sum.site),

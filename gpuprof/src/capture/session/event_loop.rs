@@ -106,6 +106,7 @@ impl Session {
             recorder: env!("CARGO_PKG_VERSION").into(),
             sample_rate,
             has_operations: wants_kernel_times,
+            follows_pytorch: has_probes,
         }));
         let mut warnings = Vec::new();
         if let Some(text) = why_not.map(|why| format!("no eBPF ({why}). {WITHOUT_EBPF}")) {
