@@ -15,6 +15,7 @@ mod ownership;
 mod packages;
 mod python;
 mod pytorch;
+pub mod ranges;
 mod roles;
 pub mod servers;
 
