@@ -113,6 +113,8 @@ pub mod flag {
     pub const LATE: u64 = 8;
     /// Its native stack was neither sent nor checked. It is assumed to be the first with its id.
     pub const ASSUMED: u64 = 16;
+    /// Its native stack was not wanted.
+    pub const WITHOUT_NATIVE_STACK: u64 = 32;
 }
 
 /// A thread's registers and stacks at one instant.

@@ -7,6 +7,9 @@ use crate::mix;
 /// How many libraries can be probed.
 pub const MAX_LIBRARIES: u32 = 8;
 
+/// A tensor of this many bytes is worth a native stack, which names its operator.
+pub const LARGE_TENSOR: i64 = 1 << 20;
+
 /// The bits of [`ArgCapture::flags`].
 pub mod capture_flag {
     /// Copy when the call returns. Such a call is sent even when routine events find no room.
@@ -29,6 +32,13 @@ pub mod spec_flag {
     pub const SKIPS_RETURN: u32 = 8;
     /// Probed calls that it makes are calls in their own right, and may be thinned.
     pub const ENCLOSES_CALLS: u32 = 16;
+    /// It only tells of something in a framework, and so has no bearing on the thinning of calls.
+    pub const IS_HOOK: u32 = 32;
+    /// Its calls need only their Python stacks.
+    pub const SKIPS_NATIVE_STACK: u32 = 64;
+    /// Its second argument is a tensor's size. A free, with a negative one, needs no stacks, and
+    /// an allocation under [`LARGE_TENSOR`](super::LARGE_TENSOR) only its Python stack.
+    pub const HAS_TENSOR_SIZE: u32 = 128;
 }
 
 /// Asks for a copy of what an argument points to.

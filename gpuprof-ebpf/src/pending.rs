@@ -94,7 +94,9 @@ impl PendingEvent {
 extern "C" fn add_known_stacks(slot: u32) -> u32 {
     python_stack::take_stack(slot);
     let Some(scratch) = scratch(slot) else { return 0 };
-    if known_stacks::recognise(slot, scratch.salt, &mut scratch.event.stack_event) {
+    if scratch.event.stack_event.flags & flag::WITHOUT_NATIVE_STACK != 0
+        || known_stacks::recognise(slot, scratch.salt, &mut scratch.event.stack_event)
+    {
         return 1;
     }
     // A second copy on its way would only take the room of another stack's first.

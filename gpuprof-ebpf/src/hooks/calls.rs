@@ -4,14 +4,14 @@ use core::ffi::c_void;
 
 use aya_ebpf::{
     EbpfContext,
-    helpers::generated::bpf_get_func_ip,
+    helpers::generated::{bpf_get_attach_cookie, bpf_get_func_ip},
     macros::{uprobe, uretprobe},
     programs::{ProbeContext, RetProbeContext},
 };
 use gpuprof_common::{
     events::{Call, Registers, Return, flag, kind},
     python::Memory,
-    specs::{capture_flag::AT_RETURN, spec_flag},
+    specs::{LARGE_TENSOR, capture_flag::AT_RETURN, spec_flag},
     thinning::{BlockPosition, LARGE_COPY, ThreadSampling, call_phase},
 };
 
@@ -49,7 +49,10 @@ fn on_session(context: *mut c_void) -> u32 {
     // SAFETY: it is this probe's context.
     let (probe, saved) = unsafe { (bpf_get_func_ip(context), ProbeRegisters::new(context)) };
     if probe == saved.get(IP) {
-        return handle_call(saved).is_none().into();
+        // The cookie forbids a return probe even if no spec is found. An exception cannot pass one.
+        // SAFETY: as above.
+        let is_forbidden = unsafe { bpf_get_attach_cookie(context) };
+        return u32::from(handle_call(saved).is_none()) | is_forbidden as u32 & 1;
     }
     handle_return(saved);
     0
@@ -90,6 +93,13 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
         if spec.captures[0].is(AT_RETURN) {
             priority = Priority::Bookkeeping;
         }
+        if flags & spec_flag::HAS_TENSOR_SIZE != 0 {
+            match saved.get(ARGUMENTS[1]) as i64 {
+                ..=0 => flags |= spec_flag::SKIPS_STACKS,
+                1..LARGE_TENSOR => flags |= spec_flag::SKIPS_NATIVE_STACK,
+                _ => {}
+            }
+        }
         kernel = saved.argument(spec.kernel_argument.wrapping_sub(1));
         arguments::capture_at_entry(ids, sp, spec, |position| saved.argument(position));
     }
@@ -101,6 +111,9 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
     stack_event.registers = Registers { ip, sp, bp, link, syscall: -1, arguments: [0; 2] };
     if flags & spec_flag::SKIPS_STACKS == 0 {
         stack_event.native_stack_id = kernel;
+        if flags & spec_flag::SKIPS_NATIVE_STACK != 0 {
+            stack_event.flags = flag::WITHOUT_NATIVE_STACK;
+        }
         event.add_stacks(None);
     } else {
         stack_event.flags = flag::WITHOUT_STACKS;
@@ -109,6 +122,10 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
     let (in_registers, on_stack) = event.scratch.event.arguments.split_at_mut(ARGUMENTS.len());
     for (argument, register) in in_registers.iter_mut().zip(ARGUMENTS) {
         *argument = saved.get(register);
+    }
+    if flags & spec_flag::IS_HOOK != 0 {
+        event.send::<Call>(priority);
+        return None;
     }
     match event.scratch.snapshot.find(sp, 32) {
         Some(position) => {

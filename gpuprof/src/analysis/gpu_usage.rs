@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{estimate::Gpu, memory::Reading, names::DeviceRef, profile::Profile};
-use crate::recording::{Context, DataKind, Device, MemoryKind, Process, WithSite};
+use crate::recording::{Context, DataKind, Device, MemoryKind, Origin, Process, WithSite};
 
 /// A context is a stray if its process has over this many times more work on another GPU.
 const STRAY_RATIO: u64 = 100;
@@ -78,6 +78,16 @@ pub fn locate(profile: &Profile, process: u32, device_ref: DeviceRef) -> Option<
     let busy = only(all().filter(|gpu| gpu.credited(process) > 0));
     let busy = busy.filter(|_| own > 0 && own >= total / MAIN_SHARE);
     busy.map(|gpu| Location { device: &gpu.device, is_inferred: true })
+}
+
+/// The GPU that has this number in the process. A trace has only CUDA's numbers.
+pub fn locate_ordinal(profile: &Profile, process: u32, ordinal: u32) -> Option<Location<'_>> {
+    match profile.origin() {
+        Origin::Trace => {
+            Some(Location { device: profile.names.devices.get(&ordinal)?, is_inferred: false })
+        }
+        _ => locate(profile, process, (0, Some(ordinal))),
+    }
 }
 
 /// Each process's use of each of its GPUs, in the order of processes and then of GPUs.

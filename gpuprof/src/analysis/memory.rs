@@ -12,6 +12,7 @@ use super::{
     period::Period,
     series::{History, Levels, Scope, Series},
 };
+use crate::frameworks::is_for_torch_allocator;
 use crate::recording::{
     Allocation, MILLISECOND, MemoryKind, ProcessReading, Record, SECOND, Stack, WithSite,
 };
@@ -30,6 +31,8 @@ pub struct AllocationSite {
     pub stack: Stack,
     pub kind: MemoryKind,
     pub device_ref: DeviceRef,
+    /// Whether it grew PyTorch's pool. Its line need then have nothing to do with what is in there.
+    pub is_cached: bool,
 }
 
 #[derive(Default)]
@@ -194,7 +197,8 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn add(&mut self, record: &Record, names: &Names) {
+    /// `original` is `record` with its native frames.
+    pub fn add(&mut self, record: &Record, original: &Record, names: &Names) {
         let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
         let scope = self.scope;
         let window = self.scope.window;
@@ -203,7 +207,10 @@ impl Memory {
                 let Allocation { key, context, ordinal, bytes, time, .. } = *what;
                 let stack = site.stack.clone();
                 let kind = what.kind();
-                let site = AllocationSite { stack, kind, device_ref: (context, ordinal) };
+                let is_cached = kind != MemoryKind::Pooled
+                    && matches!(original, Record::Allocation(full) if is_for_torch_allocator(&full.site.stack));
+                let site =
+                    AllocationSite { stack, kind, device_ref: (context, ordinal), is_cached };
                 let memory = self.processes.entry(what.process).or_default();
                 // Each segment repeats those that are live.
                 if memory.allocations.insert(key, (site.clone(), bytes)).is_none() {
@@ -258,6 +265,7 @@ mod tests {
             stack: Stack::default(),
             kind: MemoryKind::Plain,
             device_ref: (1, None),
+            is_cached: false,
         };
         let mut memory = ProcessMemory::default();
         memory.change(&site, 5000, SECOND, Scope::default());

@@ -39,6 +39,12 @@ impl Period {
         window.cut(self.start).1.cut(self.end).0
     }
 
+    /// One of its four equal parts, counting from 0.
+    pub fn quarter(self, index: u64) -> Self {
+        let start = self.start + self.length() / 4 * index;
+        Self { start, end: start + self.length() / 4 }
+    }
+
     /// From the earlier start to the later end.
     pub fn join(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }

@@ -17,8 +17,10 @@ use super::{
     selection::{SelectedKeys, Selection},
     series::Scope,
     site_totals::SiteTotals,
+    steps::Steps,
     symptoms::Symptoms,
     tally::Total,
+    tensors::Tensors,
 };
 use crate::{
     frameworks::{Ownership, Role},
@@ -62,6 +64,10 @@ pub struct Profile {
     pub last_checkpoint: Checkpoint,
     /// Each process's GPU memory.
     pub memory: Memory,
+    /// The tensors in it.
+    pub tensors: Tensors,
+    /// Each thread's steps.
+    pub steps: Steps,
     pub(super) by_site: SiteTotals,
     /// By the keys of process and context.
     pub(super) launches: BTreeMap<(u32, u32), u64>,
@@ -97,6 +103,12 @@ impl Profile {
             Record::Operation(WithSite { site, what }) => {
                 Record::Operation(WithSite { site: self.as_counted(site), what: what.clone() })
             }
+            Record::TensorGroup(WithSite { site, what }) => {
+                Record::TensorGroup(WithSite { site: self.as_counted(site), what: what.clone() })
+            }
+            Record::TensorFailure(WithSite { site, what }) => {
+                Record::TensorFailure(WithSite { site: self.as_counted(site), what: what.clone() })
+            }
             other => other.clone(),
         };
         match record {
@@ -121,7 +133,7 @@ impl Profile {
                 let total = self.losses.entry(loss.cause()).or_default();
                 *total = total.saturating_add(loss.count);
             }
-            Record::Checkpoint(checkpoint) => self.last_checkpoint = checkpoint.clone(),
+            Record::Checkpoint(checkpoint) => self.add_checkpoint(checkpoint),
             _ => {}
         }
         // With no readings to explain, the many states and calls would only slow the estimator.
@@ -130,9 +142,11 @@ impl Profile {
             self.estimator.add(record, &self.names);
         }
         self.measured.add(record, self.origin(), &self.names);
-        self.memory.add(record, &self.names);
+        self.memory.add(record, original, &self.names);
+        self.tensors.add(record, self.scope);
+        self.steps.add(record, self.scope.window);
         if self.purpose.needs_symptoms() {
-            self.symptoms.add(record, original, self.scope.window, &self.names);
+            self.symptoms.add(record, original, self.scope.window, &self.names, &self.tensors);
         }
     }
 
@@ -142,6 +156,7 @@ impl Profile {
         self.is_pruned |= self.estimator.prune();
         self.is_pruned |= self.measured.prune();
         self.symptoms.prune();
+        self.steps.prune();
     }
 
     /// Call after the last record. Waits that are still open end with the recording.
@@ -158,6 +173,7 @@ impl Profile {
         self.estimator.finish(&self.names);
         self.measured.finish(&self.last_checkpoint, &self.names);
         self.memory.finish();
+        self.tensors.finish();
         self.symptoms.finish(end, self.scope.window, &self.names);
         self.names.drop_launchers_ranks();
         if self.shows_host || self.names.has_ranks && self.origin() != Origin::Trace {
@@ -175,6 +191,13 @@ impl Profile {
         self.estimator.skips_idle_stacks = !self.purpose.needs_idle_stacks();
         self.measured = MeasuredGpus::new(self.scope);
         self.first_segment = Some(segment.clone());
+    }
+
+    fn add_checkpoint(&mut self, checkpoint: &Checkpoint) {
+        let period = Period { start: self.last_checkpoint.time, end: checkpoint.time };
+        let states = self.purpose.needs_symptoms().then(|| self.symptoms.pauses.recent_states());
+        self.steps.close_interval(period, states, &self.names);
+        self.last_checkpoint = checkpoint.clone();
     }
 
     /// `full` still has its native frames.
@@ -260,6 +283,8 @@ impl Profile {
         self.measured.retain(&self.selected);
         self.by_site.retain_threads(|thread| self.selected.threads.contains(&thread));
         self.memory.processes.retain(|key, _| self.selected.processes.contains(key));
+        self.tensors.devices.retain(|(key, _), _| self.selected.processes.contains(key));
+        self.steps.retain_threads(|thread| self.selected.threads.contains(&thread));
     }
 }
 

@@ -2,12 +2,14 @@
 
 use super::{
     gpu_time::{Certainty, GpuTimeSource, Share, Work},
-    gpu_usage::{Location, gpu_usage, locate, untraced_at_peak},
+    gpu_usage::{Location, gpu_usage, locate, locate_ordinal, untraced_at_peak},
     profile::Profile,
     series::History,
+    tensors::DeviceTensors,
 };
 use crate::recording::{
-    Activity, DataKind, Detail, Device, Frame, MemoryKind, Origin, Process, Site, Stack, Thread,
+    Activity, DataKind, Detail, Device, Frame, LossCause, MemoryKind, Origin, Process, Site, Stack,
+    Thread,
 };
 
 /// Ends the path of estimated GPU time that stays on the common caller of several launches.
@@ -39,6 +41,8 @@ pub enum View {
     Copies,
     /// GPU memory at each process's peak, under the lines that allocated it
     GpuMemory,
+    /// PyTorch's live tensors at their peak, under the lines that made them
+    Tensors,
 }
 
 /// The unit of a [`View`]'s weights.
@@ -66,6 +70,8 @@ pub enum Node<'a> {
     Holder(Option<Location<'a>>),
     /// `None` for what NVML counts and we have not traced.
     Memory(Option<MemoryKind>),
+    /// Ends the path of some tensors.
+    Tensors,
     /// A few words that qualify, or stand in for, what follows.
     Mark(&'static str),
 }
@@ -77,8 +83,13 @@ impl View {
             Self::Time | Self::Cpu | Self::Wall | Self::Gil => Unit::Nanoseconds,
             Self::Gpu | Self::GpuIdle | Self::Kernels => Unit::Nanoseconds,
             Self::Launches | Self::Ioctls => Unit::Calls,
-            Self::Copies | Self::GpuMemory => Unit::Bytes,
+            Self::Copies | Self::GpuMemory | Self::Tensors => Unit::Bytes,
         }
+    }
+
+    /// Whether its weights are levels at a peak, which do not add up over time.
+    pub(crate) fn is_level(self) -> bool {
+        matches!(self, Self::GpuMemory | Self::Tensors)
     }
 
     /// The kind of data that it is made of, if there is only one that it can use.
@@ -89,6 +100,7 @@ impl View {
             Self::Launches | Self::Copies => Some(DataKind::DriverCalls),
             Self::Ioctls => Some(DataKind::Ioctls),
             Self::GpuMemory => Some(DataKind::Allocations),
+            Self::Tensors => Some(DataKind::Tensors),
             Self::Time | Self::Wall | Self::Gpu | Self::GpuIdle | Self::Kernels => None,
         }
     }
@@ -117,6 +129,8 @@ impl View {
     ) {
         if self == Self::GpuMemory {
             return visit_memory(profile, visit);
+        } else if self == Self::Tensors {
+            return visit_tensors(profile, visit);
         }
         for ((site, detail), tally) in &profile.by_site {
             if !self.shows(profile, site, detail) {
@@ -165,6 +179,7 @@ impl View {
         let lacks_data = self.needs().is_some_and(|kind| !profile.can_hold(kind));
         match self {
             _ if profile.names.processes.is_empty() => "no process was recorded",
+            Self::Tensors => why_no_tensors(profile),
             _ if is_trace
                 && lacks_data
                 && let Some(limits) = profile.provenance.origin_limits() =>
@@ -206,6 +221,48 @@ fn why_not_measured(profile: &Profile) -> &str {
             profile.why_no_gpu().unwrap_or("the job ran nothing on a GPU")
         }
         None => "kernels are measured only by `gpuprof record --kernel-times -- COMMAND`",
+    }
+}
+
+fn why_no_tensors(profile: &Profile) -> &str {
+    match profile.origin() {
+        _ if let Some(why) = profile.provenance.why_no_tensors() => why,
+        Origin::Trace => {
+            "the trace has no memory events of a GPU; record it with profile_memory=True"
+        }
+        Origin::Polled => "it was recorded without eBPF, which alone sees tensors",
+        Origin::Ebpf if !profile.can_hold(DataKind::Tensors) => {
+            "it was recorded by an earlier gpuprof, which did not follow tensors"
+        }
+        Origin::Ebpf => {
+            "PyTorch made and freed no tensor on a GPU while the job was recorded; --view gpu-memory has \
+             what the driver was asked for"
+        }
+    }
+}
+
+/// What to call the tensors that have no stack.
+pub fn unattributed_name(profile: &Profile, tensors: &DeviceTensors) -> &'static str {
+    let has_lost_events = profile.losses.contains_key(&LossCause::RingFull);
+    match tensors.gaps.is_empty() && !has_lost_events {
+        true => "made before the recording",
+        false => "made while tensors were not followed",
+    }
+}
+
+fn visit_tensors<'a>(profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u64, History<'a>)) {
+    for (&(key, ordinal), tensors) in &profile.tensors.devices {
+        let Some(process) = profile.names.processes.get(&key) else { continue };
+        let root = [Node::Process(process), Node::Holder(locate_ordinal(profile, key, ordinal))];
+        for (group, at_peak) in tensors.groups() {
+            let mut path = root.to_vec();
+            push_stack(&mut path, &group.stack);
+            path.push(Node::Tensors);
+            visit(&path, at_peak, group.history());
+        }
+        let path =
+            [root, [Node::Mark(unattributed_name(profile, tensors)), Node::Tensors]].concat();
+        visit(&path, tensors.unattributed_at_peak(), tensors.unattributed.history());
     }
 }
 

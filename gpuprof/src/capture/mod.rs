@@ -1,7 +1,7 @@
 //! Watches a job, and turns what it does into records.
 //!
 //! It is a pipeline: `bpf` → `processes` → `symbolize` → `overhead` → `driver` → `threads` → `sink`,
-//! to which `cupti` and `source` add. Each stage owns its state, and only `session` knows them all.
+//! to which `pytorch`, `cupti` and `source` add. Each stage owns its state, and only `session` knows them all.
 
 mod bpf;
 mod checkup;
@@ -10,6 +10,7 @@ mod driver;
 mod host;
 mod overhead;
 mod processes;
+mod pytorch;
 mod session;
 mod sink;
 mod source;

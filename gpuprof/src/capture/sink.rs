@@ -35,6 +35,10 @@ impl RecordBuffer {
         self.records.push(record);
     }
 
+    pub fn append(&mut self, records: &mut Vec<Record>) {
+        self.records.append(records);
+    }
+
     pub fn note(&mut self, text: String) {
         self.note_on(Topic::General, text);
     }

@@ -24,6 +24,12 @@ pub fn always_throws(symbol: &str) -> bool {
     ALWAYS_THROWING.iter().any(|prefix| symbol.starts_with(prefix))
 }
 
+/// Whether PyTorch's allocator made this call of the driver. `stack` must have its native frames.
+pub fn is_for_torch_allocator(stack: &Stack) -> bool {
+    let mut native = stack.frames().take_while(|frame| frame.kind != FrameKind::Python);
+    native.any(|frame| is_from(frame, &["libc10_cuda.so"]))
+}
+
 pub(super) fn is_c_library(frame: &Frame) -> bool {
     is_from(frame, &C_LIBRARIES)
 }

@@ -58,7 +58,7 @@ pub fn elf(bytes: &[u8]) {
 }
 
 pub fn probe_site(code: &[u8]) {
-    assert!(probes::probe_site::choose(code).is_none_or(|site| site < code.len() as u64));
+    assert!(probes::probe_site::choose(code, false).is_none_or(|site| site < code.len() as u64));
 }
 
 pub fn symbol(bytes: &[u8]) {

@@ -1,8 +1,9 @@
-//! Reads the layout and exported symbols of an ELF file, which may be malformed.
+//! Reads the layout and symbols of an ELF file, which may be malformed.
 
 use std::{ops::Range, os::unix::fs::FileExt};
 
 use anyhow::{Context, Result, ensure};
+use memchr::memmem;
 use object::{
     LittleEndian, ReadCache,
     elf::{EM_AARCH64, EM_X86_64, FileHeader64, PF_W, PF_X, PT_LOAD, SHT_NOBITS, Sym64},
@@ -18,7 +19,10 @@ const MAX_SECTION_BYTES: u64 = 256 << 20;
 /// For segments and for sections. Real files have a few dozen; a sparse one can claim billions.
 const MAX_HEADERS: usize = 1024;
 /// No section or symbol that is looked for has a longer name.
-const MAX_NAME_BYTES: usize = 128;
+const MAX_NAME_BYTES: usize = 256;
+const MAX_LOCAL_SYMBOLS: usize = 64;
+/// A whole number of symbols.
+const PIECE_BYTES: usize = size_of::<Sym64<LittleEndian>>() << 13;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
@@ -51,6 +55,31 @@ impl Section {
             vec![0; (self.length <= MAX_SECTION_BYTES).then_some(self.length)? as usize];
         file.read_exact_at(&mut bytes, self.offset).ok().map(|()| bytes)
     }
+
+    /// Calls `visit` with each piece and its offset. A piece runs on into the next by `overlap`.
+    fn scan(
+        self,
+        file: &JobFile,
+        name: &str,
+        overlap: usize,
+        mut visit: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        let length = self.checked_length(name)? as usize;
+        let mut buffer = vec![0; PIECE_BYTES + overlap];
+        for start in (0..length).step_by(PIECE_BYTES) {
+            let piece = &mut buffer[..(length - start).min(PIECE_BYTES + overlap)];
+            file.read_exact_at(piece, self.offset.saturating_add(start as u64))
+                .with_context(|| format!("its {name} is cut short"))?;
+            visit(start, piece);
+        }
+        Ok(())
+    }
+}
+
+/// A table may lack NULs, and each symbol would then search all of it.
+fn leading_name(strings: &[u8]) -> Option<&str> {
+    let end = memchr::memchr(0, &strings[..strings.len().min(MAX_NAME_BYTES)])?;
+    str::from_utf8(&strings[..end]).ok()
 }
 
 #[derive(Debug)]
@@ -67,7 +96,7 @@ pub struct MappedRange {
     pub file_offset: u64,
 }
 
-/// The layout of an ELF file, and some of the symbols that it exports.
+/// The layout of an ELF file, and some of its symbols.
 #[derive(Debug)]
 pub struct Elf {
     /// Where a program starts, as linked.
@@ -80,10 +109,15 @@ pub struct Elf {
 impl Elf {
     /// Reads no symbols.
     pub fn read_layout(file: &JobFile) -> Result<Self> {
+        Self::read_layout_for(file, IS_ARM64)
+    }
+
+    /// The same for a file of arm64's, or else of x86-64's, whatever this machine is.
+    pub fn read_layout_for(file: &JobFile, is_arm64: bool) -> Result<Self> {
         let data = &ReadCache::new(file.reader());
         let endian = LittleEndian;
         let header = FileHeader64::<LittleEndian>::parse(data)?;
-        let (machine, name) = if IS_ARM64 { (EM_AARCH64, "arm64") } else { (EM_X86_64, "x86-64") };
+        let (machine, name) = if is_arm64 { (EM_AARCH64, "arm64") } else { (EM_X86_64, "x86-64") };
         ensure!(header.e_machine(endian) == machine, "it is not for {name}");
 
         let count = header.phnum(endian, data)?.max(header.shnum(endian, data)?);
@@ -125,30 +159,60 @@ impl Elf {
     /// Also reads the exported symbols that are `wanted`.
     pub fn read(file: &JobFile, wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut elf = Self::read_layout(file)?;
+        elf.add_exports(file, wanted)?;
+        Ok(elf)
+    }
+
+    pub fn add_exports(&mut self, file: &JobFile, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let contents = |name| -> Result<_> {
-            let Some(table) = elf.section(name) else { return Ok(Vec::new()) };
+            let Some(table) = self.section(name) else { return Ok(Vec::new()) };
             table.checked_length(name)?;
             table.read(file).with_context(|| format!("its {name} is cut short"))
         };
         let symbols = contents(".dynsym")?;
         let names = contents(".dynstr")?;
-        // The table may lack NULs, and each symbol would then search all of it.
-        let name_at = |start: u32| {
-            let rest = names.get(start as usize..)?;
-            str::from_utf8(&rest[..memchr::memchr(0, &rest[..rest.len().min(MAX_NAME_BYTES)])?])
-                .ok()
+        let name_at = |start| leading_name(names.get(start..)?).filter(|name| wanted(name));
+        self.add_symbols(&symbols, name_at);
+        Ok(())
+    }
+
+    /// Adds the `wanted` symbols that start with one of `prefixes`, from the full symbol table.
+    ///
+    /// That is read a piece at a time, as libtorch's names come to 70 MB.
+    pub fn add_local_symbols(
+        &mut self,
+        file: &JobFile,
+        prefixes: &[&str],
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let tables = self.section(".symtab").zip(self.section(".strtab"));
+        let Some((symbols, strings)) = tables.filter(|_| !prefixes.is_empty()) else {
+            return Ok(());
         };
-        for symbol in object::pod::slice_from_all_bytes::<Sym64<_>>(&symbols).unwrap_or_default() {
+        let mut names = FxHashMap::default();
+        strings.scan(file, ".strtab", MAX_NAME_BYTES, |start, piece| {
+            let found = prefixes.iter().flat_map(|prefix| memmem::find_iter(piece, prefix));
+            let found = found.filter_map(|at| Some((start + at, leading_name(&piece[at..])?)));
+            let found =
+                found.filter(|(_, name)| wanted(name)).take(MAX_LOCAL_SYMBOLS - names.len());
+            names.extend(found.map(|(at, name)| (at, name.to_owned())));
+        })?;
+        symbols.scan(file, ".symtab", 0, |_, piece| {
+            self.add_symbols(piece, |start| names.get(&start).map(String::as_str));
+        })
+    }
+
+    /// `name_at` gives the name at an offset among the strings, if that is wanted.
+    fn add_symbols<'a>(&mut self, table: &[u8], name_at: impl Fn(usize) -> Option<&'a str>) {
+        for symbol in object::pod::slice_from_all_bytes::<Sym64<_>>(table).unwrap_or_default() {
             if !symbol.is_undefined(LittleEndian)
-                && let Some(name) = name_at(symbol.st_name(LittleEndian))
-                && wanted(name)
+                && let Some(name) = name_at(symbol.st_name(LittleEndian) as usize)
             {
                 let address = symbol.st_value(LittleEndian);
                 let size = symbol.st_size(LittleEndian);
-                elf.symbols.insert(name.to_owned(), Symbol { address, size });
+                self.symbols.insert(name.to_owned(), Symbol { address, size });
             }
         }
-        Ok(elf)
     }
 
     pub fn section(&self, name: &str) -> Option<Section> {

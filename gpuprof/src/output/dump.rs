@@ -43,7 +43,8 @@ fn sections<'a>(groups: &'a [Group<'a>], locals: Option<&'a LocalsByThread>) -> 
         }
         for (stack_locals, threads) in threads_by_locals {
             let mut frame_locals = stack_locals.into_iter().flatten().map(Option::as_deref);
-            let frames = group.stack.frames().map(|frame| match frame.kind {
+            let frames = group.stack.frames().filter(|frame| frame.kind != FrameKind::Module);
+            let frames = frames.map(|frame| match frame.kind {
                 FrameKind::Python => (frame, frame_locals.next().flatten()),
                 _ => (frame, None),
             });

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 
 use super::{cuda::paragraph, labels};
 use crate::{
-    analysis::{self, MemoryBalance, Place, ProcessGpuUsage, Profile},
+    analysis::{self, MemoryBalance, Place, ProcessGpuUsage, Profile, TensorRow},
     recording::DataKind,
     units::bytes,
 };
 
 const MAX_USAGES: usize = 8;
 const MAX_LINES: usize = 4;
+const MAX_TENSOR_LINES: usize = 6;
 
 const UNEXPLAINED: &str = "Unexplained memory is the context's own, what was allocated before the \
     attach, and what the driver keeps in reserve.";
@@ -29,7 +30,9 @@ pub fn summary(profile: &Profile) -> Vec<String> {
         text.push(format!("And {more} more, in --view gpu-memory."));
     }
 
-    let lines = analysis::memory_by_line(profile);
+    // The tensors say more than the lines at which their pool grew.
+    let mut lines = analysis::memory_by_line(profile);
+    lines.retain(|line| !line.is_cached || profile.tensors.devices.is_empty());
     if !lines.is_empty() {
         let processes = profile.memory.processes.values().filter(|memory| memory.peak > 0);
         let whose = if processes.count() > 1 { ", in the process with the most" } else { "" };
@@ -49,7 +52,36 @@ pub fn summary(profile: &Profile) -> Vec<String> {
             && usages.iter().any(|usage| usage.highest.is_some()))
         .then(|| UNEXPLAINED.into()),
     );
-    text.extend((!lines.is_empty()).then(|| CACHING.into()));
+    text.extend((!lines.is_empty() && profile.tensors.devices.is_empty()).then(|| CACHING.into()));
+    paragraph(text)
+}
+
+pub fn tensor_summary(profile: &Profile, rows: &[TensorRow]) -> Vec<String> {
+    let mut text = Vec::from_iter(rows.iter().take(MAX_USAGES).map(|row| {
+        format!(
+            "Tensors of pid {} on cuda:{}: {} allocated and {} reserved at most.",
+            row.process.pid,
+            row.ordinal,
+            bytes(row.peak_allocated),
+            bytes(row.peak_reserved)
+        )
+    }));
+    if let Some(more @ 1..) = rows.len().checked_sub(MAX_USAGES) {
+        text.push(format!("And {more} more, in --view tensors."));
+    }
+    let lines = analysis::tensors_by_line(profile).into_iter().take(MAX_TENSOR_LINES);
+    let mut lines = Vec::from_iter(lines.map(|(place, size)| (size, labels::place(place))));
+    let devices = profile.tensors.devices.values();
+    if let Some(tensors) = devices.max_by_key(|tensors| tensors.unattributed_at_peak()) {
+        let name = format!("[{}]", analysis::unattributed_name(profile, tensors));
+        lines.extend(Some((tensors.unattributed_at_peak(), name)).filter(|&(size, _)| size > 0));
+    }
+    lines.sort_by_key(|&(size, _)| Reverse(size));
+    if !lines.is_empty() {
+        let whose = if rows.len() > 1 { ", in the process with the most" } else { "" };
+        text.push(format!("{:>9}  live tensors, by the line that made them{whose}", "at peak"));
+    }
+    text.extend(lines.iter().map(|(size, label)| format!("{:>9}  {label}", bytes(*size))));
     paragraph(text)
 }
 
@@ -59,7 +91,13 @@ pub fn caption(profile: &Profile) -> Vec<String> {
     usages.sort_by_key(|usage| Reverse(usage.highest.map(|breakdown| breakdown.bytes)));
     let mut text =
         Vec::from_iter(usages.iter().take(MAX_LINES).map(|usage| usage_line(profile, usage)));
-    if let Some(line) = analysis::memory_by_line(profile).first() {
+    if let Some(&(place, size)) = analysis::tensors_by_line(profile).first() {
+        let line = labels::place(place);
+        text.push(format!(
+            "Of the tensors at the peak, the most, {}, are from {line}.",
+            bytes(size)
+        ));
+    } else if let Some(line) = analysis::memory_by_line(profile).first() {
         let size = bytes(line.at_peak);
         let line = labels::place(line.place);
         text.extend([format!("The largest traced part is {size}, from {line}."), CACHING.into()]);

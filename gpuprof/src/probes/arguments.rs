@@ -10,12 +10,13 @@ use super::{
     parameters::{Layout, Parameter, Side, capture_at},
     role::Role,
 };
-use crate::recording::Dimensions;
+use crate::recording::{Dimensions, PoolState};
 
 pub(super) const MEMORY_TYPE_HOST: u64 = 1;
 pub(super) const MEMORY_TYPE_UNIFIED: u64 = 4;
 pub(super) const OPERAND_POINTER: u64 = 1;
 pub(super) const LOCATION_DEVICE: u64 = 1;
+const TORCH_DEVICE_CUDA: u8 = 1;
 
 /// A copy of what an argument points to.
 pub struct Pointee {
@@ -48,6 +49,7 @@ pub struct Arguments {
     /// The source and destination of each copy.
     pub copies: Vec<(End, End)>,
     pub output: Option<u64>,
+    pub pool: PoolState,
     /// A name or a UUID.
     pub text: Option<Box<[u8]>>,
     /// Whether something that the row asks for is missing.
@@ -131,6 +133,12 @@ impl Arguments {
             Parameter::Stream => self.stream = Some(value),
             Parameter::Location => self.is_on_host = value != LOCATION_DEVICE,
             Parameter::Ordinal => self.ordinal = (!self.is_on_host).then_some(value as u32),
+            Parameter::Allocated => self.pool.allocated = value,
+            Parameter::Reserved => self.pool.reserved = value,
+            Parameter::TorchDevice => {
+                let [kind, index, ..] = value.to_le_bytes();
+                self.ordinal = (kind == TORCH_DEVICE_CUDA).then_some(index.into());
+            }
             Parameter::Grid(axis) => set_axis(&mut self.grid, axis),
             Parameter::Block(axis) => set_axis(&mut self.block, axis),
             Parameter::Size => item.size = Some(item.size.unwrap_or(1).saturating_mul(value)),

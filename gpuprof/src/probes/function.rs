@@ -7,7 +7,7 @@ use gpuprof_common::specs::{ProbeSpec, spec_flag};
 use super::{
     arguments::{Arguments, Pointee},
     parameters::{self, Parameter},
-    role::Role,
+    role::{Hook, RangeKind, Role},
 };
 
 /// For a function whose symbol has no version suffix.
@@ -42,6 +42,11 @@ pub enum Scope {
 }
 
 impl Function {
+    /// A hook's probe may lie past changes to arguments that it has no use for.
+    pub(super) fn reads_arguments(&self) -> bool {
+        self.role.hook().is_none() || !self.parameters.is_empty()
+    }
+
     /// `None` unless it is a synchronisation or a query.
     pub fn scope(&self) -> Option<Scope> {
         let scope_of = |parameter: &Parameter| match parameter {
@@ -63,6 +68,8 @@ pub enum Frequency {
     /// Such as copies and memsets, of whose many forms a job uses few.
     Occasional,
     Frequent,
+    /// Allocations and frees of tensors.
+    Tensor,
     /// Launches of kernels.
     Launch,
 }
@@ -104,6 +111,7 @@ impl Export {
     pub fn frequency(self) -> Frequency {
         match self.function.role {
             Role::LaunchKernel => Frequency::Launch,
+            Role::Hook(Hook::Tensor) => Frequency::Tensor,
             role if role.is_bookkeeping() => Frequency::Rare,
             Role::Copy(_) | Role::Set(_) if self.is_per_thread => Frequency::Rare,
             Role::Copy(_) | Role::Set(_) | Role::HostCallback | Role::Other => {
@@ -121,6 +129,12 @@ impl Export {
             self.parameters.iter().position(|parameter| matches!(parameter, Parameter::Subject));
         let flags = match role {
             Role::Enclosing => spec_flag::ENCLOSES_CALLS,
+            Role::Hook(Hook::Tensor) => spec_flag::IS_HOOK | spec_flag::HAS_TENSOR_SIZE,
+            Role::Hook(Hook::OutOfMemory) => spec_flag::IS_HOOK,
+            Role::Hook(Hook::CloseRange(RangeKind::Nvtx)) => {
+                spec_flag::IS_HOOK | spec_flag::SKIPS_STACKS
+            }
+            Role::Hook(_) => spec_flag::IS_HOOK | spec_flag::SKIPS_NATIVE_STACK,
             Role::LaunchKernel => spec_flag::IS_WINDOWED,
             Role::BeginCapture => spec_flag::BEGINS_CAPTURE | spec_flag::SKIPS_STACKS,
             _ if role.activity().is_none() => spec_flag::SKIPS_STACKS,

@@ -24,6 +24,7 @@ pub static LIBCUDA: Library = Library {
     file_prefix: "libcuda.so",
     soname: Some("libcuda.so.1"),
     split_symbol: Some(split_symbol),
+    local_symbols: &[],
     functions: FUNCTIONS,
 };
 

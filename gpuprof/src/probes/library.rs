@@ -36,6 +36,8 @@ pub struct Library {
     pub soname: Option<&'static str>,
     /// For a library whose symbols are mangled or have suffixes. Otherwise a symbol is a row's name.
     pub split_symbol: Option<fn(&str) -> Option<SymbolParts<'_>>>,
+    /// How the symbols start that it may not export. Only an unstripped copy has those.
+    pub local_symbols: &'static [&'static str],
     pub functions: &'static [Function],
 }
 
@@ -51,6 +53,11 @@ impl Library {
     /// Whether a file of this name is a copy of the library.
     pub fn matches(&self, file_name: &str) -> bool {
         file_name.starts_with(self.file_prefix)
+    }
+
+    /// Whether it has only hooks. A build may lack any of those, and its first calls do not matter.
+    pub fn is_framework(&self) -> bool {
+        self.functions.iter().all(|function| function.role.hook().is_some())
     }
 
     /// `None` for a symbol that has no row, or that is older than its rows.
@@ -69,15 +76,22 @@ impl Library {
 
     /// The functions of this copy, by the file offsets at which to probe them.
     pub fn probe_sites(&self, file: &JobFile) -> Result<FxHashMap<u64, Export>> {
-        let elf = Elf::read(file, |symbol| self.export(symbol).is_some())?;
+        let elf = self.add_symbols(Elf::read_layout(file)?, file)?;
         let site = |(name, &Symbol { address, size }): (&String, _)| {
             let mut code = vec![0; if size <= MAX_FUNCTION_BYTES { size as usize } else { 0 }];
             elf.read_at(file, address, &mut code)?;
-            let site = probe_site::choose(&code);
+            let site = probe_site::choose(&code, self.export(name)?.function.reads_arguments());
             let export = Export { is_stepped: site.is_none(), ..self.export(name)? };
             Some((elf.file_offset(address)? + site.unwrap_or(0), export))
         };
         Ok(elf.symbols.iter().filter_map(site).collect())
+    }
+
+    pub(super) fn add_symbols(&self, mut elf: Elf, file: &JobFile) -> Result<Elf> {
+        let is_wanted = |symbol: &str| self.export(symbol).is_some();
+        elf.add_exports(file, is_wanted)?;
+        elf.add_local_symbols(file, self.local_symbols, is_wanted)?;
+        Ok(elf)
     }
 
     /// The files that the loader could take for it, in its order, given this `LD_LIBRARY_PATH`.

@@ -11,6 +11,7 @@ mod libcuda;
 mod library;
 mod parameters;
 pub mod probe_site;
+mod pytorch;
 mod role;
 mod waits;
 
@@ -24,11 +25,17 @@ pub use libcuda::LIBCUDA;
 pub use library::{Installed, Library};
 #[cfg(test)]
 pub use parameters::Parameter;
-pub use role::Role;
+pub use role::{Hook, RangeKind, Role};
 pub use waits::{Backlog, FULL_QUEUE, SLOW_CALL_TIME, Waits, is_staged_upload, longest_copy_time};
 
-/// The eBPF program tries them in this order for each call, so the busiest comes first.
-pub static LIBRARIES: &[&Library] = &[&LIBCUDA];
+/// The eBPF program tries them in this order for each call, so the busiest come first.
+pub static LIBRARIES: &[&Library] = &[
+    &LIBCUDA,
+    &pytorch::LIBC10,
+    &pytorch::LIBTORCH_CPU,
+    &pytorch::LIBTORCH_PYTHON,
+    &pytorch::LIBNVTOOLSEXT,
+];
 
 /// The library that a file of this name is a copy of.
 pub fn library_of(file_name: &str) -> Option<&'static Library> {

@@ -34,6 +34,13 @@ pub enum Parameter {
     From(Side),
     /// A kernel's name.
     Text,
+    /// A range's name, as a C string and as a `std::string`.
+    Label,
+    CppLabel,
+    /// The totals of PyTorch's allocator, and its `c10::Device`.
+    Allocated,
+    Reserved,
+    TorchDevice,
     Struct(&'static Layout),
     Array(&'static Layout),
     /// The length of the arrays.
@@ -84,6 +91,9 @@ pub fn capture_at(parameters: &[Parameter], position: usize) -> Option<ArgCaptur
         UuidOutput => (AT_RETURN, 16, None),
         // eBPF cannot fault a page in. By the return, the function itself has.
         Text => (AT_RETURN | TEXT, 1, None),
+        Label => (TEXT, 1, None),
+        // In both of libstdc++'s layouts, the first word points to the characters.
+        CppLabel => (TEXT | INDIRECT, 1, None),
         TextOutput => (AT_RETURN | TEXT | INDIRECT, 1, None),
         _ => return None,
     };

@@ -10,6 +10,10 @@ pub enum Role {
     /// usual. It gets only a count and a time, is never thinned, and has no frame in the time views.
     Enclosing,
 
+    /// A function that only tells of something in PyTorch. Its return is never probed, since C++
+    /// exceptions cannot pass a return probe.
+    Hook(Hook),
+
     /// A function of the driver that changes nothing that gpuprof follows. It gets a count, a time
     /// and a status, under [`Activity::SetUp`]. All roles below are for the driver too.
     Other,
@@ -61,7 +65,31 @@ pub enum Role {
     AwaitEvent,
 }
 
+/// What a [`Role::Hook`] tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    /// The caching allocator has made or freed a tensor.
+    Tensor,
+    /// It is about to raise `OutOfMemoryError`.
+    OutOfMemory,
+    OpenRange(RangeKind),
+    /// Ends the thread's latest range of that kind.
+    CloseRange(RangeKind),
+    /// A backward pass is asked for.
+    Backward,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RangeKind {
+    RecordFunction,
+    Nvtx,
+}
+
 impl Role {
+    pub fn hook(self) -> Option<Hook> {
+        if let Self::Hook(hook) = self { Some(hook) } else { None }
+    }
+
     /// `None` for a call that only updates the state of the driver, and is not recorded.
     pub fn activity(self) -> Option<Activity> {
         use Role::*;
@@ -86,6 +114,7 @@ impl Role {
         let is_frequent = matches!(
             self,
             Enclosing
+                | Hook(_)
                 | Other
                 | Query
                 | SetContext
@@ -100,7 +129,7 @@ impl Role {
 
     /// Whether its time, its status or what it fills in is of any use.
     pub fn needs_return(self) -> bool {
-        !matches!(self, Self::HostCallback | Self::PopContext | Self::EndCapture)
+        !matches!(self, Self::Hook(_) | Self::HostCallback | Self::PopContext | Self::EndCapture)
     }
 
     /// For a call of which nothing else is known.

@@ -9,7 +9,10 @@ use gpuprof_common::{
 };
 
 use super::{lines::Lines, objects, runtime::Runtime, versions::Version};
-use crate::recording::{Frame, FrameKind};
+use crate::{
+    frameworks::modules::FORWARD,
+    recording::{Frame, FrameKind},
+};
 
 /// A longer line table is cut here, and the instructions beyond have no line.
 const MAX_TABLE_BYTES: usize = 4 << 20;
@@ -18,6 +21,8 @@ const MAX_TABLE_BYTES: usize = 4 << 20;
 pub struct Code {
     name: Arc<str>,
     pub file: Arc<str>,
+    /// For a method called `forward`, the name of its class. Python has that from 3.11.
+    pub class: Option<Arc<str>>,
     lines: Lines,
 }
 
@@ -35,6 +40,7 @@ impl Code {
         };
         let code = Self::decode(runtime.version, &fields()?, memory, usize::MAX)?;
         // It may have been freed during the read.
+        let code = code.with_class(runtime.version, address, memory);
         fields().map(|_| code)
     }
 
@@ -48,6 +54,7 @@ impl Code {
             (fields.line_table, bytes_of(&event.line_table)),
         ]);
         Self::decode(version, fields, &copy, usize::MAX)
+            .map(|code| code.with_class(version, event.address, memory))
             .or_else(|| Self::read(runtime, event.address, fields.identity, memory))
             .or_else(|| {
                 let (start, _) = objects::locate_bytes(version, fields.line_table, &copy)?;
@@ -69,8 +76,21 @@ impl Code {
         Some(Self {
             name: objects::read_string(version, fields.name, memory)?.into(),
             file: objects::read_string(version, fields.file, memory)?.into(),
+            class: None,
             lines: Lines::decode(version.lines, fields.first_line, &table, table.len() == length),
         })
+    }
+
+    /// The probe does not copy `co_qualname`, which follows `co_name`. Few functions need it.
+    fn with_class(self, version: &Version, address: u64, memory: &impl Memory) -> Self {
+        if *self.name != *FORWARD || version.has_c_frame_each() {
+            return self;
+        }
+        let field = address.wrapping_add(u64::from(version.frames.code_file) + 16);
+        let whole = memory.word(field).and_then(|name| objects::read_string(version, name, memory));
+        let class =
+            whole.as_deref().and_then(|whole| whole.strip_suffix(FORWARD)?.strip_suffix('.'));
+        Self { class: class.and_then(|class| class.rsplit('.').next()).map(Arc::from), ..self }
     }
 
     /// Roughly the memory that it holds.

@@ -33,6 +33,12 @@ impl Hotspot {
         Self::among([(stack, 1)], ownership)
     }
 
+    /// The user's line in `stack`, for stacks that have only that in common.
+    pub(super) fn at_own_line(stack: &Stack, ownership: &Ownership) -> Option<Self> {
+        let place = Place::of(stack, ownership)?;
+        Some(Self { line: place.own().clone(), inside: None, is_inferred: place.is_inferred })
+    }
+
     pub(super) fn among_sites<'a>(
         sites: impl IntoIterator<Item = (&'a Site, u64)>,
         ownership: &Ownership,

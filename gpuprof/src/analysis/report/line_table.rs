@@ -6,7 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::{background_time::BackgroundTime, idle_cause::IdleCauses};
 use crate::{
-    analysis::{CpuSplit, Place, Profile, Share, Tally, memory_by_line, views::NOT_TOLD_APART},
+    analysis::{
+        CpuSplit, Place, Profile, Share, Tally, memory_by_line, tensors_by_line,
+        views::NOT_TOLD_APART,
+    },
     frameworks::{IdleReason, Role},
     recording::{Activity, Frame, Stack},
 };
@@ -31,6 +34,8 @@ pub struct Costs {
     pub copied: u64,
     /// At its process's peak.
     pub memory: u64,
+    /// The bytes of its live tensors, at their peak.
+    pub tensors: u64,
     /// The part of its times that lies before or after the loop.
     pub startup: u64,
     /// The role of the background threads that ran it most, and the time of all such threads.
@@ -69,6 +74,7 @@ impl Costs {
             (&mut self.launches, other.launches),
             (&mut self.copied, other.copied),
             (&mut self.memory, other.memory),
+            (&mut self.tensors, other.tensors),
             (&mut self.startup, other.startup),
             (&mut self.background_time, other.background_time),
             (&mut self.unranked, other.unranked),
@@ -113,6 +119,9 @@ impl LineTable {
         for line in memory_by_line(profile) {
             let costs = Costs { memory: line.at_peak, ..Costs::default() };
             places.entry(line.place).or_default().add(&costs);
+        }
+        for (place, tensors) in tensors_by_line(profile) {
+            places.entry(place).or_default().add(&Costs { tensors, ..Costs::default() });
         }
         let key = |place: Place<'_>| {
             (
@@ -173,6 +182,7 @@ fn ranked(rows: impl Iterator<Item = LineRow>) -> Vec<LineRow> {
                 costs.gpu,
                 costs.launches,
                 costs.copied,
+                costs.tensors,
                 costs.memory,
             )),
             place,

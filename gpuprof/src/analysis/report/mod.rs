@@ -13,14 +13,18 @@ mod gpu_load;
 mod hotspot;
 mod idle_breakdown;
 mod idle_cause;
+mod kept_tensors;
 mod kernel_table;
 mod line_table;
 mod ranks;
 mod request_waits;
+mod slow_steps;
 mod slowdown;
 mod stalls;
 mod startup;
+mod step_table;
 mod sync_lines;
+mod tensor_table;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -34,6 +38,8 @@ use kernel_table::KernelTable;
 use line_table::LineTable;
 pub use line_table::{Costs, LineRow};
 pub use ranks::{RankRow, Run, Throttle};
+pub use step_table::StepRow;
+pub use tensor_table::TensorRow;
 pub use verdict::{Verdict, VerdictKind};
 
 use super::{GpuTimeSource, Profile};
@@ -42,6 +48,10 @@ use super::{GpuTimeSource, Profile};
 pub struct Report {
     /// The main bottleneck.
     pub verdict: Verdict,
+    /// One for each process that has steps.
+    pub steps: Vec<StepRow>,
+    /// One for each process and GPU that has tensors.
+    pub tensors: Vec<TensorRow>,
     /// The most severe first.
     pub findings: Vec<Finding>,
     /// The hottest first.
@@ -66,6 +76,8 @@ pub struct ReportInput {
     /// One for each profile, with its duration.
     verdicts: Vec<(Verdict, u64)>,
     findings: Vec<Finding>,
+    steps: Vec<StepRow>,
+    tensors: Vec<TensorRow>,
     lines: LineTable,
     bases: Vec<GpuTimeSource>,
     is_thinned: bool,
@@ -86,6 +98,8 @@ impl ReportInput {
         Self {
             verdicts: vec![(Verdict::new(&breakdown, &findings), profile.duration())],
             findings,
+            steps: step_table::rows(profile),
+            tensors: tensor_table::rows(profile),
             lines: LineTable::of(profile, &breakdown.causes),
             bases: profile.gpus().map(|gpu| profile.gpu_time(gpu).1).collect(),
             is_thinned: profile.has_thinned_calls(),
@@ -103,6 +117,8 @@ impl ReportInput {
         self.ranks.extend(other.ranks);
         self.verdicts.extend(other.verdicts);
         self.findings.extend(other.findings);
+        self.steps.extend(other.steps);
+        self.tensors.extend(other.tensors);
         self.lines.absorb(other.lines);
         self.bases.extend(other.bases);
         self.has_shared_ranks |= other.has_shared_ranks;
@@ -120,6 +136,8 @@ impl ReportInput {
         self.findings.extend(among_ranks);
         Report {
             verdict,
+            steps: self.steps,
+            tensors: self.tensors,
             findings: findings::merge(self.findings),
             lines: self.lines.rows(basis == Some(GpuTimeSource::Measured)),
             basis,

@@ -101,6 +101,12 @@ impl LaunchPauses {
         }
     }
 
+    /// What all threads have done since the last checkpoint.
+    pub(in crate::analysis) fn recent_states(&mut self) -> &RecentThreadStates {
+        self.states.sort();
+        &self.states
+    }
+
     pub(in crate::analysis) fn prune(&mut self) {
         let tables = self
             .processes

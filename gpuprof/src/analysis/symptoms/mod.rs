@@ -13,11 +13,11 @@ pub use latest_waits::LatestWait;
 use latest_waits::LatestWaits;
 use launch_pauses::LaunchPauses;
 pub use launch_pauses::{LaunchHistory, LongPause};
-pub use oom_events::OomEvent;
 use oom_events::OomEvents;
+pub use oom_events::{OomEvent, Refusal};
 use rank_waits::RankWaits;
 
-use super::{names::Names, period::Period};
+use super::{names::Names, period::Period, tensors::Tensors};
 use crate::recording::Record;
 
 #[derive(Default)]
@@ -38,10 +38,11 @@ impl Symptoms {
         original: &Record,
         window: Period,
         names: &Names,
+        tensors: &Tensors,
     ) {
         self.pauses.add(record, window, names);
         self.latest_waits.add(record, window);
-        self.oom_events.add(record, window, names);
+        self.oom_events.add(record, window, names, tensors);
         self.copy_sizes.add(record, window);
         self.waiting.add(record, window, names);
         if names.has_ranks {

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    analysis::{attribution::Place, names::Names, period::Period},
+    analysis::{attribution::Place, names::Names, period::Period, tensors::Tensors},
     frameworks::Ownership,
-    recording::{Activity, ProcessReading, Record, SECOND, Site, Sum},
+    recording::{
+        Activity, PoolState, ProcessReading, Record, SECOND, Site, Stack, Sum, TensorFailure,
+        WithSite,
+    },
 };
 
 /// The `CUresult`.
@@ -15,6 +18,19 @@ const MAX_READING_DISTANCE: u64 = 2 * SECOND;
 /// A later allocation is not taken for a retry.
 const MAX_RETRY_DELAY: u64 = 30 * SECOND;
 const MAX_EVENTS: usize = 100;
+/// The driver's failure comes no earlier than this before the allocator gives up.
+const MAX_REFUSAL_DELAY: u64 = 5 * SECOND;
+
+/// PyTorch's allocator raised `OutOfMemoryError`.
+pub struct Refusal {
+    /// CUDA's number for the GPU.
+    pub ordinal: u32,
+    pub pool: PoolState,
+    /// The bytes of the tensors that each stack had made.
+    pub tensors: Vec<(Stack, u64)>,
+    /// Whether the driver had failed first. If not, the limit is the allocator's own.
+    pub is_from_driver: bool,
+}
 
 /// The failed allocations of one process at one line.
 pub struct OomEvent {
@@ -29,6 +45,8 @@ pub struct OomEvent {
     pub retry: Option<u64>,
     /// NVML's nearest reading of each process, by device and PID.
     pub holders: BTreeMap<(u32, u32), ProcessReading>,
+    /// With this, the other fields are of the allocator's refusals, and not of the driver's.
+    pub refusal: Option<Refusal>,
 }
 
 #[derive(Default)]
@@ -40,8 +58,17 @@ pub struct OomEvents {
 }
 
 impl OomEvents {
-    pub(super) fn add(&mut self, record: &Record, window: Period, names: &Names) {
+    pub(super) fn add(
+        &mut self,
+        record: &Record,
+        window: Period,
+        names: &Names,
+        tensors: &Tensors,
+    ) {
         match record {
+            Record::TensorFailure(failure) if window.contains(failure.what.time) => {
+                self.add_refusal(failure, tensors);
+            }
             Record::Sum(sum) if sum.site.activity == Activity::Allocate => {
                 let Some(thread) = names.threads.get(&sum.site.thread) else { return };
                 match sum.detail.status {
@@ -78,10 +105,48 @@ impl OomEvents {
             time: sum.last,
             retry: None,
             holders: BTreeMap::new(),
+            refusal: None,
         };
+        self.add_event(new);
+    }
+
+    fn add_refusal(&mut self, failure: &WithSite<TensorFailure>, tensors: &Tensors) {
+        let TensorFailure { process, ordinal, time, count, bytes, allocated, reserved } =
+            failure.what;
+        let holders = tensors
+            .devices
+            .get(&(process, ordinal))
+            .into_iter()
+            .flat_map(|device| device.latest_holders());
+        let tensors = holders.map(|(stack, bytes)| (stack.clone(), bytes)).collect();
+        let pool = PoolState { allocated, reserved };
+        self.add_event(OomEvent {
+            process,
+            count,
+            site: failure.site.clone(),
+            context: 0,
+            bytes: Some(bytes),
+            time,
+            retry: None,
+            holders: BTreeMap::new(),
+            refusal: Some(Refusal { ordinal, pool, tensors, is_from_driver: false }),
+        });
+    }
+
+    fn add_event(&mut self, mut new: OomEvent) {
         let has_room = self.all.len() < MAX_EVENTS;
-        match self.all.iter_mut().find(|known| known.process == process && known.is_at_line_of(sum))
-        {
+        let is_same =
+            |known: &&mut OomEvent| known.process == new.process && known.is_at_line_of(&new.site);
+        match self.all.iter_mut().find(is_same) {
+            // One error may come from both, in either order.
+            Some(known) if known.refusal.is_some() != new.refusal.is_some() => {
+                if new.refusal.is_some() {
+                    std::mem::swap(known, &mut new);
+                }
+                if let Some(refusal) = &mut known.refusal {
+                    refusal.is_from_driver |= new.time.abs_diff(known.time) < MAX_REFUSAL_DELAY;
+                }
+            }
             Some(known) if known.time > new.time => {
                 known.count = known.count.saturating_add(new.count)
             }
@@ -94,17 +159,17 @@ impl OomEvents {
 }
 
 impl OomEvent {
-    fn is_at_line_of(&self, sum: &Sum) -> bool {
+    fn is_at_line_of(&self, site: &Site) -> bool {
         // Which code is the user's is not settled yet, and any line that both share will do.
         let line = |stack| Place::own_line(stack, &Ownership::default());
-        line(&self.site.stack) == line(&sum.site.stack)
+        line(&self.site.stack) == line(&site.stack)
     }
 
     fn follow_up(&mut self, succeeded: &[(u32, Sum)], listings: &[ProcessReading]) {
         let is_retry = |(process, sum): &&(u32, Sum)| {
             *process == self.process
                 && (1..MAX_RETRY_DELAY).contains(&sum.last.saturating_sub(self.time))
-                && (sum.detail.bytes == self.bytes || self.is_at_line_of(sum))
+                && (sum.detail.bytes == self.bytes || self.is_at_line_of(&sum.site))
         };
         let retry = succeeded.iter().filter(is_retry).map(|(_, sum)| sum.detail.bytes.unwrap_or(0));
         self.retry = self.retry.or(retry.max());

@@ -73,7 +73,7 @@ impl Loader {
         let program = load_program(&self.object, name, attach_type, &self.btf)?;
         let hook = Hook { program, kind, is_multi: true };
         // A kernel that knows these links gets as far as objecting to a folder as the file.
-        match link(&hook, c"/", &[0], None) {
+        match link(&hook, c"/", &[0], &[0], None) {
             Err(error) if error.raw_os_error() == Some(libc::EBADF) => Ok(hook),
             other => bail!("the kernel has no links of type {attach_type} ({other:?})"),
         }
@@ -117,7 +117,15 @@ fn load_program(object: &Object, name: &str, attach_type: u32, btf: &OwnedFd) ->
         .with_context(|| format!("load {name}"))
 }
 
-pub fn link(hook: &Hook, path: &CStr, offsets: &[u64], pid: Option<u32>) -> io::Result<OwnedFd> {
+/// There must be a cookie for each offset.
+pub fn link(
+    hook: &Hook,
+    path: &CStr,
+    offsets: &[u64],
+    cookies: &[u64],
+    pid: Option<u32>,
+) -> io::Result<OwnedFd> {
+    assert_eq!(offsets.len(), cookies.len());
     let mut attributes = syscall::blank_attributes();
     attributes.link_create.__bindgen_anon_1.prog_fd = hook.program.as_raw_fd() as u32;
     attributes.link_create.attach_type = attach_type(hook.kind);
@@ -125,9 +133,10 @@ pub fn link(hook: &Hook, path: &CStr, offsets: &[u64], pid: Option<u32>) -> io::
     let probes = unsafe { &mut attributes.link_create.__bindgen_anon_3.uprobe_multi };
     probes.path = path.as_ptr() as u64;
     probes.offsets = offsets.as_ptr() as u64;
+    probes.cookies = cookies.as_ptr() as u64;
     probes.cnt = offsets.len() as u32;
     probes.flags = if hook.kind == HookKind::Return { RETURN_PROBE } else { 0 };
     probes.pid = pid.unwrap_or(0);
-    // SAFETY: `path` and `offsets` outlive the call.
+    // SAFETY: all that it points to outlives the call.
     unsafe { syscall::open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
 }

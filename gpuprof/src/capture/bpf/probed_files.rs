@@ -11,7 +11,7 @@ use super::{program::Bpf, real_inode::RealInode, uprobes::Site};
 use crate::{
     access::{self, JobFile},
     native::{FileId, Mapping, Mappings, Modules},
-    probes::{self, Export, Frequency, Installed, Library},
+    probes::{self, Export, Frequency, Hook, Installed, Library},
 };
 
 pub struct ProbedFiles {
@@ -119,7 +119,8 @@ impl ProbedFiles {
         bpf: &mut Bpf,
     ) -> Result<usize> {
         let id = FileId::of(file);
-        ensure!(!sites.is_empty(), "it exports none of {}'s functions", library.name);
+        let is_useful = !sites.is_empty() || library.is_framework();
+        ensure!(is_useful, "it exports none of {}'s functions", library.name);
         let real = bpf.real_inode(file.handle()).inspect_err(|error| log::debug!("{error:#}")).ok();
         let is_same = |known: &ProbedInode| match real.zip(known.real) {
             Some((ours, theirs)) => ours == theirs,
@@ -165,13 +166,13 @@ impl ProbedFiles {
         self.inodes.iter().filter(move |inode| inode.numbers.contains(&number))
     }
 
-    /// Whether the launch functions can be read. The kernel would wait for them to set probes there.
-    pub fn can_read_launches(&self, modules: &Modules) -> bool {
+    /// Whether the functions of this frequency can be read. The kernel would wait for them to set
+    /// probes there.
+    pub fn can_read(&self, frequency: Frequency, modules: &Modules) -> bool {
         let fetch = |(id, index): (&FileId, &Result<usize, String>)| {
             let (Some(module), &Ok(index)) = (modules.get(id), index) else { return };
             let sites = self.inodes[index].sites.iter();
-            for (&offset, _) in sites.filter(|(_, export)| export.frequency() == Frequency::Launch)
-            {
+            for (&offset, _) in sites.filter(|(_, export)| export.frequency() == frequency) {
                 let _ = module.file.fetch(&mut [0], offset);
             }
         };
@@ -182,6 +183,14 @@ impl ProbedFiles {
     pub fn cover(&self, mappings: &Mappings) -> bool {
         let mut mapped = mappings.iter().filter(|mapping| self.library_of(mapping).is_some());
         mapped.all(|mapping| self.with_number(mapping.inode).next().is_some())
+    }
+
+    /// The hooks that have probes in this copy of a library.
+    pub fn hooks_in(&self, mapping: &Mapping) -> Vec<Hook> {
+        let copies = self.with_number(mapping.inode);
+        let copies = copies.filter(|inode| inode.library.matches(mapping.name()));
+        let exports = copies.flat_map(|inode| inode.sites.values());
+        exports.filter_map(|export| export.function.role.hook()).collect()
     }
 
     /// The function whose probe is at `address` in `mapping`.

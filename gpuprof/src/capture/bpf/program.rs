@@ -38,7 +38,7 @@ use super::{
 use crate::{
     clock,
     cuda::ioctl_structs,
-    probes::{self, Export, Library},
+    probes::{self, Export, Frequency, Library},
     problem::Problem,
 };
 
@@ -214,10 +214,6 @@ impl Bpf {
         }
     }
 
-    pub fn set_key_shift(&mut self, pid: u32, _: Option<u64>) {
-        self.forget_libraries(pid);
-    }
-
     /// Lets the program recognise a native stack, and so stop sending copies of it.
     pub fn set_return_slots(&mut self, id: u64, returns: Returns) {
         // A failure only costs another copy.
@@ -276,7 +272,7 @@ impl Bpf {
 
     /// Puts the probes on launches back, and returns the monotonic time. `None` if the old ones are still closing.
     pub fn probe_launches(&mut self) -> Result<Option<u64>> {
-        Ok(self.uprobes.restore_launches()?.then(|| {
+        Ok(self.uprobes.resume(Frequency::Launch)?.then(|| {
             self.sampling.ignore_launches(false);
             clock::monotonic()
         }))
@@ -286,8 +282,18 @@ impl Bpf {
     pub fn ignore_launches(&mut self) -> u64 {
         self.sampling.ignore_launches(true);
         let time = clock::monotonic();
-        self.uprobes.remove_launches();
+        self.uprobes.pause(Frequency::Launch);
         time
+    }
+
+    /// Takes off the probes on the allocations and frees of tensors.
+    pub fn pause_tensors(&mut self) {
+        self.uprobes.pause(Frequency::Tensor);
+    }
+
+    /// Puts them back. Returns false if the old ones are still closing.
+    pub fn resume_tensors(&mut self) -> Result<bool> {
+        self.uprobes.resume(Frequency::Tensor)
     }
 
     /// `None` unless a return probe could kill a process.

@@ -28,6 +28,7 @@ static OUTER: Library = Library {
     file_prefix: "libouter.so",
     soname: None,
     split_symbol: None,
+    local_symbols: &[],
     functions: &[
         row("outer_step", 1..=1, Role::Enclosing, &[]),
         row("outer_lookup", 1..=1, Role::Name, &[Parameter::Skip, Parameter::Text]),
@@ -40,6 +41,7 @@ static INNER: Library = Library {
     file_prefix: "libinner.so",
     soname: None,
     split_symbol: None,
+    local_symbols: &[],
     functions: &[
         row("inner_work", 1..=1, Role::Enclosing, &[]),
         row("inner_lookup", 1..=1, Role::Name, &[Parameter::Text]),

@@ -159,6 +159,7 @@ impl DriverState {
             | Role::Set(_)
             | Role::HostCallback
             | Role::Enclosing
+            | Role::Hook(_)
             | Role::Other => {}
         }
         Some(())

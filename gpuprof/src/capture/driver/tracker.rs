@@ -21,7 +21,7 @@ use crate::{
     cuda::{self, Stubs, ioctl_structs::Outcome},
     native::Task,
     probes::{Export, Pointee, Role, Waits},
-    recording::{Activity, Detail, Device, DeviceReading, LossCause, Site},
+    recording::{Activity, Detail, Device, DeviceReading, LossCause, MemoryKind, Site},
 };
 
 /// Those whose call was dropped are never claimed.
@@ -49,6 +49,14 @@ pub enum EntryOutcome {
     /// It gets no line in the recording.
     Unlisted,
     Listed(CallEntry),
+}
+
+/// An attempt to allocate device memory.
+pub struct NewMemory<'a> {
+    pub kind: MemoryKind,
+    pub site: &'a Site,
+    /// Its address and size, if it succeeded.
+    pub range: Option<(u64, u64)>,
 }
 
 /// Whether a process has had the driver call it back.
@@ -96,10 +104,9 @@ impl Driver {
     }
 
     /// For an event that this stage does not get.
-    pub fn discard_pointees(&mut self, task: Task) {
-        if let Some(calls) = self.threads.get_mut(&task) {
-            calls.pointees.clear();
-        }
+    pub fn take_pointees(&mut self, task: Task) -> Vec<Pointee> {
+        let calls = self.threads.get_mut(&task);
+        calls.map(|calls| std::mem::take(&mut calls.pointees)).unwrap_or_default()
     }
 
     pub fn called(&mut self, event: CallEvent<'_>) -> EntryOutcome {
@@ -219,6 +226,15 @@ impl Driver {
         call.place.map(|_| call.detail)
     }
 
+    /// The call that the thread is returning from, if that allocates device memory.
+    pub fn open_allocation(&self, task: Task) -> Option<NewMemory<'_>> {
+        let call = self.threads.get(&task)?.open.as_ref()?;
+        let Role::Allocate(kind) = call.export.function.role else { return None };
+        let arguments = call.export.read(&call.values, &call.pointees, true);
+        let (site, _) = call.place.as_ref().filter(|_| kind != MemoryKind::Pinned)?;
+        Some(NewMemory { kind, site, range: arguments.output.zip(arguments.bytes) })
+    }
+
     /// `request` is `None` for one whose arguments have no known layout.
     pub fn ioctl_started(&mut self, task: Task, request: Option<(u32, Site)>) {
         self.threads.entry(task).or_default().ioctl = request;
@@ -298,6 +314,10 @@ impl Driver {
     /// Whether any stream's work is going into a graph.
     pub fn is_capturing(&self) -> bool {
         self.processes.values().any(|state| state.captures.are_open())
+    }
+
+    pub fn is_capturing_in(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|state| state.captures.are_open())
     }
 
     pub fn host_callbacks(&self, pid: u32) -> HostCallbacks {

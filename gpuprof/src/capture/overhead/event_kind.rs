@@ -4,7 +4,7 @@ use gpuprof_common::{events::StackEvent, thinning::LARGE_COPY};
 
 use crate::{
     capture::{bpf::ProbeOverhead, threads::CompletedCall},
-    probes::{Export, Role},
+    probes::{Export, Frequency, Role},
     recording::{Activity, MILLISECOND},
 };
 
@@ -17,6 +17,8 @@ pub const KEY_OF_SWITCHES: u64 = 1;
 #[derive(Clone, Copy)]
 pub enum Class {
     Call(Export),
+    /// One of a framework's, which is never thinned.
+    Hook(Export),
     Ioctl,
     Switch,
 }
@@ -37,6 +39,8 @@ impl Class {
                 (probe_overhead.stepped, probe_overhead.of_return + 2 * SEND)
             }
             Self::Call(_) => (probe_overhead.emulated, probe_overhead.of_return + 2 * SEND),
+            Self::Hook(export) if export.is_stepped => (probe_overhead.stepped, SEND),
+            Self::Hook(_) => (probe_overhead.emulated, SEND),
             Self::Ioctl => (probe_overhead.ioctl, 3 * SEND),
             Self::Switch => (probe_overhead.switch, 3 * SEND),
         };
@@ -45,7 +49,7 @@ impl Class {
 
     /// The position of the size, plus one, if this may be thinned. Zero where there is no size.
     pub fn size_argument(self) -> Option<u16> {
-        let Self::Call(export) = self else { return Some(0) };
+        let (Self::Call(export) | Self::Hook(export)) = self else { return Some(0) };
         match export.function.role {
             Role::LaunchKernel | Role::Synchronize | Role::Other => Some(0),
             // The other memsets count elements, so a large one would pass for small.
@@ -54,6 +58,10 @@ impl Class {
             }
             _ => None,
         }
+    }
+
+    pub fn is_tensor(self) -> bool {
+        matches!(self, Self::Hook(export) if export.frequency() == Frequency::Tensor)
     }
 
     pub fn is_windowed(self) -> bool {

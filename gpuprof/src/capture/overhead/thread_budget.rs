@@ -177,6 +177,12 @@ impl ThreadBudget {
         launches.map(|kind| kind.rate * kind.price.base as f64).sum()
     }
 
+    /// The share of its time that following tensors has lately taken.
+    pub fn tensor_cost(&self) -> f64 {
+        let tensors = self.kinds.iter().filter(|kind| kind.class.is_tensor());
+        tensors.map(|kind| kind.rate * (kind.price.base as f64 + kind.sending_each)).sum()
+    }
+
     /// Brings its rates up to `now`, by when it has cost `spent`. Returns whether it needs a plan.
     pub fn review(&mut self, now: u64, spent: u64, limit: f64, has_slot: bool) -> bool {
         let (spent_before, since) = std::mem::replace(&mut self.reviewed, (spent, now));

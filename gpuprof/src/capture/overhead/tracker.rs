@@ -28,6 +28,8 @@ const REVIEW_PERIOD: u64 = 100 * MILLISECOND;
 const PATIENCE: u64 = 800 * MILLISECOND;
 /// Nor is a slight overrun, which may only be a slow spell of the machine.
 const LEEWAY: f64 = 1.25;
+/// Tensors may always take this share of the budget.
+const TENSOR_SHARE: f64 = 0.5;
 /// The kernel's part of a sample, which is mostly the timer's interrupt.
 const INTERRUPT: u64 = 2_000;
 
@@ -239,6 +241,16 @@ impl Overhead {
             self.next_timing = now + SECOND / 2;
         }
         wants_timing
+    }
+
+    /// Whether following tensors puts some thread over the budget, whatever else is thinned.
+    pub fn are_tensors_too_costly(&self) -> bool {
+        let Some(limit) = self.limit else { return false };
+        let mut budgets = self.threads.values().filter_map(|thread| thread.budget.as_ref());
+        budgets.any(|budget| {
+            let cost = budget.tensor_cost();
+            cost > limit * TENSOR_SHARE && cost + budget.launch_traps() > limit * LEEWAY
+        })
     }
 
     /// What the probes have cost up to `now`. `so_far` is [`RecordBuffer::cost`].

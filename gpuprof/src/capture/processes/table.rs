@@ -258,7 +258,7 @@ impl Processes {
             self.changed.insert(pid);
         }
         process.mappings.insert(file);
-        if let Some(library) = library
+        if let Some(library) = library.filter(|library| !library.is_framework())
             && process.newly_mapped.iter().all(|&(name, _)| name != library.name)
         {
             process.newly_mapped.push((library.name, time));

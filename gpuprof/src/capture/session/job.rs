@@ -19,6 +19,7 @@ use crate::{
         bpf::Event,
         overhead::Edge,
         processes::{Inspector, Processes, ThreadRef},
+        pytorch::PyTorch,
         source::Sources,
         symbolize::{ResolvedSample, ThreadState},
         targets::{Descendants, ExtraVariables},
@@ -26,6 +27,7 @@ use crate::{
     },
     clock::{self, Clock},
     native::{Mapping, Task, TurnCounter},
+    probes::Frequency,
     recording::{Activity, LossCause, Record, SECOND},
     secrets::Masking,
     text,
@@ -270,7 +272,7 @@ impl Job {
         for task in Vec::from_iter(self.processes.get(pid)?.tasks()) {
             self.end_thread(task, time);
         }
-        self.pipeline.end_process(pid);
+        self.pipeline.end_process(pid, time);
         let sink = &mut self.pipeline.sink;
         let process = self.processes.end_process(pid, time, sink)?;
         self.probes.iter_mut().for_each(|probes| probes.end_process(&process, sink));
@@ -318,7 +320,8 @@ impl Job {
         let is_unsafe = !probes.files.cover(&self.processes.get(pid)?.mappings)
             && !self.processes.allow_moving_probes();
         let process = self.processes.get_mut(pid)?;
-        probes.probe_mapped(process, is_unsafe, self.clock, &mut self.pipeline.sink);
+        let Pipeline { pytorch, sink, .. } = &mut self.pipeline;
+        probes.probe_mapped(process, is_unsafe, self.clock, pytorch, sink);
         Some(())
     }
 
@@ -369,6 +372,7 @@ impl Job {
         }
         pipeline.record_completed(task);
         pipeline.driver.lost_events(task, time);
+        pipeline.pytorch.lost_events(task, time);
         if self.processes.get(task.pid).is_some_and(|process| process.record.has_driver)
             && let Some(probes) = &mut self.probes
             && let Ok(lost @ 1..) = probes.bpf.take_dropped(Dropped::Bookkeeping)
@@ -405,6 +409,25 @@ impl Job {
             self.start_wait_if_asleep(task, since);
             self.pipeline.threads.of(task).timeline.forget_cpu_clock_if_away();
         }
+        self.pause_or_resume_tensors(reached);
+    }
+
+    fn pause_or_resume_tensors(&mut self, reached: u64) {
+        let Some(Probes { bpf, files }) = &mut self.probes else { return };
+        let Pipeline { pytorch: PyTorch { tensors, .. }, sink, .. } = &mut self.pipeline;
+        if !tensors.wants_change(reached) || !self.processes.allow_moving_probes() {
+            return;
+        }
+        if !tensors.is_paused() {
+            bpf.pause_tensors();
+            tensors.pause(reached, sink);
+        } else if files.can_read(Frequency::Tensor, &self.inspector.modules) {
+            match bpf.resume_tensors() {
+                Ok(true) => tensors.resume(self.clock.now()),
+                Ok(false) => {}
+                Err(error) => tensors.cannot_resume(reached, &error, sink),
+            }
+        }
     }
 
     /// If a window for launches is due to open or close, does so and returns the monotonic time.
@@ -417,10 +440,11 @@ impl Job {
         if edge == Edge::Close {
             return is_safe.then(|| (edge, probes.bpf.ignore_launches()));
         }
-        let opened = match is_safe && probes.files.can_read_launches(&self.inspector.modules) {
-            true => probes.bpf.probe_launches(),
-            false => Err(anyhow!(NO_ANSWER)),
-        };
+        let opened =
+            match is_safe && probes.files.can_read(Frequency::Launch, &self.inspector.modules) {
+                true => probes.bpf.probe_launches(),
+                false => Err(anyhow!(NO_ANSWER)),
+            };
         let time = opened.unwrap_or_else(|error| {
             windows.next_edge = now + SECOND;
             sink.note(format!("launches went unprobed for longer than planned: {error:#}"));
@@ -467,6 +491,7 @@ impl Job {
             self.probes.as_mut().map(|probes| probes.bpf.start_epoch()).transpose()?;
             self.pipeline.symbolizer.start_epoch();
             self.pipeline.driver.stubs.start_epoch();
+            self.pipeline.pytorch.start_epoch();
         }
         Ok(())
     }
@@ -483,6 +508,7 @@ impl Job {
             }
             self.pipeline.close_thread(task, now);
         }
+        self.pipeline.pytorch.close(now, &mut self.pipeline.sink);
         self.processes.name_all_threads(&mut self.pipeline.sink);
     }
 

@@ -13,6 +13,7 @@ use crate::{
         driver::{CallEvent, Driver, EntryOutcome, is_bookkeeping_ioctl},
         overhead::{Class, Edge, Overhead, Policy},
         processes::{Process, Processes, ThreadRef},
+        pytorch::{HookEvent, PyTorch},
         sink::RecordBuffer,
         symbolize::{
             BackwardPasses, ResolvedSample, RunState, Symbolizer, ThreadState, call_stack, observe,
@@ -22,7 +23,7 @@ use crate::{
     clock::Clock,
     cuda,
     native::{Task, TurnCounter},
-    probes::Role,
+    probes::{Export, Hook, Role},
     recording::{Activity, LossCause, MILLISECOND, Site},
     text,
 };
@@ -45,6 +46,7 @@ pub struct Pipeline {
     pub overhead: Overhead,
     pub driver: Driver,
     pub threads: Threads,
+    pub pytorch: PyTorch,
     /// `None` without `--kernel-times`.
     pub cupti: Option<Cupti>,
     pub sink: RecordBuffer,
@@ -60,6 +62,7 @@ impl Pipeline {
             overhead: Overhead::new(clock, budget),
             driver: Driver::default(),
             threads: Threads::default(),
+            pytorch: PyTorch::default(),
             cupti: None,
             sink: RecordBuffer::default(),
         }
@@ -94,6 +97,11 @@ impl Pipeline {
         let ip = stack_event.registers.ip;
         let mapping = at.process.mappings.find(ip);
         let export = mapping.and_then(|mapping| at.probes.files.export_at(mapping, ip));
+        if let Some(export) = export
+            && let Some(hook) = export.function.role.hook()
+        {
+            return self.hooked(raw, export, hook, at);
+        }
         let activity = export.and_then(|export| export.function.role.activity());
         let is_enclosing = export.is_some_and(|export| export.function.role == Role::Enclosing);
         let state = match activity {
@@ -105,7 +113,7 @@ impl Pipeline {
         let has_stacks = stack_event.flags & flag::WITHOUT_STACKS == 0 || activity.is_some();
         let sample = has_stacks.then(|| self.resolve_awake(stack_event, state, at));
         let Some(export) = export else {
-            self.driver.discard_pointees(task);
+            self.driver.take_pointees(task);
             return self.sink.lose(LossCause::UnknownFunction, 1);
         };
 
@@ -120,7 +128,7 @@ impl Pipeline {
             let stack = call_stack(&sample.full.stack, export.function.name);
             let site = Site { thread: at.thread.key, stack, activity };
             let sp = sees_return.then_some(stack_event.registers.sp);
-            self.driver.discard_pointees(task);
+            self.driver.take_pointees(task);
             return thread.enclosing_calls.called(site, sp, at.time, &mut self.sink);
         }
 
@@ -144,6 +152,11 @@ impl Pipeline {
                 if let Some(cupti) = &mut self.cupti {
                     cupti.called(at.process, task.tid, &entry.site, at.time);
                 }
+                if export.function.role == Role::LaunchGraph
+                    && entry.site.activity == Activity::Launch
+                {
+                    self.pytorch.replayed(at.thread, entry.handle, at.time);
+                }
                 let token = SampleToken { key: ip, block_position: stack_event.block_position };
                 thread.timeline.called(&sample, entry, token, &mut self.sink);
             }
@@ -154,10 +167,45 @@ impl Pipeline {
         }
     }
 
+    fn hooked(&mut self, raw: &Call, export: Export, hook: Hook, at: &mut EventContext<'_>) {
+        let task = at.thread.task;
+        let stack_event = &raw.stack_event;
+        let ip = stack_event.registers.ip;
+        self.overhead.of(task).sent(
+            ip,
+            Class::Hook(export),
+            stack_event,
+            at.probes.bpf.probe_overhead,
+        );
+        let pointees = self.driver.take_pointees(task);
+        // A pass may make a tensor before it launches anything.
+        let state =
+            if hook == Hook::Tensor { ThreadState::DriverWork } else { ThreadState::Running };
+        let has_stacks = stack_event.flags & flag::WITHOUT_STACKS == 0;
+        let sample = has_stacks.then(|| self.resolve_awake(stack_event, state, at));
+        let last_skipped_launch = self.clock.at_monotonic(stack_event.skipped.last_launch);
+        let last_driver_call = self.threads.of(task).timeline.last_driver_call(at.time);
+        let event = HookEvent {
+            thread: at.thread,
+            time: at.time,
+            hook,
+            arguments: export.read(&raw.arguments, &pointees, false),
+            sample: sample.as_ref(),
+            stack_id: stack_event.stack,
+            is_on_autograd_thread: self.backward.is_autograd_thread(task),
+            is_capturing: self.driver.is_capturing_in(task.pid),
+            last_driver_call: last_driver_call.map(|time| time.max(last_skipped_launch)),
+        };
+        self.pytorch.hooked(event, &mut self.sink);
+    }
+
     fn returned(&mut self, event: &Return, at: &mut EventContext<'_>) {
         let task = at.thread.task;
         if self.driver.ends_open_call(task, event) {
             let status = event.value as u32;
+            if let Some(memory) = self.driver.open_allocation(task) {
+                self.pytorch.tensors.driver_allocated(at.thread, memory, at.time, &mut self.sink);
+            }
             self.finish_call(at.thread, Some(status), at.time);
             if let Some(cupti) = &mut self.cupti {
                 cupti.returned(at.process, task.tid, status == 0, at.time);
@@ -246,7 +294,9 @@ impl Pipeline {
         time: u64,
         bpf: &mut Bpf,
     ) -> ResolvedSample {
-        let (sample, returns) = self.symbolizer.resolve(process, stack_event, time);
+        let (mut sample, returns) = self.symbolizer.resolve(process, stack_event, time);
+        let task = Task { pid: stack_event.header.pid, tid: stack_event.header.tid };
+        self.pytorch.add_ranges(task, &mut sample.full.stack);
         if let Some(returns) = returns {
             bpf.set_return_slots(stack_event.native_stack_id, returns);
         }
@@ -273,7 +323,14 @@ impl Pipeline {
         state: ThreadState,
     ) {
         let is_idle = |other| self.threads.get(other).is_some_and(|other| other.timeline.is_idle());
-        if let Some(caller) = self.backward.caller_of(process, task, sample, state, is_idle) {
+        let own_stack = || {
+            let mut stack = sample.python.with_modules.clone();
+            self.pytorch.add_ranges(task, &mut stack);
+            stack
+        };
+        if let Some(caller) =
+            self.backward.caller_of(process, task, sample, state, is_idle, own_stack)
+        {
             sample.full.stack = self.symbolizer.graft(caller, &sample.full.stack);
         }
     }
@@ -287,7 +344,8 @@ impl Pipeline {
         time: u64,
     ) -> Option<(ResolvedSample, Option<Activity>)> {
         let seen = observe(process, task, turns)?;
-        let sample = self.symbolizer.resolve_observed(process, task, &seen, time);
+        let mut sample = self.symbolizer.resolve_observed(process, task, &seen, time);
+        self.pytorch.add_ranges(task, &mut sample.full.stack);
         let why = match seen.state {
             RunState::Running => None,
             RunState::Blocked => Some(Activity::Blocked),
@@ -323,18 +381,21 @@ impl Pipeline {
         self.close_thread(task, time);
         self.symbolizer.end_thread(task);
         self.backward.end_thread(task);
+        self.pytorch.end_thread(task, &mut self.sink);
         self.overhead.remove(task);
         self.driver.end_thread(task);
         self.threads.remove(task);
     }
 
-    pub fn end_process(&mut self, pid: u32) {
+    pub fn end_process(&mut self, pid: u32, time: u64) {
+        self.pytorch.end_process(pid, time, &mut self.sink);
         self.backward.end_process(pid);
         self.driver.end_process(pid);
     }
 
     /// Brings the sink up to `now` in every thread.
     pub fn checkpoint(&mut self, now: u64) {
+        self.pytorch.checkpoint(now, &mut self.sink);
         for (task, thread) in self.threads.iter_mut() {
             let overhead = self.overhead.of(task);
             thread.checkpoint(now, overhead.away_since(), &mut self.sink);
@@ -380,6 +441,7 @@ impl Pipeline {
                 }
             }
         }
+        self.pytorch.tensors.review(now, self.overhead.are_tensors_too_costly());
         if self.overhead.review_launches(now, bpf.has_windows() && !needs_all_calls) {
             bpf.time_traps();
         }

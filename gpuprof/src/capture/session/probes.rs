@@ -9,6 +9,7 @@ use crate::{
         bpf::{Bpf, ProbedFiles},
         host::{shell::Shell, user::as_invoker},
         processes::Process,
+        pytorch::{self, PyTorch},
         sink::RecordBuffer,
     },
     clock::Clock,
@@ -40,6 +41,7 @@ impl Probes {
         process: &mut Process,
         is_unsafe: bool,
         clock: Clock,
+        pytorch: &mut PyTorch,
         sink: &mut RecordBuffer,
     ) {
         let pid = process.record.pid;
@@ -57,6 +59,17 @@ impl Probes {
             let path = &mapping.path;
             let api = library.api;
             match (probed, newly_mapped.iter().find(|(name, _)| *name == library.name)) {
+                (Ok(_), _) if library.is_framework() => {
+                    let found = self.files.hooks_in(mapping);
+                    pytorch.probed(pid, library, &found, path, sink);
+                }
+                (Err(error), _) if library.is_framework() => {
+                    pytorch::note_missing(
+                        library,
+                        &format!("cannot probe {path}: {error:#}"),
+                        sink,
+                    );
+                }
                 (Ok(true), Some(&(_, mapped_at))) => {
                     let gap = clock.now().saturating_sub(mapped_at).div_ceil(MILLISECOND);
                     sink.note(format!(
@@ -81,6 +94,6 @@ impl Probes {
         }
         // Ours may have landed after the kernel's own clean-up.
         self.bpf.set_interpreter(pid, None);
-        self.bpf.set_key_shift(pid, None);
+        self.bpf.forget_libraries(pid);
     }
 }

@@ -50,6 +50,8 @@ impl LineRequests {
                 }
                 Record::Allocation(WithSite { site, .. })
                 | Record::Context(WithSite { site, .. })
+                | Record::TensorGroup(WithSite { site, .. })
+                | Record::TensorFailure(WithSite { site, .. })
                 | Record::Operation(WithSite { site, .. }) => (site, 0),
                 _ => continue,
             };

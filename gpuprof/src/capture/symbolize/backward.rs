@@ -33,7 +33,7 @@ pub enum ThreadState {
 }
 
 struct Caller {
-    /// Its Python stack.
+    /// Its stack, without native frames.
     stack: Stack,
     /// Whether it has run since, with events skipped that could have shown it elsewhere.
     may_have_left: bool,
@@ -54,7 +54,8 @@ pub struct BackwardPasses(FxHashMap<u32, ProcessPasses>);
 
 impl BackwardPasses {
     /// Call whenever a thread's stack is seen. If it is working on a backward pass, this returns the
-    /// stack that asked for the pass. `is_idle` says whether a thread sleeps outside the driver.
+    /// stack that asked for the pass. `is_idle` says whether a thread sleeps outside the driver,
+    /// and `own_stack` is what others go under if this one has asked for a pass.
     pub fn caller_of(
         &mut self,
         process: &Process,
@@ -62,6 +63,7 @@ impl BackwardPasses {
         sample: &ResolvedSample,
         state: ThreadState,
         is_idle: impl Fn(Task) -> bool,
+        own_stack: impl FnOnce() -> Stack,
     ) -> Option<&Stack> {
         let name = &process.threads.get(&task.tid)?.record.name;
         let passes = self.0.entry(task.pid).or_default();
@@ -82,8 +84,9 @@ impl BackwardPasses {
         }
         let Some(role) = role.filter(|&role| role != ThreadRole::Other) else {
             if sample.python.is_in_backward {
-                let stack = sample.python.stack.clone();
-                passes.callers.insert(task.tid, Caller { stack, may_have_left: false });
+                passes
+                    .callers
+                    .insert(task.tid, Caller { stack: own_stack(), may_have_left: false });
             }
             return None;
         };
@@ -110,6 +113,15 @@ impl BackwardPasses {
             // This may be a new pass, from another line.
             passes.callers.retain(|_, caller| !caller.may_have_left);
         }
+    }
+
+    /// Whether the thread is one that runs backward passes for others.
+    pub fn is_autograd_thread(&self, task: Task) -> bool {
+        self.0.get(&task.pid).is_some_and(|passes| {
+            passes.roles.get(&task.tid) == Some(&ThreadRole::Autograd)
+                || passes.roles.get(&task.tid) == Some(&ThreadRole::MaybeAutograd)
+                    && !passes.callers.is_empty()
+        })
     }
 
     /// Whether one of the process's threads runs backward passes, or may.

@@ -56,7 +56,7 @@ pub fn merge<'a>(
         take(evals().next().map_or(0, |(index, _)| index + 1), &mut remaining, &mut frames);
     }
 
-    let mut python_frames = python.stack.frames().cloned();
+    let mut python_frames = python.with_modules.frames().cloned();
     for group in python.groups.iter() {
         let runner = remaining.iter().position(|frame| match group.entry {
             Some(entry) => frame.stack.end > entry,

@@ -18,6 +18,8 @@ pub struct Group {
 #[derive(Clone, Default)]
 pub struct PythonStack {
     pub stack: Stack,
+    /// The same with a frame for each of PyTorch's modules. `groups` count those too.
+    pub with_modules: Stack,
     /// Innermost first. They leave out the gap that a damaged stack starts with.
     pub groups: Rc<[Group]>,
     /// What is wrong with it, to be counted at each use.

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     capture::processes::Process,
-    frameworks::backward,
+    frameworks::{backward, modules::ModuleFinder},
     python::{Code, RawStack},
     recording::{Frame, FrameKind, Interner, LossCause, Stack},
 };
@@ -38,10 +38,10 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn python(&self, id: u64) -> PythonStack {
-        let lost = || PythonStack {
-            stack: Stack::default().push(Frame::gap("stack lost")),
-            damage: Some(LossCause::StackLost),
-            ..PythonStack::default()
+        let lost = || {
+            let stack = Stack::default().push(Frame::gap("stack lost"));
+            let damage = Some(LossCause::StackLost);
+            PythonStack { with_modules: stack.clone(), stack, damage, ..PythonStack::default() }
         };
         match id {
             NO_STACK => PythonStack::default(),
@@ -75,18 +75,23 @@ impl Stacks {
             process.runtime.as_ref().is_some_and(|runtime| runtime.version.has_c_frame_each());
         let mut groups = Vec::new();
         let mut grouped = 0;
+        let mut modules = ModuleFinder::default();
         for (index, frame) in raw.frames.iter().enumerate() {
             let entry = frame.entry_address();
             if entry.is_none() {
                 let code = self.code(process, frame);
                 damage = damage.or(code.is_none().then_some(LossCause::CodeGone));
-                frames.extend(code.map_or_else(
-                    || Some(Frame::gap("unknown code")),
-                    |code| {
-                        let folders = process.project.folders_of(&code.file);
-                        Some(Frame { folders, ..code.frame(frame.instruction)? })
-                    },
-                ));
+                match code {
+                    Some(code) if let Some(named) = code.frame(frame.instruction) => {
+                        frames.extend(modules.called_by(&named, code.class.as_ref()));
+                        frames.push(Frame {
+                            folders: process.project.folders_of(&code.file),
+                            ..named
+                        });
+                    }
+                    Some(_) => {}
+                    None => frames.push(Frame::gap("unknown code")),
+                }
             }
             let ends_group = entry.is_some() || has_c_frame_each || index + 1 == raw.frames.len();
             if ends_group && frames.len() > grouped {
@@ -96,7 +101,9 @@ impl Stacks {
         }
         frames.extend(root.map(Frame::gap));
         let is_in_backward = frames.iter().any(backward::requests_pass);
-        PythonStack { stack: self.intern(frames), groups: groups.into(), damage, is_in_backward }
+        let with_modules = self.intern(frames);
+        let stack = with_modules.hiding_native().clone();
+        PythonStack { stack, with_modules, groups: groups.into(), damage, is_in_backward }
     }
 
     /// A thread's stack on top of that of the thread which it is taken to work for.

@@ -64,6 +64,9 @@ impl Symbolizer {
         let has_copy = event.flags & flag::HAS_NATIVE_STACK != 0;
         let (full, returns) = match has_copy.then(|| self.copies.take(&event.header)).flatten() {
             Some(copy) => self.unwind(process, event, &python, copy),
+            None if event.flags & flag::WITHOUT_NATIVE_STACK != 0 => {
+                (FullStack { stack: python.with_modules.clone(), ..FullStack::default() }, None)
+            }
             None => (self.look_up(process, event, &python), None),
         };
         let mut sample =
@@ -84,7 +87,10 @@ impl Symbolizer {
     ) -> ResolvedSample {
         let python = self.stacks.name(process, &seen.python);
         let full = if seen.native.frames.is_empty() {
-            FullStack { stack: python.stack.push(Frame::native_gap()), ..FullStack::default() }
+            FullStack {
+                stack: python.with_modules.push(Frame::native_gap()),
+                ..FullStack::default()
+            }
         } else {
             let kernel = seen.kernel.iter().map(String::as_str);
             merge(&mut self.stacks, process, &python, &seen.native, kernel)

@@ -44,8 +44,9 @@ fn a_native_threads_work_goes_to_the_one_idle_thread_that_is_in_backward() {
     let processes = processes();
     let process = processes.get(PID).unwrap();
     let mut passes = BackwardPasses::default();
-    let mut see = |task, sample: &_, state, is_idle: bool| {
-        passes.caller_of(process, task, sample, state, |_| is_idle).cloned()
+    let mut see = |task, sample: &ResolvedSample, state, is_idle: bool| {
+        let own_stack = || sample.python.stack.clone();
+        passes.caller_of(process, task, sample, state, |_| is_idle, own_stack).cloned()
     };
     let asleep = ThreadState::Asleep(Activity::WaitingForLock);
     let native = ResolvedSample::new(0, PythonStack::default(), FullStack::default());

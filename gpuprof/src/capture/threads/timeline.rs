@@ -26,6 +26,8 @@ pub struct Timeline {
     /// For the next stage to take.
     pub completed: Vec<CompletedCall>,
     pub launches: Launches,
+    /// When it last made a driver call that was sent.
+    last_call: Option<u64>,
     thread: u32,
     on_cpu: u64,
     /// Up to here, its time is in `cpu`, or in a span, a call or a poll.
@@ -49,6 +51,7 @@ impl Timeline {
         Self {
             completed: Vec::new(),
             launches: Launches::default(),
+            last_call: None,
             thread,
             on_cpu: 0,
             known_until: start,
@@ -144,6 +147,7 @@ impl Timeline {
     ) {
         self.seen_running(sample, sink);
         self.early_call = None;
+        self.last_call = Some(sample.time);
         self.ioctl_done(sample.time, None);
         self.end_call(sample.time, sink);
         count_damage(sample, sink);
@@ -292,6 +296,11 @@ impl Timeline {
     /// All its time up to `time` that is not known to have been off the CPU.
     pub fn on_cpu_at(&self, time: u64) -> u64 {
         self.on_cpu + if self.is_off_cpu() { 0 } else { time.saturating_sub(self.known_until) }
+    }
+
+    /// When it may last have called the driver, as of `now`. `None` if it never has.
+    pub fn last_driver_call(&self, now: u64) -> Option<u64> {
+        Some(self.last_call?.max(self.launches.unseen_until(now)))
     }
 
     pub fn is_off_cpu(&self) -> bool {

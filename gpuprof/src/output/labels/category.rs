@@ -93,7 +93,7 @@ impl Category {
             Node::Process(_) | Node::Thread(..) | Node::Wait(Activity::Unknown) => None,
             Node::Wait(_) => Some(Tag::WAIT),
             Node::Copy(_) => Some(Tag::COPY),
-            Node::Memory(_) => Some(Tag::MEMORY),
+            Node::Memory(_) | Node::Tensors => Some(Tag::MEMORY),
             Node::Holder(_) => Some(Tag::DEVICE),
             Node::Mark(words) => Tag::named(words),
         })

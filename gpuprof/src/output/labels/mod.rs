@@ -45,6 +45,7 @@ pub fn node(node: Node<'_>) -> String {
         Node::Memory(kind) => {
             format!("{} {}", Tag::MEMORY, kind.map_or("unexplained", memory_kind))
         }
+        Node::Tensors => format!("{} tensors", Tag::MEMORY),
         Node::Mark(words) => format!("[{words}]"),
     }
 }

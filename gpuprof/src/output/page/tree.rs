@@ -77,7 +77,7 @@ impl Tree {
     }
 
     pub fn is_level(&self) -> bool {
-        self.view == View::GpuMemory
+        self.view.is_level()
     }
 
     fn add_history(&mut self, node: u32, history: History<'_>, grid: Grid) {

@@ -92,7 +92,7 @@ impl Pprof {
         self.periods.sort();
         profile.unix_time = signed(self.periods.first().map_or(0, |first| first.start));
         // Memory is a level. Readers would divide it by a duration.
-        if self.view != View::GpuMemory {
+        if !self.view.is_level() {
             profile.duration = signed(time_covered(&self.periods));
         }
         for ((locations, labels), weight) in self.weights {

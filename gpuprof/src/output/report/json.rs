@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::{
     files::Files,
     notes::{measure_command, notes},
-    ranks,
+    ranks, steps,
     tables::line_label,
 };
 use crate::{
-    analysis::{DeviceRow, Finding, GpuTimeSource, Hotspot, KernelRow, LineRow, Report},
+    analysis::{DeviceRow, Finding, GpuTimeSource, Hotspot, KernelRow, LineRow, Report, TensorRow},
     frameworks::Role,
     output::labels,
     recording::{Frame, FrameKind},
@@ -25,6 +25,7 @@ struct Available {
     traced: bool,
     calls: bool,
     gpu: bool,
+    tensors: bool,
 }
 
 pub fn document(report: &Report, files: &Files) -> Value {
@@ -34,6 +35,7 @@ pub fn document(report: &Report, files: &Files) -> Value {
         traced: files.read.iter().any(|file| file.is_trace),
         calls,
         gpu: report.basis.is_some_and(|basis| basis == GpuTimeSource::Measured || calls),
+        tensors: !report.tensors.is_empty(),
     };
     let verdict = &report.verdict;
     json!({
@@ -49,12 +51,14 @@ pub fn document(report: &Report, files: &Files) -> Value {
             "working_seconds": seconds(verdict.working_time),
             "working_gpu_busy_percent": verdict.working_busy_percent,
         },
+        "steps": Vec::from_iter(report.steps.iter().map(steps::json)),
         "findings": Vec::from_iter(report.findings.iter().map(finding)),
         "ranks": ranks::json(&report.runs, files),
         "gpu_time": report.basis.map(basis),
         "lines": Vec::from_iter(report.lines.iter().map(|row| line(row, &known))),
         "kernels": Vec::from_iter(report.kernels.iter().map(kernel)),
         "devices": Vec::from_iter(report.devices.iter().map(device)),
+        "tensors": Vec::from_iter(report.tensors.iter().map(tensors)),
         "notes": notes(report, files),
         "measure_command": measure_command(report, files),
     })
@@ -117,6 +121,7 @@ fn line(row: &LineRow, known: &Available) -> Value {
     value["launches"] = known.calls.then_some(costs.launches).into();
     value["copied_bytes"] = known.calls.then_some(costs.copied).into();
     value["gpu_memory_bytes"] = has_both.then_some(costs.memory).into();
+    value["tensor_bytes"] = known.tensors.then_some(costs.tensors).into();
     value["label"] = line_label(row).into();
     value["inferred"] = row.is_inferred.into();
     value["role"] = row.costs.role().map(Role::name).into();
@@ -157,6 +162,20 @@ fn device(row: &DeviceRow) -> Value {
         "memory_bytes": row.device.memory_bytes,
         "peak_used_bytes": row.peak_used_bytes,
         "processes": Vec::from_iter(processes),
+    })
+}
+
+fn tensors(row: &TensorRow) -> Value {
+    json!({
+        "pid": row.process.pid,
+        "rank": row.process.rank.as_ref().map(|rank| rank.number),
+        "cuda_index": row.ordinal,
+        "peak_allocated_bytes": row.peak_allocated,
+        "peak_reserved_bytes": row.peak_reserved,
+        "allocated_bytes": row.allocated,
+        "reserved_bytes": row.reserved,
+        "unattributed_bytes": row.unattributed,
+        "followed_throughout": !row.has_gaps,
     })
 }
 

@@ -6,6 +6,7 @@ mod json;
 mod memory_curves;
 mod notes;
 mod ranks;
+mod steps;
 mod tables;
 
 pub use files::{Files, RecordingSummary};
@@ -43,7 +44,8 @@ impl Length {
 pub fn text(report: &Report, files: &Files, only: Option<&Profile>, length: Length) -> String {
     let mut text = files.extent();
     text.push(String::new());
-    let mut conclusions = Some(findings::verdict_and_findings(report));
+    let mut conclusions =
+        Some([steps::text(&report.steps), findings::verdict_and_findings(report)].concat());
     text.extend(conclusions.take_if(|_| length == Length::Whole).into_iter().flatten());
     text.extend(ranks::text(&report.runs));
 
@@ -68,6 +70,7 @@ pub fn text(report: &Report, files: &Files, only: Option<&Profile>, length: Leng
                 .into_iter()
                 .flatten(),
         );
+        text.extend(memory::tensor_summary(profile, &report.tensors));
         text.extend(cuda::failures(profile));
         text.extend(profile.gpus().flat_map(|gpu| gpu_lines(profile, gpu)));
         text.extend(summary::cost(profile));

@@ -11,7 +11,8 @@ type Column = (&'static str, fn(&Costs) -> u64, fn(u64) -> String);
 
 const MAX_PROCESSES: usize = 16;
 const GPU_TIME: &str = "GPU time";
-const COLUMNS: [Column; 12] = [
+const MEMORY: &str = "memory";
+const COLUMNS: [Column; 13] = [
     ("Python", |costs| costs.split.python, time),
     ("native", |costs| costs.split.native, time),
     ("system", |costs| costs.split.system, time),
@@ -29,7 +30,8 @@ const COLUMNS: [Column; 12] = [
     (GPU_TIME, |costs| costs.gpu, time),
     ("launches", |costs| costs.launches, grouped),
     ("copied", |costs| costs.copied, bytes),
-    ("memory", |costs| costs.memory, bytes),
+    (MEMORY, |costs| costs.memory, bytes),
+    ("tensors", |costs| costs.tensors, bytes),
 ];
 
 pub fn line_label(row: &LineRow) -> String {
@@ -51,9 +53,11 @@ pub fn lines(report: &Report, limit: usize) -> Vec<String> {
     let is_long = |row: &&LineRow| row.costs.thread_time() > row.score + all / 10;
     shown.extend(further.iter().filter(|row| is_long(row) && !has_gpu_time(row)).take(limit / 2));
     // A line that only launches, copies or allocates costs the host little, but may matter most.
-    for count in
-        [|costs: &Costs| costs.launches, |costs: &Costs| costs.copied, |costs: &Costs| costs.memory]
-    {
+    // Where PyTorch's pool grew says nothing beside its tensors.
+    let has_tensors = !report.tensors.is_empty();
+    let memory: fn(&Costs) -> u64 =
+        if has_tensors { |costs| costs.tensors } else { |costs| costs.memory };
+    for count in [|costs: &Costs| costs.launches, |costs: &Costs| costs.copied, memory] {
         let top = report.lines.iter().rev().max_by_key(|row| count(&row.costs));
         let is_new =
             |top: &&LineRow| count(&top.costs) > 0 && shown.iter().all(|row| row.line != top.line);
@@ -83,8 +87,9 @@ pub fn lines(report: &Report, limit: usize) -> Vec<String> {
             rows.extend(inner.map(|inner| (&inner.costs, format!("  in {}", line_label(inner)))));
         }
     }
+    let columns = COLUMNS.iter().filter(|column| column.0 != MEMORY || !has_tensors);
     let columns =
-        Vec::from_iter(COLUMNS.iter().filter(|column| rows.iter().any(|row| column.1(row.0) > 0)));
+        Vec::from_iter(columns.filter(|column| rows.iter().any(|row| column.1(row.0) > 0)));
     let cell = |&&(name, value, show): &&Column, costs| match value(costs) {
         0 => "-".into(),
         value if name == GPU_TIME && is_estimated => format!("~{}", show(value)),

@@ -79,7 +79,7 @@ fn can_mean(declaration: &str, parameter: Parameter) -> bool {
             let is_named = members.is_empty() || members.contains(' ') || *members == name;
             std::ptr::eq(*own, layout) && kind == format!("{c_type}*") && is_named
         }),
-        Location => false,
+        Location | Label | CppLabel | Allocated | Reserved | TorchDevice => false,
     }
 }
 

@@ -9,9 +9,9 @@ mod x86_64;
 use crate::native::code::IS_ARM64;
 
 /// The offset of the first emulated instruction that each call reaches exactly once, with the
-/// stack pointer, the return address and the arguments as they were.
+/// stack pointer, the return address and, if they are needed, the arguments as they were.
 ///
 /// `code` must be the whole function.
-pub fn choose(code: &[u8]) -> Option<u64> {
-    if IS_ARM64 { arm64::choose(code) } else { x86_64::choose(code) }
+pub fn choose(code: &[u8], needs_arguments: bool) -> Option<u64> {
+    if IS_ARM64 { arm64::choose(code) } else { x86_64::choose(code, needs_arguments) }
 }

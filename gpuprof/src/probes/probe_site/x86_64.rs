@@ -1,17 +1,24 @@
 //! On x86-64, the kernel emulates a `push`, a jump or a call.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
-pub fn choose(code: &[u8]) -> Option<u64> {
+pub fn choose(code: &[u8], needs_arguments: bool) -> Option<u64> {
     let instructions = || Decoder::with_ip(64, code, 0, DecoderOptions::NONE).into_iter();
-    let site = instructions().find(|instruction| !changes_only_flags(instruction))?;
+    let site = instructions().find(|instruction| !is_harmless(instruction, needs_arguments))?;
     let is_jumped_to =
         || instructions().any(|other| (1..=site.ip()).contains(&other.near_branch_target()));
     (is_emulated(&site) && !is_jumped_to()).then(|| site.ip())
 }
 
-fn changes_only_flags(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Endbr64 | Mnemonic::Cmp | Mnemonic::Test)
+fn is_harmless(instruction: &Instruction, needs_arguments: bool) -> bool {
+    let changed = instruction.op0_register();
+    match instruction.mnemonic() {
+        Mnemonic::Endbr64 | Mnemonic::Cmp | Mnemonic::Test => true,
+        Mnemonic::Mov | Mnemonic::Add if instruction.op0_kind() == OpKind::Register => {
+            changed == Register::RAX || changed == Register::RDI && !needs_arguments
+        }
+        _ => false,
+    }
 }
 
 fn is_emulated(instruction: &Instruction) -> bool {
@@ -26,7 +33,9 @@ fn is_emulated(instruction: &Instruction) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::choose;
+    fn choose(code: &[u8]) -> Option<u64> {
+        super::choose(code, true)
+    }
 
     const CMP: &[u8] = &[0x81, 0x3d, 0x3e, 0x4b, 0x3b, 0x05, 0x00, 0xba, 0x1c, 0x32];
     const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
@@ -42,6 +51,16 @@ mod tests {
         assert_eq!(choose(&[PUSH_RBP, CMP, JE_NEXT].concat()), Some(0));
         assert_eq!(choose(&[SUB_RSP, PUSH_RBP].concat()), None);
         assert_eq!(choose(&[ENDBR64, MOV_EDI, PUSH_RBP].concat()), None);
+    }
+
+    #[test]
+    fn passes_a_change_to_an_argument_only_if_that_is_not_needed() {
+        let load_rax: &[u8] = &[0x48, 0x8b, 0x05, 0xb9, 0x16, 0x10, 0x00];
+        let load_rdi: &[u8] = &[0x48, 0x8b, 0x3f];
+        assert_eq!(choose(&[load_rax, PUSH_RBP].concat()), Some(7));
+        assert_eq!(choose(&[load_rdi, PUSH_RBP].concat()), None);
+        assert_eq!(super::choose(&[load_rdi, PUSH_RBP].concat(), false), Some(3));
+        assert_eq!(super::choose(&[SUB_RSP, PUSH_RBP].concat(), false), None);
     }
 
     #[test]

@@ -74,9 +74,13 @@ impl TensorBuilder {
         Self { process, ordinal, period_length: SUM_PERIOD, ..Self::default() }
     }
 
-    /// The totals after the last event, unless some may have been missed since.
-    pub fn pool(&self) -> Option<PoolState> {
-        self.pool
+    /// Adds a tensor that is known to have been made while events were missing. `next` is the first
+    /// event since, and `allocated` the total before it.
+    pub fn adopt(&mut self, tensor: TensorEvent, site: Site, next: TensorEvent, allocated: u64) {
+        self.prepare(next, allocated);
+        self.insert(tensor, site);
+        // It has been there since before this period.
+        self.peak_number += 1;
     }
 
     pub fn allocated(&mut self, event: TensorEvent, site: Site) {
@@ -90,10 +94,7 @@ impl TensorBuilder {
             let growth = event.pool.reserved.saturating_sub(before.reserved);
             period.fragmented_growth = period.fragmented_growth.saturating_add(growth);
         }
-        self.remove(event.address);
-        let index = self.group_of(site);
-        self.live.insert(event.address, (index, event.bytes));
-        self.set_live(index, self.groups[index].live.saturating_add(event.bytes));
+        self.insert(event, site);
         self.set_pool(event.pool);
     }
 
@@ -249,6 +250,13 @@ impl TensorBuilder {
         period.peak_reserved = period.peak_reserved.max(pool.reserved);
         period.allocated = pool.allocated;
         period.reserved = pool.reserved;
+    }
+
+    fn insert(&mut self, TensorEvent { address, bytes, .. }: TensorEvent, site: Site) {
+        self.remove(address);
+        let index = self.group_of(site);
+        self.live.insert(address, (index, bytes));
+        self.set_live(index, self.groups[index].live.saturating_add(bytes));
     }
 
     /// Returns the index of its group, if the tensor was known.

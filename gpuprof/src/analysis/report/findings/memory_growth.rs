@@ -2,11 +2,15 @@
 
 use serde_derive::Serialize;
 
-use super::rule::{Finding, Rule};
+use super::rule::{Evidence, Finding, Rule};
 use crate::{
     analysis::{
-        Levels, Period,
-        report::{hotspot::Hotspot, idle_breakdown::IdleBreakdown},
+        Levels, Period, Profile, View,
+        report::{
+            hotspot::Hotspot,
+            idle_breakdown::IdleBreakdown,
+            kept_tensors::{self, Keeper},
+        },
     },
     recording::{DataKind, Process, SECOND},
     units::{bytes, rough_time, seconds, time},
@@ -18,31 +22,40 @@ const MIN_RISE: u64 = 32 << 20;
 /// Each quarter must have over one part in so many of the rise, so that one step up is no leak.
 const QUARTER_SHARE: u64 = 12;
 
-const ADVICE: &str = "Look for results that are kept: a list or a running sum of tensors that still \
-    have their autograd graphs (use .detach() or .item()), or a cache with no limit. With a caching \
-    allocator such as PyTorch's, the line shown made its pool grow, and may not be the one that keeps \
-    the tensors.";
+const THROUGH_A_GRAPH: &str = "They are kept through an autograd graph: they include activations that \
+    a backward pass frees elsewhere in the job.";
+const LIKELY_THROUGH_A_GRAPH: &str = "They are likely kept through an autograd graph, as they include \
+    the outputs of several layers.";
 
-/// Its line is where memory still grows.
+const ADVICE: &str = "Look for results that are kept: a list or a running sum of tensors that still \
+    have their autograd graphs (use .detach() or .item()), or a cache with no limit.";
+const ADVICE_FOR_A_GRAPH: &str = "Keep the result without its graph: use .detach() or .item(), or \
+    compute it under torch.no_grad().";
+const ADVICE_FOR_TENSORS: &str = "Look for the list, dict or cache that keeps what this line makes. \
+    Bound it, or move the tensors to the host with .cpu().";
+
+/// Its line is the one that made what is kept.
 #[derive(Serialize)]
 pub struct MemoryGrowth {
     /// The process.
     pub pid: u32,
     /// The mean rise.
     pub bytes_per_second: u64,
+    /// Whether an autograd graph keeps the tensors, if that can be told.
+    pub autograd_graph: Option<bool>,
 }
 
 impl Rule for MemoryGrowth {
     const KIND: &'static str = "memory-growth";
 
     fn detect(breakdown: &IdleBreakdown<'_>) -> Vec<Finding<Self>> {
-        breakdown
-            .profile
-            .memory
-            .processes
-            .keys()
-            .filter_map(|&key| finding(breakdown, key))
-            .collect()
+        let processes = breakdown.profile.names.processes.values();
+        let findings = processes.filter_map(|process| {
+            let span = after_startup(breakdown, process)?;
+            let growth = Growth { profile: breakdown.profile, process, span };
+            growth.of_tensors().or_else(|| growth.of_driver())
+        });
+        findings.collect()
     }
 
     fn pid(&self) -> Option<u32> {
@@ -50,41 +63,110 @@ impl Rule for MemoryGrowth {
     }
 }
 
-fn finding(breakdown: &IdleBreakdown<'_>, key: u32) -> Option<Finding<MemoryGrowth>> {
-    let profile = breakdown.profile;
-    let process = profile.names.processes.get(&key)?;
-    let memory = profile.memory.processes.get(&key)?;
-    let span = after_startup(breakdown, process)?;
-    let rise = |levels| steady_rise(levels, span.since(profile.period().start));
-    let ((from, to), what) = match rise(&memory.traced) {
-        Some(rise) => (rise, "The driver allocations"),
-        None => (memory.used.values().find_map(rise)?, "According to NVML, the GPU memory"),
-    };
+/// Where to look for growth.
+struct Growth<'a> {
+    profile: &'a Profile,
+    process: &'a Process,
+    span: Period,
+}
 
-    // From the end of the first quarter to the end of the last.
-    let duration = span.length() / 4 * 3;
-    let rate = ((to - from) as f64 / seconds(duration)) as u64;
-    let growth = format!(
-        "{what} of pid {} rose from {} to {} in {}, about {} a second, and had not levelled off.",
-        process.pid,
-        bytes(from),
-        bytes(to),
-        time(duration),
-        bytes(rate)
-    );
-    let gpus = profile.gpus().filter(|gpu| gpu.is_used_by(key));
-    let free = gpus.filter_map(|gpu| gpu.device.memory_bytes?.checked_sub(gpu.peak_used_bytes?));
-    let outlook = free.min().filter(|_| process.end.is_none()).map(|free| {
-        format!("At that rate the GPU will be full in about {}.", rough_time(free / rate.max(1)))
-    });
-    let growing = memory.hoarders(span.start.midpoint(span.end));
-    let stacks = growing.map(|(origin, bytes)| (&origin.stack, bytes));
-    let figures = MemoryGrowth { pid: process.pid, bytes_per_second: rate };
-    let finding = Finding::new(figures, "GPU memory keeps growing", ADVICE)
-        .at(Hotspot::among(stacks, &profile.ownership))
-        .with_evidence([growth])
-        .with_evidence(outlook);
-    Some(finding)
+impl Growth<'_> {
+    /// The same time as [`Levels`] count it.
+    fn in_levels(&self) -> Period {
+        self.span.since(self.profile.period().start)
+    }
+
+    fn rise(&self, levels: &Levels) -> Option<(u64, u64)> {
+        steady_rise(levels, self.in_levels())
+    }
+
+    fn of_tensors(&self) -> Option<Finding<MemoryGrowth>> {
+        let devices = self.profile.tensors.of_process(self.process.key);
+        let rises = devices.filter_map(|tensors| Some((tensors, self.rise(&tensors.allocated)?)));
+        let (tensors, rise) = rises.max_by_key(|&(_, (from, to))| to - from)?;
+        let mut finding = self.finding("The tensors", rise);
+        let Some(kept) = kept_tensors::find(tensors, self.in_levels(), &self.profile.ownership)
+        else {
+            return Some(
+                finding.with_evidence(["They were not followed for long enough to name a line."]),
+            );
+        };
+        let (graph, sentence, advice) = match kept.keeper {
+            Keeper::Graph => (Some(true), Some(THROUGH_A_GRAPH), ADVICE_FOR_A_GRAPH),
+            Keeper::LikelyGraph => (None, Some(LIKELY_THROUGH_A_GRAPH), ADVICE_FOR_A_GRAPH),
+            Keeper::Unknown => (None, None, ADVICE),
+            Keeper::NoGraph => (Some(false), None, ADVICE_FOR_TENSORS),
+        };
+        finding.figures.autograd_graph = graph;
+        finding.advice = advice.into();
+        let largest =
+            kept.largest.map(|line| Evidence::at("The largest part is made at".into(), Some(line)));
+        Some(finding.at(kept.hotspot).with_evidence(sentence).with_evidence(largest))
+    }
+
+    fn of_driver(&self) -> Option<Finding<MemoryGrowth>> {
+        let profile = self.profile;
+        let memory = profile.memory.processes.get(&self.process.key)?;
+        let (rise @ (from, to), what) = match self.rise(&memory.traced) {
+            Some(rise) => (rise, "The driver allocations"),
+            None => (
+                memory.used.values().find_map(|used| self.rise(used))?,
+                "According to NVML, the GPU memory",
+            ),
+        };
+        // A pool that grows around steady tensors is warming up, or is fragmented.
+        let followed =
+            profile.tensors.of_process(self.process.key).filter(|tensors| tensors.gaps.is_empty());
+        let mut pools = followed.filter_map(|tensors| {
+            let [first, last] =
+                [0, 3].map(|index| tensors.reserved.during(self.in_levels().quarter(index)));
+            Some(last?.end().saturating_sub(*first?.end()))
+        });
+        if pools.any(|pool_rise| pool_rise > (to - from) / 2) {
+            return None;
+        }
+        let growing = memory.hoarders(self.span.start.midpoint(self.span.end));
+        let (cached, own): (Vec<_>, Vec<_>) = growing.partition(|(origin, _)| origin.is_cached);
+        let weight = |origins: &[(_, u64)]| {
+            origins.iter().map(|&(_, bytes)| bytes).fold(0, u64::saturating_add)
+        };
+        let finding = self.finding(what, rise);
+        if weight(&cached) > weight(&own) {
+            let why = View::Tensors.why_empty(profile);
+            let sentence =
+                format!("That is PyTorch's pool, and only its tensors could show the line: {why}.");
+            return Some(finding.with_evidence([sentence]));
+        }
+        let stacks = own.iter().map(|&(origin, bytes)| (&origin.stack, bytes));
+        Some(finding.at(Hotspot::among(stacks, &profile.ownership)))
+    }
+
+    fn finding(&self, what: &str, (from, to): (u64, u64)) -> Finding<MemoryGrowth> {
+        let Process { key, pid, end, .. } = *self.process;
+        // From the end of the first quarter to the end of the last.
+        let duration = self.span.length() / 4 * 3;
+        let rate = ((to - from) as f64 / seconds(duration)) as u64;
+        let growth = format!(
+            "{what} of pid {pid} rose from {} to {} in {}, about {} a second, and had not levelled off.",
+            bytes(from),
+            bytes(to),
+            time(duration),
+            bytes(rate)
+        );
+        let gpus = self.profile.gpus().filter(|gpu| gpu.is_used_by(key));
+        let free =
+            gpus.filter_map(|gpu| gpu.device.memory_bytes?.checked_sub(gpu.peak_used_bytes?));
+        let outlook = free.min().filter(|_| end.is_none()).map(|free| {
+            format!(
+                "At that rate the GPU will be full in about {}.",
+                rough_time(free / rate.max(1))
+            )
+        });
+        let figures = MemoryGrowth { pid, bytes_per_second: rate, autograd_graph: None };
+        Finding::new(figures, "GPU memory keeps growing", ADVICE)
+            .with_evidence([growth])
+            .with_evidence(outlook)
+    }
 }
 
 /// From the end of its first step, until which it is still loading, to its last launch.
@@ -100,10 +182,7 @@ fn after_startup(breakdown: &IdleBreakdown<'_>, process: &Process) -> Option<Per
 
 /// The peaks of the first and the last quarter of `span`, if each lies well above the one before.
 pub(super) fn steady_rise(levels: &Levels, span: Period) -> Option<(u64, u64)> {
-    let quarter = |index: u64| {
-        let start = span.start + span.length() / 4 * index;
-        levels.during(Period { start, end: start + span.length() / 4 })
-    };
+    let quarter = |index| levels.during(span.quarter(index));
     let quarters = [quarter(0)?, quarter(1)?, quarter(2)?, quarter(3)?];
     let from = *quarters[0].end();
     let to = *quarters[3].end();

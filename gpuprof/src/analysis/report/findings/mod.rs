@@ -19,6 +19,7 @@
 //! for requests. Findings can overlap, so their times do not add up.
 
 mod allocation_churn;
+mod fragmentation;
 mod frequent_sync;
 mod gil_contention;
 mod gpu_starved;
@@ -31,6 +32,7 @@ mod pageable_copy;
 mod repeated_copy;
 mod rule;
 mod shared_gpu;
+mod slow_step;
 mod stall;
 mod straggler;
 mod stray_context;
@@ -130,9 +132,11 @@ rules! {
     long_wait::LongWait,
     memory_growth::MemoryGrowth,
     out_of_memory::OutOfMemory,
+    fragmentation::Fragmentation,
     pageable_copy::PageableCopy,
     repeated_copy::RepeatedCopy,
     shared_gpu::SharedGpu,
+    slow_step::SlowStep,
     stall::Stall,
     straggler::Straggler,
     stray_context::StrayContext,

@@ -1,7 +1,6 @@
-//! The driver failed an allocation for lack of memory.
+//! PyTorch's allocator, or the driver, failed an allocation for lack of memory.
 //!
-//! A failure inside PyTorch's own allocator, as under `set_per_process_memory_fraction`, never
-//! reaches the driver and is not seen. `symptoms::oom_events` says what counts as a retry.
+//! `symptoms::oom_events` says what counts as a retry.
 
 use std::cmp::Reverse;
 
@@ -9,15 +8,18 @@ use serde_derive::Serialize;
 
 use super::{
     memory_growth::steady_rise,
-    rule::{Finding, Rule},
+    rule::{Evidence, Finding, Rule},
 };
 use crate::{
     analysis::{
-        Period, Profile, locate,
-        report::{hotspot::Hotspot, idle_breakdown::IdleBreakdown},
-        symptoms::OomEvent,
+        Period, Profile, locate, locate_ordinal,
+        report::{
+            hotspot::{Hotspot, group_by_own_line},
+            idle_breakdown::IdleBreakdown,
+        },
+        symptoms::{OomEvent, Refusal},
     },
-    recording::{Device, SECOND},
+    recording::{DataKind, Device, SECOND, Stack},
     text::short_list,
     units::{bytes, counted, time, wall_clock},
 };
@@ -29,8 +31,13 @@ const UNWIND_TIME: u64 = SECOND / 20;
 /// and the process may take this long to exit.
 const EXIT_TIME: u64 = 30 * SECOND;
 
+/// The lines that are named as holding the most.
+const MAX_LINES: usize = 5;
+
 const ADVICE: &str = "Use less memory: a smaller batch, activation checkpointing, or fewer processes \
-    on this GPU. `flamegraph --view gpu-memory` shows which lines allocated it.";
+    on this GPU.";
+const ADVICE_FOR_A_LIMIT: &str = "Raise the limit of torch.cuda.set_per_process_memory_fraction, or \
+    use less memory: a smaller batch, or activation checkpointing.";
 const ADVICE_FOR_A_LEAK: &str = "Memory grew steadily until it ran out, so a smaller batch may only \
     delay this. Look for tensors that are kept, as in a list or a running sum. The line that failed \
     may not be the one that keeps them.";
@@ -44,8 +51,14 @@ pub struct OutOfMemory {
     pub bytes: Option<u64>,
     /// How many failed at that line.
     pub failures: u64,
-    /// Whether the job recovered.
+    /// Whether the driver later gave memory for that line or of that size.
     pub retry_succeeded: bool,
+    /// Whether the job went on, after a retry or by catching the error.
+    pub recovered: bool,
+    /// The bytes in tensors just then, if PyTorch's allocator failed.
+    pub allocated_bytes: Option<u64>,
+    /// The bytes in its pool.
+    pub reserved_bytes: Option<u64>,
     /// The other processes on that GPU, the largest first.
     pub other_pids: Vec<u32>,
 }
@@ -69,17 +82,26 @@ impl Rule for OutOfMemory {
 pub fn ended_process(profile: &Profile, event: &OomEvent) -> bool {
     let process = profile.names.processes.get(&event.process);
     let end = process.and_then(|process| process.end).filter(|&end| end <= profile.period().end);
-    let history = profile.symptoms.pauses.processes.get(&event.process);
-    let last_launch = history.and_then(|history| history.last_launch).unwrap_or(0);
     event.retry.is_none()
         && profile.is_thread_selected(event.site.thread)
-        && last_launch <= event.time.saturating_add(UNWIND_TIME)
+        && !has_launched_since(profile, event)
         && end.is_some_and(|end| end <= event.time.saturating_add(EXIT_TIME))
+}
+
+fn has_launched_since(profile: &Profile, event: &OomEvent) -> bool {
+    let history = profile.symptoms.pauses.processes.get(&event.process);
+    history.and_then(|history| history.last_launch) > Some(event.time.saturating_add(UNWIND_TIME))
 }
 
 fn finding(profile: &Profile, event: &OomEvent) -> Finding<OutOfMemory> {
     let pid = profile.names.processes.get(&event.process).map_or(0, |process| process.pid);
-    let location = locate(profile, event.process, (event.context, None));
+    let refusal = event.refusal.as_ref();
+    let location = match refusal {
+        Some(refusal) => locate_ordinal(profile, event.process, refusal.ordinal),
+        None => locate(profile, event.process, (event.context, None)),
+    };
+    let recovered =
+        event.retry.is_some() || refusal.is_some() && has_launched_since(profile, event);
     let device = location.map(|location| location.device);
     let holders = holders(event, device);
     let trend = trend(profile, event);
@@ -89,18 +111,69 @@ fn finding(profile: &Profile, event: &OomEvent) -> Finding<OutOfMemory> {
         bytes: event.bytes,
         failures: event.count,
         retry_succeeded: event.retry.is_some(),
+        recovered,
+        allocated_bytes: refusal.map(|refusal| refusal.pool.allocated),
+        reserved_bytes: refusal.map(|refusal| refusal.pool.reserved),
         other_pids: holders.iter().map(|&(pid, _)| pid).filter(|&other| other != pid).collect(),
     };
     let title = match event.retry {
         Some(_) => "Out of GPU memory, but a retry succeeded",
+        None if recovered => "Out of GPU memory, but the job caught the error",
         None => "Out of GPU memory",
     };
-    let finding = Finding::new(figures, title, if is_leak { ADVICE_FOR_A_LEAK } else { ADVICE })
+    let is_own_limit = refusal.is_some_and(|refusal| is_own_limit(profile, refusal));
+    let advice = match refusal {
+        _ if is_leak => ADVICE_FOR_A_LEAK.into(),
+        _ if is_own_limit => ADVICE_FOR_A_LIMIT.into(),
+        Some(_) => {
+            format!("{ADVICE} `flamegraph --view tensors` shows which lines made the tensors.")
+        }
+        None => format!("{ADVICE} `flamegraph --view gpu-memory` shows which lines allocated it."),
+    };
+    let finding = Finding::new(figures, title, advice)
         .at(Hotspot::of(&event.site.stack, &profile.ownership))
         .with_evidence([describe_failure(profile, event, pid, device)])
-        .with_evidence([describe_holders(profile, &holders, pid)])
+        .with_evidence(
+            is_own_limit.then_some("PyTorch refused it by itself, without asking the driver."),
+        )
+        .with_evidence(refusal.into_iter().flat_map(|refusal| describe_tensors(profile, refusal)))
+        .with_evidence(
+            profile
+                .can_hold(DataKind::NvmlReadings)
+                .then(|| describe_holders(profile, &holders, pid)),
+        )
         .with_evidence(trend.map(|(sentence, _)| sentence));
-    Finding { is_fatal: event.retry.is_none(), ..finding }
+    Finding { is_fatal: !recovered, ..finding }
+}
+
+fn is_own_limit(profile: &Profile, refusal: &Refusal) -> bool {
+    !refusal.is_from_driver && profile.can_hold(DataKind::Allocations)
+}
+
+/// The totals, and the lines that held the most.
+fn describe_tensors(profile: &Profile, refusal: &Refusal) -> Vec<Evidence> {
+    let weight = |stacks: &[(&Stack, u64)]| {
+        stacks.iter().map(|&(_, held)| held).fold(0, u64::saturating_add)
+    };
+    let stacks = Vec::from_iter(refusal.tensors.iter().map(|(stack, held)| (stack, *held)));
+    let unattributed = refusal.pool.allocated.saturating_sub(weight(&stacks));
+    let rest = (unattributed > 0)
+        .then(|| format!(" {} of them had no recorded line.", bytes(unattributed)));
+    let totals = format!(
+        "Just then, tensors took {} of the {} that PyTorch had reserved.{}",
+        bytes(refusal.pool.allocated),
+        bytes(refusal.pool.reserved),
+        rest.unwrap_or_default()
+    );
+    let lines = group_by_own_line(stacks, &profile.ownership, weight).into_iter().take(MAX_LINES);
+    let lines = lines.map(|line| {
+        let held = bytes(weight(&line));
+        match Hotspot::at_own_line(line[0].0, &profile.ownership) {
+            None => format!("{held} made with no Python stack").into(),
+            hotspot => Evidence::at(format!("{held} made at"), hotspot),
+        }
+    });
+    [totals.into()].into_iter().chain(lines).collect()
 }
 
 /// The PIDs on `device` with their bytes, the largest first.
@@ -130,9 +203,13 @@ fn describe_failure(
     let retry = match event.retry {
         Some(got) if Some(got) == event.bytes => "A retry succeeded.".into(),
         Some(got) => format!("A retry with {} succeeded.", bytes(got)),
+        // A retry may have been served from the pool.
+        None if event.refusal.is_some() => String::new(),
         None => "No retry succeeded.".into(),
     };
     format!("{count} of pid {pid} failed{place}. The last asked for {size}, at {when}. {retry}")
+        .trim_end()
+        .into()
 }
 
 fn describe_holders(profile: &Profile, holders: &[(u32, u64)], own_pid: u32) -> String {
@@ -150,7 +227,12 @@ fn describe_holders(profile: &Profile, holders: &[(u32, u64)], own_pid: u32) -> 
 
 /// A sentence, and whether memory rose all through that time, as it does in a leak.
 fn trend(profile: &Profile, event: &OomEvent) -> Option<(String, bool)> {
-    let traced = &profile.memory.processes.get(&event.process)?.traced;
+    let (traced, what) = match &event.refusal {
+        Some(refusal) => {
+            (&profile.tensors.devices.get(&(event.process, refusal.ordinal))?.allocated, "tensors")
+        }
+        None => (&profile.memory.processes.get(&event.process)?.traced, "driver allocations"),
+    };
     let end = event.time.saturating_sub(profile.period().start);
     let start = end.saturating_sub(TREND_WINDOW).max(traced.slices.first()?.time).min(end);
     let from = *traced.during(Period { start, end: start + 1 })?.start();
@@ -158,12 +240,9 @@ fn trend(profile: &Profile, event: &OomEvent) -> Option<(String, bool)> {
     let span = time(end - start);
     let sentence = if to > from + from / 10 {
         let [from, to] = [from, to].map(bytes);
-        format!("Its driver allocations had risen from {from} to {to} in the {span} before.")
+        format!("Its {what} had risen from {from} to {to} in the {span} before.")
     } else {
-        format!(
-            "Its driver allocations came to {}, and had not risen in the {span} before.",
-            bytes(to)
-        )
+        format!("Its {what} came to {}, and had not risen in the {span} before.", bytes(to))
     };
     Some((sentence, steady_rise(traced, Period { start, end }).is_some()))
 }

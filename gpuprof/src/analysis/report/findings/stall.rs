@@ -20,7 +20,7 @@ const IDLE_SHARE: u64 = 4;
 const MAX_DESCRIBED: usize = 3;
 const MAX_LISTED: usize = 30;
 
-const ADVICE_FOR_GARBAGE: &str = "Call gc.freeze() after start-up and raise gc.set_threshold(), or \
+pub(super) const ADVICE_FOR_GARBAGE: &str = "Call gc.freeze() after start-up and raise gc.set_threshold(), or \
     call gc.disable() and run gc.collect() yourself every N steps.";
 const ADVICE: &str =
     "Do this less often, or in the background, as with an asynchronous checkpoint.";

@@ -1,0 +1,94 @@
+//! Which tensors pile up while a process's memory grows, and whether an autograd graph keeps them.
+
+use super::hotspot::Hotspot;
+use crate::{
+    analysis::{DeviceTensors, Levels, Period, StackTensors},
+    frameworks::{Ownership, modules::calls_module, python_frames, steps::is_layer},
+    recording::{Frame, Stack},
+};
+
+/// A stack that has under one part in so many of the growth does not decide the line.
+const MINOR_SHARE: u64 = 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keeper {
+    /// Tensors like them are saved for the backward pass, and freed by it, elsewhere in the job.
+    Graph,
+    /// They are the outputs of several of PyTorch's layers.
+    LikelyGraph,
+    Unknown,
+    /// They all come from one stack, so no graph holds one for another.
+    NoGraph,
+}
+
+pub struct KeptTensors {
+    pub hotspot: Option<Hotspot>,
+    /// The line that made the most of them, where that lies below the hotspot.
+    pub largest: Option<Hotspot>,
+    pub keeper: Keeper,
+}
+
+/// `None` unless stacks account for most of the growth in `span`.
+pub fn find(tensors: &DeviceTensors, span: Period, ownership: &Ownership) -> Option<KeptTensors> {
+    let groups = tensors.groups().map(|(group, _)| (group, floor_rise(&group.kept, span)));
+    let growing = Vec::from_iter(groups.filter(|&(_, rise)| rise > 0));
+    let total = growing.iter().map(|&(_, rise)| rise).fold(0, u64::saturating_add);
+    if total <= floor_rise(&tensors.allocated, span) / 2 {
+        return None;
+    }
+    let keeper = keeper(tensors, &growing);
+    let largest =
+        Hotspot::among(growing.iter().map(|(group, rise)| (&group.stack, *rise)), ownership);
+    if !matches!(keeper, Keeper::Graph | Keeper::LikelyGraph) {
+        return Some(KeptTensors { hotspot: largest, largest: None, keeper });
+    }
+    // The fault is in the line that calls the model, not in the layer with the largest output.
+    let major = growing.iter().filter(|&&(_, rise)| rise >= total / MINOR_SHARE);
+    let callers = major.map(|(group, _)| model_caller(&group.stack));
+    let caller = callers.reduce(|one, other| one.common_with(&other));
+    let hotspot = caller.and_then(|caller| Hotspot::of(&caller, ownership));
+    let hotspot = hotspot.filter(|hotspot| hotspot.line.line != 0).or(largest.clone());
+    Some(KeptTensors { hotspot, largest, keeper })
+}
+
+/// By how much the lowest level rose from the second quarter to the last, if it rose at each.
+///
+/// What is made once, as the span begins, has no part in that.
+fn floor_rise(levels: &Levels, span: Period) -> u64 {
+    let [second, third, last] =
+        [1, 2, 3].map(|index| levels.during(span.quarter(index)).map_or(0, |range| *range.start()));
+    if second < third && third < last { last - second } else { 0 }
+}
+
+fn keeper(tensors: &DeviceTensors, growing: &[(&StackTensors, u64)]) -> Keeper {
+    let stacks = || growing.iter().map(|(group, _)| &group.stack);
+    let is_saved_elsewhere = |stack: &Stack| {
+        let inside = inside_model(stack);
+        let mut others = tensors.groups().filter(|(group, _)| group.is_freed_by_backward);
+        !inside.is_empty() && others.any(|(group, _)| inside_model(&group.stack) == inside)
+    };
+    let is_from_layer = |stack: &&Stack| python_frames(stack).next().is_some_and(is_layer);
+    if growing.len() == 1 {
+        Keeper::NoGraph
+    } else if stacks().any(is_saved_elsewhere) {
+        Keeper::Graph
+    } else if stacks().filter(is_from_layer).count() > 1 {
+        Keeper::LikelyGraph
+    } else {
+        Keeper::Unknown
+    }
+}
+
+/// Its Python frames, innermost first, up to the outermost call of a module.
+fn inside_model(stack: &Stack) -> Vec<&Frame> {
+    let mut frames = Vec::from_iter(python_frames(stack));
+    frames.truncate(frames.iter().rposition(|frame| calls_module(frame)).unwrap_or(0));
+    frames
+}
+
+/// The part of it that is outside all calls of modules.
+fn model_caller(stack: &Stack) -> Stack {
+    let steps = std::iter::successors(stack.split(), |(_, caller)| caller.split());
+    let outermost = steps.filter(|(frame, _)| calls_module(frame)).last();
+    outermost.map_or(stack, |(_, caller)| caller).to_python_line().clone()
+}

@@ -1,0 +1,192 @@
+//! Sets each slow step against the usual one, to find the line that differs.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::hotspot::Hotspot;
+use crate::{
+    analysis::{LongStep, Period, ProcessSteps, Profile},
+    frameworks::{
+        backward, is_loading,
+        steps::{is_checkpointing, is_compiling, runs_model},
+    },
+    recording::{Activity, FrameKind, MILLISECOND, Site, Stack},
+};
+
+/// With fewer steps there is no usual one.
+const MIN_STEPS: u64 = 5;
+/// A slow step is so many times as long as the median, and this much longer.
+const MIN_RATIO: u64 = 2;
+const MIN_EXCESS: u64 = 50 * MILLISECOND;
+/// A stack is the slow steps' own if all the others together have under one part in so many of it.
+const OWN_SHARE: u64 = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Checkpoint,
+    Evaluation,
+    GarbageCollection,
+    Recompilation,
+    Data,
+}
+
+pub struct Outlier {
+    pub period: Period,
+    /// Its length beyond the median.
+    pub excess: u64,
+    /// Whether it does something that the usual step does not.
+    pub has_own_work: bool,
+    pub cause: Option<Cause>,
+    pub hotspot: Option<Hotspot>,
+}
+
+impl Outlier {
+    /// A collection can start on any line.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let lines =
+            [self, other].map(|outlier| outlier.hotspot.as_ref().map(|hotspot| &hotspot.line));
+        self.cause == other.cause
+            && (lines[0] == lines[1] || self.cause == Some(Cause::GarbageCollection))
+    }
+}
+
+/// A Python stack, and what was done there.
+type Key<'a> = (&'a Stack, Work);
+type Weighted<'a> = Vec<(&'a Stack, u64)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Work {
+    /// Counted, where the others are timed.
+    Launches,
+    GpuWait,
+    CpuWait,
+    Collection,
+    Other,
+}
+
+fn key(site: &Site) -> Key<'_> {
+    let work = match site.activity {
+        Activity::Launch => Work::Launches,
+        Activity::WaitingForGpu => Work::GpuWait,
+        Activity::WaitingForCpu | Activity::Unknown => Work::CpuWait,
+        _ if site.stack.inner(FrameKind::Collector).is_some() => Work::Collection,
+        _ => Work::Other,
+    };
+    (site.stack.to_python_line(), work)
+}
+
+fn totals<'a>(sites: impl Iterator<Item = (&'a Site, &'a u64)>) -> FxHashMap<Key<'a>, u64> {
+    let mut totals = FxHashMap::<_, u64>::default();
+    for (site, &amount) in sites {
+        let total = totals.entry(key(site)).or_default();
+        *total = total.saturating_add(amount);
+    }
+    totals
+}
+
+fn sum(stacks: &[(&Stack, u64)]) -> u64 {
+    stacks.iter().map(|&(_, amount)| amount).fold(0, u64::saturating_add)
+}
+
+/// What the slow steps did, and what all steps did.
+struct Comparison<'a> {
+    profile: &'a Profile,
+    median: u64,
+    usual_steps: u64,
+    in_slow: FxHashMap<Key<'a>, u64>,
+    in_all: FxHashMap<Key<'a>, u64>,
+}
+
+/// The longest first.
+pub fn find(profile: &Profile, steps: ProcessSteps<'_>) -> Vec<Outlier> {
+    let clock = steps.clock;
+    let median = clock.median();
+    let least = median.saturating_mul(MIN_RATIO).max(median.saturating_add(MIN_EXCESS));
+    let mut slow =
+        Vec::from_iter(clock.longest.iter().filter(|long| long.step.period.length() >= least));
+    if clock.timed < MIN_STEPS || slow.is_empty() {
+        return Vec::new();
+    }
+    let own_sites = profile.by_site.iter().filter(|((site, _), _)| site.thread == steps.thread);
+    let launches = own_sites.filter(|((site, _), _)| site.activity == Activity::Launch);
+    let launches = launches.map(|((site, _), tally)| (site, &tally.total.count));
+    let comparison = Comparison {
+        profile,
+        median,
+        usual_steps: clock.timed.saturating_sub(slow.len() as u64).max(1),
+        in_slow: totals(slow.iter().flat_map(|long| &long.sites)),
+        in_all: totals(clock.states.iter().chain(launches)),
+    };
+    // Slow steps before the first usual one are the warm-up.
+    slow.sort_by_key(|long| long.step.number);
+    let warm_up =
+        slow.iter().zip(1..).take_while(|(long, number)| long.step.number == *number).count();
+    let mut outliers =
+        Vec::from_iter(slow[warm_up..].iter().filter_map(|long| comparison.explain(long)));
+    outliers.sort_by_key(|outlier| Reverse(outlier.excess));
+    outliers
+}
+
+impl<'a> Comparison<'a> {
+    /// `None` if the thread mostly had no CPU, or its events were lost.
+    fn explain(&self, long: &'a LongStep) -> Option<Outlier> {
+        let period = long.step.period;
+        let excess = period.length() - self.median;
+        let step = totals(long.sites.iter());
+        let extra = |is_wanted: &dyn Fn(Work, bool) -> bool| -> Weighted<'a> {
+            let extras = step.iter().filter_map(|(key, &amount)| {
+                let in_slow = self.in_slow[key];
+                let in_usual = self.in_all.get(key).map_or(0, |all| all.saturating_sub(in_slow));
+                let is_own = in_usual <= in_slow / OWN_SHARE;
+                is_wanted(key.1, is_own)
+                    .then(|| (key.0, amount.saturating_sub(in_usual / self.usual_steps)))
+            });
+            extras.filter(|&(_, amount)| amount > 0).collect()
+        };
+        let is_most = |stacks: &[(&Stack, u64)]| sum(stacks) > excess / 2;
+        if is_most(&extra(&|work, _| work == Work::CpuWait)) {
+            return None;
+        }
+        let collection = extra(&|work, _| work == Work::Collection);
+        let own_time = extra(&|work, is_own| is_own && matches!(work, Work::GpuWait | Work::Other));
+        let own_launches = extra(&|work, is_own| is_own && work == Work::Launches);
+        let on_host = extra(&|work, _| work == Work::Other);
+        let waits = extra(&|work, _| work == Work::GpuWait);
+        let is_mostly = |is_wanted: fn(&Stack) -> bool| {
+            let all = on_host.iter().chain(&waits).copied();
+            is_most(&Vec::from_iter(all.filter(|(stack, _)| is_wanted(stack))))
+        };
+        let has_frame = |is_wanted: fn(&_) -> bool| {
+            own_time.iter().chain(&own_launches).any(|(stack, _)| stack.frames().any(is_wanted))
+        };
+
+        // A wait for the GPU is seldom on the line that gave it the work.
+        let (stacks, has_own_work) = match () {
+            () if is_most(&collection) => (&collection, true),
+            () if is_most(&own_time) => (&own_time, true),
+            () if is_most(&[&waits[..], &own_time].concat()) && !own_launches.is_empty() => {
+                (&own_launches, true)
+            }
+            () => (&on_host, false),
+        };
+        let cause = match () {
+            () if is_most(&collection) => Some(Cause::GarbageCollection),
+            () if is_mostly(is_compiling) => Some(Cause::Recompilation),
+            () if is_mostly(is_checkpointing) => Some(Cause::Checkpoint),
+            () if has_own_work && has_frame(runs_model) && !has_frame(backward::requests_pass) => {
+                Some(Cause::Evaluation)
+            }
+            () => is_mostly(is_loading).then_some(Cause::Data),
+        };
+        let is_under = |hotspot: &Hotspot| {
+            let under = stacks
+                .iter()
+                .filter(|(stack, _)| stack.frames().any(|frame| *frame == hotspot.line));
+            has_own_work || is_most(&Vec::from_iter(under.copied()))
+        };
+        let hotspot =
+            Hotspot::among(stacks.iter().copied(), &self.profile.ownership).filter(is_under);
+        Some(Outlier { period, excess, has_own_work, cause, hotspot })
+    }
+}

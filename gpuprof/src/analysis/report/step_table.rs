@@ -1,0 +1,69 @@
+//! How long each process's steps take, and in which phases.
+
+use crate::{
+    analysis::{ProcessSteps, Profile, StepSource, collectives::is_in_collective},
+    frameworks::{backward::is_autograd_thread, steps::Phase},
+    recording::{Activity, Origin, Process, Thread},
+};
+
+/// Times are nanoseconds.
+pub struct StepRow {
+    pub process: Process,
+    pub source: StepSource,
+    pub count: u64,
+    pub median: u64,
+    pub p99: u64,
+    /// The mean time of a step in each of [`Phase::ALL`], on the thread that makes the steps.
+    pub phases: [u64; 6],
+    /// The part of those in which it waited for the GPU.
+    pub gpu_wait: u64,
+}
+
+pub fn rows(profile: &Profile) -> Vec<StepRow> {
+    let all = profile.steps.by_process(&profile.names).into_iter();
+    all.filter_map(|steps| row(profile, steps)).collect()
+}
+
+fn row(profile: &Profile, steps: ProcessSteps<'_>) -> Option<StepRow> {
+    let ProcessSteps { source, clock, .. } = steps;
+    let mut phases = [0u64; 6];
+    let mut gpu_wait = 0u64;
+    for (site, &time) in &clock.states {
+        let phase =
+            if is_in_collective(site) { Phase::Communication } else { Phase::of(&site.stack) };
+        phases[phase as usize] = phases[phase as usize].saturating_add(time);
+        if site.activity == Activity::WaitingForGpu {
+            gpu_wait = gpu_wait.saturating_add(time);
+        }
+    }
+    let known = phases[..Phase::Other as usize].iter().copied().fold(0, u64::saturating_add);
+    let rest = clock.total_time.saturating_sub(known);
+    let unseen = unseen_backward(profile, steps).saturating_sub(phases[Phase::Backward as usize]);
+    phases[Phase::Backward as usize] += unseen.min(rest);
+    phases[Phase::Other as usize] = rest.saturating_sub(unseen);
+    Some(StepRow {
+        process: profile.names.processes.get(&steps.process)?.clone(),
+        source,
+        count: clock.count,
+        median: clock.median(),
+        p99: clock.quantile(0.99),
+        phases: phases.map(|time| time / clock.timed),
+        gpu_wait: gpu_wait / clock.timed,
+    })
+}
+
+/// Without Python frames, a trace shows the backward pass only on autograd's threads. This is the
+/// time of the busiest, in the timed steps.
+fn unseen_backward(profile: &Profile, steps: ProcessSteps<'_>) -> u64 {
+    let is_autograd = |thread: &&Thread| {
+        profile.origin() == Origin::Trace
+            && thread.process == steps.process
+            && is_autograd_thread(&thread.name)
+    };
+    let times = profile.names.threads.values().filter(is_autograd).map(|thread| {
+        let own = profile.by_site.iter().filter(|((site, _), _)| site.thread == thread.key);
+        let states = own.filter(|((site, _), _)| site.activity.is_state());
+        states.map(|(_, tally)| tally.total.duration).fold(0, u64::saturating_add)
+    });
+    (times.max().unwrap_or(0) / steps.clock.count).saturating_mul(steps.clock.timed)
+}
