@@ -148,3 +148,15 @@ fn a_version_with_no_table_gets_native_stacks_and_a_reason() {
         scene.view("cpu").weight(&["[native] Py_BytesMain", "[native] _PyEval_EvalFrameDefault"]);
     assert_near("CPU time", native, 0.3 * SECOND, 0.06 * SECOND);
 }
+
+python_matrix!(a_module_is_named_by_its_class, Load::Busy, sample: ["3.8", "3.10", "3.14t"]);
+
+fn a_module_is_named_by_its_class(python: Python) {
+    let scene = need!(Scene::as_root());
+    scene.record(&python, &["module_classes.py"], &[]);
+    let cpu = scene.native_view("cpu");
+    let frames =
+        &cpu.heaviest(|row| row.frames.iter().any(|frame| frame.starts_with("burn "))).frames;
+    let modules = Vec::from_iter(frames.iter().filter(|frame| frame.starts_with("[module]")));
+    assert_eq!(modules, ["[module] Network", "[module] Layer"], "{python:?}");
+}

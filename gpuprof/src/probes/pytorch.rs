@@ -1,5 +1,8 @@
 //! PyTorch's libraries. It calls these functions whether or not a profiler is running.
 
+#[cfg(test)]
+mod tests;
+
 use super::{
     function::{Function, V1, row},
     library::{Library, SymbolParts},

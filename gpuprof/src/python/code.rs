@@ -8,7 +8,13 @@ use gpuprof_common::{
     python::{CodeFields, Memory, Walker},
 };
 
-use super::{lines::Lines, objects, runtime::Runtime, versions::Version};
+use super::{
+    classes::{self, Method},
+    lines::Lines,
+    objects,
+    runtime::Runtime,
+    versions::Version,
+};
 use crate::{
     frameworks::modules::FORWARD,
     recording::{Frame, FrameKind},
@@ -21,7 +27,7 @@ const MAX_TABLE_BYTES: usize = 4 << 20;
 pub struct Code {
     name: Arc<str>,
     pub file: Arc<str>,
-    /// For a method called `forward`, the name of its class. Python has that from 3.11.
+    /// For a method called `forward`, the name of its class.
     pub class: Option<Arc<str>>,
     lines: Lines,
 }
@@ -40,7 +46,7 @@ impl Code {
         };
         let code = Self::decode(runtime.version, &fields()?, memory, usize::MAX)?;
         // It may have been freed during the read.
-        let code = code.with_class(runtime.version, address, memory);
+        let code = code.with_class(runtime, address, memory);
         fields().map(|_| code)
     }
 
@@ -54,7 +60,7 @@ impl Code {
             (fields.line_table, bytes_of(&event.line_table)),
         ]);
         Self::decode(version, fields, &copy, usize::MAX)
-            .map(|code| code.with_class(version, event.address, memory))
+            .map(|code| code.with_class(runtime, event.address, memory))
             .or_else(|| Self::read(runtime, event.address, fields.identity, memory))
             .or_else(|| {
                 let (start, _) = objects::locate_bytes(version, fields.line_table, &copy)?;
@@ -81,16 +87,21 @@ impl Code {
         })
     }
 
-    /// The probe does not copy `co_qualname`, which follows `co_name`. Few functions need it.
-    fn with_class(self, version: &Version, address: u64, memory: &impl Memory) -> Self {
-        if *self.name != *FORWARD || version.has_c_frame_each() {
-            return self;
-        }
-        let field = address.wrapping_add(u64::from(version.frames.code_file) + 16);
-        let whole = memory.word(field).and_then(|name| objects::read_string(version, name, memory));
-        let class =
-            whole.as_deref().and_then(|whole| whole.strip_suffix(FORWARD)?.strip_suffix('.'));
-        Self { class: class.and_then(|class| class.rsplit('.').next()).map(Arc::from), ..self }
+    /// Few functions need their class, so the probe does not copy it.
+    fn with_class(self, runtime: &Runtime, address: u64, memory: &impl Memory) -> Self {
+        let version = runtime.version;
+        let find = || {
+            // `co_qualname` came with 3.11, and follows `co_name`.
+            if version.has_c_frame_each() {
+                let method = Method { address, name: &self.name, file: &self.file };
+                return classes::find(version, runtime.modules(memory)?, &method, memory);
+            }
+            let field = address.wrapping_add(u64::from(version.frames.code_file) + 16);
+            let whole = objects::read_string(version, memory.word(field)?, memory)?;
+            Some(whole.strip_suffix(&*self.name)?.strip_suffix('.')?.rsplit('.').next()?.into())
+        };
+        let class = (*self.name == *FORWARD).then(find).flatten().map(Arc::from);
+        Self { class, ..self }
     }
 
     /// Roughly the memory that it holds.

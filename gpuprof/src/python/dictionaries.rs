@@ -13,7 +13,7 @@ const MAX_ENTRIES: u64 = 1 << 17;
 pub struct Entry {
     /// Zero in a table that has only string keys.
     pub hash: u64,
-    key: u64,
+    pub key: u64,
     pub value: u64,
 }
 
@@ -64,12 +64,15 @@ impl<M: Memory> Dictionaries<'_, M> {
     }
 
     fn find(&self, entries: Vec<Entry>, name: &str) -> Option<u64> {
-        let is_named = |entry: &&Entry| {
-            self.field(entry.key, 8) == Some(name.len() as u64)
-                && objects::read_string(self.version, entry.key, self.memory).as_deref()
-                    == Some(name)
-        };
-        entries.iter().find(is_named).map(|entry| entry.value)
+        entries.iter().find(|entry| self.has_key(entry, &[name])).map(|entry| entry.value)
+    }
+
+    /// Whether the entry's key is one of these strings.
+    pub fn has_key(&self, entry: &Entry, names: &[&str]) -> bool {
+        let length = self.field(entry.key, 8);
+        names.iter().any(|name| length == Some(name.len() as u64))
+            && objects::read_string(self.version, entry.key, self.memory)
+                .is_some_and(|key| names.contains(&&*key))
     }
 
     /// Reads a `PyDictKeysObject`. `values` is zero unless they are stored separately, as in a

@@ -4,6 +4,7 @@
 //! program needs ours, and it finds an interpreter by its file's name and lacks free-threaded
 //! builds.
 
+mod classes;
 mod code;
 mod dictionaries;
 mod discover;

@@ -145,11 +145,14 @@ impl Runtime {
         memory: &'a M,
     ) -> Option<impl Fn(u64) -> Option<String> + use<'a, M>> {
         self.active_threads = self.active_threads.or_else(|| {
-            let main = self.interpreters(memory).last()?;
-            let modules = self.follow(main, self.version.modules, memory)?;
-            thread_names::find_active_threads(self.version, modules, memory)
+            thread_names::find_active_threads(self.version, self.modules(memory)?, memory)
         });
         thread_names::lookup(self.version, self.active_threads?, memory)
+    }
+
+    /// The address of the main interpreter's `sys.modules`.
+    pub(super) fn modules(&self, memory: &impl Memory) -> Option<u64> {
+        self.follow(self.interpreters(memory).last()?, self.version.modules, memory)
     }
 
     /// The address of a field of the structure at `base`.

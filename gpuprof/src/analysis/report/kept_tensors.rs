@@ -17,7 +17,7 @@ pub enum Keeper {
     /// They are the outputs of several of PyTorch's layers.
     LikelyGraph,
     Unknown,
-    /// They all come from one stack, so no graph holds one for another.
+    /// They all come from one stack, outside any module.
     NoGraph,
 }
 
@@ -48,7 +48,8 @@ pub fn find(tensors: &DeviceTensors, span: Period, ownership: &Ownership) -> Opt
     let caller = callers.reduce(|one, other| one.common_with(&other));
     let hotspot = caller.and_then(|caller| Hotspot::of(&caller, ownership));
     let hotspot = hotspot.filter(|hotspot| hotspot.line.line != 0).or(largest.clone());
-    Some(KeptTensors { hotspot, largest, keeper })
+    let is_other = |largest: &Hotspot| hotspot.as_ref().is_some_and(|own| own.line != largest.line);
+    Some(KeptTensors { largest: largest.filter(is_other), hotspot, keeper })
 }
 
 /// By how much the lowest level rose from the second quarter to the last, if it rose at each.
@@ -68,8 +69,9 @@ fn keeper(tensors: &DeviceTensors, growing: &[(&StackTensors, u64)]) -> Keeper {
         !inside.is_empty() && others.any(|(group, _)| inside_model(&group.stack) == inside)
     };
     let is_from_layer = |stack: &&Stack| python_frames(stack).next().is_some_and(is_layer);
-    if growing.len() == 1 {
-        Keeper::NoGraph
+    if let [(only, _)] = growing {
+        // A graph may keep one activation for a result that was moved to the host.
+        if inside_model(&only.stack).is_empty() { Keeper::NoGraph } else { Keeper::Unknown }
     } else if stacks().any(is_saved_elsewhere) {
         Keeper::Graph
     } else if stacks().filter(is_from_layer).count() > 1 {

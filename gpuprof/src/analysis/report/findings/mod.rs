@@ -185,7 +185,15 @@ pub fn merge(mut findings: Vec<Finding>) -> Vec<Finding> {
     if findings.iter().any(Finding::is_final_wait) {
         findings.retain(|finding| !matches!(finding.figures, Figures::GpuStarved(_)));
     }
-    findings.sort_by_key(|finding| Reverse((finding.is_fatal, finding.stake)));
+    // What filled the memory goes with running out of it.
+    let has_run_out = findings
+        .iter()
+        .any(|finding| matches!(finding.figures, Figures::OutOfMemory(_)) && finding.is_fatal);
+    let is_cause = |finding: &Finding| {
+        has_run_out
+            && matches!(finding.figures, Figures::MemoryGrowth(_) | Figures::Fragmentation(_))
+    };
+    findings.sort_by_key(|finding| Reverse((finding.is_fatal, is_cause(finding), finding.stake)));
     let mut merged: Vec<(Finding, u64)> = Vec::new();
     for finding in findings {
         match merged.iter_mut().find(|(kept, _)| is_same_fault(kept, &finding)) {
