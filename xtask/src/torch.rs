@@ -10,9 +10,10 @@ use crate::{
     tools,
 };
 
-/// torch and transformers, with all that they depend on but NVIDIA's libraries, which torch would
-/// prefer to the stand-ins.
+/// torch, transformers and Lightning, with all that they import but NVIDIA's libraries, which torch
+/// would prefer to the stand-ins.
 const PACKAGES: &[&str] = &[
+    "accelerate==1.16.0",
     "annotated-doc==0.0.7",
     "annotated-types==0.9.0",
     "anyio==4.17.0",
@@ -27,6 +28,8 @@ const PACKAGES: &[&str] = &[
     "idna==3.22",
     "jinja2==3.1.6",
     "kernels==0.19.3",
+    "lightning==2.6.6",
+    "lightning-utilities==0.15.3",
     "markdown-it-py==4.4.0",
     "markupsafe==3.0.4",
     "mdurl==0.1.2",
@@ -34,6 +37,7 @@ const PACKAGES: &[&str] = &[
     "networkx==3.7",
     "numpy==2.4.6",
     "packaging==26.4",
+    "psutil==7.2.2",
     "pydantic==2.14.4",
     "pydantic-core==2.50.5",
     "pygments==2.21.1",
@@ -47,6 +51,7 @@ const PACKAGES: &[&str] = &[
     "tokenizers==0.23.3",
     "tomlkit==0.15.3",
     "torch==2.16.0",
+    "torchmetrics==1.9.0",
     "tqdm==4.70.2",
     "transformers==5.27.1",
     "truststore==0.10.5",
