@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{browser, dist, ebpf, fuzz, kernel, tools};
+use crate::{browser, dist, ebpf, fuzz, kernel, tools, torch};
 
 /// So much of each failed test's message is repeated at the end.
 const REPEATED_LINES: usize = 6;
@@ -30,6 +30,9 @@ pub fn run(shell: &Shell, is_long: bool, arguments: &[String]) -> Result<()> {
     }
     if wants_long("machines::x86_64::each_kernel::rest", "each_kernel") {
         kernel::fetch_newer(shell)?;
+    }
+    if wants_long("probes::", "torch_wheels") {
+        torch::fetch_other_wheels(shell)?;
     }
     let mut variables = vec![("GPUPROF_TOOLS", tools::folder()?)];
     if wants_long("machines::arm64::", "arm64") {

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     setup::{self, PYTHON},
-    tools,
+    tools::{self, Wheel},
 };
 
 /// torch, transformers and Lightning, with all that they import but NVIDIA's libraries, which torch
@@ -63,6 +63,16 @@ const PACKAGES: &[&str] = &[
 /// The stand-ins are compiled against the headers in these.
 const HEADERS: &[&str] = &["nvidia-cuda-crt==13.2.86", "nvidia-cuda-runtime==13.2.86"];
 
+/// Other builds, whose libraries are only searched for hooks: the version, the Python that the
+/// wheel is for, the machine, and the package that has NVTX if the wheel links it dynamically.
+const OTHER_WHEELS: &[(&str, &str, &str, Option<&str>)] = &[
+    ("2.0.1", "3.11", "x86_64", Some("nvidia-nvtx-cu11==11.7.91")),
+    ("2.4.1", "3.12", "x86_64", Some("nvidia-nvtx-cu12==12.1.105")),
+    ("2.16.0", "3.12", "aarch64", None),
+];
+
+const HOOKED: &[&str] = &["libc10.so", "libtorch_cpu.so", "libtorch_python.so"];
+
 /// Returns the interpreter that has it.
 pub fn fetch(shell: &Shell) -> Result<PathBuf> {
     setup::fetch_environments(shell, &[PYTHON])?;
@@ -76,4 +86,23 @@ pub fn fetch(shell: &Shell) -> Result<PathBuf> {
         Ok(cmd!(shell, "{python} -m pip {install...} --target {place}/cuda {HEADERS...}").run()?)
     })?;
     Ok(place.join("bin/python"))
+}
+
+/// Fills `torch-wheels/VERSION-MACHINE` for each of [`OTHER_WHEELS`]. They are 2 GB to download.
+pub fn fetch_other_wheels(shell: &Shell) -> Result<()> {
+    setup::fetch_environments(shell, &[PYTHON])?;
+    let pip = tools::folder()?.join(PYTHON).join("bin/python3");
+    tools::fetch_once(shell, "torch-wheels", &format!("{OTHER_WHEELS:?} {HOOKED:?}"), |place| {
+        for &(version, python, machine, nvtx) in OTHER_WHEELS {
+            let to = place.join(format!("{version}-{machine}"));
+            let requirement = &format!("torch=={version}");
+            Wheel { requirement, python, machine }.unpack(shell, &pip, HOOKED, &to)?;
+            if let Some(requirement) = nvtx {
+                let wheel = Wheel { requirement, python, machine };
+                wheel.unpack(shell, &pip, &["libnvToolsExt.so.1"], &to)?;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(())
 }
