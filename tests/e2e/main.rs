@@ -84,6 +84,7 @@ mod top;
 mod torch_findings;
 mod torch_names;
 mod torch_runtime;
+mod torch_terms;
 mod torch_waits;
 mod traces;
 mod untrusted;

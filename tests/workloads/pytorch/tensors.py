@@ -1,0 +1,187 @@
+"""Jobs that tell which lines held their tensors at the peak, by PyTorch's own memory history."""
+
+import collections
+import threading
+import time
+
+import staged
+import torch
+from staged import MIB, empty, truth
+from torch import nn
+
+ALIGNMENT = 512
+# In place of a line's number.
+BEFORE, NO_PYTHON = "before", "no python"
+events_before = collections.defaultdict(int)
+
+
+def keep_history():
+    torch.cuda.memory._record_memory_history(context="alloc", stacks="python")
+
+
+def history():
+    return torch.cuda.memory._snapshot()["device_traces"]
+
+
+def attach_here():
+    staged.attach_here()
+    if staged.IS_LATE:
+        for device, events in enumerate(history()):
+            events_before[device] = len(events)
+            torch.cuda.reset_peak_memory_stats(device)
+
+
+def line_of(event):
+    lines = (frame["line"] for frame in event["frames"] if frame["filename"] == __file__)
+    return next(lines, NO_PYTHON)
+
+
+def held_at_peak(events, unseen):
+    live, total, peak, at_peak = {}, 0, 0, []
+    for index, event in enumerate(events):
+        if event["action"] == "alloc":
+            size = -(-event["size"] // ALIGNMENT) * ALIGNMENT
+            live[event["addr"]] = (BEFORE if index < unseen else line_of(event), size)
+            total += size
+            if index >= unseen and total > peak:
+                peak, at_peak = total, list(live.values())
+        elif event["action"] == "free_requested":
+            total -= live.pop(event["addr"])[1]
+    return at_peak
+
+
+def tell_totals():
+    truth["tensors"] = [
+        {
+            "cuda_index": device,
+            "peak_allocated_bytes": torch.cuda.max_memory_allocated(device),
+            "peak_reserved_bytes": torch.cuda.max_memory_reserved(device),
+            "allocated_bytes": torch.cuda.memory_allocated(device),
+            "reserved_bytes": torch.cuda.memory_reserved(device),
+        }
+        for device in range(torch.cuda.device_count())
+        if torch.cuda.max_memory_reserved(device)
+    ]
+
+
+def tell():
+    tell_totals()
+    truth["lines"] = collections.Counter()
+    for device, events in enumerate(history()):
+        for line, size in held_at_peak(events, events_before[device]):
+            truth["lines"][line] += size
+    staged.finish()
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(1024, 2048, device="cuda")
+        self.down = nn.Linear(2048, 1024, device="cuda")
+
+    def forward(self, inputs):
+        hidden = self.up(inputs)
+        hidden = nn.functional.gelu(hidden)
+        return inputs + self.down(hidden)
+
+
+def training():
+    keep_history()
+    model = nn.Sequential(Block(), Block())
+    optimizer = torch.optim.AdamW(model.parameters())
+    for step in range(16):
+        if step == 3:
+            attach_here()
+        # One batch is larger, so that there is one peak.
+        inputs = torch.randn(10240 if step == 10 else 2048, 1024, device="cuda")
+        loss = model(inputs).square().mean()
+        loss.backward()  # backward
+        optimizer.step()
+        optimizer.zero_grad()
+        time.sleep(0.04)
+    tell()
+
+
+def churn(count):
+    for index in range(count):
+        empty(ALIGNMENT * (1 + index % 64))  # short-lived
+        time.sleep(0.0004)
+
+
+def lifetimes():
+    keep_history()
+    held = [empty(32 * MIB), empty(64 * MIB)]
+    attach_here()
+    churn(300)
+    held.append(empty(ALIGNMENT))  # small
+    freed = empty(128 * MIB)  # freed
+    churn(300)
+    # The next two take their addresses.
+    del freed, held[1]
+    held.append(empty(128 * MIB))
+    held.append(empty(64 * MIB))
+    # Neither is on a GPU.
+    held.append(torch.empty(4 * MIB, pin_memory=True))
+    held.append(torch.empty(4 * MIB))
+    churn(300)
+    empty(512 * MIB)  # large
+    churn(300)
+    held.append(empty(2 * MIB))  # after the peak
+    tell()
+
+
+def threads_and_devices():
+    keep_history()
+    held = [empty(16 * MIB), empty(48 * MIB, device="cuda:1")]
+    attach_here()
+
+    def work():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            held.append(empty(20 * MIB))
+        # Another thread made it.
+        del held[2]
+
+    held.append(empty(24 * MIB))
+    worker = threading.Thread(target=work)
+    worker.start()
+    worker.join()
+    held.append(empty(96 * MIB))
+    held.append(empty(80 * MIB, device="cuda:1"))
+    tell()
+
+
+def expandable_segments():
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    training()
+
+
+def spin(seconds, operand):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        operand.new_empty(ALIGNMENT)  # hot
+
+
+def hot_loop():
+    held = [empty(16 * MIB)]
+    staged.attach_here()
+    freed = empty(64 * MIB)  # freed unseen
+    spin(4.5, held[0])
+    del freed
+    spin(0.3, held[0])
+    held.append(empty(256 * MIB))
+    time.sleep(1)
+    held.append(empty(512 * MIB))  # after the pool grew
+    tell_totals()
+    staged.finish()
+
+
+def plain():
+    """For where there is no history."""
+    held = [empty(16 * MIB)]
+    staged.attach_here()
+    for _ in range(50):
+        held.append(empty(2 * MIB).fill_(1))
+        time.sleep(0.01)
+
+
+staged.main(globals())
