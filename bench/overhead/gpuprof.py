@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from .agent import Agent
 from .job import Job
@@ -59,6 +61,9 @@ class Gpuprof(Agent):
         if f";{must_hold}" not in folded:
             raise self.failure(f"has no {must_hold} in its {name} view")
         return Stacks(folded)
+
+    def report(self) -> dict[str, Any]:
+        return dict(json.loads(self._read("report", "--json")))
 
     def lost_events(self) -> int:
         """Those that never reached the agent, or came without their stack."""

@@ -57,6 +57,18 @@ class Setting:
             "SIMULATED_KERNEL_MICROSECONDS": "1",
         }
 
+    def prepare_cuda_torch(self) -> dict[str, str]:
+        """Builds what PyPI's PyTorch needs beside the simulated GPU, and gives its variables."""
+        folder = self.folder / "toolkit"
+        if not folder.exists():
+            build = ["sh", str(ROOT / "tests/simulated_gpu/build.sh"), "--torch", str(folder)]
+            subprocess.run(build, check=True, env={**os.environ, "GPUPROF_TOOLS": str(self.tools)})
+        return {
+            **self.simulated_gpu,
+            "LD_LIBRARY_PATH": f"{self.simulated_gpu['LD_LIBRARY_PATH']}:{folder}",
+            "SIMULATED_DRIVER_VERSION": "595.45.04",
+        }
+
     def prepare(self) -> None:
         native = self.folder / "native.so"
         compiler = [os.environ.get("CC", "cc"), "-O2", "-Wall", "-pthread"]

@@ -7,7 +7,17 @@ from typing import Callable, Iterator
 
 from ..setting import Setting
 from ..table import Row
-from . import bystanders, crowd, event_rates, footprint, launch_cost, sampling, soak, start_and_stop
+from . import (
+    bystanders,
+    crowd,
+    cuda_torch,
+    event_rates,
+    footprint,
+    launch_cost,
+    sampling,
+    soak,
+    start_and_stop,
+)
 
 MEASURES: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "launch": launch_cost.on_plain_python,
@@ -19,6 +29,8 @@ MEASURES: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "simple": sampling.simple,
     "deep": sampling.deep,
     "training": sampling.training,
+    "gpu-bound-torch": cuda_torch.gpu_bound,
+    "launch-bound-torch": cuda_torch.launch_bound,
     "footprint": footprint.on_plain_python,
     "footprint-torch": footprint.on_pytorch,
     "start-stop": start_and_stop.measure,

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{debian, setup, tools};
+use crate::{debian, setup, tools, torch};
 
 /// The peers, and all that Scalene needs but NVML's bindings, with which it could set a GPU's modes.
 const PEERS: &[&str] = &[
@@ -64,6 +64,7 @@ impl Options {
 
 pub fn run(shell: &Shell, gpuprof: &Path, flags: &[String]) -> Result<()> {
     setup::fetch_environments(shell, &["python3.12", "python3.15", "pytorch", "cuda-595"])?;
+    torch::fetch(shell)?;
     let folder = tools::folder()?;
     let python = folder.join("python3.12/bin/python3");
     // Not a venv, since Scalene must also be importable beside PyTorch.
