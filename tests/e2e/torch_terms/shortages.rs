@@ -103,6 +103,20 @@ fn outputs_without_gradients_are_no_graph_and_expandable_segments_take_growing_b
     check_late(&["kept_without_grad", "growing_batches_repaired"]);
 }
 
+#[test]
+#[ignore = "long: it imports PyTorch twice"]
+fn the_allocators_refusal_names_another_process_on_the_gpu() {
+    share_cpus(Load::Timed);
+    let mut stage = need!(Stage::new(JOB));
+    // It holds a context for as long as it waits to be attached to.
+    let mut other = stage.scene.start(&stage.python, &[JOB]);
+    other.send(b"capped\n");
+    other.wait_for_stdout("attach now");
+    let pid: u64 = stage.scene.read("case.pid").parse().unwrap();
+    let run = stage.attach_late("capped");
+    assert_eq!(check_refusal(&run)["figures"]["other_pids"], Value::from([pid]), "{}", run.text);
+}
+
 matrix!(
     a_launched_job_gets_the_same_findings,
     Load::Timed,

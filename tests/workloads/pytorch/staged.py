@@ -7,6 +7,7 @@ They stop in `attach_here` until a line comes, so they know what a late recorder
 import functools
 import json
 import os
+import select
 import statistics
 import sys
 import time
@@ -27,12 +28,14 @@ def read_line():
     return sys.stdin.buffer.raw.readline().decode()
 
 
-def attach_here():
+def attach_here(meanwhile=None):
     if IS_LATE:
         torch.cuda.synchronize()
         step_starts.clear()
         Path("case.pid").write_text(str(os.getpid()))
         print("attach now", flush=True)
+        while meanwhile and not select.select([sys.stdin], [], [], 0)[0]:
+            meanwhile()
         read_line()
 
 

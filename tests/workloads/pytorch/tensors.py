@@ -23,8 +23,8 @@ def history():
     return torch.cuda.memory._snapshot()["device_traces"]
 
 
-def attach_here():
-    staged.attach_here()
+def attach_here(meanwhile=None):
+    staged.attach_here(meanwhile)
     if staged.IS_LATE:
         for device, events in enumerate(history()):
             events_before[device] = len(events)
@@ -89,16 +89,20 @@ def training():
     keep_history()
     model = nn.Sequential(Block(), Block())
     optimizer = torch.optim.AdamW(model.parameters())
-    for step in range(16):
-        if step == 3:
-            attach_here()
-        # One batch is larger, so that there is one peak.
-        inputs = torch.randn(10240 if step == 10 else 2048, 1024, device="cuda")
+
+    def step(rows=2048):
+        inputs = torch.randn(rows, 1024, device="cuda")
         loss = model(inputs).square().mean()
         loss.backward()  # backward
         optimizer.step()
         optimizer.zero_grad()
         time.sleep(0.04)
+
+    step()
+    attach_here(meanwhile=step)
+    # One batch is larger, so that there is one peak.
+    for rows in [2048] * 6 + [10240] + [2048] * 6:
+        step(rows)
     tell()
 
 
