@@ -7,12 +7,13 @@ use xshell::{Shell, cmd};
 
 use crate::{
     setup::{self, PYTHON},
-    tools,
+    tools::{self, Wheel},
 };
 
-/// torch and transformers, with all that they depend on but NVIDIA's libraries, which torch would
-/// prefer to the stand-ins.
+/// torch, transformers and Lightning, with all that they import but NVIDIA's libraries, which torch
+/// would prefer to the stand-ins.
 const PACKAGES: &[&str] = &[
+    "accelerate==1.16.0",
     "annotated-doc==0.0.7",
     "annotated-types==0.9.0",
     "anyio==4.17.0",
@@ -27,6 +28,8 @@ const PACKAGES: &[&str] = &[
     "idna==3.22",
     "jinja2==3.1.6",
     "kernels==0.19.3",
+    "lightning==2.6.6",
+    "lightning-utilities==0.15.3",
     "markdown-it-py==4.4.0",
     "markupsafe==3.0.4",
     "mdurl==0.1.2",
@@ -34,6 +37,7 @@ const PACKAGES: &[&str] = &[
     "networkx==3.7",
     "numpy==2.4.6",
     "packaging==26.4",
+    "psutil==7.2.2",
     "pydantic==2.14.4",
     "pydantic-core==2.50.5",
     "pygments==2.21.1",
@@ -47,6 +51,7 @@ const PACKAGES: &[&str] = &[
     "tokenizers==0.23.3",
     "tomlkit==0.15.3",
     "torch==2.16.0",
+    "torchmetrics==1.9.0",
     "tqdm==4.70.2",
     "transformers==5.27.1",
     "truststore==0.10.5",
@@ -57,6 +62,16 @@ const PACKAGES: &[&str] = &[
 
 /// The stand-ins are compiled against the headers in these.
 const HEADERS: &[&str] = &["nvidia-cuda-crt==13.2.86", "nvidia-cuda-runtime==13.2.86"];
+
+/// Other builds, whose libraries are only searched for hooks: the version, the Python that the
+/// wheel is for, the machine, and the package that has NVTX if the wheel links it dynamically.
+const OTHER_WHEELS: &[(&str, &str, &str, Option<&str>)] = &[
+    ("2.0.1", "3.11", "x86_64", Some("nvidia-nvtx-cu11==11.7.91")),
+    ("2.4.1", "3.12", "x86_64", Some("nvidia-nvtx-cu12==12.1.105")),
+    ("2.16.0", "3.12", "aarch64", None),
+];
+
+const HOOKED: &[&str] = &["libc10.so", "libtorch_cpu.so", "libtorch_python.so"];
 
 /// Returns the interpreter that has it.
 pub fn fetch(shell: &Shell) -> Result<PathBuf> {
@@ -71,4 +86,23 @@ pub fn fetch(shell: &Shell) -> Result<PathBuf> {
         Ok(cmd!(shell, "{python} -m pip {install...} --target {place}/cuda {HEADERS...}").run()?)
     })?;
     Ok(place.join("bin/python"))
+}
+
+/// Fills `torch-wheels/VERSION-MACHINE` for each of [`OTHER_WHEELS`]. They are 2 GB to download.
+pub fn fetch_other_wheels(shell: &Shell) -> Result<()> {
+    setup::fetch_environments(shell, &[PYTHON])?;
+    let pip = tools::folder()?.join(PYTHON).join("bin/python3");
+    tools::fetch_once(shell, "torch-wheels", &format!("{OTHER_WHEELS:?} {HOOKED:?}"), |place| {
+        for &(version, python, machine, nvtx) in OTHER_WHEELS {
+            let to = place.join(format!("{version}-{machine}"));
+            let requirement = &format!("torch=={version}");
+            Wheel { requirement, python, machine }.unpack(shell, &pip, HOOKED, &to)?;
+            if let Some(requirement) = nvtx {
+                let wheel = Wheel { requirement, python, machine };
+                wheel.unpack(shell, &pip, &["libnvToolsExt.so.1"], &to)?;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(())
 }
