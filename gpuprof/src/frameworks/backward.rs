@@ -9,6 +9,8 @@ use crate::recording::{Frame, FrameKind, Stack};
 
 /// The prefix of the names of autograd's threads. Older versions do not name them.
 pub const AUTOGRAD_THREAD: &str = "pt_autograd";
+/// The operator with which `backward()` makes the gradient of a loss, just before the pass.
+pub const FIRST_GRADIENT: &str = "aten::ones_like";
 
 /// A thread that one of them starts inherits the name too.
 pub fn is_autograd_thread(thread_name: &str) -> bool {

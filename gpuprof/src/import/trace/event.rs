@@ -28,6 +28,10 @@ pub struct Event<'a> {
     pub bytes: Raw<'a>,
     pub grid: Raw<'a>,
     pub block: Raw<'a>,
+    pub device_type: Raw<'a>,
+    pub address: Raw<'a>,
+    pub allocated: Raw<'a>,
+    pub reserved: Raw<'a>,
 }
 
 impl<'a> Event<'a> {
@@ -98,11 +102,15 @@ impl<'a> Visitor<'a> for Fields<'_, 'a> {
                 (true, b"name") => event.label = map.next_value()?,
                 (true, b"Call stack") => event.call_stack = map.next_value()?,
                 (true, b"correlation") => event.correlation = map.next_value()?,
-                (true, b"device") => event.device = map.next_value()?,
+                (true, b"device" | b"Device Id") => event.device = map.next_value()?,
                 (true, b"stream") => event.stream = map.next_value()?,
-                (true, b"bytes") => event.bytes = map.next_value()?,
+                (true, b"bytes" | b"Bytes") => event.bytes = map.next_value()?,
                 (true, b"grid") => event.grid = map.next_value()?,
                 (true, b"block") => event.block = map.next_value()?,
+                (true, b"Device Type") => event.device_type = map.next_value()?,
+                (true, b"Addr") => event.address = map.next_value()?,
+                (true, b"Total Allocated") => event.allocated = map.next_value()?,
+                (true, b"Total Reserved") => event.reserved = map.next_value()?,
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{
     event::{Event, Raw},
     names::{Kind, Name, Names},
+    tensors::MemoryEvent,
 };
 use crate::recording::Activity;
 
@@ -26,6 +27,14 @@ pub struct Span {
     /// An index into [`Events::threads`].
     pub thread: u16,
     pub kind: Kind,
+}
+
+/// The CPU's side of a `ProfilerStep#N`.
+pub struct ProfilerStep {
+    pub start: i64,
+    pub end: i64,
+    /// An index into [`Events::threads`].
+    pub thread: u16,
 }
 
 /// A kernel, a copy or a memset on a GPU.
@@ -76,8 +85,11 @@ pub struct Events {
     thread_indices: FxHashMap<Task, u16>,
     pub process_names: BTreeMap<u32, String>,
     pub thread_names: BTreeMap<Task, String>,
-    /// From the start of the first `ProfilerStep` to the end of the last.
-    pub steps: Option<(i64, i64)>,
+    pub steps: Vec<ProfilerStep>,
+    /// Only those of GPUs.
+    pub memory: Vec<MemoryEvent>,
+    /// Whether some of those say only how many bytes, as in old traces.
+    pub lacks_addresses: bool,
     /// The end of the profiler's own span, which is there even if nothing ran.
     pub traced_until: Option<i64>,
     /// Whether a whole trace was found in the place of an event.
@@ -108,6 +120,11 @@ impl Events {
         match (&*event.phase.0, &*event.category.0) {
             (b"", _) => None,
             (b"M", _) => self.add_label(event),
+            (b"i" | b"I", _) => match &*event.name.0 {
+                b"[memory]" => self.add_memory(event, false),
+                b"[OutOfMemory]" => self.add_memory(event, true),
+                _ => Some(()),
+            },
             (b"X", b"python_function") => self.add_span(event, Kind::Python),
             (b"X", b"cpu_op" | b"user_annotation" | b"Operator" | b"operator") => {
                 self.add_span(event, Kind::Operator)
@@ -138,13 +155,12 @@ impl Events {
 
     fn add_span(&mut self, event: &Event<'_>, kind: Kind) -> Option<()> {
         let (start, end) = times(event)?;
+        let thread = self.thread(event)?;
         // Each step has its own name, so as frames they would split every stack by step.
         if event.name.0.starts_with(b"ProfilerStep#") {
-            let (first, last) = self.steps.unwrap_or((start, end));
-            self.steps = Some((first.min(start), last.max(end)));
+            self.steps.push(ProfilerStep { start, end, thread });
             return Some(());
         }
-        let thread = self.thread(Task { pid: event.pid.id()?, tid: event.tid.id()? })?;
         let link = match kind {
             Kind::Call => event.correlation.id().unwrap_or(0),
             Kind::Operator => self.names.add_call_stack(&event.call_stack.0).0,
@@ -168,6 +184,19 @@ impl Events {
         Some(())
     }
 
+    fn add_memory(&mut self, event: &Event<'_>, is_refusal: bool) -> Option<()> {
+        if !MemoryEvent::is_on_gpu(event) {
+            return Some(());
+        }
+        if event.allocated.0.is_empty() {
+            self.lacks_addresses = true;
+            return Some(());
+        }
+        let thread = self.thread(event)?;
+        self.memory.push(MemoryEvent::new(event, thread, is_refusal)?);
+        Some(())
+    }
+
     fn add_label(&mut self, event: &Event<'_>) -> Option<()> {
         let label = || {
             let label: String = serde_json::from_str(event.label.0).ok()?;
@@ -185,7 +214,8 @@ impl Events {
         Some(())
     }
 
-    fn thread(&mut self, task: Task) -> Option<u16> {
+    fn thread(&mut self, event: &Event<'_>) -> Option<u16> {
+        let task = Task { pid: event.pid.id()?, tid: event.tid.id()? };
         if let Some(&known) = self.thread_indices.get(&task) {
             return Some(known);
         }

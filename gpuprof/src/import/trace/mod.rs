@@ -15,8 +15,10 @@ mod order;
 mod queue;
 mod scan;
 mod stacks;
+mod steps;
 mod summary;
 mod sweep;
+mod tensors;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -70,10 +72,14 @@ pub fn read(file: impl Read, mut deliver: impl FnMut(Record)) -> Result<TraceSum
     deliver(Record::Segment(Segment {
         unix_origin,
         has_operations: true,
+        follows_pytorch: true,
         host: header.host.clone(),
         ..Segment::default()
     }));
     deliver(Record::note(Topic::Trace, NOTE.into()));
+    if events.lacks_addresses {
+        deliver(Record::note(Topic::NoTensors, tensors::WITHOUT_ADDRESSES.into()));
+    }
     let devices = BTreeSet::from_iter(events.work.iter().map(|work| work.device));
     devices.into_iter().for_each(|index| deliver(Record::Device(header.device(index))));
     threads.processes.iter().for_each(|process| deliver(Record::Process(process.clone())));

@@ -9,12 +9,16 @@ use super::{
     names::{CallStack, Kind, Name},
     queue::{Queue, Submission},
     stacks::Stacks,
+    steps::StepMarker,
+    tensors::{Change, MemoryEvent, Tensors},
     threads::{ThreadRole, ThreadTable, TraceThread},
     timeline::Timeline,
 };
 use crate::{
     probes::Role,
-    recording::{Activity, Checkpoint, Hole, LONG_PAUSE, Pause, Record, SECOND, Site, Sum},
+    recording::{
+        Activity, Checkpoint, Hole, LONG_PAUSE, MarkKind, Pause, Record, SECOND, Site, Sum,
+    },
 };
 
 /// A dense trace gets more checkpoints, since the analysis holds states until one comes.
@@ -28,6 +32,10 @@ struct Sweep<'a, F> {
     timelines: Vec<Timeline>,
     stacks: Stacks<'a>,
     queue: Queue<'a>,
+    /// Those that `tensors` has not had yet.
+    memory: &'a [MemoryEvent],
+    tensors: Tensors,
+    steps: StepMarker,
     roles: FxHashMap<Name, Option<Role>>,
     /// Whether a graph is being captured, so that a call with no work did not run.
     is_capturing: bool,
@@ -54,6 +62,9 @@ pub fn sweep(events: &Events, threads: &ThreadTable, end: i64, deliver: impl FnM
         timelines: threads.members.iter().map(timeline).collect(),
         stacks: Stacks::new(&events.names),
         queue: Queue::new(unmatched, threads.only_cuda_user()),
+        memory: &events.memory,
+        tensors: Tensors::default(),
+        steps: StepMarker::new(events, &threads.members),
         roles: FxHashMap::default(),
         is_capturing: false,
         lacks_work: false,
@@ -68,6 +79,7 @@ pub fn sweep(events: &Events, threads: &ThreadTable, end: i64, deliver: impl FnM
             joined.split_at(joined.iter().take_while(|work| work.link == index).count());
         let has_lines = span.kind == Kind::Operator && !events.has_python_spans;
         sweep.deliver_gpu_work(span.start);
+        sweep.follow_tensors(span.start - 1);
         sweep.enter(span, CallStack(if has_lines { span.link } else { 0 }), work);
         if std::mem::take(&mut sweep.lacks_work) {
             // The work may have the id of a call inside this one.
@@ -93,6 +105,24 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         }
     }
 
+    /// Call before any thread has advanced beyond `until`.
+    fn follow_tensors(&mut self, until: i64) {
+        while let Some((event, later)) = self.memory.split_first()
+            && event.time <= until
+        {
+            self.memory = later;
+            let index = usize::from(event.thread);
+            let timeline = &mut self.timelines[index];
+            // In whole microseconds, an allocation often ties with the end of its operator.
+            timeline.close_spans(event.time - 1, &mut self.stacks, &mut self.deliver);
+            let is_by_backward =
+                event.change == Change::Freed && timeline.is_in_backward(self.stacks.names);
+            let stack = timeline.stack().clone();
+            let site = Site { thread: timeline.key, stack, activity: Activity::Allocate };
+            self.tensors.add(event, self.members[index].thread.process, site, is_by_backward);
+        }
+    }
+
     /// Kineto drops records when its buffers are full. What was queued next had to wait for them.
     fn leave_hole(&mut self, launch: &Span, until: i64) {
         let process = self.members[usize::from(launch.thread)].thread.process;
@@ -115,6 +145,9 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
     }
 
     fn checkpoint(&mut self, time: i64, is_last: bool) {
+        self.follow_tensors(if is_last { time } else { time - 1 });
+        self.tensors.deliver(time as u64, is_last, &mut self.deliver);
+        self.steps.deliver(time as u64, &mut self.deliver);
         for timeline in &mut self.timelines {
             timeline.advance(time, CallStack::default(), &mut self.stacks, &mut self.deliver);
         }
@@ -131,12 +164,12 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
             self.find_caller(index, span.start);
         }
         if span.kind != Kind::Call {
-            return self.timelines[index].enter(
-                span,
-                call_stack,
-                Activity::Traced,
-                &mut self.stacks,
-            );
+            let timeline = &mut self.timelines[index];
+            timeline.enter(span, call_stack, Activity::Traced, &mut self.stacks);
+            if span.kind == Kind::Operator {
+                self.steps.add_operator(span, member, timeline, self.stacks.names);
+            }
+            return;
         }
         // The runtime's call into the driver counts as part of the runtime's call.
         let is_runtime = |name| self.stacks.names[name].name.starts_with("cuda");
@@ -181,6 +214,9 @@ impl<'a, F: FnMut(Record)> Sweep<'a, F> {
         let queues = matches!(activity, Activity::Launch | Activity::Copy | Activity::Set);
         if queues && work.is_empty() && self.is_capturing {
             activity = Activity::Captured;
+        }
+        if role == Some(Role::LaunchGraph) && activity == Activity::Launch {
+            self.steps.add(timeline.key, span.start, MarkKind::Replay, timeline.stack());
         }
         self.lacks_work = activity == Activity::Launch && !has_work;
         let kernel = work.first().filter(|_| activity == Activity::Launch).map(|work| work.name);

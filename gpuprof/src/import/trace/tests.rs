@@ -6,11 +6,11 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-use super::{ReadError, TraceSummary, event::Raw, is_json, read};
+use super::{ReadError, TraceSummary, event::Raw, is_json, read, tensors::WITHOUT_ADDRESSES};
 use crate::{
     analysis::{Profile, View, time_by_kernel},
     output::folded::Folded,
-    recording::{FrameKind, Record},
+    recording::{FrameKind, MarkKind, Record, Site, Topic},
 };
 
 const MAIN: u32 = 7;
@@ -353,6 +353,156 @@ fn real_kernels_lose_their_signatures_and_lambdas() {
             ["void ", "at::", "{lambda", ">("].iter().all(|part| !kernel.name.contains(part));
         assert!(is_clean && kernel.name.len() < 100, "{}", kernel.name);
     }
+}
+
+fn records(events: &[String]) -> Vec<Record> {
+    let mut records = Vec::new();
+    let summary = read(trace(events).as_bytes(), |record| records.push(record)).unwrap();
+    assert_eq!(summary.broken, 0);
+    records
+}
+
+/// Each with its microsecond and its source.
+fn marks(events: &[String]) -> Vec<(MarkKind, u64, u32)> {
+    let mut marks = Vec::new();
+    let mut checkpoint = None;
+    for record in records(events) {
+        match record {
+            Record::Checkpoint(latest) => checkpoint = Some(latest.time),
+            Record::StepMarks(packed) => marks.extend(packed.marks().map(|mark| {
+                assert!(Some(mark.time) >= checkpoint, "{mark:?} is late");
+                (mark.kind, mark.time / 1000, mark.source)
+            })),
+            _ => {}
+        }
+    }
+    marks
+}
+
+#[test]
+fn the_profilers_steps_are_marked_without_their_gpu_copies_and_the_last_stub() {
+    use MarkKind::{EndOfProfilerSteps as End, ProfilerStep as Step};
+    let step = |time| span("user_annotation", "ProfilerStep#1", MAIN, time, "");
+    let events = [
+        step((0, 900_000)),
+        step((900_050, 1_800_000)),
+        span("gpu_user_annotation", "ProfilerStep#1", 0, (500, 900_000), ""),
+        operator("Optimizer.step#SGD.step", MAIN, (1_500_000, 1_500_100)),
+        step((3_000_000, 3_900_000)),
+        call("cudaGraphLaunch", MAIN, (3_000_100, 3_000_200), 1),
+        step((3_900_050, 3_900_400)),
+        call("cudaDeviceSynchronize", MAIN, (3_900_100, 3_900_200), 2),
+    ];
+    let expected =
+        [(Step, 0), (Step, 900_050), (End, 1_800_000), (Step, 3_000_000), (End, 3_900_000)];
+    assert_eq!(marks(&events), expected.map(|(kind, time)| (kind, time, 0)));
+}
+
+#[test]
+fn a_trace_with_no_steps_of_its_own_gets_a_recorders_marks() {
+    use MarkKind::{Backward, Batch, Optimizer, Replay};
+    const AUTOGRAD: u32 = 8;
+    let node = |time| operator("autograd::engine::evaluate_function: MmBackward0", AUTOGRAD, time);
+    let events = [
+        operator("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", MAIN, (0, 10)),
+        operator("aten::ones_like", MAIN, (20, 25)),
+        operator("aten::fill_", MAIN, (22, 24)),
+        node((30, 35)),
+        node((40, 48)),
+        operator("Optimizer.step#InBackward.step", AUTOGRAD, (42, 44)),
+        operator("Optimizer.step#Wrapper.step", MAIN, (50, 70)),
+        operator("Optimizer.step#SGD.step", MAIN, (55, 65)),
+        call("cudaGraphLaunch", MAIN, (80, 85), 1),
+        operator("Optimizer.step#Wrapper.step", MAIN, (90, 95)),
+        // These ones are no gradient, so the next pass has no known caller.
+        operator("aten::ones_like", MAIN, (100, 105)),
+        operator("aten::mm", MAIN, (110, 115)),
+        node((120, 125)),
+    ];
+    assert_eq!(
+        marks(&events),
+        [
+            (Batch, 10, 0),
+            (Backward, 30, 1),
+            (Optimizer, 50, 2),
+            (Replay, 80, 3),
+            (Optimizer, 90, 2)
+        ]
+    );
+}
+
+#[test]
+fn tensors_stand_under_the_spans_that_made_them() {
+    let memory = |name: &str,
+                  time: u64,
+                  device_type: u32,
+                  (address, bytes, total): (u64, i64, u64)| {
+        let args = format!(
+            r#""Device Type": {device_type}, "Device Id": 0, "Addr": {address}, "Bytes": {bytes},
+            "Total Allocated": {total}, "Total Reserved": 9000"#
+        );
+        format!(
+            r#"{{"ph": "i", "name": "{name}", "pid": 7, "tid": 7, "ts": {time}, "args": {{{args}}}}}"#
+        )
+    };
+    let events = [
+        memory("[OutOfMemory]", 75, 1, (0, 8000, 1200)),
+        operator("saves", MAIN, (0, 10)),
+        memory("[memory]", 10, 1, (1, 100, 1100)),
+        operator("keeps", MAIN, (20, 30)),
+        memory("[memory]", 20, 1, (2, 200, 1300)),
+        memory("[memory]", 25, 0, (3, 5000, 5000)),
+        operator("autograd::engine::evaluate_function: MmBackward0", MAIN, (40, 50)),
+        memory("[memory]", 45, 1, (1, -100, 1200)),
+        operator("wants", MAIN, (70, 80)),
+    ];
+    let mut groups = BTreeMap::new();
+    let mut totals = Vec::new();
+    let mut failures = Vec::new();
+    let name = |site: &Site| site.stack.split().unwrap().0.name.to_string();
+    for record in records(&events) {
+        match record {
+            Record::TensorGroup(group) => {
+                let at_peak = (group.what.at_peak, group.what.is_freed_by_backward);
+                groups.entry(name(&group.site)).or_insert(at_peak);
+            }
+            Record::TensorTotals(period) => totals.push((period.peak_allocated, period.allocated)),
+            Record::TensorFailure(refusal) => {
+                failures.push((name(&refusal.site), refusal.what.bytes))
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(groups, [("saves".into(), (100, true)), ("keeps".into(), (200, false))].into());
+    assert_eq!((totals[0], totals[totals.len() - 1]), ((1300, 1200), (1200, 1200)));
+    assert_eq!(failures, [("wants".into(), 8000)]);
+}
+
+#[test]
+fn real_tensors_add_up_to_the_allocators_totals_and_old_traces_say_why_they_have_none() {
+    let read_real = |name| {
+        let path = crate::tools::trace(name)?;
+        let mut records = Vec::new();
+        let file = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap());
+        read(file, |record| records.push(record)).unwrap();
+        Some(records)
+    };
+    let Some(records) = read_real("h100-qwen.json.gz") else { return };
+    let mut followed = 0;
+    let first = records.iter().find_map(|record| match record {
+        Record::TensorGroup(group) => {
+            followed += group.what.at_peak;
+            None
+        }
+        Record::TensorTotals(totals) => Some(totals),
+        _ => None,
+    });
+    // What its first event says was there before.
+    let earlier = 1_003_059_712 - 18_317_312;
+    assert_eq!(followed + earlier, first.unwrap().peak_allocated);
+
+    let old = read_real("v100-resnet50-4-workers.json.gz").unwrap();
+    assert!(old.contains(&Record::note(Topic::NoTensors, WITHOUT_ADDRESSES.into())));
 }
 
 proptest! {

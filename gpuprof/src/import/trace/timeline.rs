@@ -5,10 +5,13 @@
 
 use super::{
     events::Span,
-    names::{CallStack, Kind, MAX_DEPTH, Name},
+    names::{CallStack, Kind, MAX_DEPTH, Name, Names},
     stacks::Stacks,
 };
-use crate::recording::{Activity, Frame, Record, Site, Stack, Wait};
+use crate::{
+    frameworks::backward,
+    recording::{Activity, Frame, Record, Site, Stack, Wait},
+};
 
 /// The name of the gap frame for a thread's time between spans.
 pub const BETWEEN: &str = "between traced events";
@@ -58,6 +61,12 @@ impl Timeline {
     /// The spans that it is in, outermost first.
     pub fn operators(&self) -> impl Iterator<Item = (Name, CallStack)> {
         self.open.iter().map(|open| (open.name, open.call_stack))
+    }
+
+    /// Whether it is in a node of the autograd graph.
+    pub fn is_in_backward(&self, names: &Names) -> bool {
+        let mut operators = self.open.iter().filter(|open| open.kind == Kind::Operator);
+        operators.any(|open| backward::is_autograd_operator(&names[open.name].name))
     }
 
     /// The CUDA call that it is in.
