@@ -64,7 +64,7 @@ fn every_view_has_the_total_that_export_has() {
         open(&scene, &mut browser, arguments);
         let views =
             browser.evaluate("[...document.getElementsByName('view')].map(input => input.value)");
-        assert_eq!(views.as_array().unwrap().len(), 11);
+        assert_eq!(views.as_array().unwrap().len(), 12);
         for view in views.as_array().unwrap().iter().filter_map(Value::as_str) {
             let exported = export(&scene, arguments, view).weight(&[]);
             assert_eq!(total(&mut browser, view), exported, "{view} of {arguments:?}");
@@ -184,6 +184,39 @@ fn it_zooms_searches_and_inverts_by_mouse_and_by_keys() {
     browser.click("#fold");
     assert_eq!(first_in_row(&mut browser, 1), "outer (a.py:1)");
     assert_eq!(first_in_row(&mut browser, 2), "heavy (job.py:2)");
+}
+
+#[test]
+fn a_switch_shows_the_stacks_in_a_models_terms() {
+    share_cpus(Load::Busy);
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
+    let calls = [
+        "train.py(1): step",
+        "nn.Module: Linear_0",
+        "torch/nn/modules/module.py(2): _call_impl",
+        "timm/layers.py(3): forward",
+    ];
+    write_trace(&scene, (0..).zip(calls).map(|(depth, name)| (1, name.into(), 0, 1000 - depth)));
+    let rows = |browser: &mut Browser| [4, 5].map(|row| first_in_row(browser, row));
+    let plain = ["[op] nn.Module: Linear", "_call_impl (torch/nn/modules/module.py:2)"];
+    let model = ["[module] Linear", "forward (timm/layers.py:3)"];
+
+    open(&scene, &mut browser, &["trace.json"]);
+    assert_eq!(rows(&mut browser), plain);
+    browser.click("#model");
+    assert_eq!(rows(&mut browser), model);
+    // The library's frame is now the first that the user's line has called.
+    browser.click("#fold");
+    assert_eq!(rows(&mut browser), model);
+
+    open(&scene, &mut browser, &["trace.json", "--model"]);
+    assert_eq!(rows(&mut browser), model);
+    browser.click("#model");
+    assert_eq!(rows(&mut browser), plain);
+
+    open(&scene, &mut browser, &[&recording_fixture("format-1")]);
+    assert_eq!(browser.evaluate("document.getElementById('model')"), Value::Null);
 }
 
 #[test]

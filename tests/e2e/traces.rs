@@ -225,6 +225,84 @@ fn a_trace_from_pytorch_on_the_cpu_has_stacks_and_says_that_it_has_no_gpu_events
         "{time}"
     );
     scene.run(&["flamegraph", "trace.json", "--view", "gpu"]).assert_error(&["no GPU events"]);
+
+    let model = Folded::parse(&export(&scene, &scene.path("trace.json"), &["--model"]).stdout);
+    for inner in [
+        &["[range] load"][..],
+        &["[module] Linear", "[op] aten::linear", "[op] aten::addmm"],
+        &["[op] AddmmBackward0", "[op] aten::mm"],
+    ] {
+        let end = [&[&*step], inner].concat().join(";");
+        assert!(
+            model.weight_where(|row| row.frames.join(";").ends_with(&end)) > 0.0,
+            "{end}: {model}"
+        );
+    }
+}
+
+#[test]
+fn real_traces_in_a_models_terms_have_their_time_and_no_plumbing() {
+    share_cpus(Load::Busy);
+    let scene = Scene::new();
+    for (name, path_to_kernels) in [
+        (
+            "h100-qwen.json.gz",
+            &["[module] Qwen2MLP", "forward (transformers/", "[module] Linear", "[op] aten::mm"][..],
+        ),
+        (
+            "a100-nccl.json.gz",
+            &["[range] ## backward ##", "[inferred]", "[op] ConvolutionBackward0"],
+        ),
+        (
+            "v100-resnet50-4-workers.json.gz",
+            &["[range] Optimizer.step#SGD.step", "[op] aten::add_"],
+        ),
+    ] {
+        let path = need!(trace(name));
+        let model = Folded::parse(&export(&scene, &path, &["--view", "gpu", "--model"]).stdout);
+        let plain = view(&scene, &path, "gpu");
+        assert_near(name, model.weight(&[]), plain.weight(&[]), 1.0);
+        assert!(model.weight(path_to_kernels) > 0.0, "{name}");
+        let launched = model.weight(&["[cuda] "]);
+        assert!(model.weight(&["[op] ", "[cuda] "]) > 0.95 * launched, "{name}");
+        let has_plumbing = |row: &Row| {
+            let parts = ["(torch/", "<built-in>", "evaluate_function", "nn.Module"];
+            row.frames.iter().any(|frame| parts.iter().any(|part| frame.contains(part)))
+                || row
+                    .frames
+                    .windows(2)
+                    .any(|pair| pair[0] == pair[1] && pair[0].starts_with("[op]"))
+        };
+        assert!(plain.weight_where(has_plumbing) > 0.0, "{name}");
+        assert_eq!(model.weight_where(has_plumbing), 0.0, "{name}");
+        assert_eq!(plain.weight(&["[range]"]) + plain.weight(&["[module]"]), 0.0, "{name}");
+
+        let report = |flags: &[&str]| {
+            Running::start(scene.gpuprof(&["report", "--json"]).arg(&path).args(flags))
+                .succeed()
+                .stdout
+        };
+        assert!(report(&["--model"]) == report(&[]), "{name}");
+    }
+}
+
+#[test]
+fn each_export_follows_model_and_a_folded_file_refuses_it() {
+    share_cpus(Load::Busy);
+    let scene = Scene::new();
+    let path = need!(trace("h100-bert-small.json.gz"));
+    for format in ["folded", "calls", "operations", "pprof", "perfetto"] {
+        export(&scene, &path, &["--model", "--format", format, "-o", format]);
+        let mut bytes = fs::read(scene.path(format)).unwrap();
+        if bytes.starts_with(&[0x1f, 0x8b]) {
+            let packed = std::mem::take(&mut bytes);
+            flate2::read::GzDecoder::new(&*packed).read_to_end(&mut bytes).unwrap();
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        assert!(text.contains("[module] Linear") && text.contains("[op] aten::addmm"), "{format}");
+        assert!(!text.contains("_call_impl"), "{format}");
+    }
+    scene.run(&["flamegraph", "folded", "--model"]).assert_error(&["--model"]);
 }
 
 #[test]

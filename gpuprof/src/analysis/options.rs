@@ -1,6 +1,6 @@
 //! What a profile is built for.
 
-use super::selection::Selection;
+use super::{selection::Selection, stack_form::StackForm};
 use crate::frameworks::Ownership;
 
 /// What a profile will be asked. It keeps only what that needs, since the rest costs time and memory.
@@ -46,8 +46,8 @@ impl Purpose {
 pub struct ProfileOptions {
     /// What the profile will be asked.
     pub purpose: Purpose,
-    /// Whether to keep the native frames among Python's.
-    pub shows_native: bool,
+    /// Which frames are shown.
+    pub form: StackForm,
     /// Whether labels name the host. In a recording of ranks they always do.
     pub shows_host: bool,
     /// The processes, threads and time to count.

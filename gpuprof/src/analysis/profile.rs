@@ -11,12 +11,14 @@ use super::{
     inherited::InheritedFrames,
     measured::{MeasuredGpu, MeasuredGpus},
     memory::Memory,
+    model::{ModelLines, with_model_frames},
     names::Names,
     options::{ProfileOptions, Purpose},
     period::Period,
     selection::{SelectedKeys, Selection},
     series::Scope,
     site_totals::SiteTotals,
+    stack_form::StackForm,
     steps::Steps,
     symptoms::Symptoms,
     tally::Total,
@@ -26,7 +28,7 @@ use crate::{
     frameworks::{Ownership, Role},
     recording::{
         Activity, Checkpoint, Curve, DataKind, Detail, Device, FrameKind, LossCause, Origin,
-        Provenance, Record, SECOND, Segment, Site, Source, Sum, Wait, WithSite,
+        Provenance, Record, SECOND, Segment, Site, Source, Stack, Sum, Wait, WithSite,
     },
 };
 
@@ -40,7 +42,7 @@ const MAX_CURVES: usize = 1000;
 #[derive(Default)]
 pub struct Profile {
     purpose: Purpose,
-    shows_native: bool,
+    form: StackForm,
     shows_host: bool,
     /// The processes, threads and time that it counts.
     pub selection: Selection,
@@ -74,6 +76,8 @@ pub struct Profile {
     pub(super) cuda_threads: FxHashSet<u32>,
     pub(super) measured: MeasuredGpus,
     pub(super) symptoms: Symptoms,
+    /// Filled in by [`Self::finish`].
+    pub(super) model_lines: ModelLines,
     estimator: Estimator,
     inherited: InheritedFrames,
     scope: Scope,
@@ -88,8 +92,8 @@ pub struct Profile {
 impl Profile {
     /// An empty profile. Give it the records with [`Self::add`], and then call [`Self::finish`].
     pub fn new(options: ProfileOptions) -> Self {
-        let ProfileOptions { purpose, shows_native, shows_host, selection, ownership } = options;
-        Self { purpose, shows_native, shows_host, selection, ownership, ..Self::default() }
+        let ProfileOptions { purpose, form, shows_host, selection, ownership } = options;
+        Self { purpose, form, shows_host, selection, ownership, ..Self::default() }
     }
 
     /// Counts the next record.
@@ -179,6 +183,10 @@ impl Profile {
         if self.shows_host || self.names.has_ranks && self.origin() != Origin::Trace {
             self.put_host_in_labels();
         }
+        if self.has_model_frames() {
+            self.by_site.join_spans();
+            self.model_lines = ModelLines::of_estimates(self);
+        }
         self.apply_selection();
     }
 
@@ -241,7 +249,11 @@ impl Profile {
     }
 
     pub(super) fn as_shown(&self, site: &Site) -> Site {
-        let stack = if self.shows_native { &site.stack } else { site.stack.hiding_native() };
+        let stack = match self.form {
+            StackForm::Native => &site.stack,
+            _ if self.has_model_frames() => with_model_frames(&site.stack),
+            _ => site.stack.hiding_native(),
+        };
         Site { stack: stack.clone(), activity: true_activity(site), ..*site }
     }
 
@@ -302,7 +314,22 @@ impl Profile {
 
     /// Whether its stacks have the native frames among Python's.
     pub fn shows_native(&self) -> bool {
-        self.shows_native
+        self.form == StackForm::Native
+    }
+
+    /// Which frames it shows.
+    pub fn form(&self) -> StackForm {
+        self.form
+    }
+
+    /// Whether its stacks can be shown in a model's terms. A page has a switch for that.
+    pub fn has_model_frames(&self) -> bool {
+        self.form == StackForm::Model || !self.shows_native() && self.purpose.needs_time_slices()
+    }
+
+    /// One of its stacks, with only the frames that it shows.
+    pub fn shown(&self, stack: &Stack) -> Stack {
+        self.form.apply(stack, &self.ownership)
     }
 
     /// Whether its labels name the host.

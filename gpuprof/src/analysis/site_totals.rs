@@ -107,6 +107,20 @@ impl SiteTotals {
         has_merged
     }
 
+    /// Gives sites that differ only in hidden frames one span, as if they were one site.
+    pub(super) fn join_spans(&mut self) {
+        let plain = |(site, detail): &Key| {
+            (Site { stack: site.stack.hiding_native().clone(), ..*site }, *detail)
+        };
+        let mut spans = FxHashMap::<Key, Period>::default();
+        for (key, span) in self.table.iter().filter_map(|(key, tally)| Some((key, tally.span?))) {
+            spans.entry(plain(key)).and_modify(|all| *all = all.join(span)).or_insert(span);
+        }
+        for (key, tally) in self.table.iter_mut() {
+            tally.span = spans.get(&plain(key)).copied();
+        }
+    }
+
     pub(super) fn retain_threads(&mut self, is_kept: impl Fn(u32) -> bool) {
         self.table.retain(|(site, _), _| is_kept(site.thread));
         self.by_activity.clear();

@@ -51,7 +51,9 @@ impl CpuSplit {
             Python | Collector => Self { python: time, ..Self::default() },
             Native | Cuda | Kernel | Failure => Self { native: time, ..Self::default() },
             Linux | Ioctl | Object => Self { system: time, ..Self::default() },
-            Gap | NativeGap | Inferred | Operator | Range | Module => Self::default(),
+            Gap | NativeGap | Inferred | Operator | Range | Module | ModelOperator => {
+                Self::default()
+            }
         }
     }
 

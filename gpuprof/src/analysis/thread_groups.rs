@@ -15,9 +15,7 @@ pub struct Group<'a> {
 /// Groups in the order of their first threads, those with Python frames first.
 pub fn group_alike<'a>(profile: &'a Profile, sites: &[Site]) -> Vec<Group<'a>> {
     let mut sites: Vec<_> = sites.iter().map(|site| profile.as_shown(site)).collect();
-    sites.sort_by_key(|site| {
-        (site.stack.hiding_native().to_python_line().depth() == 0, site.thread)
-    });
+    sites.sort_by_key(|site| (site.stack.to_plain_line().depth() == 0, site.thread));
     let mut groups = Vec::new();
     let mut indices = FxHashMap::default();
     for Site { thread, stack, activity } in sites {

@@ -119,9 +119,18 @@ impl View {
 
     /// Calls `visit` with each path and its weight. A path may come more than once.
     pub(crate) fn visit<'a>(self, profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u64)) {
-        self.visit_histories(profile, |path, weight, _| visit(path, weight));
+        let mut is_shown = profile.form().filter(&profile.ownership);
+        let mut shown = Vec::new();
+        self.visit_histories(profile, |path, weight, _| {
+            shown.clear();
+            shown.extend(
+                path.iter().filter(|node| !matches!(node, Node::Frame(frame) if !is_shown(frame))),
+            );
+            visit(&shown, weight);
+        });
     }
 
+    /// These paths have all frames that the profile has kept, whether it shows them or not.
     pub(crate) fn visit_histories<'a>(
         self,
         profile: &'a Profile,
@@ -338,7 +347,7 @@ fn gpu_path<'a>(
                 Some(line) if line.depth() == 0 && !is_common => {
                     path.push(Node::Mark("no Python stack"));
                 }
-                Some(line) => push_stack(&mut path, line),
+                Some(line) => push_stack(&mut path, profile.model_lines.of(line)),
             }
             path.extend(is_common.then_some(Node::Mark(NOT_TOLD_APART)));
         }

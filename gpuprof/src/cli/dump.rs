@@ -7,7 +7,7 @@ use super::{
     targets::{self, TargetArguments},
 };
 use crate::{
-    analysis::{self, Profile, ProfileOptions},
+    analysis::{self, Profile, ProfileOptions, StackForm},
     capture,
     output::{
         dump::{self, LocalsByThread},
@@ -38,8 +38,10 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (records, sites) = capture::snapshot(&arguments.targets.find()?)?;
-    let mut profile =
-        Profile::new(ProfileOptions { shows_native: arguments.native, ..Default::default() });
+    let mut profile = Profile::new(ProfileOptions {
+        form: StackForm::of_flags(arguments.native, false),
+        ..Default::default()
+    });
     records.iter().for_each(|record| profile.add(record));
     let locals = arguments.locals.then(|| read_locals(&mut profile, &sites));
     let groups = analysis::group_alike(&profile, &sites);

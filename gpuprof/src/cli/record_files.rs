@@ -17,7 +17,7 @@ use super::{
     replacement::FileReplacement,
 };
 use crate::{
-    analysis::{Profile, ProfileOptions, Purpose, Report, View},
+    analysis::{Profile, ProfileOptions, Purpose, Report, StackForm, View},
     capture,
     output::{
         folded::Folded,
@@ -191,5 +191,6 @@ impl Files {
 }
 
 fn empty_profile(shows_native: bool) -> Profile {
-    Profile::new(ProfileOptions { purpose: Purpose::Report, shows_native, ..Default::default() })
+    let form = StackForm::of_flags(shows_native, false);
+    Profile::new(ProfileOptions { purpose: Purpose::Report, form, ..Default::default() })
 }

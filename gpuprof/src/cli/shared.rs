@@ -3,7 +3,7 @@
 use std::{fs, ops::RangeInclusive, time::Duration};
 
 use crate::{
-    analysis::{ProfileOptions, Selection},
+    analysis::{ProfileOptions, Selection, StackForm},
     frameworks::Ownership,
     import::Inventory,
     problem::Problem,
@@ -37,6 +37,10 @@ pub struct SelectionFlags {
     /// Show native and kernel frames among Python's
     #[arg(long)]
     native: bool,
+
+    /// Show PyTorch's ranges, modules and operators under your lines, without its own frames
+    #[arg(long, conflicts_with = "native")]
+    model: bool,
 
     /// Drop the ids of processes and threads, so that the stacks of like workers and ranks merge
     #[arg(long)]
@@ -99,7 +103,7 @@ impl SelectionFlags {
 
     pub fn profile_options(&self) -> ProfileOptions {
         ProfileOptions {
-            shows_native: self.native,
+            form: StackForm::of_flags(self.native, self.model),
             selection: self.selection(),
             ownership: self.own.ownership(),
             ..ProfileOptions::default()
@@ -115,6 +119,7 @@ impl SelectionFlags {
             ("--from", self.from.is_some()),
             ("--to", self.to.is_some()),
             ("--native", self.native),
+            ("--model", self.model),
         ];
         flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
     }

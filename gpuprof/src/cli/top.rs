@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        View,
+        StackForm, View,
         live::{Grouping, LiveView, Query, VIEWS},
     },
     capture::{Options, Session},
@@ -72,6 +72,10 @@ pub struct Arguments {
     #[arg(long)]
     native: bool,
 
+    /// Show PyTorch's ranges, modules and operators under your lines, without its own frames
+    #[arg(long, conflicts_with = "native")]
+    model: bool,
+
     /// Print text every 5 s; this is automatic where there is no terminal
     #[arg(long)]
     plain: bool,
@@ -117,7 +121,7 @@ async fn watch(
     mut signals: StopSignals,
     socket: Option<RecorderSocket>,
 ) -> Result<()> {
-    let Arguments { view, by: grouping, innermost: is_innermost, native, .. } = *arguments;
+    let Arguments { view, by: grouping, innermost: is_innermost, native, model, .. } = *arguments;
     let targets = arguments.targets.find()?;
     let sample_rate = arguments.rate;
     let wants_ebpf = !arguments.no_ebpf;
@@ -142,7 +146,7 @@ async fn watch(
     let shown = display.clone();
     let ownership = arguments.own.ownership();
     let counter = thread::Builder::new().name("totals".into()).spawn(move || {
-        let mut live = LiveView::new(native, ownership);
+        let mut live = LiveView::new(StackForm::of_flags(native, model), ownership);
         // The first batch has only what was there at the attach.
         inbox.iter().map(|batch| live.add(batch)).skip(1).for_each(|snapshot| shown.show(snapshot));
     })?;

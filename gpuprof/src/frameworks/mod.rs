@@ -9,6 +9,7 @@ pub mod collectives;
 mod functions;
 pub mod jax;
 pub mod launchers;
+pub mod model;
 pub mod modules;
 mod native;
 mod operators;

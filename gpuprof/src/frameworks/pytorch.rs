@@ -65,7 +65,7 @@ pub enum Loading {
 
 impl Loading {
     pub fn of(stack: &Stack) -> Option<Self> {
-        let is_named = |part| stack.frames().any(|frame| frame.name.contains(part));
+        let is_named = |part| stack.hiding_native().frames().any(|frame| frame.name.contains(part));
         if !is_loading(stack) {
             None
         } else if passes_through(stack, &RESTARTING_WORKERS) {
@@ -82,7 +82,8 @@ impl Loading {
 
 pub fn is_loading(stack: &Stack) -> bool {
     // A trace without Python frames has only the loader's annotation.
-    stack.frames().any(|frame| frame.name.contains("DataLoader") || is_one_of(frame, &LOADERS))
+    let mut frames = stack.hiding_native().frames();
+    frames.any(|frame| frame.name.contains("DataLoader") || is_one_of(frame, &LOADERS))
 }
 
 /// Whether its innermost Python frame is PyTorch's own, on the way to an operator.

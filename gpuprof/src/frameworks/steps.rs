@@ -3,6 +3,7 @@
 use super::{
     backward,
     functions::{ANY, Function, is_one_of, passes_through},
+    model::MODULE,
     modules::{FORWARD, calls_module},
     pytorch::is_loading,
 };
@@ -71,6 +72,7 @@ impl Phase {
 
     /// Never communication, which a stack alone does not always show.
     pub fn of(stack: &Stack) -> Self {
+        let stack = stack.hiding_native();
         // A dataset may call modules, and so may a backward pass.
         if is_loading(stack) || passes_through(stack, &DATA) {
             return Self::Data;
@@ -102,7 +104,7 @@ impl Phase {
 pub fn runs_model(frame: &Frame) -> bool {
     calls_module(frame)
         || is_layer(frame)
-        || frame.kind == FrameKind::Operator && frame.name.starts_with("nn.Module: ")
+        || frame.kind == FrameKind::Operator && frame.name.starts_with(MODULE)
 }
 
 /// Whether this is one of PyTorch's own layers.

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use rustc_hash::FxBuildHasher;
 
 use crate::{
-    analysis::{Profile, ProfileOptions, Purpose, Report, View},
+    analysis::{Profile, ProfileOptions, Purpose, Report, StackForm, View},
     import::{self, OpenFile},
     output::{
         calls,
@@ -87,7 +87,7 @@ pub(super) fn render_outputs(records: &[Record], input: &[u8]) {
     let views = View::value_variants();
     if cfg!(test) {
         for (index, output) in QUICK_OUTPUTS.into_iter().chain([Output::Page]).enumerate() {
-            render(records, output, views, index % 2 == 0);
+            render(records, output, views, FORMS[index % FORMS.len()]);
         }
         return;
     }
@@ -96,17 +96,23 @@ pub(super) fn render_outputs(records: &[Record], input: &[u8]) {
         0 => Output::Page,
         _ => QUICK_OUTPUTS[random.usize(..QUICK_OUTPUTS.len())],
     };
-    render(records, output, &views[random.usize(..views.len())..][..1], random.bool());
+    render(
+        records,
+        output,
+        &views[random.usize(..views.len())..][..1],
+        FORMS[random.usize(..FORMS.len())],
+    );
 }
 
-fn render(records: &[Record], output: Output, views: &[View], shows_native: bool) {
+const FORMS: [StackForm; 3] = [StackForm::Native, StackForm::Python, StackForm::Model];
+
+fn render(records: &[Record], output: Output, views: &[View], form: StackForm) {
     let purpose = match output {
         Output::Page => Purpose::ReportPage,
         Output::Tables => Purpose::CallTables,
         _ => Purpose::Report,
     };
-    let mut profile =
-        Profile::new(ProfileOptions { purpose, shows_native, ..ProfileOptions::default() });
+    let mut profile = Profile::new(ProfileOptions { purpose, form, ..ProfileOptions::default() });
     records.iter().for_each(|record| profile.add(record));
     profile.finish();
 

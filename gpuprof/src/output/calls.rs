@@ -25,6 +25,10 @@ fn cells(profile: &Profile, calls: &Calls<'_>) -> [String; 20] {
     let is_copy = site.activity == Activity::Copy;
     let kernel = site.stack.inner(FrameKind::Kernel);
 
+    let caller = match profile.has_model_frames() {
+        true => site.stack.to_model_line(),
+        false => site.stack.to_python_line(),
+    };
     let location = calls.location(profile);
     let gpu = match location {
         Some(location) => {
@@ -62,7 +66,7 @@ fn cells(profile: &Profile, calls: &Calls<'_>) -> [String; 20] {
         name_of(FrameKind::Failure),
         gpu,
         uuid.cloned().unwrap_or_default(),
-        labels::stack(site.stack.to_python_line()),
+        labels::stack(&profile.shown(caller)),
         host,
         rank,
     ]

@@ -54,7 +54,7 @@ fn cells(profile: &Profile, device: &Device, work: &Work, total: Total) -> [Stri
         total.count.to_string(),
         format!("{}.{:03}", total.duration / 1000, total.duration % 1000),
         if kind == "kernel" { String::new() } else { total.bytes.to_string() },
-        labels::stack(caller),
+        labels::stack(&profile.shown(caller)),
         kernel.map(|kernel| kernel.file.to_string()).unwrap_or_default(),
         host,
         rank,

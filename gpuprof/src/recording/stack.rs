@@ -2,7 +2,7 @@
 
 use std::{
     hash::{BuildHasher, Hash, Hasher},
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -33,7 +33,7 @@ pub enum FrameKind {
     Object = 9,
     /// The error that a call ended in.
     Failure = 10,
-    /// An operator or an annotation of PyTorch's, from a trace.
+    /// An operator or an annotation of PyTorch's, from a trace. Only an annotation has a `file`.
     Operator = 11,
     /// Python's garbage collector.
     Collector = 12,
@@ -41,6 +41,8 @@ pub enum FrameKind {
     Range = 13,
     /// A call of one of PyTorch's modules, named by its class. Its `forward` follows.
     Module = 14,
+    /// An operator, or a node of the autograd graph. Readers tell it by other frames; no file has it.
+    ModelOperator = 15,
 }
 
 impl FrameKind {
@@ -49,9 +51,14 @@ impl FrameKind {
         matches!(self, Self::Native | Self::Linux | Self::NativeGap)
     }
 
+    /// Whether it is one of the terms that `--model` shows.
+    pub fn is_of_model(self) -> bool {
+        matches!(self, Self::Range | Self::Module | Self::ModelOperator)
+    }
+
     /// Whether frames of this kind are hidden among Python's, unless asked for.
     pub fn is_hidden(self) -> bool {
-        self.is_native() || matches!(self, Self::Range | Self::Module)
+        self.is_native() || self.is_of_model()
     }
 
     fn is_line(self) -> bool {
@@ -116,6 +123,8 @@ struct Node {
     /// [`Stack::to_python_line`] of its caller, unless this frame is such a line itself.
     line: Stack,
     collectives: Option<Collectives>,
+    /// What [`Stack::rewritten`] gives, or `None` if that is this very stack.
+    rewritten: OnceLock<Option<Stack>>,
 }
 
 /// A native library through which ranks wait for each other.
@@ -139,11 +148,15 @@ impl Collectives {
 impl Stack {
     /// This stack with one more frame innermost.
     pub fn push(&self, frame: Frame) -> Self {
-        let hash = FxBuildHasher.hash_one((self, &frame));
         let without_native = match self.without_native() {
             stack if frame.kind.is_hidden() => Some(stack.unwrap_or(self).clone()),
             stack => stack.map(|stack| stack.push(frame.clone())),
         };
+        self.push_node(frame, without_native)
+    }
+
+    fn push_node(&self, frame: Frame, without_native: Option<Self>) -> Self {
+        let hash = FxBuildHasher.hash_one((self, &frame));
         let caller = self.clone();
         let depth = self.depth() + 1;
         let line =
@@ -153,7 +166,51 @@ impl Stack {
             FrameKind::Native => self.collectives().max(Collectives::of(&frame)),
             _ => self.collectives(),
         };
-        Self(Some(Arc::new(Node { caller, frame, hash, depth, without_native, line, collectives })))
+        let rewritten = OnceLock::new();
+        let node =
+            Node { caller, frame, hash, depth, without_native, line, collectives, rewritten };
+        Self(Some(Arc::new(node)))
+    }
+
+    /// Its innermost frame under `outer`, which may differ from its caller only in hidden frames.
+    /// This shares more memory than [`Self::push`].
+    pub(crate) fn moved_under(&self, outer: &Self) -> Self {
+        let Some((frame, caller)) = self.split() else { return outer.clone() };
+        let plain = self.without_native().unwrap_or(self);
+        match outer.without_native() {
+            _ if outer == caller => self.clone(),
+            None if !frame.kind.is_hidden() => plain.clone(),
+            _ => outer.push_node(frame.clone(), Some(plain.clone())),
+        }
+    }
+
+    /// This stack with only the frames that are wanted.
+    pub(crate) fn keeping(&self, is_wanted: impl Fn(&Frame) -> bool) -> Self {
+        let kept = Vec::from_iter(self.frames().filter(|frame| is_wanted(frame)));
+        if kept.len() == self.depth() {
+            return self.clone();
+        }
+        kept.into_iter().rfold(Self::default(), |outer, frame| outer.push(frame.clone()))
+    }
+
+    /// Rewrites it from the outside in. `step` gets the rewritten caller, the next frame, and the
+    /// stack that ends in that frame. Each frame remembers the result, so there can be only one `step`.
+    pub(crate) fn rewritten(&self, step: impl Fn(&Self, &Frame, &Self) -> Self) -> &Self {
+        let mut unknown = Vec::new();
+        let mut outer = self;
+        let mut rewritten = loop {
+            let Some(node) = &outer.0 else { break outer };
+            if let Some(known) = node.rewritten.get() {
+                break known.as_ref().unwrap_or(outer);
+            }
+            unknown.push((outer, node));
+            outer = &node.caller;
+        };
+        for (whole, node) in unknown.into_iter().rev() {
+            let other = || Some(step(rewritten, &node.frame, whole)).filter(|other| other != whole);
+            rewritten = node.rewritten.get_or_init(other).as_ref().unwrap_or(whole);
+        }
+        rewritten
     }
 
     /// The library of collectives that its innermost Python frame has called, however deeply.
@@ -166,7 +223,8 @@ impl Stack {
         self.0.as_ref()?.without_native.as_ref()
     }
 
-    /// This stack without its [hidden](FrameKind::is_hidden) frames, unless it has no Python frames to show instead.
+    /// This stack without its [hidden](FrameKind::is_hidden) frames, unless it has no Python frames
+    /// to show instead.
     pub fn hiding_native(&self) -> &Self {
         self.without_native().filter(|stack| stack.to_python_line().0.is_some()).unwrap_or(self)
     }
@@ -240,6 +298,23 @@ impl Stack {
     /// This stack without what lies inside its innermost Python frame or operator.
     pub fn to_python_line(&self) -> &Self {
         self.0.as_ref().filter(|node| !node.frame.kind.is_line()).map_or(self, |node| &node.line)
+    }
+
+    /// [`Self::to_python_line`], and the model's frames inside that.
+    pub(crate) fn to_model_line(&self) -> &Self {
+        let mut stack = self;
+        while let Some((frame, caller)) = stack.split()
+            && !frame.kind.is_line()
+            && !frame.kind.is_of_model()
+        {
+            stack = caller;
+        }
+        stack
+    }
+
+    /// [`Self::to_python_line`] without hidden frames, which must not tell two lines apart.
+    pub(crate) fn to_plain_line(&self) -> &Self {
+        self.hiding_native().to_python_line()
     }
 }
 

@@ -53,7 +53,7 @@ impl Batch {
             done_by: u64::MAX,
             shown_until: u64::MAX,
             // Native frames must not change the answer, whether they are shown or not.
-            caller: CommonCaller::of_line(sum.site.stack.hiding_native().to_python_line().clone()),
+            caller: CommonCaller::of_line(sum.site.stack.to_plain_line().clone()),
             count,
             seen: sum.count.min(count),
             limit: (!is_launch).then(|| longest_transfer(sum).saturating_mul(count)),

@@ -20,7 +20,7 @@ pub use snapshot::LiveSnapshot;
 use totals::Totals;
 pub use totals::VIEWS;
 
-use super::{Period, Purpose, Report};
+use super::{Period, Purpose, Report, StackForm};
 use crate::frameworks::Ownership;
 use crate::recording::{LossCause, Record, SECOND};
 
@@ -37,9 +37,9 @@ pub struct LiveView {
 }
 
 impl LiveView {
-    pub fn new(shows_native: bool, ownership: Ownership) -> Self {
+    pub fn new(form: StackForm, ownership: Ownership) -> Self {
         Self {
-            records: RecentRecords::new(shows_native, ownership),
+            records: RecentRecords::new(form, ownership),
             earlier: Arc::default(),
             settled: 0,
             gpus: BTreeMap::new(),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    analysis::{Period, Profile, ProfileOptions, Purpose, Selection},
+    analysis::{Period, Profile, ProfileOptions, Purpose, Selection, StackForm},
     frameworks::Ownership,
     recording::{Record, SECOND, Segment, SegmentPreamble},
 };
@@ -17,7 +17,7 @@ const SUMS_MARGIN: u64 = SECOND;
 
 #[derive(Default)]
 pub struct RecentRecords {
-    shows_native: bool,
+    form: StackForm,
     /// Includes what earlier windows have shown of the started script.
     pub ownership: Ownership,
     segment: Segment,
@@ -30,8 +30,8 @@ pub struct RecentRecords {
 }
 
 impl RecentRecords {
-    pub fn new(shows_native: bool, ownership: Ownership) -> Self {
-        Self { shows_native, ownership, ..Self::default() }
+    pub fn new(form: StackForm, ownership: Ownership) -> Self {
+        Self { form, ownership, ..Self::default() }
     }
 
     /// Returns the time of its end.
@@ -70,7 +70,7 @@ impl RecentRecords {
     pub fn profile(&self, period: Period, purpose: Purpose) -> Profile {
         let mut profile = Profile::new(ProfileOptions {
             purpose,
-            shows_native: self.shows_native,
+            form: self.form,
             shows_host: false,
             selection: Selection {
                 from: Some(period.start),

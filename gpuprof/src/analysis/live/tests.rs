@@ -31,7 +31,7 @@ fn thread(key: u32, end: Option<u64>) -> Record {
 
 /// `second` gets the time of its start. Batches end a little late, as real ones do.
 fn watch(seconds: u64, second: impl Fn(u64) -> Vec<Record>) -> LiveSnapshot {
-    let mut live = LiveView::new(false, Default::default());
+    let mut live = LiveView::new(Default::default(), Default::default());
     let process = Process { key: 1, pid: MAIN, ..Process::default() };
     let mut batch =
         vec![Record::Segment(Segment::default()), Record::Process(process), thread(MAIN, None)];

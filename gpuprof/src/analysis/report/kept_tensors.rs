@@ -92,5 +92,5 @@ fn inside_model(stack: &Stack) -> Vec<&Frame> {
 fn model_caller(stack: &Stack) -> Stack {
     let steps = std::iter::successors(stack.split(), |(_, caller)| caller.split());
     let outermost = steps.filter(|(frame, _)| calls_module(frame)).last();
-    outermost.map_or(stack, |(_, caller)| caller).to_python_line().clone()
+    outermost.map_or(stack, |(_, caller)| caller).to_plain_line().clone()
 }

@@ -42,7 +42,8 @@ pub use step_table::StepRow;
 pub use tensor_table::TensorRow;
 pub use verdict::{Verdict, VerdictKind};
 
-use super::{GpuTimeSource, Profile};
+use super::{GpuTimeSource, Profile, StackForm};
+use crate::frameworks::Ownership;
 
 /// What holds a job back, on which lines, and what to try.
 pub struct Report {
@@ -85,6 +86,9 @@ pub struct ReportInput {
     devices: Vec<DeviceRow>,
     ranks: Vec<RankRow>,
     has_shared_ranks: bool,
+    /// For the stacks that findings show.
+    form: StackForm,
+    ownership: Ownership,
 }
 
 impl ReportInput {
@@ -107,6 +111,8 @@ impl ReportInput {
             devices: device_table::rows(profile),
             ranks,
             has_shared_ranks,
+            form: profile.form(),
+            ownership: profile.ownership.clone(),
         }
     }
 
@@ -125,6 +131,8 @@ impl ReportInput {
         self.is_thinned |= other.is_thinned;
         self.kernels.absorb(other.kernels);
         self.devices.extend(other.devices);
+        self.form = other.form;
+        self.ownership = other.ownership;
     }
 
     /// It must be of at least one profile.
@@ -134,11 +142,15 @@ impl ReportInput {
         let among_ranks = Vec::from_iter(runs.iter_mut().filter_map(findings::compare_ranks));
         let verdict = Verdict::prevailing(self.verdicts).given(&among_ranks);
         self.findings.extend(among_ranks);
+        let mut findings = findings::merge(self.findings);
+        for evidence in findings.iter_mut().flat_map(|finding| &mut finding.evidence) {
+            evidence.stack = self.form.apply(&evidence.stack, &self.ownership);
+        }
         Report {
             verdict,
             steps: self.steps,
             tensors: self.tensors,
-            findings: findings::merge(self.findings),
+            findings,
             lines: self.lines.rows(basis == Some(GpuTimeSource::Measured)),
             basis,
             is_thinned: self.is_thinned,

@@ -73,7 +73,7 @@ fn key(site: &Site) -> Key<'_> {
         _ if site.stack.inner(FrameKind::Collector).is_some() => Work::Collection,
         _ => Work::Other,
     };
-    (site.stack.to_python_line(), work)
+    (site.stack.to_plain_line(), work)
 }
 
 fn totals<'a>(sites: impl Iterator<Item = (&'a Site, &'a u64)>) -> FxHashMap<Key<'a>, u64> {

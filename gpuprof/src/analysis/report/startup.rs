@@ -37,18 +37,26 @@ struct Loop {
 impl<'a> Startup<'a> {
     /// `paused` has the sites at which launching paused.
     pub fn new(profile: &'a Profile, paused: impl Iterator<Item = &'a Site>) -> Self {
-        let mut launches = FxHashMap::<u32, Vec<_>>::default();
+        let mut by_stack = FxHashMap::<_, (Period, u64)>::default();
         let mut lines = FxHashMap::<_, Period>::default();
         let mut add_line = |site: &'a Site, span: Period| {
             let line = Place::own_line(&site.stack, &profile.ownership);
             let key = (process_of(profile, site), line);
             lines.entry(key).and_modify(|all| *all = all.join(span)).or_insert(span);
         };
-        for ((site, _), tally) in &profile.by_site {
+        for ((site, detail), tally) in &profile.by_site {
             match (site.activity, tally.span) {
                 (Activity::Launch, Some(span)) => {
-                    let process = process_of(profile, site);
-                    launches.entry(process).or_default().push((span, tally.total.count));
+                    // Hidden frames must not change the answer.
+                    let key = (
+                        process_of(profile, site),
+                        site.thread,
+                        site.stack.hiding_native(),
+                        detail,
+                    );
+                    let (all, count) = by_stack.entry(key).or_insert((span, 0));
+                    *all = all.join(span);
+                    *count = count.saturating_add(tally.total.count);
                 }
                 (Activity::Copy | Activity::Synchronize, Some(span))
                     if is_setting_up(&site.stack) =>
@@ -63,6 +71,10 @@ impl<'a> Startup<'a> {
                 .span_of(site, Detail::default())
                 .into_iter()
                 .for_each(|span| add_line(site, span));
+        }
+        let mut launches = FxHashMap::<u32, Vec<_>>::default();
+        for ((process, ..), launched) in by_stack {
+            launches.entry(process).or_default().push(launched);
         }
         let find = |(process, launches)| (process, Loop::find(profile, process, launches));
         let loops = FxHashMap::from_iter(launches.into_iter().map(find));

@@ -95,14 +95,14 @@ impl<'a> SyncLine<'a> {
     /// Whether those follow copies to the GPU, and none from it.
     pub fn is_upload(&self) -> bool {
         let busiest = self.busiest_stack();
-        let here = self.calls.iter().filter(|(stack, _)| Some(stack.to_python_line()) == busiest);
+        let here = self.calls.iter().filter(|(stack, _)| Some(stack.to_plain_line()) == busiest);
         here.filter_map(|(_, calls)| calls.is_upload).reduce(|all, next| all && next) == Some(true)
     }
 
     /// Only its Python frames.
     fn busiest_stack(&self) -> Option<&'a Stack> {
         let &(stack, _) = self.calls.iter().max_by_key(|(_, calls)| calls.count)?;
-        Some(stack.to_python_line())
+        Some(stack.to_plain_line())
     }
 }
 

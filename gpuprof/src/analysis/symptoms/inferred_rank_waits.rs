@@ -62,7 +62,7 @@ impl InferredRankWaits {
 }
 
 fn python_site(site: &Site, activity: Activity) -> Site {
-    let stack = site.stack.hiding_native().to_python_line().clone();
+    let stack = site.stack.to_plain_line().clone();
     Site { thread: site.thread, stack, activity }
 }
 

@@ -97,7 +97,7 @@ impl LatestWaits {
             let has_timed_out = latest.length() >= MIN_TIMEOUT
                 && start.checked_sub(latest.end).is_some_and(|gap| gap < latest.length() / 50);
             (latest.start == *start || has_timed_out)
-                && before.stack.to_python_line() == site.stack.to_python_line()
+                && before.stack.to_plain_line() == site.stack.to_plain_line()
         };
         let since = self
             .threads

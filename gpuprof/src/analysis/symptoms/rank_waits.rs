@@ -112,7 +112,7 @@ impl RankWaits {
             .entry(site.thread)
             .or_insert_with(|| LatestState { site: site.clone(), period });
         if latest.site.activity == site.activity
-            && latest.site.stack.to_python_line() == site.stack.to_python_line()
+            && latest.site.stack.to_plain_line() == site.stack.to_plain_line()
         {
             latest.period.end = latest.period.end.max(period.end);
         } else if period.end >= latest.period.end {

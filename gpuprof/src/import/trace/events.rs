@@ -169,7 +169,10 @@ impl Events {
         self.has_python_spans |= kind == Kind::Python;
         self.has_call_stacks |= kind == Kind::Operator && link != 0;
         let order = self.spans.len().try_into().ok()?;
-        let name = self.names.add(kind, &event.name.0);
+        let name = match kind {
+            Kind::Operator => self.names.add_operator(&event.category.0, &event.name.0),
+            _ => self.names.add(kind, &event.name.0),
+        };
         self.spans.push(Span { start, end, order, name, link, thread, kind });
         Some(())
     }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     cuda,
+    frameworks::model,
     recording::{Frame, FrameKind},
     text,
 };
@@ -77,6 +78,18 @@ impl Names {
         new
     }
 
+    /// An operator or an annotation. A name's first event decides which it is.
+    pub fn add_operator(&mut self, category: &[u8], name: &[u8]) -> Name {
+        let known = self.frames.len();
+        let name = self.add(Kind::Operator, name);
+        if let Some(new) = self.frames.get_mut(known).filter(|new| new.kind == FrameKind::Operator)
+            && is_annotation(category, &new.name)
+        {
+            new.file = model::ANNOTATION.into();
+        }
+        name
+    }
+
     /// `text` has its innermost frame first.
     pub fn add_call_stack(&mut self, text: &[u8]) -> CallStack {
         let frames = text.rsplit(|&byte| byte == b';').filter(|frame| !frame.is_empty());
@@ -125,6 +138,15 @@ fn without_address(name: &[u8]) -> Cow<'_, [u8]> {
     match inner[..inner.len() - digits].strip_suffix(MARK) {
         Some(before) => [before, b">"].concat().into(),
         None => name.into(),
+    }
+}
+
+fn is_annotation(category: &[u8], name: &str) -> bool {
+    match category {
+        b"user_annotation" => true,
+        // A few versions have this category for both. PyTorch's own annotations have a `#`.
+        b"cpu_op" => name.contains('#'),
+        _ => model::looks_like_annotation(name),
     }
 }
 

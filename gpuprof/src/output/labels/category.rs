@@ -38,7 +38,7 @@ pub enum Category {
 pub struct Tag(&'static str, Category);
 
 /// A Python frame has no tag, and a gap is all in brackets.
-const FRAME_TAGS: [(FrameKind, Tag); 12] = [
+const FRAME_TAGS: [(FrameKind, Tag); 13] = [
     (FrameKind::Native, Tag("native", Category::Native)),
     (FrameKind::Linux, Tag("linux", Category::Linux)),
     (FrameKind::Cuda, Tag("cuda", Category::Cuda)),
@@ -46,6 +46,7 @@ const FRAME_TAGS: [(FrameKind, Tag); 12] = [
     (FrameKind::Object, Tag("object", Category::Cuda)),
     (FrameKind::Kernel, Tag("kernel", Category::Kernel)),
     (FrameKind::Operator, Tag("op", Category::Operator)),
+    (FrameKind::ModelOperator, Tag("op", Category::Operator)),
     (FrameKind::Range, Tag("range", Category::Operator)),
     (FrameKind::Module, Tag("module", Category::Operator)),
     (FrameKind::Collector, Tag("python", Category::Python)),

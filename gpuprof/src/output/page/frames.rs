@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::{
-    analysis::{GpuTimeSource, Node},
+    analysis::{GpuTimeSource, Node, Profile, StackForm},
     frameworks::Ownership,
     output::labels::{self, Category},
     recording::{Frame, FrameKind},
@@ -14,24 +14,29 @@ use crate::{
 /// Stands for all of a frame's callees that were too light to keep.
 pub const PRUNED: u32 = 0;
 
+/// The one form of stacks that shows a frame, as the page's scripts know it.
+type OnlyIn = Option<&'static str>;
+
 struct Entry<'a> {
     label: String,
     /// What the page colours it by.
     kind: &'static str,
     /// Its Python frame, unless several files give this label.
     origin: Option<&'a Frame>,
+    only: OnlyIn,
 }
 
 pub struct FrameTable<'a> {
     merges: bool,
     entries: Vec<Entry<'a>>,
-    by_label: FxHashMap<String, u32>,
+    by_label: FxHashMap<(String, OnlyIn), u32>,
     by_frame: FxHashMap<&'a Frame, u32>,
 }
 
 impl<'a> FrameTable<'a> {
     pub fn new(merges: bool) -> Self {
-        let pruned = Entry { label: "[lighter stacks]".into(), kind: "other", origin: None };
+        let pruned =
+            Entry { label: "[lighter stacks]".into(), kind: "other", origin: None, only: None };
         Self {
             merges,
             entries: vec![pruned],
@@ -51,16 +56,19 @@ impl<'a> FrameTable<'a> {
     }
 
     /// Nodes with equal labels share a number, as they share a frame in a folded file.
-    pub fn number(&mut self, node: Node<'a>, ownership: &Ownership) -> u32 {
+    pub fn number(&mut self, node: Node<'a>, profile: &Profile) -> u32 {
         let frame = if let Node::Frame(frame) = node { Some(frame) } else { None };
         if let Some(&known) = frame.and_then(|frame| self.by_frame.get(frame)) {
             return known;
         }
         let origin = frame.filter(|frame| frame.kind == FrameKind::Python);
-        let number = *self.by_label.entry(self.label(node)).or_insert_with_key(|label| {
-            self.entries.push(Entry { label: label.clone(), kind: kind(node, ownership), origin });
-            self.entries.len() as u32 - 1
-        });
+        let only = frame.and_then(|frame| only_in(frame, profile));
+        let number =
+            *self.by_label.entry((self.label(node), only)).or_insert_with_key(|(label, _)| {
+                let kind = kind(node, &profile.ownership);
+                self.entries.push(Entry { label: label.clone(), kind, origin, only });
+                self.entries.len() as u32 - 1
+            });
         self.entries[number as usize].origin.take_if(|first| Some(*first) != origin);
         self.by_frame.extend(frame.map(|frame| (frame, number)));
         number
@@ -93,9 +101,20 @@ impl UsedFrames<'_> {
         json!({
             "labels": column(|entry| entry.label.as_str().into()),
             "kinds": column(|entry| entry.kind.into()),
+            "onlyIn": column(|entry| entry.only.into()),
             "files": column(|entry| entry.origin.map(|frame| &*frame.file).into()),
             "lines": column(|entry| entry.origin.map_or(0, |frame| frame.line).into()),
         })
+    }
+}
+
+fn only_in(frame: &Frame, profile: &Profile) -> OnlyIn {
+    let shows = |form: StackForm| form.shows(frame, &profile.ownership);
+    match (shows(StackForm::Python), shows(StackForm::Model)) {
+        _ if !profile.has_model_frames() => None,
+        (true, false) => Some("python"),
+        (false, _) => Some("model"),
+        (true, true) => None,
     }
 }
 

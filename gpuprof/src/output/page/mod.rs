@@ -22,7 +22,7 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use self::{frames::FrameTable, graph::Limits, tree::Tree};
-use crate::analysis::{Grid, Profile, View};
+use crate::analysis::{Grid, Profile, StackForm, View};
 
 /// Base64 adds a third, which leaves the page under 10 MB.
 const MAX_PACKED_BYTES: usize = 7_000_000;
@@ -77,6 +77,7 @@ impl Page {
                 "start": start,
             },
             "drawn": files,
+            "showsModel": profiles.iter().any(|profile| profile.form() == StackForm::Model),
             "rowsLeftOut": left_out,
             "sources": options.has_source.then(|| sources::to_json(&source)),
         });

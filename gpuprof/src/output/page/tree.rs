@@ -52,7 +52,7 @@ impl Tree {
                     return;
                 }
                 let leaf = path.iter().fold(0, |parent, &node| {
-                    let frame = frames.number(node, &profile.ownership);
+                    let frame = frames.number(node, profile);
                     *children.entry((parent, frame)).or_insert_with(|| {
                         tree.nodes.push(TreeNode { parent, frame, weight: 0 });
                         tree.nodes.len() as u32 - 1

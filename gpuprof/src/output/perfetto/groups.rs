@@ -7,7 +7,7 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    analysis::{Node, Period, Profile},
+    analysis::{Node, Period, Profile, StackForm, with_model_frames},
     output::labels,
     recording::Stack,
     text::printable,
@@ -68,8 +68,12 @@ impl<'a, 'w> Groups<'a, 'w> {
         &mut self.shared.writer
     }
 
-    pub fn shown<'s>(&self, stack: &'s Stack) -> &'s Stack {
-        if self.profile.shows_native() { stack } else { stack.hiding_native() }
+    pub fn shown(&self, recorded: &Stack) -> Stack {
+        match self.profile.form() {
+            StackForm::Python => self.profile.shown(recorded.hiding_native()),
+            StackForm::Native => recorded.clone(),
+            StackForm::Model => self.profile.shown(with_model_frames(recorded)),
+        }
     }
 
     /// Its label, as in a flame graph. `None` if the file does not know it.

@@ -43,8 +43,8 @@ impl Streams {
             _ => ("kernel", kernel.map_or("(name unknown)".into(), labels::kernel)),
         };
 
-        let callers =
-            groups.shown(&site.stack).frames().filter(|frame| frame.kind != FrameKind::Kernel);
+        let shown = groups.shown(&site.stack);
+        let callers = shown.frames().filter(|frame| frame.kind != FrameKind::Kernel);
         let stack =
             Vec::from_iter(callers.map(|frame| printable(&labels::frame(frame)))).join("\n");
         let texts = [

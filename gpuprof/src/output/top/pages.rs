@@ -75,7 +75,8 @@ pub fn stack(
         None => format!("  this stack is not seen in the {}", status::period(query)),
     });
 
-    let frames = stack.frames().map(|frame| {
+    let shown = snapshot.profile.shown(stack);
+    let frames = shown.frames().map(|frame| {
         let (name, place) = frame_parts(frame);
         let is_row_frame = matches!(key, RowSubject::Line(Some(line)) if line == frame);
         let mark = Span::from(if is_row_frame { "  ▶ " } else { "    " });

@@ -151,7 +151,8 @@ impl<'a> Table<'a> {
             }
             RowSubject::Line(line) => {
                 let (stack, activity, _) = *row.stacks().first()?;
-                let leaf = stack.frames().next().filter(|&leaf| Some(leaf) != line.as_ref());
+                let shown = self.snapshot.profile.shown(stack);
+                let leaf = shown.frames().next().filter(|&leaf| Some(leaf) != line.as_ref());
                 let leaf = leaf.map(labels::frame);
                 let wait = wait_label(activity);
                 let end = if activity.is_blocked() { wait.or(leaf) } else { leaf.or(wait) };

@@ -79,7 +79,7 @@ fn lines<'a>(breakdown: &IdleBreakdown<'a>, all: u64) -> (Option<Hotspot>, Vec<E
     // The function to name is the outermost that leads to no launch.
     let launches =
         driver_calls(breakdown.profile).filter(|calls| calls.site.activity == Activity::Launch);
-    let frames = launches.flat_map(|calls| calls.site.stack.frames());
+    let frames = launches.flat_map(|calls| calls.site.stack.hiding_native().frames());
     let launching = FxHashSet::from_iter(frames.map(|frame| (&frame.file, &frame.name)));
     let main_line = |stacks: Vec<(&'a Stack, u64)>| {
         Hotspot::among_skipping(stacks, ownership, |frame| {

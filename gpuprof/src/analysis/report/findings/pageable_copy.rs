@@ -154,7 +154,7 @@ impl<'a> StagedUploadDetector<'a> {
             let total = match site.stack.inner(FrameKind::Cuda).map_or("", |call| &call.name) {
                 call if call.contains("Launch") => &mut in_launches,
                 call if call.contains("Memcpy") => {
-                    waits.entry(site.stack.to_python_line()).or_default()
+                    waits.entry(site.stack.to_plain_line()).or_default()
                 }
                 _ => continue,
             };
@@ -165,7 +165,7 @@ impl<'a> StagedUploadDetector<'a> {
 
     fn is_shown_by(&self, calls: &Calls<'_>) -> bool {
         let Total { count, duration, bytes } = calls.total;
-        let waited = || self.waits.get(calls.site.stack.to_python_line()).copied().unwrap_or(0);
+        let waited = || self.waits.get(calls.site.stack.to_plain_line()).copied().unwrap_or(0);
         calls.site.activity == Activity::Copy
             && calls.detail.direction() == Direction::HostToDevice
             && calls.detail.host() == HostMemory::Unknown

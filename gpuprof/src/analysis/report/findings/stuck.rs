@@ -91,8 +91,8 @@ impl<'a> StuckJob<'a> {
         let mut groups = IndexMap::<_, Group<'a>>::new();
         for &member in &members {
             let site = member.wait.site.as_ref();
-            let place = site
-                .map(|site| (site.activity, site.stack.to_python_line(), member.wait.is_long()));
+            let place =
+                site.map(|site| (site.activity, site.stack.to_plain_line(), member.wait.is_long()));
             groups.entry(place).or_default().push(member);
         }
         let is_waiting = |group: &Group<'a>| {

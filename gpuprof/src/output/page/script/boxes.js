@@ -78,13 +78,15 @@ export class Box {
 /**
  * @param {Graph} graph
  * @param {Float64Array} weights
- * @param {{isInverted: boolean, foldsLibraries: boolean}} shape
+ * @param {{isInverted: boolean, foldsLibraries: boolean, showsModel: boolean}} shape
  */
-export function rootBox(graph, weights, { isInverted, foldsLibraries }) {
+export function rootBox(graph, weights, shape) {
   const totals = weights.slice();
   for (let node = totals.length - 1; node > 0; node--) totals[graph.parents[node]] += totals[node];
-  const hidden = foldsLibraries ? graph.isInternal : new Uint8Array(weights.length);
-  const expand = isInverted ? callers(graph, weights, hidden) : callees(graph, totals, hidden);
+  const hidden = graph.hiddenNodes(shape);
+  const expand = shape.isInverted
+    ? callers(graph, weights, hidden)
+    : callees(graph, totals, hidden);
   const root = new Box(graph, expand, null, -1);
   root.weight = totals[0];
   root.members.set(0, totals[0]);

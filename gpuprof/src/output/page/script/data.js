@@ -7,6 +7,7 @@
  * @property {Report} report What `report --json` gives, with its long tables cut short.
  * @property {{lines?: number, kernels?: number, devices?: number, notes?: number}} rowsLeftOut
  * @property {number[]} drawn The recordings that the timeline and the views are of.
+ * @property {boolean} showsModel Whether the flame graph starts in a model's terms.
  * @property {Grid} grid
  * @property {Timeline} timeline
  * @property {Frames} frames
@@ -28,7 +29,12 @@
 
 /**
  * A column for each fact about a frame. A file is null where there is none, or more than one.
- * @typedef {{labels: string[], kinds: string[], files: (string | null)[], lines: number[]}} Frames
+ * @typedef {object} Frames
+ * @property {string[]} labels
+ * @property {string[]} kinds
+ * @property {("python" | "model" | null)[]} onlyIn The form of stacks that shows it, or null for both.
+ * @property {(string | null)[]} files
+ * @property {number[]} lines
  */
 
 /**
@@ -212,6 +218,15 @@ export function unpack(base64) {
  */
 export function viewNamed(data, name) {
   return /** @type {View} */ (data.views.find((view) => view.name === name));
+}
+
+/**
+ * @param {Frames} frames
+ * @param {number} frame
+ * @param {boolean} showsModel
+ */
+export function isShown({ onlyIn }, frame, showsModel) {
+  return onlyIn[frame] !== (showsModel ? "python" : "model");
 }
 
 /**

@@ -94,17 +94,17 @@ function findingBody(data, { kind, line, evidence, advice }, sources) {
       stack.length > 0 && folded,
     );
   });
-  const { labels, files, lines } = data.frames;
+  const { labels, onlyIn, files, lines } = data.frames;
   const frame = labels.findIndex((label, frame) =>
     line?.file
       ? files[frame] === line.file &&
         lines[frame] === line.line &&
         label.startsWith(`${line.function} (`)
-      : label === `[op] ${line?.function}`,
+      : label === `[op] ${line?.function}` && onlyIn[frame] !== "model",
   );
   const views = [VIEW_FOR_FINDING[kind] ?? "time", "wall"];
   const view = views.find((name) => viewNamed(data, name).frames.includes(frame, 1));
-  const find = view && button("Show in the flame graph", () => findInFlame(view, labels[frame]));
+  const find = view && button("Show in the flame graph", () => findInFlame(view, data, frame));
   return el(
     "div",
     "finding-body",

@@ -4,7 +4,7 @@
 /** @import { Data, View } from "./data.js" */
 /** @import { Sources } from "./source.js" */
 import { rootBox } from "./boxes.js";
-import { viewNamed } from "./data.js";
+import { isShown, viewNamed } from "./data.js";
 import { button, el, estimateTag, fill, legend, missing, pageElement } from "./dom.js";
 import { FlameCanvas } from "./flame-canvas.js";
 import { KIND_STYLES } from "./flame-picture.js";
@@ -60,12 +60,15 @@ export function flamePanel(data, sources) {
   });
 
   const countMatches = () => {
-    const weight = matches && graph.weightWith(weights, matches);
+    const shown = matches?.map(
+      (isMatch, frame) => isMatch && isShown(data.frames, frame, choices.showsModel),
+    );
+    const weight = shown && graph.weightWith(weights, shown);
     const share =
       weight && `${weightText(weight, graph.view.unit)} · ${percentText(weight / root.weight)}`;
     fill(found, matches && (share || "No match"));
   };
-  subscribe(["view", "process", "range", "isInverted", "foldsLibraries"], () => {
+  subscribe(["view", "process", "range", "isInverted", "foldsLibraries", "showsModel"], () => {
     const keepsZoom = graph.view.name === choices.view && wasInverted === choices.isInverted;
     if (graph.view.name !== choices.view) graph = new Graph(data, viewNamed(data, choices.view));
     wasInverted = choices.isInverted;
@@ -98,6 +101,13 @@ export function flamePanel(data, sources) {
       "foldsLibraries",
       "Hide calls from one library frame to another",
     ),
+    (data.showsModel || data.frames.onlyIn.includes("model")) &&
+      toggle(
+        "model",
+        "Model",
+        "showsModel",
+        "Show PyTorch's ranges, modules and operators, without its own frames",
+      ),
     zoomOut,
   );
   return el(
@@ -114,10 +124,12 @@ export function flamePanel(data, sources) {
 /**
  * Searches the flame graph for a frame, in a view that has it.
  * @param {string} view
- * @param {string} label
+ * @param {Data} data
+ * @param {number} frame
  */
-export function findInFlame(view, label) {
-  choose({ view, query: label, process: null, range: null });
+export function findInFlame(view, { frames }, frame) {
+  const showsModel = choices.showsModel && isShown(frames, frame, true);
+  choose({ view, query: frames.labels[frame], process: null, range: null, showsModel });
   location.hash = "profile";
   pageElement("#profile").scrollIntoView();
   pageElement("#flame").focus({ preventScroll: true });
@@ -178,7 +190,8 @@ function flameCaption({ view, data, isEstimated }, weights, root) {
 
 /** @param {Graph} graph */
 function flameLegend({ view, data }) {
-  const kinds = new Set(view.frames.map((frame) => data.frames.kinds[frame]));
+  const shown = view.frames.filter((frame) => isShown(data.frames, frame, choices.showsModel));
+  const kinds = new Set(shown.map((frame) => data.frames.kinds[frame]));
   const styles = Object.entries(KIND_STYLES).filter(([kind]) => kinds.has(kind));
   const entries = new Map(styles.map(([, style]) => style));
   if (kinds.has("estimate")) entries.set("striped", "Estimated");
@@ -223,7 +236,7 @@ function searchField() {
 /**
  * @param {string} id
  * @param {string} text
- * @param {"isInverted" | "foldsLibraries"} key
+ * @param {"isInverted" | "foldsLibraries" | "showsModel"} key
  * @param {string} title
  */
 function toggle(id, text, key, title) {

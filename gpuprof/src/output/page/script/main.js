@@ -10,6 +10,7 @@ import { flamePanel } from "./flame.js";
 import { setUnits } from "./format.js";
 import { ranksSection } from "./ranks.js";
 import { Sources } from "./source.js";
+import { choose } from "./store.js";
 import { subjectOf, summarySection } from "./summary.js";
 import { devicesSection, kernelsSection, linesSection, notesSection } from "./tables.js";
 import { startTheme } from "./theme.js";
@@ -43,6 +44,7 @@ async function openPage() {
     document.fonts.load(FLAME_FONT),
   ]);
   setUnits(data.units);
+  choose({ showsModel: data.showsModel });
   const sources = new Sources(data);
   const sections = [
     summarySection(data),

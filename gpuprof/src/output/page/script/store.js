@@ -11,6 +11,7 @@ export const choices = {
   query: "",
   isInverted: false,
   foldsLibraries: false,
+  showsModel: false,
 };
 
 /** @typedef {keyof typeof choices} Choice */

@@ -2,6 +2,7 @@
 
 /** @import { Data, Frames, View } from "./data.js" */
 /** @import { Range } from "./store.js" */
+import { isShown } from "./data.js";
 
 export class Graph {
   /**
@@ -19,10 +20,6 @@ export class Graph {
     /** The frame of each node's process, or -1. */
     this.owners = new Int32Array(count).fill(-1);
     this.isEstimated = new Uint8Array(count);
-    /** Whether it is a library's frame that a library called. */
-    this.isInternal = new Uint8Array(count);
-
-    const isInLibrary = new Uint8Array(count);
 
     for (let node = 1; node < count; node++) {
       const parent = this.parents[node];
@@ -31,9 +28,25 @@ export class Graph {
       this.firstChildren[parent] = node;
       this.owners[node] = kind === "process" ? view.frames[node] : this.owners[parent];
       this.isEstimated[node] = kind === "estimate" ? 1 : this.isEstimated[parent];
-      this.isInternal[node] = kind === "library" ? isInLibrary[parent] : 0;
-      isInLibrary[node] = kind === "library" ? 1 : kind === "own" ? 0 : isInLibrary[parent];
     }
+  }
+
+  /**
+   * The nodes whose callees stand in their place. Folding hides a library's frame that a library called.
+   * @param {{foldsLibraries: boolean, showsModel: boolean}} shape
+   */
+  hiddenNodes({ foldsLibraries, showsModel }) {
+    const { view, data, parents } = this;
+    const hidden = new Uint8Array(parents.length);
+    const isInLibrary = new Uint8Array(parents.length);
+    for (let node = 1; node < parents.length; node++) {
+      const frame = view.frames[node];
+      const kind = isShown(data.frames, frame, showsModel) ? data.frames.kinds[frame] : null;
+      const outer = isInLibrary[parents[node]];
+      hidden[node] = kind === null ? 1 : foldsLibraries && kind === "library" ? outer : 0;
+      isInLibrary[node] = kind === "library" ? 1 : kind === "own" ? 0 : outer;
+    }
+    return hidden;
   }
 
   /**
