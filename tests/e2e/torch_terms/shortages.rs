@@ -32,7 +32,7 @@ fn check_refusal(run: &Run) -> &Value {
 /// The lines that an out-of-memory finding says held the most.
 fn holders(finding: &Value) -> Vec<&Value> {
     let evidence = finding["evidence"].as_array().unwrap().iter();
-    let holds = |entry: &&Value| entry["text"].as_str().unwrap().contains("held");
+    let holds = |entry: &&Value| entry["text"].as_str().unwrap().contains("made at");
     evidence.filter(holds).map(|entry| &entry["line"]).filter(|line| !line.is_null()).collect()
 }
 

@@ -6,7 +6,7 @@ use super::*;
 
 const JOB: &str = "pytorch/tensors.py";
 const EARLIER: &str = "[made before the recording]";
-const CASES: [&str; 4] = ["training", "lifetimes", "threads_and_devices", "expandable_segments"];
+const CASES: [&str; 4] = ["training", "lifetimes", "expandable_segments", "threads_and_devices"];
 
 #[track_caller]
 fn assert_totals(run: &Run, is_followed_throughout: bool) {
