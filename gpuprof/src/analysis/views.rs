@@ -68,6 +68,8 @@ pub enum Node<'a> {
     Copy(&'a Detail),
     /// The GPU that holds some memory.
     Holder(Option<Location<'a>>),
+    /// The same, where only the process's own number for it is known.
+    CudaIndex(u32),
     /// `None` for what NVML counts and we have not traced.
     Memory(Option<MemoryKind>),
     /// Ends the path of some tensors.
@@ -262,7 +264,10 @@ pub fn unattributed_name(profile: &Profile, tensors: &DeviceTensors) -> &'static
 fn visit_tensors<'a>(profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u64, History<'a>)) {
     for (&(key, ordinal), tensors) in &profile.tensors.devices {
         let Some(process) = profile.names.processes.get(&key) else { continue };
-        let root = [Node::Process(process), Node::Holder(locate_ordinal(profile, key, ordinal))];
+        let location = locate_ordinal(profile, key, ordinal);
+        let gpu =
+            if location.is_some() { Node::Holder(location) } else { Node::CudaIndex(ordinal) };
+        let root = [Node::Process(process), gpu];
         for (group, at_peak) in tensors.groups() {
             let mut path = root.to_vec();
             push_stack(&mut path, &group.stack);

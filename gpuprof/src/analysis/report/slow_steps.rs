@@ -33,7 +33,7 @@ pub enum Cause {
 
 pub struct Outlier {
     pub period: Period,
-    /// Its length beyond the median.
+    /// The time lost: its length beyond the median, less what is not its own doing.
     pub excess: u64,
     /// Whether it does something that the usual step does not.
     pub has_own_work: bool,
@@ -89,34 +89,61 @@ fn sum(stacks: &[(&Stack, u64)]) -> u64 {
     stacks.iter().map(|&(_, amount)| amount).fold(0, u64::saturating_add)
 }
 
+fn sum_if(stacks: &[(&Stack, u64)], is_wanted: impl Fn(&Stack) -> bool) -> u64 {
+    sum(&Vec::from_iter(stacks.iter().copied().filter(|(stack, _)| is_wanted(stack))))
+}
+
 /// What the slow steps did, and what all steps did.
 struct Comparison<'a> {
     profile: &'a Profile,
     median: u64,
+    /// The least excess of a slow step.
+    least_excess: u64,
     usual_steps: u64,
+    usual_launches: u64,
     in_slow: FxHashMap<Key<'a>, u64>,
     in_all: FxHashMap<Key<'a>, u64>,
 }
 
-/// The longest first.
-pub fn find(profile: &Profile, steps: ProcessSteps<'_>) -> Vec<Outlier> {
+#[derive(Default)]
+pub struct Outliers {
+    /// Those that lost the most time first.
+    pub steps: Vec<Outlier>,
+    /// Over 1 if there were more slow steps than were kept: how many each of these stands for.
+    pub scale: f64,
+}
+
+pub fn find(profile: &Profile, steps: ProcessSteps<'_>) -> Outliers {
     let clock = steps.clock;
     let median = clock.median();
     let least = median.saturating_mul(MIN_RATIO).max(median.saturating_add(MIN_EXCESS));
     let mut slow =
         Vec::from_iter(clock.longest.iter().filter(|long| long.step.period.length() >= least));
     if clock.timed < MIN_STEPS || slow.is_empty() {
-        return Vec::new();
+        return Outliers::default();
     }
+    let kept = slow.len() as u64;
+    let is_sample = clock.is_full() && slow.len() == clock.longest.len();
+    let slow_steps = if is_sample { clock.count_from(least).max(kept) } else { kept };
+    let scale = slow_steps as f64 / kept as f64;
+    let mut in_slow = totals(slow.iter().flat_map(|long| &long.sites));
+    in_slow.values_mut().for_each(|total| *total = (*total as f64 * scale) as u64);
     let own_sites = profile.by_site.iter().filter(|((site, _), _)| site.thread == steps.thread);
     let launches = own_sites.filter(|((site, _), _)| site.activity == Activity::Launch);
     let launches = launches.map(|((site, _), tally)| (site, &tally.total.count));
+    let in_all = totals(clock.states.iter().chain(launches));
+    let launches_in = |totals: &FxHashMap<Key<'_>, u64>| {
+        let launches = totals.iter().filter(|((_, work), _)| *work == Work::Launches);
+        launches.map(|(_, &count)| count).fold(0, u64::saturating_add)
+    };
     let comparison = Comparison {
         profile,
         median,
-        usual_steps: clock.timed.saturating_sub(slow.len() as u64).max(1),
-        in_slow: totals(slow.iter().flat_map(|long| &long.sites)),
-        in_all: totals(clock.states.iter().chain(launches)),
+        least_excess: least - median,
+        usual_steps: clock.timed.saturating_sub(slow_steps).max(1),
+        usual_launches: launches_in(&in_all).saturating_sub(launches_in(&in_slow)) / clock.timed,
+        in_slow,
+        in_all,
     };
     // Slow steps before the first usual one are the warm-up.
     slow.sort_by_key(|long| long.step.number);
@@ -125,14 +152,13 @@ pub fn find(profile: &Profile, steps: ProcessSteps<'_>) -> Vec<Outlier> {
     let mut outliers =
         Vec::from_iter(slow[warm_up..].iter().filter_map(|long| comparison.explain(long)));
     outliers.sort_by_key(|outlier| Reverse(outlier.excess));
-    outliers
+    Outliers { steps: outliers, scale }
 }
 
 impl<'a> Comparison<'a> {
-    /// `None` if the thread mostly had no CPU, or its events were lost.
+    /// `None` if it was slow only for want of a CPU, or because the GPU had to catch up.
     fn explain(&self, long: &'a LongStep) -> Option<Outlier> {
         let period = long.step.period;
-        let excess = period.length() - self.median;
         let step = totals(long.sites.iter());
         let extra = |is_wanted: &dyn Fn(Work, bool) -> bool| -> Weighted<'a> {
             let extras = step.iter().filter_map(|(key, &amount)| {
@@ -144,46 +170,52 @@ impl<'a> Comparison<'a> {
             });
             extras.filter(|&(_, amount)| amount > 0).collect()
         };
-        let is_most = |stacks: &[(&Stack, u64)]| sum(stacks) > excess / 2;
-        if is_most(&extra(&|work, _| work == Work::CpuWait)) {
+        let collection = extra(&|work, _| work == Work::Collection);
+        let own_launches = extra(&|work, is_own| is_own && work == Work::Launches);
+        let has_gpu_work = sum(&own_launches) > self.usual_launches / 2;
+        // Where the usual step does not wait for its kernels, one that does waits for those too.
+        let (own_waits, backlog): (Weighted<'_>, Weighted<'_>) =
+            extra(&|work, is_own| is_own && work == Work::GpuWait)
+                .into_iter()
+                .partition(|(stack, _)| has_gpu_work || is_checkpointing(stack));
+        let excess = (period.length() - self.median)
+            .saturating_sub(sum(&extra(&|work, _| work == Work::CpuWait)))
+            .saturating_sub(sum(&backlog));
+        if excess < self.least_excess {
             return None;
         }
-        let collection = extra(&|work, _| work == Work::Collection);
-        let own_time = extra(&|work, is_own| is_own && matches!(work, Work::GpuWait | Work::Other));
-        let own_launches = extra(&|work, is_own| is_own && work == Work::Launches);
+        let usual_waits = extra(&|work, is_own| !is_own && work == Work::GpuWait);
+        let own_time =
+            [extra(&|work, is_own| is_own && work == Work::Other), own_waits.clone()].concat();
         let on_host = extra(&|work, _| work == Work::Other);
-        let waits = extra(&|work, _| work == Work::GpuWait);
-        let is_mostly = |is_wanted: fn(&Stack) -> bool| {
-            let all = on_host.iter().chain(&waits).copied();
-            is_most(&Vec::from_iter(all.filter(|(stack, _)| is_wanted(stack))))
-        };
-        let has_frame = |is_wanted: fn(&_) -> bool| {
-            own_time.iter().chain(&own_launches).any(|(stack, _)| stack.frames().any(is_wanted))
-        };
+        let all_time = [&on_host[..], &own_waits, &usual_waits].concat();
+        let is_most = |stacks: &[(&Stack, u64)]| sum(stacks) > excess / 2;
+        let is_mostly = |is_wanted: fn(&Stack) -> bool| sum_if(&all_time, is_wanted) > excess / 2;
 
         // A wait for the GPU is seldom on the line that gave it the work.
         let (stacks, has_own_work) = match () {
             () if is_most(&collection) => (&collection, true),
             () if is_most(&own_time) => (&own_time, true),
-            () if is_most(&[&waits[..], &own_time].concat()) && !own_launches.is_empty() => {
+            () if is_most(&[&usual_waits[..], &own_time].concat()) && !own_launches.is_empty() => {
                 (&own_launches, true)
             }
             () => (&on_host, false),
         };
+        let in_model = |stack: &Stack| stack.frames().any(runs_model);
+        let in_backward = |stack: &Stack| stack.frames().any(backward::requests_pass);
+        let is_evaluation = (sum_if(&own_time, in_model) > excess / 2
+            || has_gpu_work && sum_if(&own_launches, in_model) > sum(&own_launches) / 2)
+            && sum_if(&[&own_time[..], &own_launches].concat(), in_backward) == 0;
         let cause = match () {
             () if is_most(&collection) => Some(Cause::GarbageCollection),
             () if is_mostly(is_compiling) => Some(Cause::Recompilation),
             () if is_mostly(is_checkpointing) => Some(Cause::Checkpoint),
-            () if has_own_work && has_frame(runs_model) && !has_frame(backward::requests_pass) => {
-                Some(Cause::Evaluation)
-            }
+            () if has_own_work && is_evaluation => Some(Cause::Evaluation),
             () => is_mostly(is_loading).then_some(Cause::Data),
         };
         let is_under = |hotspot: &Hotspot| {
-            let under = stacks
-                .iter()
-                .filter(|(stack, _)| stack.frames().any(|frame| *frame == hotspot.line));
-            has_own_work || is_most(&Vec::from_iter(under.copied()))
+            let has_line = |stack: &Stack| stack.frames().any(|frame| *frame == hotspot.line);
+            has_own_work || sum_if(stacks, has_line) > excess / 2
         };
         let hotspot =
             Hotspot::among(stacks.iter().copied(), &self.profile.ownership).filter(is_under);

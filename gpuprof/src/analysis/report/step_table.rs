@@ -13,6 +13,7 @@ pub struct StepRow {
     pub count: u64,
     pub median: u64,
     pub p99: u64,
+    pub mean: u64,
     /// The mean time of a step in each of [`Phase::ALL`], on the thread that makes the steps.
     pub phases: [u64; 6],
     /// The part of those in which it waited for the GPU.
@@ -47,6 +48,7 @@ fn row(profile: &Profile, steps: ProcessSteps<'_>) -> Option<StepRow> {
         count: clock.count,
         median: clock.median(),
         p99: clock.quantile(0.99),
+        mean: clock.total_time / clock.timed,
         phases: phases.map(|time| time / clock.timed),
         gpu_wait: gpu_wait / clock.timed,
     })

@@ -105,6 +105,11 @@ impl StepClock {
         self.quantile(0.5)
     }
 
+    /// How many steps were at least this long.
+    pub fn count_from(&self, length: u64) -> u64 {
+        self.lengths.range(length..).map(|(_, count)| count).sum()
+    }
+
     pub(super) fn begin(&mut self, time: u64, window: Period) {
         self.finish_step(time, window, true);
         if window.contains(time) {
@@ -173,13 +178,18 @@ impl StepClock {
         }
     }
 
+    /// Whether some long steps may not have been kept.
+    pub fn is_full(&self) -> bool {
+        self.longest.len() == MAX_LONG_STEPS
+    }
+
     /// Returns whether a step of this length is among the longest.
     fn make_room(&mut self, length: u64) -> bool {
-        if length >= MIN_LONG_STEP && self.longest.len() == MAX_LONG_STEPS {
+        if length >= MIN_LONG_STEP && self.is_full() {
             self.longest.sort_by_key(|long| Reverse(long.step.period.length()));
             self.longest.pop_if(|long| long.step.period.length() < length);
         }
-        length >= MIN_LONG_STEP && self.longest.len() < MAX_LONG_STEPS
+        length >= MIN_LONG_STEP && !self.is_full()
     }
 
     pub(super) fn prune(&mut self) {

@@ -192,8 +192,8 @@ impl Session {
             // First, since the driver's version says how to read some of the events.
             self.add_readings(monitor.take(), true)?;
             if let Some((edge, monotonic)) = self.job.make_window_edge() {
+                self.catch_up_fully(monotonic)?;
                 let time = self.job.clock.at_monotonic(monotonic);
-                while self.catch_up_to(monotonic)? < time {}
                 self.job.pipeline.cross_window_edge(edge, time, &self.job.processes);
             }
             let now = self.catch_up()?;
@@ -280,12 +280,22 @@ impl Session {
         Ok(now)
     }
 
-    /// As [`Self::catch_up`], once the libraries in the job have stopped measuring.
+    /// However long the backlog is.
+    fn catch_up_fully(&mut self, monotonic: u64) -> Result<u64> {
+        loop {
+            let reached = self.catch_up_to(monotonic)?;
+            if reached >= self.job.clock.at_monotonic(monotonic) {
+                return Ok(reached);
+            }
+        }
+    }
+
+    /// Takes all events so far, once the libraries in the job have stopped measuring.
     async fn catch_up_at_end(&mut self) -> Result<u64> {
         let deadline = self.job.clock.now() + HANDOVER;
         loop {
             let has_stopped = self.job.pipeline.cupti.as_ref().is_none_or(Cupti::stop);
-            let now = self.catch_up()?;
+            let now = self.catch_up_fully(clock::monotonic())?;
             if has_stopped || self.job.processes.have_all_ended() || self.job.clock.now() > deadline
             {
                 return Ok(now);

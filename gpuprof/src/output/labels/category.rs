@@ -95,7 +95,7 @@ impl Category {
             Node::Wait(_) => Some(Tag::WAIT),
             Node::Copy(_) => Some(Tag::COPY),
             Node::Memory(_) | Node::Tensors => Some(Tag::MEMORY),
-            Node::Holder(_) => Some(Tag::DEVICE),
+            Node::Holder(_) | Node::CudaIndex(_) => Some(Tag::DEVICE),
             Node::Mark(words) => Tag::named(words),
         })
     }

@@ -37,6 +37,7 @@ pub fn node(node: Node<'_>) -> String {
         Node::Wait(Activity::Unknown) => "[events lost]".into(),
         Node::Wait(activity) => format!("{} {}", Tag::WAIT, state(activity)),
         Node::Copy(detail) => format!("{} {}", Tag::COPY, copy(detail)),
+        Node::CudaIndex(ordinal) => format!("{} cuda:{ordinal}", Tag::DEVICE),
         Node::Holder(None) => format!("{} unknown", Tag::DEVICE),
         Node::Holder(Some(Location { device, is_inferred })) => {
             let mark = if is_inferred { " (inferred)" } else { "" };

@@ -54,8 +54,15 @@ fn describe(row: &StepRow, names_process: bool) -> Vec<String> {
         Vec::from_iter(phases.map(|(phase, mean)| format!("{} {}", phase.name(), time(mean))));
     let wait = (row.gpu_wait > 0)
         .then(|| format!(" Of that, {} is waiting for the GPU.", time(row.gpu_wait)));
-    let means =
-        format!("On the host, on average: {}.{}", phases.join(", "), wait.unwrap_or_default());
+    let pace = (row.gpu_wait > row.median)
+        .then_some(" Only some steps wait, so the mean is the job's pace, not the median.");
+    let means = format!(
+        "The mean is {}, on the host: {}.{}{}",
+        time(row.mean),
+        phases.join(", "),
+        wait.unwrap_or_default(),
+        pace.unwrap_or_default()
+    );
     [vec![lengths], wrapped(&means, WIDTH, "  ", "  ")].concat()
 }
 
@@ -68,6 +75,7 @@ pub fn json(row: &StepRow) -> Value {
         "count": row.count,
         "median_seconds": seconds(row.median),
         "p99_seconds": seconds(row.p99),
+        "mean_seconds": seconds(row.mean),
         "found_by": row.source.name(),
         "phases": Value::from_iter(phases),
         "gpu_wait_seconds": seconds(row.gpu_wait),

@@ -10,7 +10,7 @@ use crate::{
         ProcessSteps, Profile,
         report::{
             idle_breakdown::IdleBreakdown,
-            slow_steps::{self, Cause, Outlier},
+            slow_steps::{self, Cause, Outlier, Outliers},
         },
     },
     text::short_list,
@@ -29,13 +29,13 @@ const MAX_LISTED: usize = 30;
 pub struct SlowStep {
     /// The process.
     pub pid: u32,
-    /// How many steps were slow for this reason.
+    /// How many of the 64 longest steps were slow for this reason.
     pub count: u64,
     /// The median of all steps.
     pub usual_seconds: f64,
     /// What they did, if that is recognised.
     pub cause: Option<&'static str>,
-    /// The longest first.
+    /// Those that lost the most time first.
     pub steps: Vec<Step>,
 }
 
@@ -70,41 +70,45 @@ impl Rule for SlowStep {
 
 fn findings(profile: &Profile, steps: ProcessSteps<'_>) -> Vec<Finding<SlowStep>> {
     let mut groups = Vec::<Vec<Outlier>>::new();
-    for outlier in slow_steps::find(profile, steps) {
+    let Outliers { steps: outliers, scale } = slow_steps::find(profile, steps);
+    for outlier in outliers {
         match groups.iter_mut().find(|group| group[0].is_like(&outlier)) {
             Some(group) => group.push(outlier),
             None => groups.push(vec![outlier]),
         }
     }
     let mut found =
-        Vec::from_iter(groups.iter().filter_map(|group| finding(profile, steps, group)));
+        Vec::from_iter(groups.iter().filter_map(|group| finding(profile, steps, group, scale)));
     found.sort_by_key(|finding| Reverse(finding.stake));
     found.truncate(MAX_FINDINGS);
     found
 }
 
-/// `group` has the longest first.
+/// `group` has the worst first. Each of it stands for `scale` steps.
 fn finding(
     profile: &Profile,
     steps: ProcessSteps<'_>,
     group: &[Outlier],
+    scale: f64,
 ) -> Option<Finding<SlowStep>> {
     let clock = steps.clock;
-    let longest = &group[0];
+    let worst = &group[0];
     let stake = group.iter().map(|outlier| outlier.excess).fold(0, u64::saturating_add);
-    let least = if longest.has_own_work { MIN_PERCENT } else { MIN_PERCENT_IF_ALIKE };
-    if stake < clock.total_time / 100 * least {
+    let least = if worst.has_own_work { MIN_PERCENT } else { MIN_PERCENT_IF_ALIKE };
+    if ((stake as f64 * scale) as u64) < clock.total_time / 100 * least {
         return None;
     }
-    let (cause, doing, advice) = describe(longest);
+    let (cause, doing, advice) = describe(worst);
     let usual = clock.median();
     let count = group.len() as u64;
+    let most = group.iter().map(|outlier| outlier.period.length()).max()?;
     let (verb, bound) = if count == 1 { ("takes", "") } else { ("take", "up to ") };
     let title = format!(
-        "{} of {} steps {verb} {bound}{}, against the usual {}{doing}",
+        "{}{} of {} steps {verb} {bound}{}, against the usual {}{doing}",
+        if scale > 1.0 { "At least " } else { "" },
         grouped(count),
         grouped(clock.count),
-        time(longest.period.length()),
+        time(most),
         time(usual)
     );
     let mut starts = Vec::from_iter(group.iter().map(|outlier| outlier.period.start));
@@ -123,9 +127,8 @@ fn finding(
         cause,
         steps: group.iter().take(MAX_LISTED).map(step).collect(),
     };
-    let no_line = longest.hotspot.is_none().then_some("No one line accounts for the difference.");
-    let finding =
-        Finding::new(figures, title, advice).with_stake(stake).at(longest.hotspot.clone());
+    let no_line = worst.hotspot.is_none().then_some("No one line accounts for the difference.");
+    let finding = Finding::new(figures, title, advice).with_stake(stake).at(worst.hotspot.clone());
     Some(finding.with_evidence([when]).with_evidence(no_line))
 }
 

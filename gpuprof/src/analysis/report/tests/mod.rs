@@ -263,6 +263,9 @@ fn a_failed_allocation_is_the_verdict_only_if_no_retry_succeeds() {
             "bytes": 64 * MIB,
             "failures": 1,
             "retry_succeeded": retries,
+            "recovered": retries,
+            "allocated_bytes": null,
+            "reserved_bytes": null,
             "other_pids": [],
         });
         assert_eq!(only_figures(&report, "out-of-memory"), figures);
