@@ -98,7 +98,8 @@ fn odd_names_of_ranges_stay_one_short_frame_of_text() {
     for mark in ["odd record_function", "odd nvtx"] {
         let found = run.rows_at(&view, mark).into_iter().flat_map(|row| names(row, "[range]"));
         let found = Vec::from_iter(found);
-        assert!(found.len() == 5 && found.iter().all(|name| name.len() < 300), "{found:?}");
+        assert_eq!(found.len(), 5, "{mark} of {}{view}", run.text);
+        assert!(found.iter().all(|name| name.len() < 300), "{found:?}");
         let ends =
             [("long", "ggg"), ("semi", "colon"), ("new", "line"), ("not", "utf"), ("esc", "ape")];
         for (start, end) in ends {
