@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use gpuprof::records::MarkKind;
+
 use crate::{files::frames_of, support::*};
 
 const BEFORE: &str = "\
@@ -180,4 +182,43 @@ encoder.model.forward(float(sys.argv[1])) or decoder.model.forward(float(sys.arg
     for (file, sign) in [("encoder/model.py:3", " +"), ("decoder/model.py:3", " -")] {
         assert!(table.lines().any(|row| row.contains(file) && row.contains(sign)), "{table}");
     }
+}
+
+#[test]
+fn steps_of_one_kind_divide_flows_by_the_count_of_one_rank() {
+    share_cpus(Load::Light);
+    let scene = Scene::new();
+    fs::create_dir(scene.path("ranks")).unwrap();
+    for (name, training) in [
+        ("short", Training::of_steps(20)),
+        ("few", Training::of_steps(4)),
+        ("long", Training { lengths: vec![50; 60], ..Training::of_steps(0) }),
+        ("launched", Training { start_up: 3000, ..Training::of_steps(40) }),
+        ("batches", Training { mark: MarkKind::Batch, ..Training::of_steps(80) }),
+        ("ranks/a", Training { processes: 2, ..Training::of_steps(30) }),
+        ("ranks/b", Training::of_steps(30)),
+    ] {
+        training.write(&scene.path(&format!("{name}.gpuprof")));
+    }
+    let against =
+        |after: &str, flags: &[&str]| diff(&scene, &[&["short.gpuprof", after], flags].concat()).0;
+
+    let table = against("long.gpuprof", &[]);
+    assert_says(&table, &["40 ms 40 ms 0 same", "(20 steps, then 60), as found by the optimizer"]);
+    assert_lacks(&table, &["start-up", "so few"]);
+    assert_says(&against("ranks", &[]), &["40 ms 120 ms", "(20 steps, then 30)"]);
+    assert_says(&against("few.gpuprof", &[]), &["so few steps"]);
+    assert_says(&against("launched.gpuprof", &[]), &["outside the steps", "then 3.0", "start-up"]);
+
+    assert_says(&against("batches.gpuprof", &[]), &["per second", "loader", "--steps 20,80"]);
+    assert_says(
+        &against(&fixture("format-1.gpuprof"), &[]),
+        &["per second", "Only the first has steps"],
+    );
+    assert_says(&against("long.gpuprof", &["--per", "second"]), &["400 ms/s 800 ms/s"]);
+    assert_says(&against("long.gpuprof", &["--steps", "10,10"]), &["80 ms 240 ms", "then 10)."]);
+    assert_says(
+        &against("long.gpuprof", &["--view", "tensors"]),
+        &["120 MiB 160 MiB", "are totals"],
+    );
 }

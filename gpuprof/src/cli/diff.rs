@@ -13,7 +13,7 @@ use crate::{
     analysis::{Purpose, View},
     import::{Accept, Inventory},
     output::{
-        diff::{Comparison, Normalization, Scale, Side},
+        diff::{Comparison, Normalization, Scale, Side, common_steps},
         folded::Measure,
         labels, svg,
     },
@@ -35,11 +35,12 @@ pub struct Arguments {
     #[arg(long)]
     view: Option<View>,
 
-    /// What to divide amounts by [default: second; run for gpu-memory; whole for folded files]
+    /// What to divide amounts by [default: their steps, if both have steps of one kind, or else
+    /// second; run for gpu-memory and tensors; whole for folded files]
     #[arg(long, value_enum)]
     per: Option<Divisor>,
 
-    /// Divide by the number of steps that each run made, such as 100,240
+    /// Divide by these numbers of steps, such as 100,240, and not by those that are found
     #[arg(long, value_name = "BEFORE,AFTER", value_parser = parse_steps, conflicts_with = "per")]
     steps: Option<[u64; 2]>,
 
@@ -163,14 +164,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         );
     }
 
-    let scale = scale(arguments, &sides)?;
+    let mut caveats = Vec::new();
+    let scale = scale(arguments, &sides, &mut caveats)?;
     let have_same_name = paths[0].file_name() == paths[1].file_name();
     let names = paths.map(|path| {
         path.file_name().filter(|_| !have_same_name).unwrap_or(path.as_os_str()).to_string_lossy()
     });
     let view = if origins.is_empty() { scale.measure.name().into() } else { labels::view(view) };
     let title = format!("{} to {}: {view}", names[0], names[1]);
-    let mut comparison = Comparison::new(sides, scale, arguments.functions);
+    let mut comparison = Comparison::new(sides, scale, caveats, arguments.functions);
     comparison.notes.extend(notes);
 
     let table = comparison.table().join("\n");
@@ -186,7 +188,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     write_picture(&arguments.output, &files, picture)
 }
 
-fn scale(arguments: &Arguments, sides: &[Side; 2]) -> Result<Scale> {
+fn scale(arguments: &Arguments, sides: &[Side; 2], caveats: &mut Vec<String>) -> Result<Scale> {
     let filled = || sides.iter().map(|side| &side.folded).filter(|folded| !folded.is_empty());
     let measures = Vec::from_iter(filled().map(|folded| folded.measure()));
     let measure = measures[0];
@@ -196,10 +198,13 @@ fn scale(arguments: &Arguments, sides: &[Side; 2]) -> Result<Scale> {
         filled().flat_map(|folded| folded.lines()).all(|(stack, _)| stack.contains(";[memory] "));
     let has_lengths = sides.iter().all(|side| side.duration.is_some());
     let per = match (arguments.steps, arguments.per) {
-        (Some(steps), _) => Normalization::Step(steps),
+        (Some(steps), _) => Normalization::Step(steps, None),
         (_, Some(Divisor::Second)) => Normalization::Second,
         (_, Some(Divisor::Run)) => Normalization::Run,
         (_, None) if is_level => Normalization::Run,
+        (_, None) if let Some((steps, source)) = common_steps(sides, caveats) => {
+            Normalization::Step(steps, Some(source))
+        }
         (_, None) if has_lengths => Normalization::Second,
         _ => Normalization::Whole,
     };

@@ -69,7 +69,7 @@ pub fn folded(bytes: &[u8]) {
     let sides = [before, after].map(|half| Side::of_folded(parse(half), Default::default()));
     if sides.iter().any(|side| !side.folded.is_empty()) {
         let scale = Scale { per: Normalization::Whole, measure: sides[0].folded.measure() };
-        let comparison = Comparison::new(sides, scale, bytes.len().is_multiple_of(2));
+        let comparison = Comparison::new(sides, scale, Vec::new(), bytes.len().is_multiple_of(2));
         comparison.table();
         comparison.draw("").unwrap();
     }

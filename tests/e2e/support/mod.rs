@@ -11,6 +11,7 @@ mod process;
 mod pythons;
 mod report;
 mod scheduler;
+mod training;
 mod truth;
 mod wire;
 
@@ -34,6 +35,7 @@ pub use pythons::{Python, all_pythons, other_pythons, some_pythons};
 pub use report::report;
 pub use scheduler::{Load, share_cpus};
 use tempfile::TempDir;
+pub use training::{MIB, Training};
 pub use truth::{Counts, Truth, as_logged};
 pub use wire::{decode_by_tags, unpacked_frames, with_clock_ahead};
 

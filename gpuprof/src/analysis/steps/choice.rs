@@ -23,7 +23,7 @@ pub enum StepSource {
 }
 
 impl StepSource {
-    const ALL: [Self; 5] =
+    pub const ALL: [Self; 5] =
         [Self::Trace, Self::Optimizer, Self::Backward, Self::Loader, Self::Graph];
 
     pub fn name(self) -> &'static str {
@@ -33,6 +33,17 @@ impl StepSource {
             Self::Backward => "backward",
             Self::Loader => "loader",
             Self::Graph => "graph",
+        }
+    }
+
+    /// What the steps are found by, in words.
+    pub fn marks(self) -> &'static str {
+        match self {
+            Self::Trace => "the trace's own marks",
+            Self::Optimizer => "the optimizer",
+            Self::Backward => "the backward pass",
+            Self::Loader => "the data loader",
+            Self::Graph => "a graph's replay",
         }
     }
 }

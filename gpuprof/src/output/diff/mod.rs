@@ -7,6 +7,7 @@ mod paired;
 mod picture;
 mod scale;
 mod side;
+mod steps;
 mod table;
 
 use std::io;
@@ -14,6 +15,7 @@ use std::io;
 use paired::PairedStacks;
 pub use scale::{Normalization, Scale};
 pub use side::Side;
+pub use steps::common_steps;
 
 use super::svg::OmittedFrames;
 use crate::text::printable;
@@ -25,8 +27,10 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn new(sides: [Side; 2], scale: Scale, ignores_lines: bool) -> Self {
-        let (paired, notes) = PairedStacks::new(sides, scale, ignores_lines);
+    /// `caveats` are about the scale.
+    pub fn new(sides: [Side; 2], scale: Scale, caveats: Vec<String>, ignores_lines: bool) -> Self {
+        let mut notes = [vec![scale.explain(&sides)], caveats].concat();
+        let paired = PairedStacks::new(sides, scale, ignores_lines, &mut notes);
         Self { paired, notes }
     }
 

@@ -24,17 +24,21 @@ pub struct PairedStacks {
 }
 
 impl PairedStacks {
-    /// Also returns notes on how the two were scaled and matched.
-    pub fn new(mut sides: [Side; 2], scale: Scale, ignores_lines: bool) -> (Self, Vec<String>) {
+    /// Adds notes on how the two were matched.
+    pub fn new(
+        mut sides: [Side; 2],
+        scale: Scale,
+        ignores_lines: bool,
+        notes: &mut Vec<String>,
+    ) -> Self {
         let mut authors = CodeOwners::default();
         sides.iter_mut().for_each(|side| authors.absorb(std::mem::take(&mut side.authors)));
         let matching = Matching::new(&sides, &authors, ignores_lines);
-        let mut notes = vec![scale.explain(&sides)];
         if !matching.renamed.is_empty() {
             let pairs = matching.renamed.iter().map(|(old, new)| format!("{old} as {new}"));
             notes.push(format!("Matched {}.", short_list(pairs)));
         }
-        let (basis, is_mixed) = gpu_basis(sides.each_ref().map(Side::gpus), &mut notes);
+        let (basis, is_mixed) = gpu_basis(sides.each_ref().map(Side::gpus), notes);
         let gpu_root = format!("GPU time ({basis})");
 
         let drops_workers = sides.iter().any(Side::lacks_workers);
@@ -63,7 +67,7 @@ impl PairedStacks {
                 stacks.entry(stack).or_default()[index] += weight * factor;
             }
         }
-        (Self { stacks: stacks.into_iter().collect(), scale, gpu_root, authors }, notes)
+        Self { stacks: stacks.into_iter().collect(), scale, gpu_root, authors }
     }
 
     pub fn is_gpu_time_estimated(&self) -> bool {

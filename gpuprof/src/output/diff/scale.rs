@@ -2,9 +2,10 @@
 
 use super::side::Side;
 use crate::{
+    analysis::StepSource,
     output::folded::Measure,
     recording::SECOND,
-    units::{BYTE_UNITS, TIME_UNITS, counted, fractional, three_digits, time},
+    units::{BYTE_UNITS, TIME_UNITS, counted, fractional, grouped, three_digits, time},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,8 +15,8 @@ pub enum Normalization {
     Whole,
     /// Totals, as they are.
     Run,
-    /// With the number of steps in each.
-    Step([u64; 2]),
+    /// With the number of steps in each, and what they were found by if they were not given.
+    Step([u64; 2], Option<StepSource>),
 }
 
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ impl Scale {
             Normalization::Second => side.duration.unwrap_or(0) as f64 / SECOND as f64,
             Normalization::Whole => side.folded.lines().map(|line| line.1).sum::<f64>() / 100.0,
             Normalization::Run => 1.0,
-            Normalization::Step(steps) => steps[index] as f64,
+            Normalization::Step(steps, _) => steps[index] as f64,
         };
         if divisor > 0.0 { divisor.recip() } else { 0.0 }
     }
@@ -50,9 +51,11 @@ impl Scale {
             Normalization::Run => {
                 format!("Amounts are totals, not adjusted for the length of each run{lengths}.")
             }
-            Normalization::Step([before, after]) => format!(
-                "Amounts are per step ({}, then {after}).",
-                counted(before, "step", "steps")
+            Normalization::Step([before, after], source) => format!(
+                "Amounts are per step ({}, then {}){}.",
+                counted(before, "step", "steps"),
+                grouped(after),
+                source.map_or(String::new(), |source| format!(", as found by {}", source.marks()))
             ),
         }
     }

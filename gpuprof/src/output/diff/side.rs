@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::steps::FoundSteps;
 use crate::{
     analysis::{Node, Profile, View},
     frameworks::{CodeOwner, Ownership},
@@ -38,6 +39,7 @@ pub struct Side {
     pub folded: Folded,
     /// A folded file has none.
     pub duration: Option<u64>,
+    pub(super) steps: Option<FoundSteps>,
     pub(super) authors: CodeOwners,
     /// Source lines, by the path in labels and then by number.
     source: FxHashMap<String, FxHashMap<u32, String>>,
@@ -62,6 +64,7 @@ impl Side {
         side.folded.add_view(profile, view);
         side.folded.merge_workers();
         side.duration = Some(profile.duration());
+        side.steps = FoundSteps::of(profile);
         let mut files = FxHashMap::default();
         view.visit(profile, |path, _| {
             files.extend(path.iter().filter_map(|node| match *node {
@@ -87,6 +90,7 @@ impl Side {
     pub fn absorb(&mut self, other: Self) {
         self.folded.absorb(other.folded);
         self.duration = self.duration.max(other.duration);
+        self.steps = FoundSteps::best(self.steps.into_iter().chain(other.steps));
         self.authors.absorb(other.authors);
         for (file, lines) in other.source {
             self.source.entry(file).or_default().extend(lines);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    analysis::{StepRow, StepSource},
+    analysis::StepRow,
     frameworks::steps::Phase,
     text::wrapped,
     units::{counted, seconds, time},
@@ -36,13 +36,7 @@ fn describe(row: &StepRow, names_process: bool) -> Vec<String> {
         Some(rank) => format!(" of rank {}", rank.number),
         None => format!(" of pid {}", row.process.pid),
     };
-    let marks = match row.source {
-        StepSource::Trace => "the trace's own marks",
-        StepSource::Optimizer => "the optimizer",
-        StepSource::Backward => "the backward pass",
-        StepSource::Loader => "the data loader",
-        StepSource::Graph => "a graph's replay",
-    };
+    let marks = row.source.marks();
     let lengths = format!(
         "Step{whose}: median {}, p99 {} ({}, found by {marks}).",
         time(row.median),
