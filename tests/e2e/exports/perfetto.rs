@@ -98,3 +98,24 @@ fn real_traces_keep_their_known_kernels_in_perfetto_and_pprof() {
         assert_near(&name, readers.pprof_total(&[]), truth("busy_us"), truth("busy_us") / 1000.0);
     }
 }
+
+#[test]
+fn a_timeline_has_the_steps_and_the_memory_of_tensors() {
+    share_cpus(Load::Busy);
+    let readers = need!(Readers::new(Scene::new()));
+    // The long step ends a segment, and the next one repeats its tensors.
+    let mut training = Training { unfollowed: vec![5, 6], ..Training::of_steps(20) };
+    training.lengths[9] = 60_000;
+    training.write(&readers.scene.path("job.gpuprof"));
+    readers.export("perfetto", &["job.gpuprof"]);
+    let found = readers.perfetto([
+        "select count(*) from slice where category = 'step'",
+        "select extract_arg(arg_set_id, 'debug.number') from slice \
+         where category = 'step' and dur = 60e9",
+        "select sum(dur) / 1e6 from slice where name = 'not followed'",
+        &counter("count", "allocated to tensors"),
+        &counter("max", "allocated to tensors on cuda:0"),
+        &counter("min", "reserved"),
+    ]);
+    assert_eq!(found, [19, 10, 200, 18, 120 * MIB, 500 * MIB].map(|figure| figure as f64));
+}

@@ -1,4 +1,4 @@
-//! The counter tracks: NVML's readings, traced memory, and sums of launches and copies.
+//! The counter tracks: NVML's readings, traced memory, tensors, and sums of launches and copies.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,7 @@ use crate::{
     analysis::{Accrual, Period},
     recording::{
         Activity, Allocation, DeviceReading, Free, MemoryKind, ProcessReading, SUM_PERIOD, Sum,
+        TensorTotals,
     },
 };
 
@@ -27,11 +28,13 @@ struct Metric {
     unit: &'static str,
     /// For what a process has on each GPU.
     gpu: Option<u32>,
+    /// The same, where only CUDA's number for the GPU is known.
+    ordinal: Option<u32>,
 }
 
 impl Metric {
     const fn new(name: &'static str, unit: &'static str) -> Self {
-        Self { name, unit, gpu: None }
+        Self { name, unit, gpu: None, ordinal: None }
     }
 }
 
@@ -55,6 +58,8 @@ pub struct Counters {
     first_unflushed: u64,
     /// By process and key.
     live: FxHashMap<(u32, u64), (Metric, u64)>,
+    /// The latest, by process and CUDA's number for the GPU.
+    tensors: FxHashMap<(u32, u32), TensorTotals>,
 }
 
 impl Counters {
@@ -106,6 +111,26 @@ impl Counters {
     pub fn free(&mut self, free: &Free, groups: &mut Groups<'_, '_>) {
         if let Some((metric, bytes)) = self.live.remove(&(free.process, free.key)) {
             self.add_to((Owner::Process(free.process), metric), free.time, -(bytes as f64), groups);
+        }
+    }
+
+    /// A period's peak has no time of its own, so it lasts for all the period.
+    pub fn add_tensors(&mut self, totals: &TensorTotals, groups: &mut Groups<'_, '_>) {
+        let earlier = self.tensors.insert((totals.process, totals.ordinal), totals.clone());
+        // Each segment repeats the latest period.
+        if earlier.as_ref() == Some(totals) || !groups.profile.is_process_selected(totals.process) {
+            return;
+        }
+        for (name, peak, last) in [
+            ("allocated to tensors", totals.peak_allocated, totals.allocated),
+            ("reserved by PyTorch", totals.peak_reserved, totals.reserved),
+        ] {
+            let metric = Metric { ordinal: Some(totals.ordinal), ..Metric::new(name, BYTES) };
+            let key = (Owner::Process(totals.process), metric);
+            self.set(key, totals.start, peak as f64, groups);
+            if last != peak {
+                self.set(key, totals.end, last as f64, groups);
+            }
         }
     }
 
@@ -187,9 +212,10 @@ impl Counters {
 
     fn write(&mut self, key: Key, time: u64, value: f64, groups: &mut Groups<'_, '_>) {
         let state = self.tracks.entry(key).or_default();
-        let (owner, Metric { name, unit, gpu }) = key;
+        let (owner, Metric { name, unit, gpu, ordinal }) = key;
         let track = *state.track.get_or_insert_with(|| {
             let gpu = gpu.and_then(|index| groups.label(Owner::Gpu(index)));
+            let gpu = gpu.or(ordinal.map(|ordinal| format!("cuda:{ordinal}")));
             let name = gpu.map_or(name.into(), |gpu| format!("{name} on {gpu}"));
             let counter = Some(match unit {
                 BYTES => wire::Counter { unit: wire::BYTES, unit_name: String::new() },

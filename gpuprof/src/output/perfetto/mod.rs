@@ -3,6 +3,7 @@
 mod counters;
 mod groups;
 mod lanes;
+mod pytorch;
 mod streams;
 mod threads;
 mod wire;
@@ -91,6 +92,7 @@ impl Timeline<'_, '_> {
             Record::Hole(hole) => streams.add_hole(hole),
             Record::Allocation(allocation) => counters.allocate(&allocation.what, groups),
             Record::Free(free) => counters.free(free, groups),
+            Record::TensorTotals(totals) => counters.add_tensors(totals, groups),
             Record::DeviceReading(reading) => counters.add_device(reading, groups),
             Record::ProcessReading(reading) => counters.add_process(reading, groups),
             Record::Checkpoint(checkpoint) => {
@@ -103,6 +105,8 @@ impl Timeline<'_, '_> {
     }
 
     pub fn finish(mut self) {
+        pytorch::write_steps(&mut self.groups);
+        pytorch::write_tensor_gaps(&mut self.groups);
         self.threads.finish(&mut self.groups);
         self.streams.finish(&mut self.groups);
         self.counters.finish(&mut self.groups);
