@@ -53,7 +53,7 @@ pub struct Arguments {
     #[command(flatten)]
     budget: BudgetArgument,
 
-    /// Start in this view: time, cpu, wall, gil, launches, copies, gpu-memory or ioctls
+    /// Start in this view: time, cpu, wall, gil, launches, copies, gpu-memory, ioctls or tensors
     #[arg(long, value_enum, default_value_t, hide_possible_values = true)]
     view: View,
 

@@ -223,3 +223,35 @@ fn prints_text_without_a_terminal_and_says_what_is_missing() {
     scene.run(&["top", "-p", &pid, "--view", "gpu"]).assert_error(&["only estimated"]);
     scene.run(&["top", "-p", &pid]).assert_error(&[&pid]);
 }
+
+#[test]
+fn shows_the_step_time_and_the_tensors_of_pytorch() {
+    share_cpus(Load::Timed);
+    let (scene, python) = need!(Scene::with_torch());
+    let tmux = need!(Tmux::start(&scene));
+    let mut job = scene.start(&python, &["pytorch/stepping.py"]);
+    tmux.resize(80, 24);
+    tmux.top("", &job);
+    job.go();
+    tmux.press(&["9"]);
+    let screen = tmux.wait_until("the steps and the tensors", |screen| {
+        screen.contains("192 MiB") && screen.contains("found by the optimizer")
+    });
+    let keeps = frame_at("train", "pytorch/stepping.py", "keeps").replace("pytorch/", "");
+    assert_says(row(&screen, &keeps), &["192 MiB"]);
+    assert_says(&screen, &["ioctls  tensors", "at peak", "[made before the attach"]);
+    tmux.press(&["q"]);
+    assert_says(&tmux.wait_for("status=0"), &["Step: ", " steps, p99 "]);
+
+    let pid = job.pid().to_string();
+    let plain = scene.run(&["top", "-p", &pid, "--plain", "-d", "2s"]).stdout;
+    job.signal(Signal::SIGKILL);
+    let said = job.finish();
+    let lengths = said.reports("step").into_iter().map(|step| step[0].parse::<f64>().unwrap());
+    let mut lengths = Vec::from_iter(lengths);
+    lengths.sort_by(f64::total_cmp);
+    for text in [&screen, &plain] {
+        let shown = number_before(row(text, "Step: "), " ms. Median");
+        assert_near("the step", shown, 1000.0 * lengths[lengths.len() / 2], 20.0);
+    }
+}

@@ -6,6 +6,7 @@
 mod gpu_status;
 mod ranking;
 mod recent_records;
+mod recent_steps;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,8 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use gpu_status::Gauge;
 pub use ranking::{Grouping, Owner, Query, Row, RowSubject, State};
 use recent_records::RecentRecords;
+use recent_steps::RecentSteps;
+pub use recent_steps::StepStatus;
 pub use snapshot::LiveSnapshot;
 use totals::Totals;
 pub use totals::VIEWS;
@@ -34,6 +37,7 @@ pub struct LiveView {
     settled: u64,
     gpus: BTreeMap<u32, Gauge>,
     losses: BTreeMap<LossCause, u64>,
+    steps: RecentSteps,
 }
 
 impl LiveView {
@@ -44,6 +48,7 @@ impl LiveView {
             settled: 0,
             gpus: BTreeMap::new(),
             losses: BTreeMap::new(),
+            steps: RecentSteps::default(),
         }
     }
 
@@ -59,6 +64,7 @@ impl LiveView {
             }
         }
         self.gpus.values_mut().for_each(|status| status.read(&batch));
+        self.steps.add(&batch);
         let now = self.records.push(batch);
 
         let past = Period { start: self.settled, end: now.saturating_sub(WINDOW) };
@@ -80,6 +86,7 @@ impl LiveView {
         let mut recent = Totals::of_time(&profile);
         recent.add_memory(&profile);
         let report = (now >= FIRST_REPORT).then(|| Report::new(&profile));
-        LiveSnapshot { profile, report, gauges, recent, earlier: self.earlier.clone() }
+        let steps = self.steps.statuses(now, &profile.names);
+        LiveSnapshot { profile, report, gauges, steps, recent, earlier: self.earlier.clone() }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     gpu_status::Gauge,
     ranking::{Query, Row, rank},
+    recent_steps::StepStatus,
     totals::Totals,
 };
 use crate::{
@@ -20,6 +21,8 @@ pub struct LiveSnapshot {
     pub report: Option<Report>,
     /// Of the GPUs that the job has used.
     pub gauges: Vec<Gauge>,
+    /// One for each process that has steps.
+    pub steps: Vec<StepStatus>,
     pub(super) recent: Totals,
     pub(super) earlier: Arc<Totals>,
 }

@@ -2,8 +2,8 @@ use super::{Grouping, LiveSnapshot, LiveView, Query, RowSubject};
 use crate::{
     analysis::View,
     recording::{
-        Activity, Checkpoint, Detail, Frame, FrameKind, MILLISECOND, Process, Record, SECOND,
-        Segment, Site, Stack, Sum, Thread, Wait,
+        Activity, Checkpoint, Detail, Frame, FrameKind, MILLISECOND, MarkKind, Process, Record,
+        SECOND, Segment, Site, Stack, StepMark, StepMarks, Sum, Thread, Wait,
     },
 };
 
@@ -116,4 +116,26 @@ fn ever_new_threads_and_code_are_merged_and_not_lost() {
     assert!(kept.iter().all(|&count| count < 45_000), "{kept:?}");
     assert!(snapshot.profile.names.threads.len() <= 10 * EACH_SECOND as usize);
     assert!(snapshot.profile.is_pruned);
+}
+
+/// The count of steps, the recent median and that of all time, and whether the next is overdue.
+fn step_figures(seconds: u64, is_marked: fn(u64) -> bool) -> (u64, [u64; 2], bool) {
+    let snapshot = watch(seconds, |start| {
+        let times = (start / MILLISECOND..).take(1000).filter(|&time| is_marked(time));
+        let mark =
+            |time| StepMark { time: time * MILLISECOND, kind: MarkKind::Optimizer, source: 1 };
+        StepMarks::pack(MAIN, &Vec::from_iter(times.map(mark))).map(Record::StepMarks).collect()
+    });
+    let steps = &snapshot.steps[0];
+    let medians = [steps.recent_median, steps.median];
+    let medians = medians.map(|median| (median as f64 / 1e6 / 10.0).round() as u64 * 10);
+    (steps.count, medians, steps.overdue.is_some())
+}
+
+#[test]
+fn steps_may_outlast_the_window_change_their_pace_or_stop() {
+    assert_eq!(step_figures(75, |time| time % 20_000 == 0), (4, [20_000; 2], false));
+    let slows_down = |time| time % if time < 50_000 { 10 } else { 500 } == 0;
+    assert_eq!(step_figures(60, slows_down), (5020, [500, 10], false));
+    assert_eq!(step_figures(60, |time| time < 9000 && time % 1000 == 0), (9, [1000; 2], true));
 }

@@ -13,13 +13,14 @@ use crate::{
 
 /// The others rest on measured kernels, which need a launched job, or on estimates, which must
 /// not rank lines.
-pub const VIEWS: [View; 8] = {
+pub const VIEWS: [View; 9] = {
     use View::*;
-    [Time, Cpu, Wall, Gil, Launches, Copies, GpuMemory, Ioctls]
+    [Time, Cpu, Wall, Gil, Launches, Copies, GpuMemory, Ioctls, Tensors]
 };
 /// What an entry costs beyond its stack, counted in frames. It bounds a table of shallow stacks.
 const ENTRY_COST: usize = 30;
 const UNTRACED: &str = "unexplained: taken before the attach, or by the driver";
+const UNATTRIBUTED: &str = "made before the attach, or while tensors were not followed";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -85,20 +86,27 @@ impl Totals {
     }
 
     pub fn add_memory(&mut self, profile: &Profile) {
-        let mut add = |process, stack, amount| {
+        let mut add = |view, process, stack, amount| {
             let site = Site { thread: 0, stack, activity: Activity::Allocate };
-            let key = Key { process, site, views: bit(View::GpuMemory) };
+            let key = Key { process, site, views: bit(view) };
             self.add(key, Weight { amount, duration: 0 });
         };
+        let gap = |name| Stack::default().push(Frame::gap(name));
         for (&process, memory) in &profile.memory.processes {
             for (origin, at_peak, _) in memory.origins() {
-                add(process, origin.stack.clone(), at_peak);
+                add(View::GpuMemory, process, origin.stack.clone(), at_peak);
             }
         }
         for usage in gpu_usage(profile) {
             let rest =
                 usage.near_peak.map_or(0, |balance| untraced_at_peak(profile, &usage, balance));
-            add(usage.process.key, Stack::default().push(Frame::gap(UNTRACED)), rest);
+            add(View::GpuMemory, usage.process.key, gap(UNTRACED), rest);
+        }
+        for (&(process, _), tensors) in &profile.tensors.devices {
+            for (group, at_peak) in tensors.groups() {
+                add(View::Tensors, process, group.stack.clone(), at_peak);
+            }
+            add(View::Tensors, process, gap(UNATTRIBUTED), tensors.unattributed_at_peak());
         }
     }
 

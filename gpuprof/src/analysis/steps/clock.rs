@@ -1,6 +1,9 @@
 //! Counts and times the steps that one kind of mark gives, in a size that does not grow with them.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+};
 
 use rustc_hash::FxHashMap;
 
@@ -20,6 +23,7 @@ use crate::{
 const PRECISION: u32 = 11;
 /// Beyond this many listed steps, only the longest in each slice of time stays.
 const MAX_LISTED: usize = 4096;
+const MAX_LATEST: usize = 256;
 /// Of the steps that are at least this long, so many of the longest are kept with what was done.
 const MIN_LONG_STEP: u64 = 50 * MILLISECOND;
 const MAX_LONG_STEPS: usize = 64;
@@ -75,6 +79,8 @@ pub struct StepClock {
     pub states: Table<Site, u64>,
     /// In order.
     pub listed: Vec<Step>,
+    /// In order, with none left out.
+    pub latest: VecDeque<Period>,
     pub longest: Vec<LongStep>,
     /// How many steps had each length.
     lengths: BTreeMap<u64, u64>,
@@ -139,6 +145,10 @@ impl StepClock {
         self.timed += 1;
         self.total_time = self.total_time.saturating_add(length);
         self.finished.push((step, has_next));
+        if self.latest.len() == MAX_LATEST {
+            self.latest.pop_front();
+        }
+        self.latest.push_back(step.period);
         self.listed.push(step);
         if self.listed.len() > MAX_LISTED {
             let width = Grid::covering(end.saturating_sub(window.start)).width;

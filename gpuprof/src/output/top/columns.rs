@@ -29,7 +29,7 @@ impl Column {
     pub fn title(self, view: View) -> &'static str {
         match self {
             Self::Bar => "",
-            Self::Amount if view == View::GpuMemory => "at peak",
+            Self::Amount if view.is_level() => "at peak",
             Self::Amount => match view.unit() {
                 Unit::Nanoseconds => "time",
                 Unit::Calls => "calls",

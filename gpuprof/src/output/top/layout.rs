@@ -11,7 +11,7 @@ use super::{
     gpu_panel::{self, PANEL_HEIGHT, PANEL_WIDTH},
     pages,
     screen::{Page, Screen},
-    status,
+    status, steps,
     style::{ACCENT, ALARM, justified, text},
     table::{self, Table},
 };
@@ -78,6 +78,11 @@ pub fn draw(screen: &mut Screen, frame: &mut Frame<'_>) {
         space.below(if status::is_loss(note) { line.fg(ALARM) } else { line.italic() });
     }
     draw_gpus(&mut space, &snapshot);
+    if let Some([time, rest]) = steps::parts(&snapshot, &screen.query).filter(|_| space.spare() > 0)
+    {
+        let rest = truncated(&rest, width.saturating_sub(time.chars().count() + 1));
+        space.above(vec![time.bold(), " ".into(), rest.into()]);
+    }
     draw_verdict(&mut space, &snapshot);
     if whole.height >= SPACIOUS_HEIGHT {
         space.take(1);
@@ -152,7 +157,7 @@ fn tabs(screen: &Screen, snapshot: &LiveSnapshot, width: usize) -> Line<'static>
         let only = truncated(&format!("only {}", status::owner(snapshot, owner)), width / 2);
         scope.spans.splice(..0, [only.fg(ACCENT).bold(), ", ".into()]);
     }
-    let fits = all.width() + scope.width() + 2 <= width;
+    let fits = all.width() + scope.width() < width;
     justified(if fits { all } else { tab((0, screen.query.view)).into() }, scope, width)
 }
 

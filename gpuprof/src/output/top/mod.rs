@@ -8,6 +8,7 @@ mod pages;
 mod plain;
 mod screen;
 mod status;
+mod steps;
 mod style;
 mod table;
 mod terminal;

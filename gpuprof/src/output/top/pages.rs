@@ -18,7 +18,7 @@ use crate::{
 
 const KEYS: [(&str, &str); 12] = [
     ("↑ ↓  j k", "Choose a row. PgUp, PgDn, Home and End jump"),
-    ("← →  1-8", "Choose a view"),
+    ("← →  1-9", "Choose a view"),
     ("Tab  g", "Group by line, process or thread"),
     ("Enter", "On a line, show its stacks. On a process or thread, show only its lines"),
     ("Esc", "Go back"),

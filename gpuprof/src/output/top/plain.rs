@@ -1,7 +1,7 @@
 //! The same figures as plain text, for a pipe or a file, and to leave behind at the end.
 
 use super::{
-    gpu_panel, status,
+    gpu_panel, status, steps,
     table::{self, Table},
 };
 use crate::{
@@ -22,6 +22,7 @@ pub fn text(snapshot: &LiveSnapshot, query: &Query, width: usize) -> String {
     // These are current readings, which do not belong with totals of the whole run.
     let gpus = snapshot.gauges.iter().filter(|_| !query.is_all_time);
     lines.extend(gpus.map(|gpu| gpu_panel::line(gpu, false, usize::MAX).to_string()));
+    lines.extend(steps::parts(snapshot, query).map(|parts| parts.join(" ")));
     let verdict = status::verdict(snapshot).filter(|_| !query.is_all_time);
     lines.extend(verdict.map(|parts| parts.join(" ").trim_end().into()));
     let rows = snapshot.rank(query);

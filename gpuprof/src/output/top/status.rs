@@ -3,7 +3,7 @@
 use super::gpu_panel;
 use crate::{
     analysis::{
-        Finding, Report, VerdictKind, View,
+        Finding, Report, VerdictKind,
         live::{Grouping, LiveSnapshot, Owner, Query, WINDOW},
     },
     output::{labels, summary},
@@ -76,7 +76,7 @@ pub fn clock(time: u64) -> String {
 }
 
 pub fn period(query: &Query) -> String {
-    match query.is_all_time && query.view != View::GpuMemory {
+    match query.is_all_time && !query.view.is_level() {
         true => "all time".into(),
         false => format!("last {} s", WINDOW / SECOND),
     }

@@ -48,7 +48,7 @@ pub fn percent(share: f64) -> String {
 
 /// One line with `right` at its end, if there is room for both.
 pub fn justified(mut left: Line<'static>, right: Line<'static>, width: usize) -> Line<'static> {
-    if let Some(gap @ 2..) = width.checked_sub(left.width() + right.width()) {
+    if let Some(gap @ 1..) = width.checked_sub(left.width() + right.width()) {
         left.push_span(" ".repeat(gap));
         left.extend(right.spans);
     }

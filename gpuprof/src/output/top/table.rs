@@ -200,6 +200,7 @@ pub fn why_empty(snapshot: &LiveSnapshot, query: &Query) -> String {
         Some(_) => "it has none in this view",
         None => query.view.why_empty(&snapshot.profile),
     };
+    let why = why.replace(" while the job was recorded", "");
     let why = why.replace(" while it was recorded", "").replace("it was recorded", "gpuprof runs");
     printable(&format!("Nothing to show for {}: {why}.", status::period(query)))
 }
