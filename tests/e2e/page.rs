@@ -332,3 +332,106 @@ fn it_does_not_write_over_a_trace() {
     scene.run(&["report", "trace.json", "--html", "no/a.html"]).assert_error(&["--html PATH"]);
     assert_eq!(scene.read("trace.json"), before);
 }
+
+/// Opens 10 s of steps. They take 100 ms, but for the 21st and the 66th, from 3 s and from 8 s.
+fn open_training(scene: &Scene, browser: &mut Browser, processes: u32) {
+    let unfollowed = Vec::from_iter(41..=50);
+    let mut training = Training { processes, start_up: 1000, unfollowed, ..Training::of_steps(80) };
+    training.lengths[20] = 600;
+    training.lengths[65] = 600;
+    training.write(&scene.path("job.gpuprof"));
+    open(scene, browser, &["job.gpuprof"]);
+}
+
+/// The chosen range, in seconds.
+fn chosen_range(browser: &mut Browser) -> Vec<f64> {
+    browser.text("#range code").split(' ').filter_map(|word| word.parse().ok()).collect()
+}
+
+/// The colour of a lane at shares of its width and height, with its opacity last.
+fn pixel(browser: &mut Browser, lane: &str, across: f64, down: f64) -> Value {
+    browser.evaluate(&format!(
+        "(canvas => {{
+            const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
+            copy.drawImage(canvas, 0, 0);
+            return [...copy.getImageData({across} * canvas.width, {down} * canvas.height, 1, 1).data];
+        }})(document.querySelector('.lane canvas[aria-label^=\"{lane}\"]'))"
+    ))
+}
+
+#[test]
+fn steps_are_summed_up_and_each_can_be_chosen_as_the_range() {
+    share_cpus(Load::Busy);
+    const LANE: &str = ".lane:has-text('Steps')";
+    const SLICE: f64 = 0.034;
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
+    open_training(&scene, &mut browser, 2);
+    assert_eq!(browser.text("#steps .big"), "100 ms\n600 ms");
+    browser.assert_shows("#steps", "80 steps, found by the optimizer");
+    browser.assert_shows("#steps", "slowest of 2");
+    let [start_up, usual, slow] =
+        [0.05, 0.205, 0.33].map(|across| pixel(&mut browser, "Steps", across, 0.9));
+    assert!(start_up[3] == 0 && usual[3] == 255 && slow[3] == 255 && slow != usual);
+
+    let assert_chosen = |browser: &mut Browser, number: u32, start: f64, end: f64| {
+        browser.assert_shows(LANE, &format!("no. {number} "));
+        let range = chosen_range(browser);
+        assert_near("its start", range[0], start - SLICE / 2.0, SLICE / 2.0);
+        assert_near("its end", range[1], end + SLICE / 2.0, SLICE / 2.0);
+    };
+    browser.act(json!(["point", "#brush", 0.33, 40]));
+    assert_says(&browser.text("#tooltip"), &["Step 21", "Slow", "600 ms"]);
+    browser.drag("#brush", [0.33, 0.33], 40);
+    assert_chosen(&mut browser, 21, 3.0, 3.6);
+    // Both processes wait 40 ms, and the last slice reaches into the next step.
+    assert_near("its waits", total(&mut browser, "wall"), 114e3, 34e3);
+
+    browser.act(json!(["focus", format!("{LANE} canvas")]));
+    browser.press(&["ArrowRight"]);
+    assert_chosen(&mut browser, 22, 3.6, 3.7);
+    browser.press(&["Shift+ArrowRight"]);
+    assert_chosen(&mut browser, 66, 8.0, 8.6);
+    browser.press(&["Home"]);
+    assert_chosen(&mut browser, 1, 1.0, 1.1);
+    browser.press(&["Escape"]);
+    assert!(chosen_range(&mut browser).is_empty());
+
+    // On this lane too a drag makes a range, and a click beside the steps clears it.
+    browser.drag("#brush", [0.2, 0.5], 40);
+    assert_near("a drag's end", chosen_range(&mut browser)[1], 5.0, SLICE);
+    browser.assert_shows(LANE, "up to 600 ms");
+    browser.drag("#brush", [0.05, 0.05], 40);
+    assert!(chosen_range(&mut browser).is_empty());
+    browser.act(json!(["resize", 420, 600]));
+    assert_eq!(browser.evaluate("steps.scrollWidth <= steps.clientWidth"), true);
+
+    open(&scene, &mut browser, &[&recording_fixture("format-1")]);
+    assert_eq!(browser.text(&format!("#steps, {LANE}")), "");
+}
+
+#[test]
+fn tensors_are_shown_over_time_by_line_and_in_a_range_without_nvml() {
+    share_cpus(Load::Busy);
+    let scene = Scene::new();
+    let mut browser = need!(Browser::start());
+    open_training(&scene, &mut browser, 1);
+    browser.assert_shows("#summary", "500 MiB");
+    browser.assert_shows("#lines th", "Tensors");
+    browser.assert_shows("#lines tr:has-text('keep')", "80 MiB");
+    assert_eq!(total(&mut browser, "tensors"), (180 * MIB) as f64);
+
+    let mut figures_at = |across: f64| {
+        browser.act(json!(["point", ".lane:has-text('GPU memory') canvas", across, 20]));
+        Vec::from_iter(browser.text("#tooltip").split_whitespace()).join(" ")
+    };
+    assert_says(&figures_at(0.205), &["Reserved by PyTorch 500 MiB", "tensors 111 MiB"]);
+    assert_says(&figures_at(0.6), &["No data"]);
+    let [allocated, reserved, in_gap] = [(0.2, 0.9), (0.2, 0.5), (0.6, 0.9)]
+        .map(|(across, down)| pixel(&mut browser, "GPU memory", across, down));
+    assert!(allocated != reserved && reserved[3] == 255 && in_gap[3] == 0);
+
+    // That ends in the 21st step.
+    browser.drag("#brush", [0.15, 0.33], 40);
+    assert_eq!(total(&mut browser, "tensors"), (121 * MIB) as f64);
+}

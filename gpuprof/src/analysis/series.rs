@@ -36,7 +36,7 @@ impl Grid {
         Self { width, count: duration.div_ceil(width).max(1) as usize, delay: 0 }
     }
 
-    fn slice_of(self, time: u64) -> usize {
+    pub fn slice_of(self, time: u64) -> usize {
         ((time.saturating_add(self.delay) / self.width) as usize).min(self.count - 1)
     }
 }

@@ -38,6 +38,7 @@ use kernel_table::KernelTable;
 use line_table::LineTable;
 pub use line_table::{Costs, LineRow};
 pub use ranks::{RankRow, Run, Throttle};
+pub use slow_steps::least_slow_step;
 pub use step_table::StepRow;
 pub use tensor_table::TensorRow;
 pub use verdict::{Verdict, VerdictKind};

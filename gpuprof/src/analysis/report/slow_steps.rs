@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::hotspot::Hotspot;
 use crate::{
-    analysis::{LongStep, Period, ProcessSteps, Profile},
+    analysis::{LongStep, Period, ProcessSteps, Profile, steps::StepClock},
     frameworks::{
         backward, is_loading,
         steps::{is_checkpointing, is_compiling, runs_model},
@@ -113,13 +113,20 @@ pub struct Outliers {
     pub scale: f64,
 }
 
+/// The length from which a step is slow. `None` if there is no usual step.
+pub fn least_slow_step(clock: &StepClock) -> Option<u64> {
+    let median = clock.median();
+    let least = median.saturating_mul(MIN_RATIO).max(median.saturating_add(MIN_EXCESS));
+    (clock.timed >= MIN_STEPS).then_some(least)
+}
+
 pub fn find(profile: &Profile, steps: ProcessSteps<'_>) -> Outliers {
     let clock = steps.clock;
     let median = clock.median();
-    let least = median.saturating_mul(MIN_RATIO).max(median.saturating_add(MIN_EXCESS));
+    let Some(least) = least_slow_step(clock) else { return Outliers::default() };
     let mut slow =
         Vec::from_iter(clock.longest.iter().filter(|long| long.step.period.length() >= least));
-    if clock.timed < MIN_STEPS || slow.is_empty() {
+    if slow.is_empty() {
         return Outliers::default();
     }
     let kept = slow.len() as u64;

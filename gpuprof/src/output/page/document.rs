@@ -11,9 +11,9 @@ macro_rules! texts {
 const MODULES: &[&str] = texts!("script":
     "data.js", "dom.js", "format.js", "store.js", "theme.js", "canvas.js", "tooltip.js",
     "weights.js", "boxes.js", "flame-picture.js", "flame-canvas.js", "flame.js",
-    "lanes.js", "lane-picture.js", "brush.js", "timeline.js",
-    "columns.js", "table.js", "code.js", "source.js", "summary.js", "findings.js", "tables.js",
-    "ranks.js", "curves.js", "main.js"
+    "lanes.js", "lane-picture.js", "brush.js", "step-lane.js", "timeline.js",
+    "columns.js", "table.js", "code.js", "source.js", "step-card.js", "summary.js", "findings.js",
+    "tables.js", "ranks.js", "curves.js", "main.js"
 );
 const STYLES: &[&str] = texts!("style": "theme.css", "base.css", "summary.css", "profile.css", "tables.css", "ranks.css");
 const LIBRARIES: &[&str] = texts!("vendor": "prism-core.min.js", "prism-python.min.js");

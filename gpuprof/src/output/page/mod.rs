@@ -8,7 +8,9 @@
 mod document;
 mod frames;
 mod graph;
+mod memory;
 mod sources;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod timeline;

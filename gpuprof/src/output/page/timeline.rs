@@ -4,10 +4,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde_json::{Value, json};
 
-use super::{frames::FrameTable, tree::AlignedProfile};
+use super::{frames::FrameTable, memory, steps, tree::AlignedProfile};
 use crate::{
-    analysis::{Gpu, GpuTimeSource, Grid, History, Levels, Node, Profile, Series, Share, View},
-    recording::{Activity, DataKind, Process},
+    analysis::{Gpu, GpuTimeSource, Grid, History, Node, Profile, Series, Share, View},
+    recording::{Activity, DataKind},
 };
 
 const MAX_THREADS: usize = 128;
@@ -21,8 +21,10 @@ pub fn lanes(profiles: &[AlignedProfile<'_>], frames: &FrameTable<'_>) -> Value 
     });
     let (threads, threads_left_out) = threads(profiles, frames);
     json!({
+        "steps": steps::lanes(profiles, frames),
+        "stepMarks": steps::marks(),
         "gpus": Value::from_iter(gpus),
-        "memory": Value::from_iter(profiles.iter().flat_map(|&(profile, grid)| memory(profile, grid, frames))),
+        "memory": Value::from_iter(profiles.iter().flat_map(|&(profile, grid)| memory::lanes(profile, grid, frames))),
         "launches": launches(profiles, frames),
         "threads": threads,
         "threadsLeftOut": threads_left_out,
@@ -60,38 +62,8 @@ fn gpu_lane(file: usize, profile: &Profile, gpu: &Gpu, grid: Grid) -> Value {
         "job": thousandths(&job, grid),
         "others": thousandths(&others, grid),
         "known": thousandths(&known, grid),
-        "used": until(&gpu.used_bytes, profile.duration().saturating_add(grid.delay), grid),
+        "used": memory::until(&gpu.used_bytes, profile.duration().saturating_add(grid.delay), grid),
     })
-}
-
-/// A level that stops being known at `end`.
-fn until(levels: &Levels, end: u64, grid: Grid) -> Vec<Option<u64>> {
-    let starts = (0..).map(|slice| slice * grid.width);
-    levels
-        .on(grid)
-        .into_iter()
-        .zip(starts)
-        .map(|(level, start)| level.filter(|_| start < end))
-        .collect()
-}
-
-fn memory(profile: &Profile, grid: Grid, frames: &FrameTable<'_>) -> Vec<Value> {
-    let lane = |(key, memory)| Some((profile.names.processes.get(key)?, memory));
-    let lanes = profile.memory.processes.iter().filter_map(lane).map(|(process, memory)| {
-        let end = lifetime(profile, process).saturating_add(grid.delay);
-        json!({
-            "process": frames.label(Node::Process(process)),
-            "end": end.div_ceil(grid.width),
-            "traced": until(&memory.traced, end, grid),
-            "used": Value::from_iter(memory.used.values().map(|used| until(used, end, grid))),
-        })
-    });
-    lanes.collect()
-}
-
-/// From the start of the window to the end of the process.
-fn lifetime(profile: &Profile, process: &Process) -> u64 {
-    profile.period().cut(process.end.unwrap_or(u64::MAX)).0.length()
 }
 
 fn launches(profiles: &[AlignedProfile<'_>], frames: &FrameTable<'_>) -> Value {

@@ -30,9 +30,10 @@ export function timeOf(grid, slice) {
 
 /**
  * @param {Grid} grid
- * @param {(event: PointerEvent, slice: number) => void} onHover
+ * @param {(event: PointerEvent, position: number) => void} onHover A position is in slices.
+ * @param {(event: PointerEvent, position: number) => Range | null} rangeAt What a click chooses.
  */
-export function rangeBrush(grid, onHover) {
+export function rangeBrush(grid, onHover, rangeAt) {
   const pane = el("div", "pane", edgeHandle(grid, "from"), edgeHandle(grid, "to"));
   const brush = el("div", { id: "brush" }, pane, el("div", "crosshair"));
   subscribe(["range"], () => {
@@ -63,12 +64,14 @@ export function rangeBrush(grid, onHover) {
   });
   brush.addEventListener("pointermove", (event) => {
     brush.style.setProperty("--pointer", `${positionOfSlice(grid, positionOf(event)) * 100}%`);
-    if (!drag) return onHover(event, Math.min(Math.floor(positionOf(event)), grid.count - 1));
+    if (!drag) return onHover(event, positionOf(event));
     drag.hasMoved ||= Math.abs(event.clientX - drag.x) >= MIN_DRAG;
     if (drag.hasMoved) drag.move(Math.round(positionOf(event)));
   });
-  brush.addEventListener("pointerup", () => {
-    if (drag && !drag.hasMoved) choose({ range: null });
+  brush.addEventListener("pointerup", (event) => {
+    if (!drag || drag.hasMoved) return;
+    const { from, to } = rangeAt(event, positionOf(event)) ?? { from: 0, to: grid.count };
+    chooseBetween(grid, from, to);
   });
   brush.addEventListener("lostpointercapture", () => (drag = null));
   brush.addEventListener("pointerleave", hideTooltip);
@@ -99,7 +102,7 @@ function dragFrom(grid, target, start) {
  * @param {number} one
  * @param {number} other
  */
-function chooseBetween({ count }, one, other) {
+export function chooseBetween({ count }, one, other) {
   const from = Math.min(one, other, count - 1);
   const to = Math.max(one, other, from + 1);
   choose({ range: from === 0 && to === count ? null : { from, to } });

@@ -19,6 +19,7 @@ const FIGURES = [
   ["launches", "Launches", "launches", "launches"],
   ["copied_bytes", "Copied", "memory-held", "copies"],
   ["gpu_memory_bytes", "GPU memory", "memory-held", "gpu-memory"],
+  ["tensor_bytes", "Tensors", "memory-allocated", "tensors"],
 ];
 
 /**

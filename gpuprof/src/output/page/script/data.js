@@ -61,8 +61,10 @@
 /**
  * Times are in thousandths of a slice.
  * @typedef {object} Timeline
+ * @property {StepLane[]} steps
+ * @property {Record<string, string>} stepMarks The words for each `found_by`.
  * @property {GpuLane[]} gpus
- * @property {{process: string, end: number, traced: Values, used: Values[]}[]} memory
+ * @property {MemoryLane[]} memory
  * @property {{process: string, counts: number[]}[]} launches
  * @property {ThreadLane[]} threads Busiest first.
  * @property {number} threadsLeftOut
@@ -80,6 +82,28 @@
  * @property {Values} used
  */
 
+/**
+ * The lists have a row for each GPU.
+ * @typedef {object} MemoryLane
+ * @property {string} process
+ * @property {number} end
+ * @property {Values} traced
+ * @property {Values[]} used By NVML.
+ * @property {Values[]} allocated
+ * @property {Values[]} reserved
+ */
+
+/**
+ * Times are nanoseconds, from the start of the grid.
+ * @typedef {{number: number, start: number, length: number}} Step
+ * @typedef {object} StepLane
+ * @property {string} process
+ * @property {number} median
+ * @property {number | null} leastSlow The length from which a step is slow.
+ * @property {boolean} isThinned Whether some are not listed, being shorter than one beside them.
+ * @property {Step[]} listed
+ */
+
 /** @typedef {{process: string, thread: string, states: Record<string, number[]>}} ThreadLane */
 /** @typedef {{file: string, runs: {first: number, lines: string[]}[]}} SourceFile */
 
@@ -88,12 +112,14 @@
  * @property {number} seconds
  * @property {Recording[]} recordings
  * @property {Verdict} verdict
+ * @property {StepRow[]} steps
  * @property {Finding[]} findings
  * @property {Rank[]} ranks
  * @property {"measured" | "estimated" | null} gpu_time
  * @property {LineRow[]} lines
  * @property {Kernel[]} kernels
  * @property {Device[]} devices
+ * @property {{peak_reserved_bytes: number}[]} tensors
  * @property {string[]} notes
  * @property {string | null} measure_command
  */
@@ -145,6 +171,18 @@
  */
 
 /**
+ * @typedef {object} StepRow
+ * @property {number} pid
+ * @property {number | null} rank
+ * @property {number} count
+ * @property {number} median_seconds
+ * @property {number} p99_seconds
+ * @property {string} found_by
+ * @property {Record<string, number>} phases The mean seconds in each.
+ * @property {number} gpu_wait_seconds
+ */
+
+/**
  * @typedef {object} Finding
  * @property {string} kind
  * @property {string} title
@@ -162,7 +200,7 @@
 
 /**
  * @typedef {`${"cpu" | "python" | "native" | "system" | "traced" | "blocked" | "gil_wait" | "gpu_wait" | "gpu"}_seconds`
- *   | "launches" | "copied_bytes" | "gpu_memory_bytes"} Figure
+ *   | "launches" | "copied_bytes" | "gpu_memory_bytes" | "tensor_bytes"} Figure
  * @typedef {Line & Record<Figure, number | null> & {role: string | null, start_up_seconds: number | null, inner: LineRow[]}} LineRow
  */
 

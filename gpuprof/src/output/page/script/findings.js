@@ -8,14 +8,15 @@ import { button, el, estimateTag, inferredTag, progressBar, prose, section } fro
 import { findInFlame } from "./flame.js";
 import { counted, estimateMark, timeText } from "./format.js";
 
-/** @type {Record<string, string>} The view that best shows each kind. `time` shows the others. */
+/** @type {Record<string, string | string[]>} The views that best show each kind. `time` shows the others. */
 const VIEW_FOR_FINDING = {
   "gpu-starved": "gpu-idle",
   "launch-bound": "launches",
   "pageable-copy": "copies",
   "repeated-copy": "copies",
-  "memory-growth": "gpu-memory",
-  "out-of-memory": "gpu-memory",
+  "memory-growth": ["tensors", "gpu-memory"],
+  "out-of-memory": ["tensors", "gpu-memory"],
+  fragmentation: "gpu-memory",
   "gil-contention": "gil",
   hang: "wall",
   stall: "wall",
@@ -102,7 +103,7 @@ function findingBody(data, { kind, line, evidence, advice }, sources) {
         label.startsWith(`${line.function} (`)
       : label === `[op] ${line?.function}` && onlyIn[frame] !== "model",
   );
-  const views = [VIEW_FOR_FINDING[kind] ?? "time", "wall"];
+  const views = [VIEW_FOR_FINDING[kind] ?? "time", "wall"].flat();
   const view = views.find((name) => viewNamed(data, name).frames.includes(frame, 1));
   const find = view && button("Show in the flame graph", () => findInFlame(view, data, frame));
   return el(

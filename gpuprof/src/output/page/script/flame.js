@@ -173,7 +173,8 @@ function flameCaption({ view, data, isEstimated }, weights, root) {
   const total = estimateMark(isAllEstimated) + weightText(root.weight, view.unit);
   const step = timeText((view.span * data.grid.width) / 1e9);
   const isHeld = view.isLevel && choices.range;
-  const held = `Traced GPU memory at each process's peak in the range, checked every ${step}`;
+  const what = view.name === "tensors" ? "Live tensors" : "Traced GPU memory";
+  const held = `${what} at each process's peak in the range, checked every ${step}`;
   const { lumped } = view;
   const caveats = [
     lumped &&

@@ -37,8 +37,10 @@ export function paintLane(canvas, lane, grid) {
       Math.round(positionOfSlice(grid, slice) * width * devicePixelRatio) / devicePixelRatio,
     y: (value) => height * (1 - value / top),
   };
+  if (lane.items) return lane.items.paint(plot);
   const floors = new Float64Array(grid.count);
   for (const layer of lane.layers) {
+    if (layer.isInFront) floors.fill(0);
     if (layer.isLine) paintLine(plot, layer);
     else paintArea(plot, layer, floors, lane.isEstimated ?? false);
   }

@@ -1,20 +1,34 @@
 // What the timeline's lanes show.
 
 /** @import { Data, GpuLane, ThreadLane, Values } from "./data.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Plot } from "./lane-picture.js" */
 /** @import { Range } from "./store.js" */
 import { viewNamed } from "./data.js";
 import { bytesText, estimateMark, fileName, grouped, maxOf, percentText, sum } from "./format.js";
 
-/** @typedef {{name: string, colour: string, values: Values, isLine?: boolean}} Layer */
+/** @typedef {{name: string, colour: string, values: Values, isLine?: boolean, isInFront?: boolean}} Layer */
+
+/**
+ * What a lane has in place of values by slice: things that can each be chosen. Positions are in slices.
+ * @typedef {object} LaneItems
+ * @property {string} keys Says how to choose one without a pointer.
+ * @property {(plot: Plot) => void} paint
+ * @property {(position: number) => Child[]} describe
+ * @property {(position: number) => Range | null} rangeAt
+ * @property {(event: KeyboardEvent) => void} press
+ */
 
 /**
  * @typedef {object} Lane
  * @property {string} title
  * @property {string} [detail]
  * @property {string} [whyMissing]
- * @property {Layer[]} layers Those that are not lines are stacked.
+ * @property {Layer[]} layers They are stacked, but for lines and those in front.
+ * @property {LaneItems} [items] With these, the layers only name the colours.
  * @property {number} [top] The value that fills it. Otherwise its highest is a little below that.
  * @property {boolean} [isThin]
+ * @property {boolean} [isTall]
  * @property {boolean} [isEstimated]
  * @property {boolean} [marksGaps] Whether to point out the slices of which nothing is known.
  * @property {(value: number) => string} text
@@ -150,8 +164,19 @@ function memoryLane(data, process) {
   const held = addedUp(chosen.flatMap((lane) => lane.used));
   const traced = addedUp(chosen.map((lane) => lane.traced));
   const all = addedUp(process === null ? gpus.map((gpu) => gpu.used) : []);
+  const allocated = addedUp(chosen.flatMap((lane) => lane.allocated));
+  const reserved = addedUp(chosen.flatMap((lane) => lane.reserved));
+  // In most jobs that use PyTorch, its pool is all that is traced.
+  const hasMoreTraced = maxOf(traced) > 1.05 * maxOf(reserved);
   const layers = [
-    { name: "Traced memory", colour: "memory", values: traced },
+    { name: "Traced memory", colour: "memory", values: hasMoreTraced ? traced : [] },
+    { name: "Reserved by PyTorch", colour: "memory-reserved", values: reserved, isInFront: true },
+    {
+      name: "Allocated to tensors",
+      colour: "memory-allocated",
+      values: allocated,
+      isInFront: true,
+    },
     { name: "Used by all processes", colour: "memory-all", values: all, isLine: true },
     { name: "Held by the job", colour: "memory-held", values: held, isLine: true },
   ].filter((layer) => maxOf(layer.values) > 0);
@@ -166,6 +191,7 @@ function memoryLane(data, process) {
   return {
     title: "GPU memory",
     detail: own.length > 0 ? "Peak" : "Peak, all processes",
+    isTall: maxOf(reserved) > 0,
     layers,
     text: bytesText,
     summary({ from, to }) {

@@ -14,6 +14,7 @@ import {
   sum,
   timeText,
 } from "./format.js";
+import { stepCard } from "./step-card.js";
 
 /** @type {Record<string, string>} Any other verdict is a warning. */
 const TONES = {
@@ -58,12 +59,13 @@ export function summarySection(data) {
     { id: "summary", "aria-label": "Summary" },
     words,
     el("dl", "card tiles", tiles(data)),
+    stepCard(data),
   );
 }
 
 /** @param {Data} data */
 function tiles(data) {
-  const { verdict, seconds, devices, recordings } = data.report;
+  const { verdict, seconds, devices, recordings, tensors } = data.report;
   // As in the verdict, unless that is about the time in which the job did not work.
   const busy =
     verdict.kind === "waiting" ? verdict.gpu_busy_percent : verdict.working_gpu_busy_percent;
@@ -73,6 +75,7 @@ function tiles(data) {
   const isExtrapolated = recordings.some((recording) => recording.cost?.unprobed_launches);
   const peak = maxOf(devices.map((device) => device.peak_used_bytes));
   const fullest = devices.find((device) => device.peak_used_bytes === peak);
+  const reserved = maxOf(tensors.map((row) => row.peak_reserved_bytes));
   const processes = sum(recordings.map((recording) => recording.processes));
   /** @type {(title: string, view: string) => Child} */
   const absent = (title, view) => {
@@ -116,7 +119,9 @@ function tiles(data) {
           bytesText(peak),
           `${fullest?.memory_bytes ? `of ${bytesText(fullest.memory_bytes)} ` : ""}on GPU ${fullest?.number}`,
         )
-      : absent("Peak GPU memory", "gpu-memory"),
+      : reserved > 0
+        ? tile("Peak GPU memory", bytesText(reserved), "reserved by PyTorch")
+        : absent("Peak GPU memory", "gpu-memory"),
   ];
 }
 

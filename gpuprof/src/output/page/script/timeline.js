@@ -2,6 +2,7 @@
 
 /** @import { Data, Grid, ThreadLane } from "./data.js" */
 /** @import { Lane } from "./lanes.js" */
+/** @import { Range } from "./store.js" */
 import { rangeBrush, shownRange, timeOf } from "./brush.js";
 import { redrawOnChange } from "./canvas.js";
 import { processCount, viewNamed } from "./data.js";
@@ -9,6 +10,7 @@ import { button, el, fill, legend, prose, swatch } from "./dom.js";
 import { counted, grouped, momentText, sum, timeText } from "./format.js";
 import { paintLane } from "./lane-picture.js";
 import { gpuLanes, missingLane, threadLane } from "./lanes.js";
+import { stepLanes } from "./step-lane.js";
 import { choices, choose, subscribe } from "./store.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
@@ -42,7 +44,11 @@ export function timelinePanel(data) {
     );
     const first = busyThreads(threads);
     const shown = showsAllThreads ? threads : first;
-    const lanes = [...gpuLanes(data, process), ...shown.map((thread) => threadLane(data, thread))];
+    const lanes = [
+      ...stepLanes(data, process),
+      ...gpuLanes(data, process),
+      ...shown.map((thread) => threadLane(data, thread)),
+    ];
     if (threads.length === 0) lanes.push(missingLane("Threads", whyNoThreads(data)));
     rows = lanes.map(laneRow);
     fill(
@@ -63,11 +69,20 @@ export function timelinePanel(data) {
   subscribe(["range"], summarise);
   redrawOnChange(list, paint);
 
-  const brush = rangeBrush(grid, (event, slice) => {
-    const row = rows.find(({ element }) => event.clientY < element.getBoundingClientRect().bottom);
-    if (row?.canvas) showTooltip(event, sliceFigures(grid, row.lane, slice));
-    else hideTooltip();
-  });
+  /** @param {PointerEvent} event */
+  const rowAt = ({ clientY }) =>
+    rows.find(({ element }) => clientY < element.getBoundingClientRect().bottom);
+  /** @type {(event: PointerEvent, position: number) => Range | null} */
+  const rangeAt = (event, position) => rowAt(event)?.lane.items?.rangeAt(position) ?? null;
+  /** @type {(event: PointerEvent, position: number) => void} */
+  const hover = (event, position) => {
+    const row = rowAt(event);
+    const slice = Math.min(Math.floor(position), grid.count - 1);
+    brush.classList.toggle("is-on-item", rangeAt(event, position) !== null);
+    if (!row?.canvas) return hideTooltip();
+    showTooltip(event, row.lane.items?.describe(position) ?? sliceFigures(grid, row.lane, slice));
+  };
+  const brush = rangeBrush(grid, hover, rangeAt);
   const chart = el("div", "chart", timeAxis(grid), list, brush);
   const leftOut = timeline.threadsLeftOut;
   const caveat =
@@ -131,11 +146,16 @@ function whyNoThreads(data) {
 
 /** @param {Lane} lane */
 function laneRow(lane) {
-  const { title, detail = "", whyMissing, isThin } = lane;
+  const { title, detail = "", whyMissing, isThin, isTall, items } = lane;
   const figure = el("strong");
   const canvas = whyMissing
     ? null
     : el("canvas", { role: "img", "aria-label": `${title} over time` });
+  if (canvas && items) {
+    Object.assign(canvas, { role: "group", tabIndex: 0, ariaLabel: `${title}. ${items.keys}` });
+    canvas.addEventListener("keydown", items.press);
+    figure.ariaLive = "polite";
+  }
   const name = el(
     "div",
     { class: "lane-name", title: `${title} ${detail}` },
@@ -148,7 +168,7 @@ function laneRow(lane) {
     lane,
     canvas,
     figure,
-    element: el("div", isThin || !canvas ? "lane thin" : "lane", name, plot),
+    element: el("div", isThin || !canvas ? "lane thin" : isTall ? "lane tall" : "lane", name, plot),
   };
 }
 
