@@ -230,7 +230,9 @@ pub struct Task {
     /// The common part.
     pub header: Header,
     /// For [`kind::FORK`], the process that made the thread. Otherwise its own process.
-    pub creator: u64,
+    pub creator: u32,
+    /// For [`kind::PROCESS_EXIT`], as `wait` gives it.
+    pub exit_status: u32,
     /// The kernel's name for the thread, NUL-terminated.
     pub name: [u8; 16],
 }

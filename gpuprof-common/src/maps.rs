@@ -32,6 +32,7 @@ pub struct KernelLayout {
     pub task_pid: u32,
     pub task_tgid: u32,
     pub task_comm: u32,
+    pub task_exit_code: u32,
     pub task_files: u32,
     pub task_signal: u32,
     pub task_group_leader: u32,
@@ -66,6 +67,8 @@ pub struct Settings {
     pub ring_bytes: u32,
     /// How many of `libraries` are in use.
     pub library_count: u32,
+    /// Zero.
+    pub padding: u32,
     /// The libraries that are probed.
     pub libraries: [FilePrefix; MAX_LIBRARIES as usize],
 }

@@ -148,6 +148,12 @@ impl Task {
         read(self.0, setting!(kernel.task_flags)).is_some_and(|flags: u32| flags & PF_EXITING != 0)
     }
 
+    /// As `wait` gives it, once the thread is exiting.
+    #[inline(always)]
+    pub fn exit_status(self) -> u32 {
+        read(self.0, setting!(kernel.task_exit_code)).unwrap_or(0)
+    }
+
     #[inline(always)]
     pub fn live_threads(self) -> Option<u32> {
         read(read(self.0, setting!(kernel.task_signal))?, setting!(kernel.signal_live))

@@ -181,7 +181,7 @@ fn faults_of_memory_are_found_on_their_lines() {
     let mut cases = need!(Cases::start(FAULTS));
     cases.check_fault("repeated_copy", "repeated-copy", "once");
     cases.check_fault("empty_cache", "allocation-churn", "empty_cache()");
-    cases.check_fault("kept_tensors", "memory-growth", "a cache with no limit");
+    cases.check_fault("kept_tensors", "memory-growth", "cache that keeps");
 }
 
 #[test]

@@ -19,7 +19,12 @@ const ENDING_SIGNALS: u64 = 1 << 1 | 1 << 2 | 1 << 3 | 1 << 6 | 1 << 9 | 1 << 15
 
 #[inline(always)]
 fn task_event(kind: u32, task: Task, ids: Ids, creator: u32) -> events::Task {
-    events::Task { header: header(kind, ids), creator: creator.into(), name: task.name() }
+    events::Task {
+        header: header(kind, ids),
+        creator,
+        exit_status: task.exit_status(),
+        name: task.name(),
+    }
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]

@@ -55,7 +55,7 @@ pub use report::*;
 pub use selection::Selection;
 pub use series::{Accrual, Grid, History, Levels, Series};
 pub use stack_form::StackForm;
-pub use steps::{LongStep, ProcessSteps, StepSource};
+pub use steps::{LongStep, ProcessSteps, StepClock, StepSource};
 pub use tally::{CpuSplit, Tally, Total};
 pub use tensors::{DeviceTensors, StackTensors};
 pub use thread_groups::{Group, group_alike};

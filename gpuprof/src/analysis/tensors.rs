@@ -103,7 +103,8 @@ impl DeviceTensors {
             self.allocated = Levels::default();
             self.reserved = Levels::default();
         }
-        self.is_peak_stale = is_early && totals.lowest_allocated != totals.peak_allocated;
+        self.is_peak_stale =
+            is_early && (totals.is_before_gap || totals.lowest_allocated != totals.peak_allocated);
         if totals.peak_allocated > self.peak_allocated || self.peak_allocated == 0 {
             self.peak_allocated = totals.peak_allocated;
             self.peak_number += 1;
@@ -120,6 +121,13 @@ impl DeviceTensors {
             self.reserved.add(window, start, bytes);
         }
         self.add_gap(totals, window);
+        if totals.is_before_gap {
+            // Any of them may be freed unseen.
+            for group in self.groups.values_mut().chain([&mut self.unattributed]) {
+                set_latest(group, 0, self.peak_number, totals.end.max(window.start), scope);
+            }
+            self.attributed = 0;
+        }
         self.last = totals.clone();
     }
 
@@ -171,6 +179,9 @@ impl Tensors {
     }
 
     pub(super) fn finish(&mut self) {
-        self.devices.retain(|_, device| device.peak_number > 0);
+        self.devices.retain(|_, device| {
+            let is_all_in_gap = device.is_peak_stale && device.last.is_before_gap;
+            device.peak_number > 0 && !is_all_in_gap
+        });
     }
 }

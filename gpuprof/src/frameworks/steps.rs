@@ -5,6 +5,7 @@ use super::{
     functions::{ANY, Function, is_one_of, passes_through},
     model::MODULE,
     modules::{FORWARD, calls_module},
+    python_frames,
     pytorch::is_loading,
 };
 use crate::recording::{Frame, FrameKind, Stack};
@@ -17,9 +18,17 @@ const OPTIMIZER: [Function; 4] = [
     ("torch/nn/utils/clip_grad.py", ANY),
 ];
 const LAYERS: [Function; 2] = [("torch/nn/functional.py", ANY), ("torch/nn/modules/", FORWARD)];
+const LAST_LAYERS: [Function; 3] = [
+    ("torch/nn/modules/linear.py", ANY),
+    ("torch/nn/modules/conv.py", ANY),
+    ("torch/nn/modules/normalization.py", ANY),
+];
+/// What these call outside PyTorch is the job's closure.
+const UPDATES: [Function; 1] = [("torch/optim/", "step")];
+const PYTORCH: [Function; 1] = [("torch/", ANY)];
 /// Lightning's name for the forward pass.
 const TRAINING_STEP: &str = "training_step";
-/// The optimizer calls the job back by this name, for its forward and backward passes.
+/// The usual name of what the optimizer calls back, for the forward and backward passes.
 const CLOSURE: &str = "closure";
 
 const CHECKPOINTING: [Function; 7] = [
@@ -84,10 +93,12 @@ impl Phase {
             let has_python = stack.frames().any(|frame| frame.kind == FrameKind::Python);
             (!has_python && kinds.any(|kind| kind == FrameKind::Operator)).then_some(Self::Forward)
         };
-        stack.frames().find_map(Self::of_frame).or_else(only_operators).unwrap_or(Self::Other)
+        let mut calls = std::iter::successors(stack.split(), |(_, caller)| caller.split());
+        let innermost = calls.find_map(|(frame, caller)| Self::of_frame(frame, caller));
+        innermost.or_else(only_operators).unwrap_or(Self::Other)
     }
 
-    fn of_frame(frame: &Frame) -> Option<Self> {
+    fn of_frame(frame: &Frame, caller: &Stack) -> Option<Self> {
         let is_operator =
             |start| frame.kind == FrameKind::Operator && frame.name.starts_with(start);
         if is_one_of(frame, &OPTIMIZER) || is_operator("Optimizer.") {
@@ -95,7 +106,11 @@ impl Phase {
         } else if runs_model(frame) || *frame.name == *TRAINING_STEP {
             Some(Self::Forward)
         } else {
-            (*frame.name == *CLOSURE).then_some(Self::Other)
+            let is_called_back = frame.kind == FrameKind::Python
+                && !is_one_of(frame, &PYTORCH)
+                && !frame.file.starts_with('<')
+                && python_frames(caller).next().is_some_and(|caller| is_one_of(caller, &UPDATES));
+            (is_called_back || *frame.name == *CLOSURE).then_some(Self::Other)
         }
     }
 }
@@ -110,6 +125,11 @@ pub fn runs_model(frame: &Frame) -> bool {
 /// Whether this is one of PyTorch's own layers.
 pub fn is_layer(frame: &Frame) -> bool {
     is_one_of(frame, &LAYERS)
+}
+
+/// Whether a model often ends in this layer.
+pub fn is_usual_last_layer(frame: &Frame) -> bool {
+    is_one_of(frame, &LAST_LAYERS)
 }
 
 pub fn is_checkpointing(stack: &Stack) -> bool {

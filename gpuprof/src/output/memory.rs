@@ -59,11 +59,12 @@ pub fn summary(profile: &Profile) -> Vec<String> {
 pub fn tensor_summary(profile: &Profile, rows: &[TensorRow]) -> Vec<String> {
     let mut text = Vec::from_iter(rows.iter().take(MAX_USAGES).map(|row| {
         format!(
-            "Tensors of pid {} on cuda:{}: {} allocated and {} reserved at most.",
+            "Tensors of pid {} on cuda:{}: {} allocated and {} reserved at most{}.",
             row.process.pid,
             row.ordinal,
             bytes(row.peak_allocated),
-            bytes(row.peak_reserved)
+            bytes(row.peak_reserved),
+            if row.has_gaps { ", while they were followed" } else { "" }
         )
     }));
     if let Some(more @ 1..) = rows.len().checked_sub(MAX_USAGES) {

@@ -40,6 +40,9 @@ pub struct Process {
     /// Empty in a file, whose segments have it. A reader fills it in where labels need it.
     #[prost(string, tag = "11")]
     pub host: String,
+    /// As `wait` gives it, so zero for success. Only eBPF sees it.
+    #[prost(uint32, optional, tag = "12")]
+    pub exit_status: Option<u32>,
 }
 
 /// One thread of a [`Process`].

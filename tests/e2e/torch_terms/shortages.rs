@@ -37,7 +37,7 @@ fn holders(finding: &Value) -> Vec<&Value> {
 }
 
 fn check_limit(run: &Run) {
-    assert_eq!(run.truth["has_died"], run.case == "capped");
+    assert_eq!(run.truth["has_died"], matches!(&*run.case, "capped" | "cleans_up"));
     let finding = check_refusal(run);
     run.assert_at(&finding["line"], &run.case);
     assert_eq!(number(&finding["figures"]["bytes"]), 4096.0 * MIB);
@@ -67,9 +67,14 @@ fn check_fragmentation(run: &Run) {
 fn check(run: &Run) {
     match run.case.as_str() {
         "kept_clones" | "kept_graphs" | "kept_without_grad" => check_leak(run),
-        "capped" | "caught" => check_limit(run),
+        "capped" | "caught" | "cleans_up" | "caught_at_the_end" => check_limit(run),
+        "leaks_late" | "kept_features" => {
+            let growth = run.finding("memory-growth");
+            run.assert_at(&growth["line"], &run.case);
+            assert_ne!(growth["figures"]["autograd_graph"], true, "{}", run.text);
+        }
         "growing_batches" | "pinned_segments" => check_fragmentation(run),
-        "warms_up" => assert!(run.list("findings").is_empty(), "{}", run.text),
+        "warms_up" | "fills_a_buffer" => assert!(run.list("findings").is_empty(), "{}", run.text),
         "only_cached" => run.assert_no(&["fragmentation", "out-of-memory", "memory-growth"]),
         _ => run.assert_no(&["fragmentation", "out-of-memory"]),
     }
@@ -90,6 +95,16 @@ fn a_leak_is_found_on_the_line_that_made_what_is_kept_and_a_warm_up_is_none() {
 #[test]
 fn the_allocators_refusals_name_the_largest_holders_and_fragmentation() {
     check_late(&["capped", "caught", "pinned_segments", "pinned_segments_repaired"]);
+}
+
+#[test]
+fn the_exit_status_tells_whether_a_refusal_ended_the_job() {
+    check_late(&["cleans_up", "caught_at_the_end"]);
+}
+
+#[test]
+fn a_late_leak_is_found_a_full_buffer_is_none_and_returned_features_are_no_graph() {
+    check_late(&["leaks_late", "fills_a_buffer", "kept_features"]);
 }
 
 #[test]

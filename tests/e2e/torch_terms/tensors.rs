@@ -109,6 +109,26 @@ fn a_hot_loop_leaves_a_gap_that_is_owned_up_to_and_no_freed_tensor_is_shown() {
     assert!(run.rows_at(&view, "hot").is_empty(), "{view}");
     let [latest] = run.rows_at(&view, "after the pool grew")[..] else { panic!("{view}") };
     assert_eq!(latest.weight, 512.0 * MIB);
+
+    let in_gap = report(&stage.scene, &["out.gpuprof", "--from", "4.3s", "--to", "4.6s"]);
+    assert_eq!(in_gap["tensors"], Value::Array(Vec::new()));
+
+    let run = stage.attach_late("spike");
+    assert_totals(&run, false);
+    let view = stage.scene.view("tensors");
+    let [spike] = run.rows_at(&view, "spike")[..] else { panic!("{view}") };
+    assert_eq!(spike.weight, 1024.0 * MIB);
+}
+
+#[test]
+#[ignore = "long: a slow leak takes its time"]
+fn a_leak_in_a_hot_loop_is_found_on_its_line() {
+    share_cpus(Load::Timed);
+    let mut stage = need!(Stage::new(JOB));
+    for case in ["slow_leak", "leak_into_the_cache"] {
+        let run = stage.attach_late(case);
+        run.assert_at(&run.finding("memory-growth")["line"], case);
+    }
 }
 
 #[track_caller]

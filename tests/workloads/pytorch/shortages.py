@@ -1,5 +1,7 @@
 """Jobs that leak, fragment or run out of GPU memory, and some that only look so."""
 
+import collections
+import contextlib
 import itertools
 import time
 
@@ -68,6 +70,38 @@ def warms_up():
         cache[step % 24] = outputs.detach().clone()
 
 
+def fills_a_buffer():
+    buffer = collections.deque(maxlen=120)
+    for _, _, outputs in train(range(150)):
+        buffer.append(outputs[:4096].detach().clone())
+
+
+def leaks_late():
+    kept = []
+    for step, (_, _, outputs) in enumerate(train(range(240))):
+        if step >= 110:
+            kept.append(outputs[:4096].detach().clone())  # leaks_late
+
+
+class WithFeatures(nn.Linear):
+    def forward(self, inputs):
+        features = inputs.relu()
+        return features, super().forward(features)
+
+
+def kept_features():
+    """The backward pass needs the features too, but no graph keeps these."""
+    model = WithFeatures(512, 512).cuda()
+    inputs = torch.randn(8192, 512, device="cuda", requires_grad=True)
+    kept = []
+    attach_here()
+    for _ in range(80):
+        model(inputs)[1].mean().backward()
+        with torch.no_grad():
+            kept.append(model(inputs))  # kept_features
+        time.sleep(0.02)
+
+
 def work(seconds):
     operand = torch.ones(2048, 2048, device="cuda")
     end = time.monotonic() + seconds
@@ -113,6 +147,27 @@ def caught():
         # What holds the most later is not what did then.
         held = [empty(512 * MIB)]
     work(1)
+
+
+def cleans_up():
+    limit(1600 * MIB)
+    attach_here()
+    held = hold_six()
+    work(0.3)
+    try:
+        held.append(empty(4096 * MIB))  # cleans_up
+    finally:
+        time.sleep(0.2)
+        held[0].zero_()
+
+
+def caught_at_the_end():
+    limit(1600 * MIB)
+    attach_here()
+    held = hold_six()
+    work(0.3)
+    with contextlib.suppress(torch.OutOfMemoryError):
+        held.append(empty(4096 * MIB))  # caught_at_the_end
 
 
 def expand_segments():

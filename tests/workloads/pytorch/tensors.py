@@ -179,6 +179,35 @@ def hot_loop():
     staged.finish()
 
 
+def spike():
+    held = [empty(16 * MIB)]
+    staged.attach_here()
+    spin(4.5, held[0])
+    empty(1024 * MIB)  # spike
+    spin(0.5, held[0])
+    tell_totals()
+    staged.finish()
+
+
+def slow_leak():
+    """Its pool first grows during a pause."""
+    held = [empty(16 * MIB)]
+    staged.attach_here()
+    for _ in range(6):
+        spin(3.5, held[0])
+        held.append(empty(64 * MIB).zero_())  # slow_leak
+
+
+def leak_into_the_cache():
+    """Neither the pool nor the peak grows."""
+    held = [empty(16 * MIB)]
+    staged.attach_here()
+    empty(2048 * MIB)
+    for _ in range(50):
+        spin(0.1, held[0])
+        held.append(empty(16 * MIB).zero_())  # leak_into_the_cache
+
+
 def plain():
     """For where there is no history."""
     held = [empty(16 * MIB)]

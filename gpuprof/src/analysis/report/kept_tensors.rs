@@ -3,19 +3,27 @@
 use super::hotspot::Hotspot;
 use crate::{
     analysis::{DeviceTensors, Levels, Period, StackTensors},
-    frameworks::{Ownership, modules::calls_module, python_frames, steps::is_layer},
+    frameworks::{
+        Ownership,
+        model::is_plumbing,
+        modules::calls_module,
+        python_frames,
+        steps::{is_layer, is_usual_last_layer},
+    },
     recording::{Frame, Stack},
 };
 
 /// A stack that has under one part in so many of the growth does not decide the line.
 const MINOR_SHARE: u64 = 20;
+/// A model seldom returns the outputs of more layers than this.
+const MAX_RESULTS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keeper {
-    /// Tensors like them are saved for the backward pass, and freed by it, elsewhere in the job.
+    /// Tensors like them are saved for the backward pass elsewhere, and the model would not return them.
     Graph,
-    /// They are the outputs of several of PyTorch's layers.
-    LikelyGraph,
+    /// They are the outputs of several layers, which the model may have returned.
+    PerhapsGraph,
     Unknown,
     /// They all come from one stack, outside any module.
     NoGraph,
@@ -36,10 +44,10 @@ pub fn find(tensors: &DeviceTensors, span: Period, ownership: &Ownership) -> Opt
     if total <= floor_rise(&tensors.allocated, span) / 2 {
         return None;
     }
-    let keeper = keeper(tensors, &growing);
+    let keeper = keeper(tensors, &growing, ownership);
     let largest =
         Hotspot::among(growing.iter().map(|(group, rise)| (&group.stack, *rise)), ownership);
-    if !matches!(keeper, Keeper::Graph | Keeper::LikelyGraph) {
+    if !matches!(keeper, Keeper::Graph | Keeper::PerhapsGraph) {
         return Some(KeptTensors { hotspot: largest, largest: None, keeper });
     }
     // The fault is in the line that calls the model, not in the layer with the largest output.
@@ -61,7 +69,11 @@ fn floor_rise(levels: &Levels, span: Period) -> u64 {
     if second < third && third < last { last - second } else { 0 }
 }
 
-fn keeper(tensors: &DeviceTensors, growing: &[(&StackTensors, u64)]) -> Keeper {
+fn keeper(
+    tensors: &DeviceTensors,
+    growing: &[(&StackTensors, u64)],
+    ownership: &Ownership,
+) -> Keeper {
     let stacks = || growing.iter().map(|(group, _)| &group.stack);
     let is_saved_elsewhere = |stack: &Stack| {
         let inside = inside_model(stack);
@@ -69,13 +81,19 @@ fn keeper(tensors: &DeviceTensors, growing: &[(&StackTensors, u64)]) -> Keeper {
         !inside.is_empty() && others.any(|(group, _)| inside_model(&group.stack) == inside)
     };
     let is_from_layer = |stack: &&Stack| python_frames(stack).next().is_some_and(is_layer);
+    // PyTorch's own containers return only their last layer's output.
+    let is_no_result = |stack: &&Stack| {
+        let inside = inside_model(stack);
+        inside.iter().all(|frame| is_plumbing(frame, ownership) && !is_usual_last_layer(frame))
+    };
+    let saved = Vec::from_iter(stacks().filter(|stack| is_saved_elsewhere(stack)));
     if let [(only, _)] = growing {
         // A graph may keep one activation for a result that was moved to the host.
         if inside_model(&only.stack).is_empty() { Keeper::NoGraph } else { Keeper::Unknown }
-    } else if stacks().any(is_saved_elsewhere) {
+    } else if saved.len() > MAX_RESULTS || saved.iter().any(is_no_result) {
         Keeper::Graph
-    } else if stacks().filter(is_from_layer).count() > 1 {
-        Keeper::LikelyGraph
+    } else if !saved.is_empty() || stacks().filter(is_from_layer).count() > 1 {
+        Keeper::PerhapsGraph
     } else {
         Keeper::Unknown
     }

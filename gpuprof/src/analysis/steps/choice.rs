@@ -6,8 +6,10 @@ use crate::{
     recording::{MarkKind, StepMark, Sum},
 };
 
-/// A graph's capture comes after no more steps of warm-up than this.
+/// More steps than this are no warm-up, unless a graph then takes over for longer.
 const MAX_WARM_UP: u64 = 16;
+/// A few updates do not make training of a loop over batches that is so many times as long.
+const MIN_LOADER_RATIO: u64 = 4;
 /// Marks that are weaker than an optimizer's may just be a few calls.
 const MIN_WEAK_STEPS: u64 = 3;
 
@@ -108,7 +110,9 @@ impl ThreadSteps {
     fn begin(&mut self, source: StepSource, time: u64, window: Period) {
         let is_settled = |better: StepSource| better < source && self.count(better) > MAX_WARM_UP;
         // A clock that can no longer be chosen would only cost time.
-        if [StepSource::Trace, StepSource::Optimizer].into_iter().any(is_settled) {
+        let may_take_over = source == StepSource::Graph && !self.replays_in_steps;
+        if !may_take_over && [StepSource::Trace, StepSource::Optimizer].into_iter().any(is_settled)
+        {
             self.clocks[source as usize] = StepClock::default();
         } else {
             self.clocks[source as usize].begin(time, window);
@@ -127,15 +131,19 @@ impl ThreadSteps {
         use StepSource::*;
         // The eager steps before a capture only warm up.
         let eager = self.count(Optimizer).max(self.count(Backward));
-        let is_graphed =
-            !self.replays_in_steps && eager <= MAX_WARM_UP && self.count(Graph) > eager;
+        let time = |source: StepSource| self.clocks[source as usize].total_time;
+        let is_graphed = !self.replays_in_steps
+            && self.count(Graph) > eager
+            && (eager <= MAX_WARM_UP || time(Graph) > time(Optimizer));
+        let is_mostly_loading = self.count(Optimizer) > 1
+            && time(Loader) / MIN_LOADER_RATIO > time(Optimizer).max(time(Backward));
         // With an optimizer, the other marks may be those of gradient accumulation.
-        let is_training = self.has_optimizer && !is_graphed;
+        let is_training = self.has_optimizer && !is_graphed && !is_mostly_loading;
         let is_fit = |&source: &StepSource| match source {
             _ if self.clocks[source as usize].timed == 0 => false,
             Trace => true,
-            Optimizer => !is_graphed,
-            Backward if is_graphed => false,
+            Optimizer => is_training,
+            Backward if is_graphed || is_mostly_loading => false,
             _ => !is_training && self.count(source) >= MIN_WEAK_STEPS,
         };
         let source = StepSource::ALL.into_iter().find(is_fit)?;

@@ -50,6 +50,13 @@ fn weaker_marks_count_only_without_better_ones() {
 }
 
 #[test]
+fn a_short_warm_up_does_not_stand_for_the_loop_that_follows() {
+    assert_eq!(steps(&("bo".repeat(20) + &"g".repeat(99))), Some((StepSource::Graph, 99, 1)));
+    assert_eq!(steps(&("bo".repeat(20) + &"g".repeat(25))).unwrap().0, StepSource::Optimizer);
+    assert_eq!(steps(&("bo".repeat(2) + &"d".repeat(80))), Some((StepSource::Loader, 80, 1)));
+}
+
+#[test]
 fn no_steps_are_invented() {
     for letters in ["", "bb", "dde", "dbdbdbdbodbdb"] {
         assert_eq!(steps(letters), None, "{letters}");

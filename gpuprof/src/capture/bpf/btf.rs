@@ -39,6 +39,7 @@ pub fn kernel_layout() -> Result<(KernelLayout, PathsToInode)> {
         task_pid: task("pid")?,
         task_tgid: task("tgid")?,
         task_comm: task("comm")?,
+        task_exit_code: task("exit_code")?,
         task_files: task("files")?,
         task_signal: task("signal")?,
         task_group_leader: task("group_leader")?,

@@ -117,6 +117,7 @@ impl Bpf {
         let settings = Plain(Settings {
             ring_bytes,
             library_count,
+            padding: 0,
             libraries: file_prefixes(libraries)?,
             kernel,
             pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },

@@ -6,7 +6,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::tracker::HookEvent;
+use super::{memory_trend::MemoryTrend, tracker::HookEvent};
 use crate::{
     capture::{driver::NewMemory, processes::ThreadRef, sink::RecordBuffer},
     frameworks::is_for_torch_allocator,
@@ -16,47 +16,62 @@ use crate::{
 
 /// Memory must have been steady, and tensors too costly, for this long.
 const PATIENCE: u64 = 2 * SECOND;
+/// Each pause that the pool's growth cuts short multiplies that, so that a slow leak is seen whole.
+const PATIENCE_FACTOR: u64 = 4;
+const MAX_MULTIPLICATIONS: u32 = 2;
 /// The job may have changed by then.
 const LONGEST_PAUSE: u64 = 60 * SECOND;
-/// A smaller rise of the peak leaves memory steady.
-const LEAST_RISE: u64 = 1 << 20;
 
 /// A larger segment of the pool is made for one tensor, to within 2 MiB of its size.
 const SHARED_SEGMENT: u64 = 20 << 20;
 
 const PAUSED: &str = "the job made tensors too often for the budget, so they were not followed while \
-    its memory was steady; record with --budget off to follow them all";
+    its pool did not grow; record with --budget off to follow them all";
 const NO_HOOKS: &str = "PyTorch's tensors are missing: its cudaMallocAsync allocator does not report \
     them; --view gpu-memory has each as an allocation of the driver's";
-
-struct DeviceTensors {
-    builder: TensorBuilder,
-    /// The most that was allocated, when that last rose notably.
-    peak: u64,
-    /// The pool's size at the last event.
-    reserved: u64,
-}
 
 /// A tensor for which the pool grew during a pause. It begins where the pool's new segment does.
 struct UnseenTensor {
     pid: u32,
+    time: u64,
     address: u64,
     bytes: u64,
     site: Site,
 }
 
+struct DeviceTensors {
+    builder: TensorBuilder,
+    trend: MemoryTrend,
+    /// The pool's size at the last event.
+    reserved: u64,
+}
+
 impl DeviceTensors {
-    /// Takes the `unseen` tensors for live, if the totals at the first event since show them all to be.
+    /// Accounts for the `unseen` tensors, by the first event since and the total before it.
     fn adopt(&mut self, unseen: Vec<UnseenTensor>, next: TensorEvent, allocated: u64) {
         let reserved = std::mem::replace(&mut self.reserved, next.pool.reserved);
         let smallest = unseen.iter().map(|tensor| tensor.bytes).min().unwrap_or(0);
         let total = unseen.iter().map(|tensor| tensor.bytes).fold(0, u64::saturating_add);
         // Without any one of them, no more than this could be allocated.
-        let most_otherwise = self.peak.saturating_add(LEAST_RISE).saturating_add(total - smallest);
+        let most_otherwise = self.trend.ceiling().saturating_add(total - smallest);
         if next.pool.reserved >= reserved.saturating_add(total) && allocated > most_otherwise {
             for UnseenTensor { address, bytes, site, .. } in unseen {
                 self.builder.adopt(TensorEvent { address, bytes, ..next }, site, next, allocated);
             }
+        } else if let Some(largest) = unseen.into_iter().max_by_key(|tensor| tensor.bytes) {
+            self.add_spike(largest, reserved.min(next.pool.reserved), allocated);
+        }
+    }
+
+    /// It may be gone, but was there for a moment, on top of what the job had both before and after.
+    fn add_spike(&mut self, tensor: UnseenTensor, reserved: u64, allocated_after: u64) {
+        let UnseenTensor { time, address, bytes, site, .. } = tensor;
+        let allocated = self.trend.floor().min(allocated_after).saturating_add(bytes);
+        if allocated > self.trend.ceiling().max(allocated_after) {
+            let pool = PoolState { allocated, reserved: reserved.max(allocated) };
+            let event = TensorEvent { time, address, bytes, pool };
+            self.builder.adopt(event, site, event, allocated);
+            self.builder.pause(time);
         }
     }
 }
@@ -71,6 +86,9 @@ pub struct Tensors {
     paused_until: Option<u64>,
     /// When there was last a reason to keep them on.
     last_needed: u64,
+    /// When the last pause began, and how many in a row were cut short.
+    last_pause: u64,
+    short_pauses: u32,
     unseen: Vec<UnseenTensor>,
 }
 
@@ -83,7 +101,7 @@ impl Tensors {
         let device =
             self.devices.entry((thread.task.pid, ordinal)).or_insert_with(|| DeviceTensors {
                 builder: TensorBuilder::new(thread.process_key, ordinal),
-                peak: 0,
+                trend: MemoryTrend::default(),
                 reserved: 0,
             });
         let size = arguments.bytes.unwrap_or(0) as i64;
@@ -114,8 +132,7 @@ impl Tensors {
             builder.pause(time);
         }
         sink.append(&mut builder.records);
-        if hook == Hook::OutOfMemory || allocated > device.peak.saturating_add(LEAST_RISE) {
-            device.peak = device.peak.max(allocated);
+        if device.trend.rises(time, allocated) || hook == Hook::OutOfMemory {
             self.need(time);
         }
     }
@@ -141,7 +158,7 @@ impl Tensors {
                 && bytes > SHARED_SEGMENT
             {
                 let site = Site { stack: caller.clone(), ..memory.site.clone() };
-                self.unseen.push(UnseenTensor { pid: thread.task.pid, address, bytes, site });
+                self.unseen.push(UnseenTensor { pid: thread.task.pid, time, address, bytes, site });
             }
             self.need(time);
         }
@@ -165,11 +182,13 @@ impl Tensors {
 
     /// Whether it is time to pause, or to resume.
     pub fn wants_change(&self, now: u64) -> bool {
-        now >= self.paused_until.unwrap_or(self.last_needed + PATIENCE)
+        let patience = PATIENCE * PATIENCE_FACTOR.pow(self.short_pauses.min(MAX_MULTIPLICATIONS));
+        now >= self.paused_until.unwrap_or(self.last_needed + patience)
     }
 
     pub fn pause(&mut self, time: u64, sink: &mut RecordBuffer) {
         self.paused_until = Some(time + LONGEST_PAUSE);
+        self.last_pause = time;
         self.unseen.clear();
         for DeviceTensors { builder, .. } in self.devices.values_mut() {
             builder.pause(time);
@@ -179,6 +198,8 @@ impl Tensors {
     }
 
     pub fn resume(&mut self, time: u64) {
+        let was_cut_short = time < self.last_pause + LONGEST_PAUSE;
+        self.short_pauses = if was_cut_short { self.short_pauses + 1 } else { 0 };
         self.paused_until = None;
         self.need(time);
     }

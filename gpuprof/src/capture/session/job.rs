@@ -79,6 +79,9 @@ impl Job {
             Event::ThreadExit(exit) => self.exited(task, exit, time),
             Event::ProcessExit(exit) => {
                 self.exited(task, exit, time);
+                if let Some(process) = self.processes.get_mut(task.pid) {
+                    process.record.exit_status = Some(exit.exit_status);
+                }
                 self.end_process(task.pid, time);
             }
             Event::Mapped(mapped) => self.mapped(mapped, time),
@@ -196,7 +199,7 @@ impl Job {
     }
 
     fn forked(&mut self, task: Task, fork: &events::Task, time: u64) {
-        let parent = fork.creator as u32;
+        let parent = fork.creator;
         if task.pid == task.tid && self.processes.contains(parent) {
             self.end_process(task.pid, time);
             let keys = self.processes.fork(parent, task.pid, time, &mut self.pipeline.sink);

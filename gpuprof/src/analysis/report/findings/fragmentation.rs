@@ -19,7 +19,8 @@ const MIN_SHARE: u64 = 4;
 const MIN_SHARE_AT_FAILURE: u64 = 20;
 
 const ADVICE: &str = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the pool's \
-    pieces join. Sizes that vary less help too: pad them to a few, or run the largest batch first.";
+    pieces join. Sizes that vary less help too: pad them to a few, or run the largest batch first. \
+    So do fewer streams, since each has a pool of its own.";
 const ADVICE_IF_EXPANDABLE: &str = "The pool already has expandable segments. Use fewer streams, since \
     each has a pool of its own, or sizes that vary less.";
 
@@ -92,7 +93,7 @@ fn at_peak(tensors: &DeviceTensors) -> Option<(u64, u64, String)> {
     let unused = reserved.saturating_sub(tensors.peak_allocated);
     let sentence = format!(
         "Tensors never took over {}. The pool still grew by {} for tensors that its free bytes would \
-         have held, had they been in one piece.",
+         have held, had they been in one piece and on the same stream.",
         bytes(tensors.peak_allocated),
         bytes(tensors.fragmented_growth)
     );

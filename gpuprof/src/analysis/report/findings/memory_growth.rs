@@ -5,7 +5,7 @@ use serde_derive::Serialize;
 use super::rule::{Evidence, Finding, Rule};
 use crate::{
     analysis::{
-        Levels, Period, Profile, View,
+        Levels, Period, Profile, StepClock, View,
         report::{
             hotspot::Hotspot,
             idle_breakdown::IdleBreakdown,
@@ -21,11 +21,17 @@ const MIN_DURATION: u64 = SECOND;
 const MIN_RISE: u64 = 32 << 20;
 /// Each quarter must have over one part in so many of the rise, so that one step up is no leak.
 const QUARTER_SHARE: u64 = 12;
+/// Memory has levelled off if it has stayed flat for so many times as long as ever before, and for one
+/// part in so many of the time.
+const PLATEAU_RATIO: u64 = 4;
+const PLATEAU_SHARE: u64 = 16;
+/// A leak that began late must have lasted for so many steps.
+const MIN_STEPS: u64 = 16;
 
 const THROUGH_A_GRAPH: &str = "They are kept through an autograd graph: they include activations that \
     a backward pass frees elsewhere in the job.";
-const LIKELY_THROUGH_A_GRAPH: &str = "They are likely kept through an autograd graph, as they include \
-    the outputs of several layers.";
+const PERHAPS_THROUGH_A_GRAPH: &str = "They are the outputs of several layers, so an autograd graph may \
+    be keeping them.";
 
 const ADVICE: &str = "Look for results that are kept: a list or a running sum of tensors that still \
     have their autograd graphs (use .detach() or .item()), or a cache with no limit.";
@@ -49,11 +55,15 @@ impl Rule for MemoryGrowth {
     const KIND: &'static str = "memory-growth";
 
     fn detect(breakdown: &IdleBreakdown<'_>) -> Vec<Finding<Self>> {
-        let processes = breakdown.profile.names.processes.values();
-        let findings = processes.filter_map(|process| {
-            let span = after_startup(breakdown, process)?;
-            let growth = Growth { profile: breakdown.profile, process, span };
-            growth.of_tensors().or_else(|| growth.of_driver())
+        let profile = breakdown.profile;
+        let all_steps = profile.steps.by_process(&profile.names);
+        let findings = profile.names.processes.values().filter_map(|process| {
+            let whole = after_startup(breakdown, process)?;
+            let steps = all_steps.iter().find(|steps| steps.process == process.key);
+            let parts = steps.into_iter().flat_map(|steps| parts_in_steps(whole, steps.clock));
+            let mut spans = [whole].into_iter().chain(parts);
+            let growth = |span| Growth { profile, process, span };
+            spans.find_map(|span| growth(span).of_tensors()).or_else(|| growth(whole).of_driver())
         });
         findings.collect()
     }
@@ -61,6 +71,15 @@ impl Rule for MemoryGrowth {
     fn pid(&self) -> Option<u32> {
         Some(self.pid)
     }
+}
+
+/// The time up to the last step, and ever shorter ends of that, for a leak that began late.
+fn parts_in_steps(whole: Period, clock: &StepClock) -> impl Iterator<Item = Period> {
+    let end = clock.listed.last().map_or(0, |step| step.period.end).min(whole.end);
+    let length = end.saturating_sub(whole.start);
+    let least = clock.median().saturating_mul(MIN_STEPS);
+    let lengths = [length, length / 2, length / 4].into_iter().filter(move |&part| part >= least);
+    lengths.map(move |part| Period { start: end - part, end })
 }
 
 /// Where to look for growth.
@@ -93,7 +112,7 @@ impl Growth<'_> {
         };
         let (graph, sentence, advice) = match kept.keeper {
             Keeper::Graph => (Some(true), Some(THROUGH_A_GRAPH), ADVICE_FOR_A_GRAPH),
-            Keeper::LikelyGraph => (None, Some(LIKELY_THROUGH_A_GRAPH), ADVICE_FOR_A_GRAPH),
+            Keeper::PerhapsGraph => (None, Some(PERHAPS_THROUGH_A_GRAPH), ADVICE),
             Keeper::Unknown => (None, None, ADVICE),
             Keeper::NoGraph => (Some(false), None, ADVICE_FOR_TENSORS),
         };
@@ -170,7 +189,7 @@ impl Growth<'_> {
 }
 
 /// From the end of its first step, until which it is still loading, to its last launch.
-fn after_startup(breakdown: &IdleBreakdown<'_>, process: &Process) -> Option<Period> {
+pub(super) fn after_startup(breakdown: &IdleBreakdown<'_>, process: &Process) -> Option<Period> {
     let profile = breakdown.profile;
     let history = profile.symptoms.pauses.processes.get(&process.key);
     let start = (breakdown.causes.startup.end(process.key))
@@ -190,5 +209,22 @@ pub(super) fn steady_rise(levels: &Levels, span: Period) -> Option<(u64, u64)> {
     let rises = quarters.windows(2).all(|pair| {
         pair[1].end().saturating_sub(*pair[0].end()) > step && pair[1].start() > pair[0].start()
     });
-    (span.length() >= MIN_DURATION && rises && to - from >= MIN_RISE).then_some((from, to))
+    let is_steady = span.length() >= MIN_DURATION && rises && to - from >= MIN_RISE;
+    (is_steady && !has_levelled_off(levels, span)).then_some((from, to))
+}
+
+/// As a buffer does once it is full.
+fn has_levelled_off(levels: &Levels, span: Period) -> bool {
+    let mut highest = 0;
+    let mut last_rise = span.start;
+    let mut longest_flat = 0;
+    for level in levels.slices.iter().filter(|level| span.contains(level.time)) {
+        if level.highest > highest {
+            longest_flat = longest_flat.max(level.time - last_rise);
+            highest = level.highest;
+            last_rise = level.time;
+        }
+    }
+    let flat = span.end.saturating_sub(last_rise);
+    flat / PLATEAU_RATIO > longest_flat && flat > span.length() / PLATEAU_SHARE
 }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use serde_derive::Serialize;
 
 use super::{
-    memory_growth::steady_rise,
+    memory_growth::{after_startup, steady_rise},
     rule::{Evidence, Finding, Rule},
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
         },
         symptoms::{OomEvent, Refusal},
     },
-    recording::{DataKind, Device, SECOND, Stack},
+    recording::{DataKind, Device, Process, SECOND, Stack},
     text::short_list,
     units::{bytes, counted, time, wall_clock},
 };
@@ -28,6 +28,8 @@ use crate::{
 const TREND_WINDOW: u64 = 30 * SECOND;
 /// After a fatal error, other threads may still launch for this long,
 const UNWIND_TIME: u64 = SECOND / 20;
+/// or, if its exit status shows that it failed, its clean-up for this long,
+const CLEAN_UP_TIME: u64 = 2 * SECOND;
 /// and the process may take this long to exit.
 const EXIT_TIME: u64 = 30 * SECOND;
 
@@ -70,7 +72,7 @@ impl Rule for OutOfMemory {
         let profile = breakdown.profile;
         let events = profile.symptoms.oom_events.all.iter();
         let selected = events.filter(|event| profile.is_thread_selected(event.site.thread));
-        selected.map(|event| finding(profile, event)).collect()
+        selected.map(|event| finding(breakdown, event)).collect()
     }
 
     fn pid(&self) -> Option<u32> {
@@ -78,33 +80,42 @@ impl Rule for OutOfMemory {
     }
 }
 
-/// Whether the process launched nothing after this failure, and then ended.
+/// Whether the process did not go on after this failure, and ended.
 pub fn ended_process(profile: &Profile, event: &OomEvent) -> bool {
-    let process = profile.names.processes.get(&event.process);
-    let end = process.and_then(|process| process.end).filter(|&end| end <= profile.period().end);
     event.retry.is_none()
         && profile.is_thread_selected(event.site.thread)
-        && !has_launched_since(profile, event)
-        && end.is_some_and(|end| end <= event.time.saturating_add(EXIT_TIME))
+        && !has_gone_on(profile, event)
+        && ended_soon(profile, event).is_some()
 }
 
-fn has_launched_since(profile: &Profile, event: &OomEvent) -> bool {
+fn ended_soon<'a>(profile: &'a Profile, event: &OomEvent) -> Option<&'a Process> {
+    let latest = profile.period().end.min(event.time.saturating_add(EXIT_TIME));
+    let process = profile.names.processes.get(&event.process);
+    process.filter(|process| process.end.is_some_and(|end| end <= latest))
+}
+
+fn has_gone_on(profile: &Profile, event: &OomEvent) -> bool {
+    let grace = match ended_soon(profile, event).and_then(|process| process.exit_status) {
+        Some(0) if event.refusal.is_some() => return true,
+        Some(1..) => CLEAN_UP_TIME,
+        _ => UNWIND_TIME,
+    };
     let history = profile.symptoms.pauses.processes.get(&event.process);
-    history.and_then(|history| history.last_launch) > Some(event.time.saturating_add(UNWIND_TIME))
+    history.and_then(|history| history.last_launch) > Some(event.time.saturating_add(grace))
 }
 
-fn finding(profile: &Profile, event: &OomEvent) -> Finding<OutOfMemory> {
+fn finding(breakdown: &IdleBreakdown<'_>, event: &OomEvent) -> Finding<OutOfMemory> {
+    let profile = breakdown.profile;
     let pid = profile.names.processes.get(&event.process).map_or(0, |process| process.pid);
     let refusal = event.refusal.as_ref();
     let location = match refusal {
         Some(refusal) => locate_ordinal(profile, event.process, refusal.ordinal),
         None => locate(profile, event.process, (event.context, None)),
     };
-    let recovered =
-        event.retry.is_some() || refusal.is_some() && has_launched_since(profile, event);
+    let recovered = event.retry.is_some() || refusal.is_some() && has_gone_on(profile, event);
     let device = location.map(|location| location.device);
     let holders = holders(event, device);
-    let trend = trend(profile, event);
+    let trend = trend(breakdown, event);
     let is_leak = trend.as_ref().is_some_and(|&(_, is_steady)| is_steady);
     let figures = OutOfMemory {
         pid,
@@ -226,7 +237,8 @@ fn describe_holders(profile: &Profile, holders: &[(u32, u64)], own_pid: u32) -> 
 }
 
 /// A sentence, and whether memory rose all through that time, as it does in a leak.
-fn trend(profile: &Profile, event: &OomEvent) -> Option<(String, bool)> {
+fn trend(breakdown: &IdleBreakdown<'_>, event: &OomEvent) -> Option<(String, bool)> {
+    let profile = breakdown.profile;
     let (traced, what) = match &event.refusal {
         Some(refusal) => {
             (&profile.tensors.devices.get(&(event.process, refusal.ordinal))?.allocated, "tensors")
@@ -236,7 +248,10 @@ fn trend(profile: &Profile, event: &OomEvent) -> Option<(String, bool)> {
     let end = event.time.saturating_sub(profile.period().start);
     let start = end.saturating_sub(TREND_WINDOW).max(traced.slices.first()?.time).min(end);
     let from = *traced.during(Period { start, end: start + 1 })?.start();
-    let to = *traced.during(Period { start: end - (end - start) / 10, end: end + 1 })?.end();
+    let to = match &event.refusal {
+        Some(refusal) => refusal.pool.allocated,
+        None => *traced.during(Period { start: end - (end - start) / 10, end: end + 1 })?.end(),
+    };
     let span = time(end - start);
     let sentence = if to > from + from / 10 {
         let [from, to] = [from, to].map(bytes);
@@ -244,5 +259,9 @@ fn trend(profile: &Profile, event: &OomEvent) -> Option<(String, bool)> {
     } else {
         format!("Its {what} came to {}, and had not risen in the {span} before.", bytes(to))
     };
-    Some((sentence, steady_rise(traced, Period { start, end }).is_some()))
+    // A model that is being loaded grows steadily too.
+    let working = after_startup(breakdown, profile.names.processes.get(&event.process)?);
+    let working =
+        working.map(|span| span.since(profile.period().start).clip(Period { start, end }));
+    Some((sentence, working.and_then(|span| steady_rise(traced, span)).is_some()))
 }
