@@ -218,6 +218,14 @@ impl Levels {
         all.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map(|(lowest, highest)| lowest..=highest)
     }
 
+    /// The lowest value in each quarter of `span`. The very end is left out, where a job that is done
+    /// frees what it has kept.
+    pub(super) fn floors(&self, span: Period) -> [Option<u64>; 4] {
+        let last = span.quarter(3);
+        let before_end = Period { end: last.start.midpoint(last.end), ..span };
+        [0, 1, 2, 3].map(|index| Some(*self.during(span.quarter(index).clip(before_end))?.start()))
+    }
+
     /// The highest value in each slice. One with no value has the latest, from the first on.
     pub fn on(&self, grid: Grid) -> Vec<Option<u64>> {
         let mut levels = self.slices.iter().peekable();

@@ -195,7 +195,7 @@ def slow_leak():
     staged.attach_here()
     for _ in range(6):
         spin(3.5, held[0])
-        held.append(empty(64 * MIB).zero_())  # slow_leak
+        held.append(empty(64 * MIB).fill_(1))  # slow_leak
 
 
 def leak_into_the_cache():
@@ -205,7 +205,7 @@ def leak_into_the_cache():
     empty(2048 * MIB)
     for _ in range(50):
         spin(0.1, held[0])
-        held.append(empty(16 * MIB).zero_())  # leak_into_the_cache
+        held.append(empty(16 * MIB).fill_(1))  # leak_into_the_cache
 
 
 def plain():

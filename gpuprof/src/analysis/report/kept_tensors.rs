@@ -64,8 +64,7 @@ pub fn find(tensors: &DeviceTensors, span: Period, ownership: &Ownership) -> Opt
 ///
 /// What is made once, as the span begins, has no part in that.
 fn floor_rise(levels: &Levels, span: Period) -> u64 {
-    let [second, third, last] =
-        [1, 2, 3].map(|index| levels.during(span.quarter(index)).map_or(0, |range| *range.start()));
+    let [_, second, third, last] = levels.floors(span).map(Option::unwrap_or_default);
     if second < third && third < last { last - second } else { 0 }
 }
 

@@ -4,7 +4,7 @@ use crate::recording::SECOND;
 
 /// A smaller rise leaves memory steady.
 const LEAST_RISE: u64 = 1 << 20;
-const WINDOW: u64 = SECOND * 3 / 4;
+const WINDOW: u64 = SECOND / 2;
 
 #[derive(Clone, Copy)]
 struct Window {

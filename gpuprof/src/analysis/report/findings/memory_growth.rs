@@ -206,9 +206,8 @@ pub(super) fn steady_rise(levels: &Levels, span: Period) -> Option<(u64, u64)> {
     let from = *quarters[0].end();
     let to = *quarters[3].end();
     let step = to.saturating_sub(from) / QUARTER_SHARE;
-    let rises = quarters.windows(2).all(|pair| {
-        pair[1].end().saturating_sub(*pair[0].end()) > step && pair[1].start() > pair[0].start()
-    });
+    let rises = quarters.is_sorted_by(|one, next| next.end().saturating_sub(*one.end()) > step)
+        && levels.floors(span).is_sorted_by(|one, next| next > one);
     let is_steady = span.length() >= MIN_DURATION && rises && to - from >= MIN_RISE;
     (is_steady && !has_levelled_off(levels, span)).then_some((from, to))
 }
