@@ -71,9 +71,11 @@ def warms_up():
 
 
 def fills_a_buffer():
-    buffer = collections.deque(maxlen=120)
-    for _, _, outputs in train(range(150)):
-        buffer.append(outputs[:4096].detach().clone())
+    """It is full only in the last quarter, and then stays so for over a second."""
+    buffer = collections.deque(maxlen=500)
+    for _, _, outputs in train(range(600)):
+        buffer.append(outputs[:1024].detach().clone())
+        torch.cuda.synchronize()
 
 
 def leaks_late():

@@ -29,7 +29,7 @@ const PATIENCE: u64 = 800 * MILLISECOND;
 /// Nor is a slight overrun, which may only be a slow spell of the machine.
 const LEEWAY: f64 = 1.25;
 /// Tensors may always take this share of the budget.
-const TENSOR_SHARE: f64 = 0.5;
+const TENSOR_SHARE: f64 = 0.25;
 /// The kernel's part of a sample, which is mostly the timer's interrupt.
 const INTERRUPT: u64 = 2_000;
 
@@ -243,13 +243,12 @@ impl Overhead {
         wants_timing
     }
 
-    /// Whether following tensors puts some thread over the budget, whatever else is thinned.
+    /// Whether following tensors puts some thread over the budget.
     pub fn are_tensors_too_costly(&self) -> bool {
         let Some(limit) = self.limit else { return false };
         let mut budgets = self.threads.values().filter_map(|thread| thread.budget.as_ref());
         budgets.any(|budget| {
-            let cost = budget.tensor_cost();
-            cost > limit * TENSOR_SHARE && cost + budget.launch_traps() > limit * LEEWAY
+            budget.tensor_cost() > limit * TENSOR_SHARE && budget.whole_cost() > limit * LEEWAY
         })
     }
 
