@@ -43,6 +43,7 @@ pub const GPUPROF: &str = env!("CARGO_BIN_EXE_gpuprof");
 pub const SECOND: f64 = 1e6;
 pub const NOBODY: u32 = 65534;
 pub const SIMULATED_CUPTI: &str = "driver/cupti/libcupti.so.12";
+const TORCH_SITE: &str = "tests/workloads/pytorch/site-packages";
 pub const NOT_TOLD_APART: &str = "[lines not told apart without --kernel-times]";
 /// What `record` prints once it has attached.
 pub const UNDER_WAY: &str = "Press Ctrl-C to stop";
@@ -115,6 +116,7 @@ impl Scene {
         driver::install(&scene, &["--torch"], "driver", &[]);
         scene.set("SIMULATED_DRIVER_VERSION", "595.45.04");
         scene.set("XDG_CACHE_HOME", scene.path(""));
+        scene.set("PYTHONPATH", source(TORCH_SITE));
         scene.is_exact = false;
         Some((scene, python))
     }
@@ -129,7 +131,7 @@ impl Scene {
                 std::os::unix::fs::symlink(entry.path(), folder.join(entry.file_name())).unwrap();
             }
         }
-        self.set("PYTHONPATH", folder);
+        self.set("PYTHONPATH", std::env::join_paths([folder, source(TORCH_SITE)]).unwrap());
         self.set("TORCHINDUCTOR_CACHE_DIR", self.path("inductor"));
         self.set("TRITON_HOME", self.path(""));
         self.set("TORCHINDUCTOR_COMPILE_THREADS", "1");

@@ -75,8 +75,6 @@ def step(pauses: bool) -> None:
 def train() -> None:
     for index in range(-2, int(sys.argv[1])):
         step(pauses=index == 0)
-    # Autograd's thread aborts the process if it still wants the GIL as the interpreter ends.
-    time.sleep(0.1)
 
 
 if sys.argv[2:] == ["thread"]:

@@ -20,8 +20,8 @@ const MAX_FILE_BYTES: usize = 256 << 10;
 const MAX_BYTES: usize = 2 << 20;
 /// Whole files are held, so that an edit during the recording changes nothing.
 const MAX_HELD_BYTES: usize = 32 << 20;
-/// Other notes must not be crowded out.
-const MAX_NOTES: usize = 8;
+/// Other notes must not be crowded out, nor one cause by another.
+const MAX_NOTES_PER_CAUSE: usize = 3;
 const TOO_MUCH: &str = "a recording holds only so much source";
 
 #[derive(Default)]
@@ -43,7 +43,8 @@ pub struct Excerpts {
     /// Files that have yet to be noted, by why they lack source.
     refusals: BTreeMap<String, Vec<Arc<str>>>,
     refused: FxHashSet<Arc<str>>,
-    notes: usize,
+    /// How many have been written, by cause.
+    notes: FxHashMap<String, usize>,
 }
 
 impl Excerpts {
@@ -80,7 +81,8 @@ impl Excerpts {
     }
 
     pub fn refuse(&mut self, name: &Arc<str>, why: &str) {
-        if self.notes < MAX_NOTES && self.refused.insert(name.clone()) {
+        let may_note = self.notes.get(why).is_none_or(|&count| count < MAX_NOTES_PER_CAUSE);
+        if may_note && self.refused.insert(name.clone()) {
             self.refusals.entry(why.into()).or_default().push(name.clone());
         }
     }
@@ -98,10 +100,11 @@ impl Excerpts {
             }
         }
         for (why, names) in std::mem::take(&mut self.refusals) {
-            self.notes += 1;
+            let count = self.notes.entry(why.clone()).or_default();
+            *count += 1;
             let names = text::short_list(names);
             let end =
-                if self.notes < MAX_NOTES { "" } else { "; further such files are not named" };
+                if *count < MAX_NOTES_PER_CAUSE { "" } else { "; further such files are not named" };
             sink.note(format!("source is missing for {names}: {why}{end}"));
         }
     }
@@ -148,5 +151,25 @@ impl File {
             }
         }
         (sources, true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_files_that_are_refused_for_one_cause_do_not_hide_another() {
+        let mut excerpts = Excerpts::default();
+        let sink = &mut RecordBuffer::default();
+        for number in 0..20 {
+            excerpts.refuse(&format!("{number}.py").into(), "it is common");
+            excerpts.write(sink);
+        }
+        excerpts.refuse(&"last.py".into(), "it is rare");
+        excerpts.write(sink);
+        let notes = sink.take(0);
+        assert_eq!(notes.len(), MAX_NOTES_PER_CAUSE + 1, "{notes:?}");
+        assert!(format!("{:?}", notes.last()).contains("last.py: it is rare"), "{notes:?}");
     }
 }
