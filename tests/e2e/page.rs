@@ -335,8 +335,7 @@ fn it_does_not_write_over_a_trace() {
 
 /// Opens 10 s of steps. They take 100 ms, but for the 21st and the 66th, from 3 s and from 8 s.
 fn open_training(scene: &Scene, browser: &mut Browser, processes: u32) {
-    let unfollowed = Vec::from_iter(41..=50);
-    let mut training = Training { processes, start_up: 1000, unfollowed, ..Training::of_steps(80) };
+    let mut training = Training { processes, start_up: 1000, ..Training::of_steps(80) };
     training.lengths[20] = 600;
     training.lengths[65] = 600;
     training.write(&scene.path("job.gpuprof"));
@@ -426,10 +425,10 @@ fn tensors_are_shown_over_time_by_line_and_in_a_range_without_nvml() {
         Vec::from_iter(browser.text("#tooltip").split_whitespace()).join(" ")
     };
     assert_says(&figures_at(0.205), &["Reserved by PyTorch 500 MiB", "tensors 111 MiB"]);
-    assert_says(&figures_at(0.6), &["No data"]);
-    let [allocated, reserved, in_gap] = [(0.2, 0.9), (0.2, 0.5), (0.6, 0.9)]
+    assert_says(&figures_at(0.05), &["No data"]);
+    let [allocated, reserved, before_any] = [(0.2, 0.9), (0.2, 0.5), (0.05, 0.9)]
         .map(|(across, down)| pixel(&mut browser, "GPU memory", across, down));
-    assert!(allocated != reserved && reserved[3] == 255 && in_gap[3] == 0);
+    assert!(allocated != reserved && reserved[3] == 255 && before_any[3] == 0);
 
     // That ends in the 21st step.
     browser.drag("#brush", [0.15, 0.33], 40);

@@ -131,7 +131,7 @@ fn each_other_cause_of_starvation_gets_the_advice_that_repairs_it() {
     let mut cases = need!(Cases::start(FAULTS));
     cases.check_fault("no_workers", "gpu-starved", "has num_workers=0");
     cases.check_fault("restarted_workers", "gpu-starved", "persistent_workers=True");
-    let report = cases.check_fault("work_in_thread", "gpu-starved", "before it is needed");
+    let report = cases.check_fault("work_in_thread", "gpu-starved", "remove the sleep");
     assert!(!report.text.contains("join"), "{}", report.text);
 }
 

@@ -18,25 +18,23 @@ from ..window import watch
 MB = 1e6
 BUDGET = 0.03
 MOST_MB_A_MINUTE = 2
-# The allocator's probes come off only once they have been over the budget for 2 s.
-SETTLING_SECONDS = 3.5
 
 
 def gpu_bound(setting: Setting) -> Iterator[Row]:
-    return measure(setting, "GPU-bound", batch_size=256, must_follow=True)
+    return measure(setting, "GPU-bound", batch_size=256)
 
 
 def launch_bound(setting: Setting) -> Iterator[Row]:
-    return measure(setting, "launch-bound", batch_size=1, must_follow=False)
+    return measure(setting, "launch-bound", batch_size=1)
 
 
-def measure(setting: Setting, kind: str, batch_size: int, must_follow: bool) -> Iterator[Row]:
-    script, slowdowns = ["cuda_training.py", str(batch_size)], []
+def measure(setting: Setting, kind: str, batch_size: int) -> Iterator[Row]:
+    script, slowdowns, without_tensors = ["cuda_training.py", str(batch_size)], [], []
     with Job(setting, script, "torch-cuda", setting.prepare_cuda_torch()) as job:
         for _ in setting.rounds(5):
-            gpuprof = Gpuprof(setting, job)
-            gpuprof.settling_seconds = setting.seconds(SETTLING_SECONDS)
-            slowdowns.append(watch(setting, gpuprof, seconds=5).slowdown)
+            slowdowns.append(watch(setting, Gpuprof(setting, job), seconds=4).slowdown)
+            gpuprof = Gpuprof(setting, job, "--no-tensors")
+            without_tensors.append(watch(setting, gpuprof, seconds=4).slowdown)
         with Gpuprof(setting, job) as gpuprof:
             tally = job.run(setting.seconds(60))
 
@@ -56,14 +54,12 @@ def measure(setting: Setting, kind: str, batch_size: int, must_follow: bool) -> 
         f"at most {BUDGET:.0%}",
         at_most(slowdowns, BUDGET),
     )
+    yield Row("… with --no-tensors", percent(without_tensors))
     size = gpuprof.recording.stat().st_size / MB / seconds * 60
     target = f"under {MOST_MB_A_MINUTE} MB"
     yield Row(
         "… its recording", f"{size:.2f} MB a minute", "", target, result(size < MOST_MB_A_MINUTE)
     )
-    is_followed = all(device["followed_throughout"] for device in report["tensors"])
-    row = Row(
-        f"… its {tally['tensors'] / seconds:,.0f} tensors a second",
-        "followed throughout" if is_followed else "followed in part",
-    )
-    yield row._replace(target="throughout", result=result(is_followed)) if must_follow else row
+    lost = gpuprof.lost_events()
+    what = f"… events lost, at {tally['tensors'] / seconds:,.0f} tensors a second"
+    yield Row(what, f"{lost:,}", "", "none", result(lost == 0))

@@ -65,6 +65,10 @@ pub fn locate(profile: &Profile, process: u32, device_ref: DeviceRef) -> Option<
     // A context from before the attach is on no GPU that the process came to later.
     let is_old = context.is_none_or(|context| context.site.thread == 0);
     let all = || profile.gpus().filter(move |gpu| gpu.is_used_by(process));
+    // NVML has not seen it on all of its GPUs, so none can be told by elimination.
+    if profile.tensors.of_process(process).count() > all().count() {
+        return None;
+    }
     let older =
         || all().filter(|gpu| !is_old || first_context(profile, process, &gpu.device).is_none());
     let is_sole = profile.names.devices.len() == 1;
@@ -86,7 +90,10 @@ pub fn locate_ordinal(profile: &Profile, process: u32, ordinal: u32) -> Option<L
         Origin::Trace => {
             Some(Location { device: profile.names.devices.get(&ordinal)?, is_inferred: false })
         }
-        _ => locate(profile, process, (0, Some(ordinal))),
+        // Its launches do not say which of several numbers they were made under.
+        _ => locate(profile, process, (0, Some(ordinal))).filter(|location| {
+            !location.is_inferred || profile.tensors.of_process(process).count() <= 1
+        }),
     }
 }
 

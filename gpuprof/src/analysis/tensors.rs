@@ -42,8 +42,6 @@ pub struct DeviceTensors {
     pub reserved: Levels,
     /// As [`TensorTotals::fragmented_growth`], over all periods.
     pub fragmented_growth: u64,
-    /// When nothing was followed, because of the budget. The last may have no end.
-    pub gaps: Vec<Period>,
     /// The tensors that are in no group.
     pub unattributed: StackTensors,
     groups: FxHashMap<u32, StackTensors>,
@@ -62,7 +60,7 @@ impl DeviceTensors {
         self.groups.values().map(|group| (group, self.bytes_at_peak(group)))
     }
 
-    /// The bytes at the peak that were made while tensors were not followed.
+    /// The bytes at the peak whose making was not seen.
     pub fn unattributed_at_peak(&self) -> u64 {
         self.bytes_at_peak(&self.unattributed)
     }
@@ -103,8 +101,7 @@ impl DeviceTensors {
             self.allocated = Levels::default();
             self.reserved = Levels::default();
         }
-        self.is_peak_stale =
-            is_early && (totals.is_before_gap || totals.lowest_allocated != totals.peak_allocated);
+        self.is_peak_stale = is_early && totals.lowest_allocated != totals.peak_allocated;
         if totals.peak_allocated > self.peak_allocated || self.peak_allocated == 0 {
             self.peak_allocated = totals.peak_allocated;
             self.peak_number += 1;
@@ -120,23 +117,7 @@ impl DeviceTensors {
         for bytes in [totals.peak_reserved, totals.reserved] {
             self.reserved.add(window, start, bytes);
         }
-        self.add_gap(totals, window);
-        if totals.is_before_gap {
-            // Any of them may be freed unseen.
-            for group in self.groups.values_mut().chain([&mut self.unattributed]) {
-                set_latest(group, 0, self.peak_number, totals.end.max(window.start), scope);
-            }
-            self.attributed = 0;
-        }
         self.last = totals.clone();
-    }
-
-    fn add_gap(&mut self, totals: &TensorTotals, window: Period) {
-        let open = self.gaps.pop_if(|gap| gap.end == u64::MAX);
-        let closed = open.map(|gap| Period { end: totals.start, ..gap });
-        self.gaps.extend(closed.filter(|gap| gap.end > window.start));
-        self.gaps
-            .extend(totals.is_before_gap.then_some(Period { start: totals.end, end: u64::MAX }));
     }
 }
 
@@ -179,9 +160,6 @@ impl Tensors {
     }
 
     pub(super) fn finish(&mut self) {
-        self.devices.retain(|_, device| {
-            let is_all_in_gap = device.is_peak_stale && device.last.is_before_gap;
-            device.peak_number > 0 && !is_all_in_gap
-        });
+        self.devices.retain(|_, device| device.peak_number > 0);
     }
 }

@@ -5,7 +5,6 @@ use super::{
     gpu_usage::{Location, gpu_usage, locate, locate_ordinal, untraced_at_peak},
     profile::Profile,
     series::History,
-    tensors::DeviceTensors,
 };
 use crate::recording::{
     Activity, DataKind, Detail, Device, Frame, LossCause, MemoryKind, Origin, Process, Site, Stack,
@@ -253,11 +252,10 @@ fn why_no_tensors(profile: &Profile) -> &str {
 }
 
 /// What to call the tensors that have no stack.
-pub fn unattributed_name(profile: &Profile, tensors: &DeviceTensors) -> &'static str {
-    let has_lost_events = profile.losses.contains_key(&LossCause::RingFull);
-    match tensors.gaps.is_empty() && !has_lost_events {
-        true => "made before the recording",
-        false => "made while tensors were not followed",
+pub fn unattributed_name(profile: &Profile) -> &'static str {
+    match profile.losses.contains_key(&LossCause::RingFull) {
+        true => "made before the recording, or before events were lost",
+        false => "made before the recording",
     }
 }
 
@@ -274,8 +272,7 @@ fn visit_tensors<'a>(profile: &'a Profile, mut visit: impl FnMut(&[Node<'a>], u6
             path.push(Node::Tensors);
             visit(&path, at_peak, group.history());
         }
-        let path =
-            [root, [Node::Mark(unattributed_name(profile, tensors)), Node::Tensors]].concat();
+        let path = [root, [Node::Mark(unattributed_name(profile)), Node::Tensors]].concat();
         visit(&path, tensors.unattributed_at_peak(), tensors.unattributed.history());
     }
 }

@@ -52,7 +52,7 @@ pub struct Arguments {
     output: PathBuf,
 
     #[command(flatten)]
-    budget: BudgetArgument,
+    cost: CostArguments,
 
     /// Show native frames among Python's in STEM.folded; the recording always has them
     #[arg(long)]
@@ -87,10 +87,14 @@ pub struct Arguments {
 }
 
 #[derive(clap::Args)]
-pub struct BudgetArgument {
+pub struct CostArguments {
     /// Thin frequent events to take at most this much of a thread's time; `off` gives exact counts
     #[arg(long = "budget", default_value = "3%", value_name = "PERCENT|off", value_parser = parse_budget)]
-    pub share: Share,
+    pub budget: Share,
+
+    /// Leave out PyTorch's tensors, which the budget never thins; this spares a launch-bound job
+    #[arg(long)]
+    pub no_tensors: bool,
 }
 
 /// An alias, so that clap does not take the flag for an optional one.
@@ -175,7 +179,8 @@ async fn record(arguments: &Arguments, launcher: Option<&Launcher>) -> Result<Ex
         wants_kernel_times: arguments.kernel_times,
         wants_source: !arguments.no_source,
         masking: arguments.masking,
-        budget: arguments.budget.share,
+        wants_tensors: !arguments.cost.no_tensors,
+        budget: arguments.cost.budget,
     })?;
     let attached = recorder.attach(targets)?;
     // There would be nothing left to record.

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    record::{BudgetArgument, parse_duration},
+    record::{CostArguments, parse_duration},
     shared::OwnArgument,
     signals::StopSignals,
     sudo::{self, RecorderSocket, SudoArguments, SudoOutcome, SudoRequest},
@@ -51,7 +51,7 @@ pub struct Arguments {
     duration: Option<Duration>,
 
     #[command(flatten)]
-    budget: BudgetArgument,
+    cost: CostArguments,
 
     /// Start in this view: time, cpu, wall, gil, launches, copies, gpu-memory, ioctls or tensors
     #[arg(long, value_enum, default_value_t, hide_possible_values = true)]
@@ -131,7 +131,8 @@ async fn watch(
         wants_kernel_times: false,
         wants_source: false,
         masking: Default::default(),
-        budget: arguments.budget.share,
+        wants_tensors: !arguments.cost.no_tensors,
+        budget: arguments.cost.budget,
     })?;
     let attached = recorder.attach(targets)?;
     targets::warn_of_clients(attached.iter().map(|(process, _)| &process.command));

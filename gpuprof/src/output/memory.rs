@@ -59,12 +59,11 @@ pub fn summary(profile: &Profile) -> Vec<String> {
 pub fn tensor_summary(profile: &Profile, rows: &[TensorRow]) -> Vec<String> {
     let mut text = Vec::from_iter(rows.iter().take(MAX_USAGES).map(|row| {
         format!(
-            "Tensors of pid {} on cuda:{}: {} allocated and {} reserved at most{}.",
+            "Tensors of pid {} on cuda:{}: {} allocated and {} reserved at most.",
             row.process.pid,
             row.ordinal,
             bytes(row.peak_allocated),
             bytes(row.peak_reserved),
-            if row.has_gaps { ", while they were followed" } else { "" }
         )
     }));
     if let Some(more @ 1..) = rows.len().checked_sub(MAX_USAGES) {
@@ -72,11 +71,9 @@ pub fn tensor_summary(profile: &Profile, rows: &[TensorRow]) -> Vec<String> {
     }
     let lines = analysis::tensors_by_line(profile).into_iter().take(MAX_TENSOR_LINES);
     let mut lines = Vec::from_iter(lines.map(|(place, size)| (size, labels::place(place))));
-    let devices = profile.tensors.devices.values();
-    if let Some(tensors) = devices.max_by_key(|tensors| tensors.unattributed_at_peak()) {
-        let name = format!("[{}]", analysis::unattributed_name(profile, tensors));
-        lines.extend(Some((tensors.unattributed_at_peak(), name)).filter(|&(size, _)| size > 0));
-    }
+    let unattributed = rows.iter().map(|row| row.unattributed).max().filter(|&size| size > 0);
+    let name = format!("[{}]", analysis::unattributed_name(profile));
+    lines.extend(unattributed.map(|size| (size, name)));
     lines.sort_by_key(|&(size, _)| Reverse(size));
     if !lines.is_empty() {
         let whose = if rows.len() > 1 { ", in the process with the most" } else { "" };

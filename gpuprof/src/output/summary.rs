@@ -89,11 +89,12 @@ pub fn caveats(profile: &Profile, includes_native: bool) -> Vec<String> {
         let time = time(profile.unsampled());
         format!("Note: {time} of CPU time was in threads too brief to sample, so their lines rank too low; raise -r.")
     });
-    let thinning = profile.last_checkpoint.cost.as_ref().and_then(thinning);
+    let cost = profile.last_checkpoint.cost.as_ref();
     notes
         .chain(operations::caveats(profile))
         .chain(unsampled)
-        .chain(thinning)
+        .chain(cost.and_then(thinning))
+        .chain(cost.and_then(costly_tensors))
         .chain(losses)
         .collect()
 }
@@ -134,6 +135,15 @@ fn thinning(cost: &Cost) -> Option<String> {
         format!(
             "Thinned: {}. Their figures by line and by kernel are estimates (~); record with --budget off for exact ones.",
             parts.join("; ")
+        )
+    })
+}
+
+fn costly_tensors(cost: &Cost) -> Option<String> {
+    (cost.tensor_share > cost.budget?).then(|| {
+        format!(
+            "Note: following every tensor took ~{} of a thread's time, on top of the budget. That slows a job whose GPU waits for it; --no-tensors leaves them out.",
+            fine_percent(cost.tensor_share)
         )
     })
 }

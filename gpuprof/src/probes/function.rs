@@ -68,8 +68,6 @@ pub enum Frequency {
     /// Such as copies and memsets, of whose many forms a job uses few.
     Occasional,
     Frequent,
-    /// Allocations and frees of tensors.
-    Tensor,
     /// Launches of kernels.
     Launch,
 }
@@ -111,7 +109,6 @@ impl Export {
     pub fn frequency(self) -> Frequency {
         match self.function.role {
             Role::LaunchKernel => Frequency::Launch,
-            Role::Hook(Hook::Tensor) => Frequency::Tensor,
             role if role.is_bookkeeping() => Frequency::Rare,
             Role::Copy(_) | Role::Set(_) if self.is_per_thread => Frequency::Rare,
             Role::Copy(_) | Role::Set(_) | Role::HostCallback | Role::Other => {

@@ -29,7 +29,7 @@ pub struct TensorGroup {
 }
 
 /// The allocator's own figures for one GPU, over one period. They include the tensors that are in no
-/// [`TensorGroup`], having been made while they were not followed.
+/// [`TensorGroup`], having been made before the attach, or before events were lost.
 #[derive(Clone, PartialEq, Message)]
 pub struct TensorTotals {
     /// A [`Process::key`](super::Process::key).
@@ -62,9 +62,6 @@ pub struct TensorTotals {
     /// By how much the pool grew for tensors that its unused bytes would have held, in one piece.
     #[prost(uint64, tag = "10")]
     pub fragmented_growth: u64,
-    /// Whether nothing is known from its end to the next period, because of the budget.
-    #[prost(bool, tag = "11")]
-    pub is_before_gap: bool,
 }
 
 /// The allocator raised `OutOfMemoryError`. The period just before it has only that moment.

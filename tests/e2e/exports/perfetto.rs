@@ -104,7 +104,7 @@ fn a_timeline_has_the_steps_and_the_memory_of_tensors() {
     share_cpus(Load::Busy);
     let readers = need!(Readers::new(Scene::new()));
     // The long step ends a segment, and the next one repeats its tensors.
-    let mut training = Training { unfollowed: vec![5, 6], ..Training::of_steps(20) };
+    let mut training = Training::of_steps(20);
     training.lengths[9] = 60_000;
     training.write(&readers.scene.path("job.gpuprof"));
     readers.export("perfetto", &["job.gpuprof"]);
@@ -112,10 +112,9 @@ fn a_timeline_has_the_steps_and_the_memory_of_tensors() {
         "select count(*) from slice where category = 'step'",
         "select extract_arg(arg_set_id, 'debug.number') from slice \
          where category = 'step' and dur = 60e9",
-        "select sum(dur) / 1e6 from slice where name = 'not followed'",
         &counter("count", "allocated to tensors"),
         &counter("max", "allocated to tensors on cuda:0"),
         &counter("min", "reserved"),
     ]);
-    assert_eq!(found, [19, 10, 200, 18, 120 * MIB, 500 * MIB].map(|figure| figure as f64));
+    assert_eq!(found, [19, 10, 20, 120 * MIB, 500 * MIB].map(|figure| figure as f64));
 }

@@ -16,15 +16,13 @@ pub struct Training {
     pub start_up: u64,
     /// The last has no mark at its end, so it is counted and not timed.
     pub lengths: Vec<u64>,
-    /// The numbers of the steps in which tensors are not followed.
-    pub unfollowed: Vec<u64>,
 }
 
 impl Training {
     /// With steps of 100 ms.
     pub fn of_steps(count: usize) -> Self {
         let lengths = vec![100; count];
-        Self { processes: 1, mark: MarkKind::Optimizer, start_up: 0, lengths, unfollowed: vec![] }
+        Self { processes: 1, mark: MarkKind::Optimizer, start_up: 0, lengths }
     }
 
     pub fn write(&self, path: &Path) {
@@ -77,9 +75,6 @@ impl Training {
             duration: 1000,
             weight: 1.0,
         }));
-        if self.unfollowed.contains(&number) {
-            return records;
-        }
         let kept = number * MIB;
         let what = TensorGroup {
             process: key,
@@ -100,7 +95,6 @@ impl Training {
             allocated,
             peak_reserved: 500 * MIB,
             reserved: 500 * MIB,
-            is_before_gap: self.unfollowed.contains(&(number + 1)),
             ..TensorTotals::default()
         }));
         records

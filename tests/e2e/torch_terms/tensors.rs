@@ -9,7 +9,7 @@ const EARLIER: &str = "[made before the recording]";
 const CASES: [&str; 4] = ["training", "lifetimes", "expandable_segments", "threads_and_devices"];
 
 #[track_caller]
-fn assert_totals(run: &Run, is_followed_throughout: bool) {
+fn assert_totals(run: &Run) {
     let devices = run.truth["tensors"].as_array().unwrap();
     assert_eq!(run.list("tensors").len(), devices.len(), "{}", run.text);
     for truth in devices {
@@ -19,7 +19,6 @@ fn assert_totals(run: &Run, is_followed_throughout: bool) {
             assert_eq!(found[name], *figure, "{name} of {}", run.text);
         }
         assert_eq!(found["pid"], run.truth["pid"]);
-        assert_eq!(found["followed_throughout"], is_followed_throughout, "{}", run.text);
     }
 }
 
@@ -42,8 +41,12 @@ fn history(run: &Run) -> BTreeMap<Option<u64>, f64> {
     lines
 }
 
+fn bytes_at(run: &Run, view: &Folded, mark: &str) -> f64 {
+    run.rows_at(view, mark).iter().map(|row| row.weight).sum()
+}
+
 fn check_peak(stage: &Stage, run: &Run) {
-    assert_totals(run, true);
+    assert_totals(run);
     let view = stage.scene.view("tensors");
     let about = format!("{}\n{view}", run.text);
     assert_eq!(view.weight(&["[gpu]", "[memory] tensors"]), sum_of(run, "peak_allocated_bytes"));
@@ -68,9 +71,9 @@ fn check_peak(stage: &Stage, run: &Run) {
         assert_near(&format!("the table's {what}"), in_table, bytes, 0.02 * bytes);
     }
     if run.case == "lifetimes" {
-        let bytes_at = |mark| run.rows_at(&view, mark).iter().map(|row| row.weight).sum::<f64>();
         let marks = ["small", "large", "freed", "short-lived", "after the peak"];
-        assert_eq!(marks.map(bytes_at), [512.0, 512.0 * MIB, 0.0, 0.0, 0.0], "{about}");
+        let bytes = marks.map(|mark| bytes_at(run, &view, mark));
+        assert_eq!(bytes, [512.0, 512.0 * MIB, 0.0, 0.0, 0.0], "{about}");
     }
 }
 
@@ -97,27 +100,17 @@ fn totals_and_lines_are_pytorchs_own_in_a_launched_job(case: &str) {
 }
 
 #[test]
-fn a_hot_loop_leaves_a_gap_that_is_owned_up_to_and_no_freed_tensor_is_shown() {
+fn a_hot_loop_hides_no_large_or_long_lived_tensor_and_its_cost_is_told() {
     share_cpus(Load::Timed);
     let mut stage = need!(Stage::new(JOB));
     let run = stage.attach_late("hot_loop");
-    assert_totals(&run, false);
-    run.assert_note(&["tensors", "budget"]);
+    assert_totals(&run);
     let view = stage.scene.view("tensors");
-    assert_eq!(view.weight(&["[memory] tensors"]), sum_of(&run, "peak_allocated_bytes"), "{view}");
-    assert!(run.rows_at(&view, "freed unseen").is_empty(), "{view}");
-    assert!(run.rows_at(&view, "hot").is_empty(), "{view}");
-    let [latest] = run.rows_at(&view, "after the pool grew")[..] else { panic!("{view}") };
-    assert_eq!(latest.weight, 512.0 * MIB);
-
-    let in_gap = report(&stage.scene, &["out.gpuprof", "--from", "4.3s", "--to", "4.6s"]);
-    assert_eq!(in_gap["tensors"], Value::Array(Vec::new()));
-
-    let run = stage.attach_late("spike");
-    assert_totals(&run, false);
-    let view = stage.scene.view("tensors");
-    let [spike] = run.rows_at(&view, "spike")[..] else { panic!("{view}") };
-    assert_eq!(spike.weight, 1024.0 * MIB);
+    let marks = ["kept, small", "kept, large", "in the cached pool", "freed in the loop", "hot"];
+    let expected = [512.0, 32.0 * MIB, 512.0 * MIB, 0.0, 0.0];
+    assert_eq!(marks.map(|mark| bytes_at(&run, &view, mark)), expected, "{view}");
+    assert_eq!(view.weight(&[EARLIER]), 16.0 * MIB, "{view}");
+    run.assert_note(&["following every tensor took", "--no-tensors"]);
 }
 
 #[test]
@@ -125,10 +118,8 @@ fn a_hot_loop_leaves_a_gap_that_is_owned_up_to_and_no_freed_tensor_is_shown() {
 fn a_leak_in_a_hot_loop_is_found_on_its_line() {
     share_cpus(Load::Timed);
     let mut stage = need!(Stage::new(JOB));
-    for case in ["slow_leak", "leak_into_the_cache"] {
-        let run = stage.attach_late(case);
-        run.assert_at(&run.finding("memory-growth")["line"], case);
-    }
+    let run = stage.attach_late("leak_into_the_cache");
+    run.assert_at(&run.finding("memory-growth")["line"], "leak_into_the_cache");
 }
 
 #[track_caller]
@@ -152,4 +143,13 @@ fn without_ebpf_or_the_caching_allocator_the_view_says_why_it_is_empty() {
     let mut stage = need!(Stage::new(JOB));
     let run = stage.attach_late_with("plain", &["--no-ebpf"]);
     assert_empty_because(&stage, &run, "eBPF");
+}
+
+#[test]
+fn no_tensors_leaves_them_out_and_keeps_the_steps() {
+    share_cpus(Load::Busy);
+    let mut stage = need!(Stage::new(JOB));
+    let run = stage.attach_late_with("with_steps", &["--no-tensors"]);
+    assert_empty_because(&stage, &run, "--no-tensors");
+    assert_eq!(run.list("steps")[0]["count"], 20, "{}", run.text);
 }

@@ -166,36 +166,23 @@ def spin(seconds, operand):
 
 
 def hot_loop():
+    """The pool has room for all that follows the attach, so the driver sees none of it."""
     held = [empty(16 * MIB)]
+    empty(ALIGNMENT)
+    empty(1024 * MIB)
     staged.attach_here()
-    freed = empty(64 * MIB)  # freed unseen
-    spin(4.5, held[0])
+    torch.cuda.reset_peak_memory_stats()
+    freed = empty(64 * MIB)  # freed in the loop
+    spin(2.5, held[0])
+    held.append(empty(ALIGNMENT))  # kept, small
+    held.append(empty(32 * MIB))  # kept, large
+    spin(0.3, held[0])
     del freed
     spin(0.3, held[0])
-    held.append(empty(256 * MIB))
-    time.sleep(1)
-    held.append(empty(512 * MIB))  # after the pool grew
+    empty(512 * MIB)  # in the cached pool
+    spin(0.3, held[0])
     tell_totals()
     staged.finish()
-
-
-def spike():
-    held = [empty(16 * MIB)]
-    staged.attach_here()
-    spin(4.5, held[0])
-    empty(1024 * MIB)  # spike
-    spin(0.5, held[0])
-    tell_totals()
-    staged.finish()
-
-
-def slow_leak():
-    """Its pool first grows during a pause."""
-    held = [empty(16 * MIB)]
-    staged.attach_here()
-    for _ in range(6):
-        spin(3.5, held[0])
-        held.append(empty(64 * MIB).fill_(1))  # slow_leak
 
 
 def leak_into_the_cache():
@@ -214,6 +201,16 @@ def plain():
     staged.attach_here()
     for _ in range(50):
         held.append(empty(2 * MIB).fill_(1))
+        time.sleep(0.01)
+
+
+def with_steps():
+    weights = torch.ones(1024, device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([weights])
+    staged.attach_here()
+    for _ in range(20):
+        weights.sum().backward()
+        optimizer.step()
         time.sleep(0.01)
 
 

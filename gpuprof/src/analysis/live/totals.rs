@@ -20,7 +20,7 @@ pub const VIEWS: [View; 9] = {
 /// What an entry costs beyond its stack, counted in frames. It bounds a table of shallow stacks.
 const ENTRY_COST: usize = 30;
 const UNTRACED: &str = "unexplained: taken before the attach, or by the driver";
-const UNATTRIBUTED: &str = "made before the attach, or while tensors were not followed";
+const UNATTRIBUTED: &str = "made before the attach, or before events were lost";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {

@@ -12,9 +12,8 @@ pub struct TensorRow {
     /// These two are as of the last allocation or free.
     pub allocated: u64,
     pub reserved: u64,
-    /// The part of the peak that was made while tensors were not followed.
+    /// The part of the peak whose making was not seen.
     pub unattributed: u64,
-    pub has_gaps: bool,
 }
 
 pub fn rows(profile: &Profile) -> Vec<TensorRow> {
@@ -27,7 +26,6 @@ pub fn rows(profile: &Profile) -> Vec<TensorRow> {
             allocated: tensors.last.allocated,
             reserved: tensors.last.reserved,
             unattributed: tensors.unattributed_at_peak(),
-            has_gaps: !tensors.gaps.is_empty(),
         })
     });
     rows.collect()

@@ -15,6 +15,8 @@ use crate::{
 };
 
 pub struct ProbedFiles {
+    /// If false, the allocator's hooks get no probes.
+    pub follows_tensors: bool,
     libraries: &'static [&'static Library],
     inodes: Vec<ProbedInode>,
     /// Each file's index in `inodes`, or why it has none, to be said for each process that maps it.
@@ -43,7 +45,7 @@ impl Default for ProbedFiles {
 impl ProbedFiles {
     /// `libraries` must be those that the eBPF program was started for.
     pub(super) fn new(libraries: &'static [&'static Library]) -> Self {
-        Self { libraries, inodes: Vec::new(), files: FxHashMap::default() }
+        Self { follows_tensors: true, libraries, inodes: Vec::new(), files: FxHashMap::default() }
     }
 
     /// Probes the copy of each library that the loader would take.
@@ -81,6 +83,10 @@ impl ProbedFiles {
         Ok(index == known)
     }
 
+    pub fn leaves_out(&self, library: &Library) -> bool {
+        !self.follows_tensors && library.has_tensors()
+    }
+
     /// The library that is mapped there, with its position in the list.
     fn library_of(&self, mapping: &Mapping) -> Option<(u32, &'static Library)> {
         let mut libraries = (0..).zip(self.libraries.iter().copied());
@@ -97,6 +103,9 @@ impl ProbedFiles {
         let id = FileId::of(file);
         if !self.files.contains_key(&id) {
             let sites = access::if_answered(|| {
+                if self.leaves_out(library) {
+                    return Ok(FxHashMap::default());
+                }
                 let sites = library.probe_sites(file)?;
                 // The kernel would wait for these pages, with no deadline.
                 sites.keys().try_for_each(|&offset| file.fetch(&mut [0], offset).map(drop))?;
@@ -166,13 +175,13 @@ impl ProbedFiles {
         self.inodes.iter().filter(move |inode| inode.numbers.contains(&number))
     }
 
-    /// Whether the functions of this frequency can be read. The kernel would wait for them to set
-    /// probes there.
-    pub fn can_read(&self, frequency: Frequency, modules: &Modules) -> bool {
+    /// Whether the launch functions can be read. The kernel would wait for them to set probes there.
+    pub fn can_read_launches(&self, modules: &Modules) -> bool {
         let fetch = |(id, index): (&FileId, &Result<usize, String>)| {
             let (Some(module), &Ok(index)) = (modules.get(id), index) else { return };
             let sites = self.inodes[index].sites.iter();
-            for (&offset, _) in sites.filter(|(_, export)| export.frequency() == frequency) {
+            for (&offset, _) in sites.filter(|(_, export)| export.frequency() == Frequency::Launch)
+            {
                 let _ = module.file.fetch(&mut [0], offset);
             }
         };

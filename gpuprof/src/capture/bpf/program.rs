@@ -38,7 +38,7 @@ use super::{
 use crate::{
     clock,
     cuda::ioctl_structs,
-    probes::{self, Export, Frequency, Library},
+    probes::{self, Export, Library},
     problem::Problem,
 };
 
@@ -273,7 +273,7 @@ impl Bpf {
 
     /// Puts the probes on launches back, and returns the monotonic time. `None` if the old ones are still closing.
     pub fn probe_launches(&mut self) -> Result<Option<u64>> {
-        Ok(self.uprobes.resume(Frequency::Launch)?.then(|| {
+        Ok(self.uprobes.restore_launches()?.then(|| {
             self.sampling.ignore_launches(false);
             clock::monotonic()
         }))
@@ -283,18 +283,8 @@ impl Bpf {
     pub fn ignore_launches(&mut self) -> u64 {
         self.sampling.ignore_launches(true);
         let time = clock::monotonic();
-        self.uprobes.pause(Frequency::Launch);
+        self.uprobes.remove_launches();
         time
-    }
-
-    /// Takes off the probes on the allocations and frees of tensors.
-    pub fn pause_tensors(&mut self) {
-        self.uprobes.pause(Frequency::Tensor);
-    }
-
-    /// Puts them back. Returns false if the old ones are still closing.
-    pub fn resume_tensors(&mut self) -> Result<bool> {
-        self.uprobes.resume(Frequency::Tensor)
     }
 
     /// `None` unless a return probe could kill a process.

@@ -3,7 +3,6 @@
 //! They go on the file, not on a process: only so do they cover a child from its first call.
 
 use std::{
-    collections::BTreeMap,
     ffi::CString,
     fs::File,
     io,
@@ -46,46 +45,12 @@ pub struct Uprobes {
     hooks: Hooks,
     links: Links,
     inodes: InodeFinder,
-    pausable: BTreeMap<Frequency, PausableProbes>,
-}
-
-/// Probes that the budget may take off for a while.
-#[derive(Default)]
-struct PausableProbes {
-    sites: Vec<(File, Vec<Site>)>,
-    is_paused: bool,
-    links: Vec<OwnedFd>,
-    /// The threads that are closing earlier links.
+    /// The sites that launch kernels.
+    launches: Vec<(File, Vec<Site>)>,
+    /// Their links, which are closed between windows.
+    launch_links: Vec<OwnedFd>,
+    /// The threads that are closing earlier ones.
     closers: Vec<thread::JoinHandle<()>>,
-}
-
-impl PausableProbes {
-    fn add(&mut self, file: &File, sites: &[Site], hooks: &Hooks) -> io::Result<()> {
-        if !self.is_paused {
-            self.links.extend(hooks.attach(file, sites)?.into_iter().map(|link| link.descriptor));
-        }
-        self.sites.push((file.try_clone()?, sites.into()));
-        Ok(())
-    }
-
-    /// On other threads, since the kernel takes the probes off at once but then blocks the `close`.
-    fn pause(&mut self) {
-        // If no thread can be started, the link is closed here.
-        let close = |link| thread::Builder::new().spawn(move || drop(link)).ok();
-        self.closers.extend(self.links.drain(..).filter_map(close));
-        self.is_paused = true;
-    }
-
-    fn resume(&mut self, hooks: &Hooks) -> io::Result<bool> {
-        self.closers.retain(|closer| !closer.is_finished());
-        if self.is_paused && self.closers.is_empty() {
-            let links = self.sites.iter().map(|(file, sites)| hooks.attach(file, sites));
-            let links = links.collect::<io::Result<Vec<_>>>()?.into_iter().flatten();
-            self.links.extend(links.map(|link| link.descriptor));
-            self.is_paused = false;
-        }
-        Ok(!self.is_paused)
-    }
 }
 
 /// The programs that each site gets.
@@ -160,8 +125,14 @@ impl Uprobes {
                 Hooks::load(|kind| single_uprobe::load(ebpf, kind), &mut links)
             })?;
         let path = if hooks.on_call.is_multi { paths.from_multi } else { paths.from_single };
-        let inodes = InodeFinder::load(ebpf, path)?;
-        Ok(Self { hooks, links, inodes, pausable: BTreeMap::new() })
+        Ok(Self {
+            hooks,
+            links,
+            inodes: InodeFinder::load(ebpf, path)?,
+            launches: Vec::new(),
+            launch_links: Vec::new(),
+            closers: Vec::new(),
+        })
     }
 
     /// The inode that probes on `file` would go on.
@@ -174,16 +145,17 @@ impl Uprobes {
         inode
     }
 
-    /// The probes on tensors can be paused, and so can those on launches where there are windows.
+    /// Where there are windows, the probes on launches can be taken off and put back.
     pub fn attach(&mut self, file: &File, sites: &[Site]) -> Result<()> {
-        let is_pausable = |site: &Site| match site.frequency {
-            Frequency::Launch => self.has_windows(),
-            frequency => frequency == Frequency::Tensor,
-        };
-        let (pausable, others): (Vec<_>, Vec<_>) = sites.iter().copied().partition(is_pausable);
+        let is_windowed = |site: &Site| self.has_windows() && site.frequency == Frequency::Launch;
+        let (launches, others): (Vec<_>, Vec<_>) = sites.iter().copied().partition(is_windowed);
         self.links.add(self.hooks.attach(file, &others)?);
-        for sites in pausable.chunk_by(|one, other| one.frequency == other.frequency) {
-            self.pausable.entry(sites[0].frequency).or_default().add(file, sites, &self.hooks)?;
+        if !launches.is_empty() {
+            if self.launches.is_empty() || !self.launch_links.is_empty() {
+                let links = self.hooks.attach(file, &launches)?;
+                self.launch_links.extend(links.into_iter().map(|link| link.descriptor));
+            }
+            self.launches.push((file.try_clone()?, launches));
         }
         Ok(())
     }
@@ -200,17 +172,28 @@ impl Uprobes {
         self.hooks.why_no_returns.as_ref()
     }
 
-    /// Takes off the probes of this frequency, which must be one that can be paused.
-    pub fn pause(&mut self, frequency: Frequency) {
-        self.pausable.entry(frequency).or_default().pause();
+    /// On other threads, since the kernel takes the probes off at once but then blocks the `close`.
+    pub fn remove_launches(&mut self) {
+        // If no thread can be started, the link is closed here.
+        let close = |link| thread::Builder::new().spawn(move || drop(link)).ok();
+        self.closers.extend(self.launch_links.drain(..).filter_map(close));
     }
 
     /// Returns false while the old probes may still be on, since each call would then count twice.
-    pub fn resume(&mut self, frequency: Frequency) -> Result<bool> {
-        Ok(self.pausable.entry(frequency).or_default().resume(&self.hooks)?)
+    pub fn restore_launches(&mut self) -> Result<bool> {
+        self.closers.retain(|closer| !closer.is_finished());
+        if !self.closers.is_empty() {
+            return Ok(false);
+        }
+        if self.launch_links.is_empty() {
+            let links = self.launches.iter().map(|(file, sites)| self.hooks.attach(file, sites));
+            let links = links.collect::<io::Result<Vec<_>>>()?.into_iter().flatten();
+            self.launch_links.extend(links.map(|link| link.descriptor));
+        }
+        Ok(true)
     }
 
     pub fn close(self) {
-        self.links.close(self.pausable.into_values().flat_map(|probes| probes.links).collect());
+        self.links.close(self.launch_links);
     }
 }

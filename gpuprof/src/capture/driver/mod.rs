@@ -17,4 +17,4 @@ mod tracker;
 
 pub use call::{CallEntry, with_status};
 pub use ioctls::is_bookkeeping_ioctl;
-pub use tracker::{CallEvent, Driver, EntryOutcome, HostCallbacks, NewMemory};
+pub use tracker::{CallEvent, Driver, EntryOutcome, HostCallbacks};

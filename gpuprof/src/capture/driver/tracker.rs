@@ -51,14 +51,6 @@ pub enum EntryOutcome {
     Listed(CallEntry),
 }
 
-/// An attempt to allocate device memory.
-pub struct NewMemory<'a> {
-    pub kind: MemoryKind,
-    pub site: &'a Site,
-    /// Its address and size, if it succeeded.
-    pub range: Option<(u64, u64)>,
-}
-
 /// Whether a process has had the driver call it back.
 pub enum HostCallbacks {
     Seen,
@@ -226,13 +218,11 @@ impl Driver {
         call.place.map(|_| call.detail)
     }
 
-    /// The call that the thread is returning from, if that allocates device memory.
-    pub fn open_allocation(&self, task: Task) -> Option<NewMemory<'_>> {
+    /// The call that the thread is returning from, if that allocates from one of the driver's pools.
+    pub fn open_pooled_allocation(&self, task: Task) -> Option<&Site> {
         let call = self.threads.get(&task)?.open.as_ref()?;
-        let Role::Allocate(kind) = call.export.function.role else { return None };
-        let arguments = call.export.read(&call.values, &call.pointees, true);
-        let (site, _) = call.place.as_ref().filter(|_| kind != MemoryKind::Pinned)?;
-        Some(NewMemory { kind, site, range: arguments.output.zip(arguments.bytes) })
+        let (site, _) = call.place.as_ref()?;
+        (call.export.function.role == Role::Allocate(MemoryKind::Pooled)).then_some(site)
     }
 
     /// `request` is `None` for one whose arguments have no known layout.

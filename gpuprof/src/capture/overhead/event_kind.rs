@@ -4,7 +4,7 @@ use gpuprof_common::{events::StackEvent, thinning::LARGE_COPY};
 
 use crate::{
     capture::{bpf::ProbeOverhead, threads::CompletedCall},
-    probes::{Export, Frequency, Role},
+    probes::{Export, Hook, Role},
     recording::{Activity, MILLISECOND},
 };
 
@@ -61,7 +61,7 @@ impl Class {
     }
 
     pub fn is_tensor(self) -> bool {
-        matches!(self, Self::Hook(export) if export.frequency() == Frequency::Tensor)
+        matches!(self, Self::Hook(export) if export.function.role == Role::Hook(Hook::Tensor))
     }
 
     pub fn is_windowed(self) -> bool {

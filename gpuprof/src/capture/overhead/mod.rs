@@ -8,7 +8,7 @@
 //! thinned. Never thinned are allocations, frees, contexts, name look-ups, graph launches, queries,
 //! calls during a capture, the first event after a pause, and any call under `--kernel-times`. Seven
 //! kinds of event can be thinned in a thread. Of two threads that share a slot, only the first can.
-//! PyTorch's hooks are not thinned either, but `pytorch::tensors` may pause those on tensors.
+//! PyTorch's hooks are not thinned either, and those on tensors are outside the budget.
 
 mod event_kind;
 mod extrapolation;

@@ -177,16 +177,6 @@ impl ThreadBudget {
         launches.map(|kind| kind.rate * kind.price.base as f64).sum()
     }
 
-    /// The share of its time that following tensors has lately taken.
-    pub fn tensor_cost(&self) -> f64 {
-        self.kinds.iter().filter(|kind| kind.class.is_tensor()).map(share_of_time).sum()
-    }
-
-    /// The same for all events and samples, as they are thinned now.
-    pub fn whole_cost(&self) -> f64 {
-        self.sampling_share + self.kinds.iter().map(share_of_time).sum::<f64>()
-    }
-
     /// Brings its rates up to `now`, by when it has cost `spent`. Returns whether it needs a plan.
     pub fn review(&mut self, now: u64, spent: u64, limit: f64, has_slot: bool) -> bool {
         let (spent_before, since) = std::mem::replace(&mut self.reviewed, (spent, now));
@@ -203,9 +193,7 @@ impl ThreadBudget {
         self.sampling_share += weight * (sampling - self.sampling_share);
 
         let allowed = limit * BURST_TIME;
-        // Tensors that do not fit are paused. They must not take the stacks of calls meanwhile.
-        let earned = (limit + self.tensor_cost()) * elapsed as f64;
-        let excess = self.excess + (spent - spent_before) as f64 - earned;
+        let excess = self.excess + (spent - spent_before) as f64 - limit * elapsed as f64;
         self.excess = excess.clamp(0.0, allowed);
         excess > allowed || !is_whole
     }
@@ -213,7 +201,6 @@ impl ThreadBudget {
     /// What to thin, for the thread to cost no more than `limit` of its time.
     pub fn plan(&mut self, limit: f64, policy: Policy) -> ThinningPlan {
         let demand = |kind: &EventKind| kind.rate * kind.sending_each;
-        let tensor_cost = self.tensor_cost();
         // It may start a backward pass, whose line is known only from the sleep that follows.
         let uses_cuda = self.kinds.iter().any(|kind| matches!(kind.class, Class::Call(_)));
         let switches = self.kinds.iter().filter(|kind| matches!(kind.class, Class::Switch));
@@ -238,7 +225,7 @@ impl ThreadBudget {
         let fixed = all.map(|kind| kind.rate * kind.price.base as f64).sum::<f64>()
             + whole.iter().map(|kind| demand(kind)).sum::<f64>();
         let demands = Vec::from_iter(thinned.iter().map(|kind| demand(kind)));
-        let blocks = plan::blocks(limit, fixed - tensor_cost + self.sampling_share, &demands);
+        let blocks = plan::blocks(limit, fixed + self.sampling_share, &demands);
 
         let whole = whole.into_iter().map(|kind| (kind, 1));
         let rates = thinned.into_iter().zip(blocks).chain(whole).filter_map(|(kind, block)| {
@@ -257,10 +244,6 @@ impl ThreadBudget {
         });
         ThinningPlan { sends_hand_overs, rates: rates.collect() }
     }
-}
-
-fn share_of_time(kind: &EventKind) -> f64 {
-    kind.rate * (kind.price.base as f64 + kind.sending_each / f64::from(kind.block.max(1)))
 }
 
 /// Puts a group's events up to this one under its stand-in, at `time` or else at the stand-in's.

@@ -28,16 +28,15 @@ const REVIEW_PERIOD: u64 = 100 * MILLISECOND;
 const PATIENCE: u64 = 800 * MILLISECOND;
 /// Nor is a slight overrun, which may only be a slow spell of the machine.
 const LEEWAY: f64 = 1.25;
-/// Tensors may always take this share of the budget.
-const TENSOR_SHARE: f64 = 0.25;
 /// The kernel's part of a sample, which is mostly the timer's interrupt.
 const INTERRUPT: u64 = 2_000;
 
 pub struct ThreadOverhead {
     clock: Clock,
     start: u64,
-    /// In nanoseconds.
+    /// In nanoseconds: on what the budget covers, and on tensors.
     spent: u64,
+    spent_on_tensors: u64,
     /// `None` if there is no limit. Then only the cost is added up.
     budget: Option<ThreadBudget>,
     /// Where the eBPF program reads its sampling rates, once it has exceeded the budget.
@@ -54,6 +53,10 @@ impl ThreadOverhead {
     /// Counts a call or an ioctl that was sent.
     pub fn sent(&mut self, key: u64, class: Class, event: &StackEvent, probes: ProbeOverhead) {
         let charge = EventCost::new(class.price(probes), event);
+        // They are never thinned, and must not take the stacks of calls either.
+        if class.is_tensor() {
+            return self.spent_on_tensors += charge.total();
+        }
         self.spent += charge.total();
         self.budget.iter_mut().for_each(|budget| budget.sent(key, class, charge));
     }
@@ -120,13 +123,17 @@ impl ThreadOverhead {
         self.budget.iter_mut().for_each(ThreadBudget::abandon_open_calls);
         self.count_skipped(u64::MAX, sink);
         self.extrapolate(time, on_cpu, sink);
-        sink.cost.thread_share = sink.cost.thread_share.max(self.share(time));
+        sink.cost = self.raise(sink.cost, time);
     }
 
-    /// The share of its time up to `now` that gpuprof has taken. A short life counts as a second.
-    fn share(&self, now: u64) -> f32 {
-        let life = now.saturating_sub(self.start).max(SECOND.min(now)).max(1);
-        self.spent as f32 / life as f32
+    /// Raises the shares to those of its own time up to `now`. A short life counts as a second.
+    fn raise(&self, cost: Cost, now: u64) -> Cost {
+        let life = now.saturating_sub(self.start).max(SECOND.min(now)).max(1) as f32;
+        Cost {
+            thread_share: cost.thread_share.max((self.spent + self.spent_on_tensors) as f32 / life),
+            tensor_share: cost.tensor_share.max(self.spent_on_tensors as f32 / life),
+            ..cost
+        }
     }
 
     fn count_skipped(&mut self, now: u64, sink: &mut RecordBuffer) {
@@ -174,7 +181,14 @@ impl Overhead {
         let budget = self.limit.map(|_| ThreadBudget::new(start));
         self.threads.insert(
             task,
-            ThreadOverhead { clock: self.clock, start, spent: 0, budget, slot: None },
+            ThreadOverhead {
+                clock: self.clock,
+                start,
+                spent: 0,
+                spent_on_tensors: 0,
+                budget,
+                slot: None,
+            },
         );
     }
 
@@ -243,20 +257,10 @@ impl Overhead {
         wants_timing
     }
 
-    /// Whether following tensors puts some thread over the budget.
-    pub fn are_tensors_too_costly(&self) -> bool {
-        let Some(limit) = self.limit else { return false };
-        let mut budgets = self.threads.values().filter_map(|thread| thread.budget.as_ref());
-        budgets.any(|budget| {
-            budget.tensor_cost() > limit * TENSOR_SHARE && budget.whole_cost() > limit * LEEWAY
-        })
-    }
-
     /// What the probes have cost up to `now`. `so_far` is [`RecordBuffer::cost`].
     pub fn cost(&self, now: u64, so_far: Cost) -> Cost {
-        let shares = self.threads.values().map(|thread| thread.share(now));
-        let thread_share = shares.fold(so_far.thread_share, f32::max);
-        Cost { budget: self.limit.map(|limit| limit as f32), thread_share, ..so_far }
+        let cost = self.threads.values().fold(so_far, |cost, thread| thread.raise(cost, now));
+        Cost { budget: self.limit.map(|limit| limit as f32), ..cost }
     }
 }
 

@@ -1,7 +1,6 @@
 //! The stage that follows PyTorch's hooks: its tensors, its ranges, and the marks of its steps.
 
 mod marks;
-mod memory_trend;
 mod range_names;
 mod ranges;
 mod tensors;

@@ -178,7 +178,6 @@ fn thread_of(threads: &mut FxHashMap<Task, TorchThread>, thread: ThreadRef) -> &
 
 /// Says that what the hooks of one of PyTorch's libraries would tell is missing.
 pub fn note_missing(library: &Library, why: &str, sink: &mut RecordBuffer) {
-    let has_tensors = library.functions.iter().any(|row| row.role.hook() == Some(Hook::Tensor));
-    let topic = if has_tensors { Topic::NoTensors } else { Topic::General };
+    let topic = if library.has_tensors() { Topic::NoTensors } else { Topic::General };
     sink.note_on(topic, format!("PyTorch's {} are missing: {why}", library.api));
 }

@@ -66,6 +66,7 @@ pub struct Options {
     pub wants_kernel_times: bool,
     /// Whether the lines of source that matter are recorded too.
     pub wants_source: bool,
+    pub wants_tensors: bool,
     pub masking: Masking,
     /// The share of each thread's time that gpuprof may take, if there is a limit.
     pub budget: Option<f64>,
@@ -74,8 +75,15 @@ pub struct Options {
 impl Session {
     /// Loads the eBPF program if it is wanted and allowed, and starts the clock. It watches nothing yet.
     pub fn new(options: Options) -> Result<Self> {
-        let Options { sample_rate, wants_ebpf, wants_kernel_times, wants_source, masking, budget } =
-            options;
+        let Options {
+            sample_rate,
+            wants_ebpf,
+            wants_kernel_times,
+            wants_source,
+            masking,
+            budget,
+            ..
+        } = options;
         // Before any limit is raised.
         Shell::get();
         let sample_period = SECOND / u64::from(sample_rate);
@@ -96,7 +104,8 @@ impl Session {
         let period = if bpf.is_some() { DRAIN_PERIOD } else { Duration::from_nanos(sample_period) };
 
         let has_probes = bpf.is_some();
-        let mut job = Job::new(bpf.map(Probes::new), masking, budget);
+        let probes = bpf.map(|bpf| Probes::new(bpf, options.wants_tensors));
+        let mut job = Job::new(probes, masking, budget);
         job.pipeline.symbolizer.kernel = kernel;
         job.sources = wants_source.then(|| Sources::new(masking));
         job.pipeline.sink.push(Record::Segment(Segment {

@@ -19,7 +19,6 @@ use crate::{
         bpf::Event,
         overhead::Edge,
         processes::{Inspector, Processes, ThreadRef},
-        pytorch::PyTorch,
         source::Sources,
         symbolize::{ResolvedSample, ThreadState},
         targets::{Descendants, ExtraVariables},
@@ -27,7 +26,6 @@ use crate::{
     },
     clock::{self, Clock},
     native::{Mapping, Task, TurnCounter},
-    probes::Frequency,
     recording::{Activity, LossCause, Record, SECOND},
     secrets::Masking,
     text,
@@ -412,25 +410,6 @@ impl Job {
             self.start_wait_if_asleep(task, since);
             self.pipeline.threads.of(task).timeline.forget_cpu_clock_if_away();
         }
-        self.pause_or_resume_tensors(reached);
-    }
-
-    fn pause_or_resume_tensors(&mut self, reached: u64) {
-        let Some(Probes { bpf, files }) = &mut self.probes else { return };
-        let Pipeline { pytorch: PyTorch { tensors, .. }, sink, .. } = &mut self.pipeline;
-        if !tensors.wants_change(reached) || !self.processes.allow_moving_probes() {
-            return;
-        }
-        if !tensors.is_paused() {
-            bpf.pause_tensors();
-            tensors.pause(reached, sink);
-        } else if files.can_read(Frequency::Tensor, &self.inspector.modules) {
-            match bpf.resume_tensors() {
-                Ok(true) => tensors.resume(self.clock.now()),
-                Ok(false) => {}
-                Err(error) => tensors.cannot_resume(reached, &error, sink),
-            }
-        }
     }
 
     /// If a window for launches is due to open or close, does so and returns the monotonic time.
@@ -443,11 +422,10 @@ impl Job {
         if edge == Edge::Close {
             return is_safe.then(|| (edge, probes.bpf.ignore_launches()));
         }
-        let opened =
-            match is_safe && probes.files.can_read(Frequency::Launch, &self.inspector.modules) {
-                true => probes.bpf.probe_launches(),
-                false => Err(anyhow!(NO_ANSWER)),
-            };
+        let opened = match is_safe && probes.files.can_read_launches(&self.inspector.modules) {
+            true => probes.bpf.probe_launches(),
+            false => Err(anyhow!(NO_ANSWER)),
+        };
         let time = opened.unwrap_or_else(|error| {
             windows.next_edge = now + SECOND;
             sink.note(format!("launches went unprobed for longer than planned: {error:#}"));

@@ -203,8 +203,8 @@ impl Pipeline {
         let task = at.thread.task;
         if self.driver.ends_open_call(task, event) {
             let status = event.value as u32;
-            if let Some(memory) = self.driver.open_allocation(task) {
-                self.pytorch.tensors.driver_allocated(at.thread, memory, at.time, &mut self.sink);
+            if let Some(site) = self.driver.open_pooled_allocation(task) {
+                self.pytorch.tensors.pool_allocated(task.pid, &site.stack, &mut self.sink);
             }
             self.finish_call(at.thread, Some(status), at.time);
             if let Some(cupti) = &mut self.cupti {
@@ -441,7 +441,6 @@ impl Pipeline {
                 }
             }
         }
-        self.pytorch.tensors.review(now, self.overhead.are_tensors_too_costly());
         if self.overhead.review_launches(now, bpf.has_windows() && !needs_all_calls) {
             bpf.time_traps();
         }

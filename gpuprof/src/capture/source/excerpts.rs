@@ -103,8 +103,11 @@ impl Excerpts {
             let count = self.notes.entry(why.clone()).or_default();
             *count += 1;
             let names = text::short_list(names);
-            let end =
-                if *count < MAX_NOTES_PER_CAUSE { "" } else { "; further such files are not named" };
+            let end = if *count < MAX_NOTES_PER_CAUSE {
+                ""
+            } else {
+                "; further such files are not named"
+            };
             sink.note(format!("source is missing for {names}: {why}{end}"));
         }
     }

@@ -21,9 +21,7 @@ pub fn lanes(profile: &Profile, grid: Grid, frames: &FrameTable<'_>) -> Vec<Valu
         let end = lifetime(profile, process).saturating_add(grid.delay);
         let used = memory.into_iter().flat_map(|memory| memory.used.values());
         let rows = |levels: fn(&DeviceTensors) -> &Levels| {
-            Value::from_iter(tensors.iter().map(|&device| {
-                without_gaps(with_peaks(levels(device), end, grid), profile, device, grid)
-            }))
+            Value::from_iter(tensors.iter().map(|&device| with_peaks(levels(device), end, grid)))
         };
         (memory.is_some() || !tensors.is_empty()).then(|| {
             json!({
@@ -63,22 +61,6 @@ fn with_peaks(levels: &Levels, end: u64, grid: Grid) -> Values {
         let until = next.clamp(level.time, level.time.saturating_add(MAX_PEAK_LENGTH));
         let slices = grid.slice_of(level.time)..grid.slice_of(until);
         values[slices].iter_mut().flatten().for_each(|value| *value = level.highest.max(*value));
-    }
-    values
-}
-
-/// Keeps the slices in which a gap begins and ends, since they have something known.
-fn without_gaps(
-    mut values: Values,
-    profile: &Profile,
-    device: &DeviceTensors,
-    grid: Grid,
-) -> Values {
-    for gap in &device.gaps {
-        let gap = gap.since(profile.period().start);
-        let first = gap.start.saturating_add(grid.delay).div_ceil(grid.width);
-        let end = gap.end.saturating_add(grid.delay) / grid.width;
-        values.iter_mut().take(end as usize).skip(first as usize).for_each(|value| *value = None);
     }
     values
 }

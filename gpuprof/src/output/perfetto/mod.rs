@@ -106,7 +106,6 @@ impl Timeline<'_, '_> {
 
     pub fn finish(mut self) {
         pytorch::write_steps(&mut self.groups);
-        pytorch::write_tensor_gaps(&mut self.groups);
         self.threads.finish(&mut self.groups);
         self.streams.finish(&mut self.groups);
         self.counters.finish(&mut self.groups);

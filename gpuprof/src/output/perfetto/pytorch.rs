@@ -1,4 +1,4 @@
-//! The tracks of each process's steps, and of the times when its tensors were not followed.
+//! The tracks of each process's steps.
 
 use super::{
     groups::{Groups, Owner},
@@ -19,20 +19,6 @@ pub fn write_steps(groups: &mut Groups<'_, '_>) {
                 ("found by", Value::Text(steps.source.marks())),
             ];
             row.add(step.period, ["step", "step"], &details, groups.writer());
-        }
-    }
-}
-
-/// A counter cannot say that its value is unknown.
-pub fn write_tensor_gaps(groups: &mut Groups<'_, '_>) {
-    for (&(process, ordinal), tensors) in &groups.profile.tensors.devices {
-        if tensors.gaps.is_empty() {
-            continue;
-        }
-        let name = format!("tensors not followed on cuda:{ordinal}");
-        let mut row = Lanes::new(groups.track(Owner::Process(process)), name);
-        for gap in &tensors.gaps {
-            row.add(gap.clip(groups.window), ["gap", "not followed"], &[], groups.writer());
         }
     }
 }

@@ -175,7 +175,6 @@ fn tensors(row: &TensorRow) -> Value {
         "allocated_bytes": row.allocated,
         "reserved_bytes": row.reserved,
         "unattributed_bytes": row.unattributed,
-        "followed_throughout": !row.has_gaps,
     })
 }
 

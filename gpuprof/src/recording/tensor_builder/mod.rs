@@ -74,15 +74,6 @@ impl TensorBuilder {
         Self { process, ordinal, period_length: SUM_PERIOD, ..Self::default() }
     }
 
-    /// Adds a tensor that is known to have been made while events were missing. `next` is the first
-    /// event since, and `allocated` the total before it.
-    pub fn adopt(&mut self, tensor: TensorEvent, site: Site, next: TensorEvent, allocated: u64) {
-        self.prepare(next, allocated);
-        self.insert(tensor, site);
-        // It has been there since before this period.
-        self.peak_number += 1;
-    }
-
     pub fn allocated(&mut self, event: TensorEvent, site: Site) {
         let before = self.prepare(event, event.pool.allocated.saturating_sub(event.bytes));
         let had_room = before.reserved.saturating_sub(before.allocated) >= event.bytes;
@@ -127,15 +118,6 @@ impl TensorBuilder {
     /// Some events after the last may be missing, so any tensor may have been freed.
     pub fn lost_events(&mut self) {
         self.pool = None;
-    }
-
-    /// As [`Self::lost_events`], where none will come from `time` on until the probes are back.
-    pub fn pause(&mut self, time: u64) {
-        self.close(time);
-        self.open(time);
-        self.period.iter_mut().for_each(|period| period.is_before_gap = true);
-        self.close(time);
-        self.lost_events();
     }
 
     /// Writes the periods that are over by `now`.

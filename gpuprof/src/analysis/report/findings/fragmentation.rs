@@ -98,7 +98,5 @@ fn at_peak(tensors: &DeviceTensors) -> Option<(u64, u64, String)> {
         bytes(tensors.fragmented_growth)
     );
     let is_much = unused >= MIN_UNUSED.max(reserved / MIN_SHARE);
-    // In a gap the peak may have been higher.
-    (is_much && tensors.fragmented_growth >= unused / 2 && tensors.gaps.is_empty())
-        .then_some((reserved, unused, sentence))
+    (is_much && tensors.fragmented_growth >= unused / 2).then_some((reserved, unused, sentence))
 }

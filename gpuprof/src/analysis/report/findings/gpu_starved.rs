@@ -30,6 +30,8 @@ const MIN_EPOCHS: usize = 3;
 
 const ADVICE_FOR_A_WAIT: &str =
     "Request the next input before it is needed, and add workers to whatever produces it.";
+const ADVICE_FOR_A_SLEEP: &str = "Shorten or remove the sleep. If it polls for something, wait for that \
+    directly, or give the GPU its next work first.";
 const ADVICE_FOR_WORK: &str = "Move this work to a worker process or to the GPU, or overlap it with \
     the GPU's work by preparing the next step early.";
 
@@ -51,8 +53,10 @@ impl Rule for GpuStarved {
         let sites = &breakdown.host_sites;
         let all = sum_of_times(sites);
         let blocked = sum_of_times(sites.iter().filter(|(site, _)| site.activity.is_blocked()));
+        let asleep = sites.iter().filter(|(site, _)| site.activity == Activity::Sleeping);
         let advice = match main_loading(sites, all) {
             Some(loading) => loader_advice(loading, data_loaders::workers(breakdown.profile)),
+            None if sum_of_times(asleep) > all / 2 => ADVICE_FOR_A_SLEEP.into(),
             None if blocked > all / 2 => ADVICE_FOR_A_WAIT.into(),
             None => ADVICE_FOR_WORK.into(),
         };

@@ -27,6 +27,7 @@ const PLATEAU_RATIO: u64 = 4;
 const PLATEAU_SHARE: u64 = 16;
 /// A leak that began late must have lasted for so many steps.
 const MIN_STEPS: u64 = 16;
+const URGENT_SECONDS: u64 = 3600;
 
 const THROUGH_A_GRAPH: &str = "They are kept through an autograd graph: they include activations that \
     a backward pass frees elsewhere in the job.";
@@ -49,6 +50,15 @@ pub struct MemoryGrowth {
     pub bytes_per_second: u64,
     /// Whether an autograd graph keeps the tensors, if that can be told.
     pub autograd_graph: Option<bool>,
+    /// How long the GPU's free memory would last at that rate, if NVML gave its size.
+    pub seconds_until_full: Option<u64>,
+}
+
+impl MemoryGrowth {
+    /// Whether it is likely to end a long run, which matters more than any lost time.
+    pub(super) fn is_urgent(&self) -> bool {
+        self.seconds_until_full.is_some_and(|seconds| seconds < URGENT_SECONDS)
+    }
 }
 
 impl Rule for MemoryGrowth {
@@ -134,9 +144,7 @@ impl Growth<'_> {
             ),
         };
         // A pool that grows around steady tensors is warming up, or is fragmented.
-        let followed =
-            profile.tensors.of_process(self.process.key).filter(|tensors| tensors.gaps.is_empty());
-        let mut pools = followed.filter_map(|tensors| {
+        let mut pools = profile.tensors.of_process(self.process.key).filter_map(|tensors| {
             let [first, last] =
                 [0, 3].map(|index| tensors.reserved.during(self.in_levels().quarter(index)));
             Some(last?.end().saturating_sub(*first?.end()))
@@ -175,13 +183,12 @@ impl Growth<'_> {
         let gpus = self.profile.gpus().filter(|gpu| gpu.is_used_by(key));
         let free =
             gpus.filter_map(|gpu| gpu.device.memory_bytes?.checked_sub(gpu.peak_used_bytes?));
-        let outlook = free.min().filter(|_| end.is_none()).map(|free| {
-            format!(
-                "At that rate the GPU will be full in about {}.",
-                rough_time(free / rate.max(1))
-            )
+        let seconds_until_full = free.min().map(|free| free / rate.max(1));
+        let outlook = seconds_until_full.filter(|_| end.is_none()).map(|seconds| {
+            format!("At that rate the GPU will be full in about {}.", rough_time(seconds))
         });
-        let figures = MemoryGrowth { pid, bytes_per_second: rate, autograd_graph: None };
+        let figures =
+            MemoryGrowth { pid, bytes_per_second: rate, autograd_graph: None, seconds_until_full };
         Finding::new(figures, "GPU memory keeps growing", ADVICE)
             .with_evidence([growth])
             .with_evidence(outlook)

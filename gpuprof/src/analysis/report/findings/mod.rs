@@ -179,7 +179,8 @@ pub fn compare_ranks(run: &mut Run) -> Option<Finding> {
     Some(finding)
 }
 
-/// Merges the findings of all files and runs. Fatal ones come first, then the rest by their stakes.
+/// Merges the findings of all files and runs. Fatal ones come first, then what fills the memory,
+/// and then the rest by their stakes.
 pub fn merge(mut findings: Vec<Finding>) -> Vec<Finding> {
     // A hang leaves the GPU idle too, but that is not a second fault.
     if findings.iter().any(Finding::is_final_wait) {
@@ -189,11 +190,13 @@ pub fn merge(mut findings: Vec<Finding>) -> Vec<Finding> {
     let has_run_out = findings
         .iter()
         .any(|finding| matches!(finding.figures, Figures::OutOfMemory(_)) && finding.is_fatal);
-    let is_cause = |finding: &Finding| {
-        has_run_out
-            && matches!(finding.figures, Figures::MemoryGrowth(_) | Figures::Fragmentation(_))
+    let fills_memory = |finding: &Finding| match &finding.figures {
+        Figures::MemoryGrowth(growth) => has_run_out || growth.is_urgent(),
+        Figures::Fragmentation(_) => has_run_out,
+        _ => false,
     };
-    findings.sort_by_key(|finding| Reverse((finding.is_fatal, is_cause(finding), finding.stake)));
+    findings
+        .sort_by_key(|finding| Reverse((finding.is_fatal, fills_memory(finding), finding.stake)));
     let mut merged: Vec<(Finding, u64)> = Vec::new();
     for finding in findings {
         match merged.iter_mut().find(|(kept, _)| is_same_fault(kept, &finding)) {

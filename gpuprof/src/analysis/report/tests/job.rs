@@ -4,7 +4,8 @@ use crate::{
     analysis::{Profile, ProfileOptions, Purpose},
     recording::{
         Activity, Checkpoint, Detail, Device, DeviceReading, Frame, FrameKind, MILLISECOND, Pause,
-        Process, ProcessReading, Rank, Record, Segment, Site, Source, Stack, Sum, Thread, Wait,
+        Process, ProcessReading, Rank, Record, Segment, Site, Source, Stack, Sum, TensorTotals,
+        Thread, Wait,
     },
 };
 
@@ -64,6 +65,7 @@ impl Job {
     pub fn on_gpu(self, busy_percent: u32) -> Self {
         self.on_gpu_reading(DeviceReading {
             busy_percent: Some(busy_percent),
+            used_bytes: Some(1 << 30),
             ..Default::default()
         })
     }
@@ -71,7 +73,8 @@ impl Job {
     /// NVML gives `reading` throughout, and credits all of the load to the job.
     pub fn on_gpu_reading(mut self, reading: DeviceReading) -> Self {
         self.process.has_driver = true;
-        let device = Device { top_megahertz: Some(2000), ..Device::default() };
+        let device =
+            Device { top_megahertz: Some(2000), memory_bytes: Some(1 << 40), ..Device::default() };
         self.records.push((0, Record::Device(device)));
         for tick in (0..self.length).step_by(TICK as usize) {
             let time = tick * MILLISECOND;
@@ -149,9 +152,28 @@ impl Job {
         self.records.push((end.unwrap_or(start), Record::Wait(wait)));
     }
 
+    /// Its tensors on `cuda:ordinal` take so many bytes for a tick.
+    pub fn holds_tensors(&mut self, ordinal: u32, tick: u64, bytes: u64) {
+        let totals = TensorTotals {
+            process: PROCESS,
+            ordinal,
+            start: tick * MILLISECOND,
+            end: (tick + TICK) * MILLISECOND,
+            peak_allocated: bytes,
+            lowest_allocated: bytes,
+            allocated: bytes,
+            ..TensorTotals::default()
+        };
+        self.records.push((tick + TICK, Record::TensorTotals(totals)));
+    }
+
     /// Sleeps between two launches.
-    pub fn pauses(&mut self, stack: Stack, [start, end]: [u64; 2]) {
-        self.waits(stack, Activity::Sleeping, start, Some(end));
+    pub fn pauses(&mut self, stack: Stack, span: [u64; 2]) {
+        self.pauses_in(Activity::Sleeping, stack, span);
+    }
+
+    pub fn pauses_in(&mut self, activity: Activity, stack: Stack, [start, end]: [u64; 2]) {
+        self.waits(stack, activity, start, Some(end));
         let pause =
             Pause { thread: MAIN_THREAD, start: start * MILLISECOND, end: end * MILLISECOND };
         self.records.push((end, Record::Pause(pause)));

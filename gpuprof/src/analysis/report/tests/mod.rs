@@ -9,7 +9,10 @@ use super::{
     Finding, Report, ReportInput, VerdictKind,
     findings::{Figures, KINDS},
 };
-use crate::recording::{Activity, Detail, DeviceReading, Direction, HostMemory, Stack};
+use crate::{
+    analysis::locate_ordinal,
+    recording::{Activity, Detail, DeviceReading, Direction, HostMemory, Stack},
+};
 
 const MIB: u64 = 1 << 20;
 
@@ -73,9 +76,13 @@ fn a_gpu_that_is_idle_between_constant_launches_is_launch_bound() {
 
 /// It sleeps at line 5 for 70 ms of each step.
 fn starved(busy_percent: u32) -> Job {
+    starved_in(Activity::Sleeping, busy_percent)
+}
+
+fn starved_in(activity: Activity, busy_percent: u32) -> Job {
     let mut job = Job::lasting(4000).on_gpu(busy_percent);
     for tick in job.ticks() {
-        job.pauses(line(5), [tick + 10, tick + 80]);
+        job.pauses_in(activity, line(5), [tick + 10, tick + 80]);
         job.launches(50, [tick, tick + 99]);
     }
     job
@@ -88,6 +95,36 @@ fn a_pause_in_every_step_starves_the_gpu_unless_it_has_work_queued() {
     assert_eq!(only_figures(&found, "gpu-starved"), json!({"host_seconds": 2.8}));
     assert_eq!(line_of(&found.findings[0]), Some(5));
     assert!(report([starved(100)]).findings.is_empty());
+}
+
+#[test]
+fn a_sleep_is_not_taken_for_a_wait_for_input() {
+    let advice = |activity| report([starved_in(activity, 30)]).findings.remove(0).advice;
+    assert!(advice(Activity::Sleeping).contains("remove the sleep"));
+    assert!(advice(Activity::WaitingForDisk).contains("next input"));
+}
+
+#[test]
+fn a_leak_comes_before_lost_time_only_if_it_will_soon_fill_the_gpu() {
+    let leaking = |bytes_per_second: u64| {
+        let mut job = starved(30);
+        job.ticks().for_each(|tick| job.holds_tensors(0, tick, tick * bytes_per_second / 1000));
+        kinds(&report([job]))
+    };
+    assert_eq!(leaking(1024 * MIB), ["memory-growth", "gpu-starved"]);
+    assert_eq!(leaking(64 * MIB), ["gpu-starved", "memory-growth"]);
+}
+
+#[test]
+fn tensors_on_two_gpus_are_not_put_on_the_one_that_nvml_has_seen() {
+    let is_placed = |ordinals: &[u32]| {
+        let mut job = Job::lasting(1000).on_gpu(50);
+        ordinals.iter().for_each(|&ordinal| job.holds_tensors(ordinal, 0, MIB));
+        let profile = job.profile();
+        let &(process, ordinal) = profile.tensors.devices.keys().last().unwrap();
+        locate_ordinal(&profile, process, ordinal).is_some()
+    };
+    assert!(is_placed(&[1]) && !is_placed(&[0, 1]));
 }
 
 #[test]
