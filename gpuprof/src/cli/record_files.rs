@@ -40,6 +40,7 @@ pub struct Files {
     profile: Profile,
     ended_threads: usize,
     seconds: u64,
+    has_warned_of_tensors: bool,
 }
 
 impl Files {
@@ -64,7 +65,15 @@ impl Files {
         let profile = empty_profile(shows_native);
         Ok((
             replacement,
-            Self { recording, folded_path, folded, profile, ended_threads: 0, seconds: 0 },
+            Self {
+                recording,
+                folded_path,
+                folded,
+                profile,
+                ended_threads: 0,
+                seconds: 0,
+                has_warned_of_tensors: false,
+            },
         ))
     }
 
@@ -73,7 +82,15 @@ impl Files {
         for record in self.recording.append(batch)?.iter() {
             match record {
                 Record::Thread(thread) if thread.end.is_some() => self.ended_threads += 1,
-                Record::Checkpoint(checkpoint) => self.seconds = checkpoint.time / SECOND,
+                Record::Checkpoint(checkpoint) => {
+                    self.seconds = checkpoint.time / SECOND;
+                    // At once, since the recording may go on for days.
+                    let warning = checkpoint.cost.as_ref().and_then(summary::costly_tensors);
+                    if let Some(warning) = warning.filter(|_| !self.has_warned_of_tensors) {
+                        say!("warning: {warning}");
+                        self.has_warned_of_tensors = true;
+                    }
+                }
                 _ => {}
             }
             if kept_totals {

@@ -94,7 +94,7 @@ pub fn caveats(profile: &Profile, includes_native: bool) -> Vec<String> {
         .chain(operations::caveats(profile))
         .chain(unsampled)
         .chain(cost.and_then(thinning))
-        .chain(cost.and_then(costly_tensors))
+        .chain(cost.and_then(costly_tensors).map(|note| format!("Note: {note}")))
         .chain(losses)
         .collect()
 }
@@ -139,10 +139,10 @@ fn thinning(cost: &Cost) -> Option<String> {
     })
 }
 
-fn costly_tensors(cost: &Cost) -> Option<String> {
+pub fn costly_tensors(cost: &Cost) -> Option<String> {
     (cost.tensor_share > cost.budget?).then(|| {
         format!(
-            "Note: following every tensor took ~{} of a thread's time, on top of the budget. That slows a job whose GPU waits for it; --no-tensors leaves them out.",
+            "following every tensor took ~{} of a thread's time, on top of the budget. That slows a job whose GPU waits for it; --no-tensors leaves them out.",
             fine_percent(cost.tensor_share)
         )
     })

@@ -44,8 +44,7 @@ impl Stage {
         recorder.wait_for_stderr(UNDER_WAY);
         server.go();
         server.wait_for_stdout("ended");
-        recorder.succeed();
-        self.read(case, true)
+        self.read(case, true, recorder.succeed())
     }
 
     fn launch(&self, case: &str) -> Run {
@@ -54,10 +53,10 @@ impl Stage {
         record.arg(&self.python.program).args(workload_arguments(&[self.workload, case]));
         let job = Running::start(&mut record).finish();
         assert!(self.scene.path("truth.json").exists(), "{case}: {}", job.stderr);
-        self.read(case, false)
+        self.read(case, false, job)
     }
 
-    fn read(&self, case: &str, is_late: bool) -> Run {
+    fn read(&self, case: &str, is_late: bool, recorder: Finished) -> Run {
         let truth: Value = serde_json::from_str(&self.scene.read("truth.json")).unwrap();
         let report_text = self.scene.run(&["report", "out.gpuprof"]).stdout;
         let how = if is_late { "attached late" } else { "launched" };
@@ -66,6 +65,7 @@ impl Stage {
             text: format!("{case}, {how}:\n{report_text}"),
             case: case.to_owned(),
             workload: self.workload,
+            said: recorder.stderr,
             truth,
             is_late,
         }
@@ -78,6 +78,8 @@ struct Run {
     truth: Value,
     /// The report in words, under the case's name.
     text: String,
+    /// What the recorder wrote to stderr.
+    said: String,
     case: String,
     workload: &'static str,
     is_late: bool,

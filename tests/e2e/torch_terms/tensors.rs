@@ -70,6 +70,9 @@ fn check_peak(stage: &Stage, run: &Run) {
         let in_table = entries.filter_map(|entry| entry["tensor_bytes"].as_f64()).sum();
         assert_near(&format!("the table's {what}"), in_table, bytes, 0.02 * bytes);
     }
+    if run.case == "threads_and_devices" {
+        assert_lacks(&run.said, &["--no-tensors"]);
+    }
     if run.case == "lifetimes" {
         let marks = ["small", "large", "freed", "short-lived", "after the peak"];
         let bytes = marks.map(|mark| bytes_at(run, &view, mark));
@@ -111,6 +114,7 @@ fn a_hot_loop_hides_no_large_or_long_lived_tensor_and_its_cost_is_told() {
     assert_eq!(marks.map(|mark| bytes_at(&run, &view, mark)), expected, "{view}");
     assert_eq!(view.weight(&[EARLIER]), 16.0 * MIB, "{view}");
     run.assert_note(&["following every tensor took", "--no-tensors"]);
+    assert_eq!(run.said.matches("warning: following every tensor").count(), 1, "{}", run.said);
 }
 
 #[test]
