@@ -153,6 +153,21 @@ pub struct Call {
     pub arguments: [u64; 9],
 }
 
+impl Call {
+    /// In a hook's call, this argument is its process's [`TensorDrops`].
+    pub const TENSOR_DROPS: usize = 8;
+}
+
+/// How many allocations and frees of tensors have been dropped. The program adds to it as one word.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct TensorDrops {
+    /// Of those under [`HUGE_TENSOR`](crate::specs::HUGE_TENSOR).
+    pub lesser: u32,
+    /// Of the others.
+    pub huge: u32,
+}
+
 /// What precedes the bytes of a [`Contents`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -9,6 +9,8 @@ pub const MAX_LIBRARIES: u32 = 8;
 
 /// A tensor of this many bytes is worth a native stack, which names its operator.
 pub const LARGE_TENSOR: i64 = 1 << 20;
+/// The events of a tensor of this many bytes have room in the ring buffer when others are dropped.
+pub const HUGE_TENSOR: u64 = 16 << 20;
 
 /// The bits of [`ArgCapture::flags`].
 pub mod capture_flag {

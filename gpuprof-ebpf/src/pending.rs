@@ -72,9 +72,9 @@ impl PendingEvent {
         }
     }
 
-    /// Sends as much as an `Event` has. Its time is now, unless it has one.
+    /// Sends as much as an `Event` has. Its time is now, unless it has one. Returns false if it was dropped.
     #[inline(always)]
-    pub fn send<Event>(self, priority: Priority) {
+    pub fn send<Event>(self, priority: Priority) -> bool {
         let Scratch { event, started, .. } = self.scratch;
         let header = &mut event.stack_event.header;
         let time = now();
@@ -84,7 +84,7 @@ impl PendingEvent {
         }
         event.stack_event.cost = time.wrapping_sub(*started);
         let bytes = &bytemuck::bytes_of(event)[..size_of::<Event>()];
-        ring::send_bytes(priority, event.stack_event.header.tid, bytes);
+        ring::send_bytes(priority, event.stack_event.header.tid, bytes)
     }
 }
 

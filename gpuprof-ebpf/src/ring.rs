@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 use bytemuck::Pod;
 use gpuprof_common::{
-    events::Header,
+    events::{Header, TensorDrops},
     maps::{DROP_SLOTS, Dropped, drop_slot},
 };
 
@@ -24,6 +24,10 @@ static DROPPED: PerCpuArray<u64> = PerCpuArray::with_max_entries(Dropped::ALL.le
 #[map]
 static THREAD_DROPS: Array<u64> = Array::with_max_entries(DROP_SLOTS, 0);
 
+/// [`TensorDrops`] by process. They tell the agent which tensors may have been freed unseen.
+#[map]
+static TENSOR_DROPS: Array<u64> = Array::with_max_entries(DROP_SLOTS, 0);
+
 /// The agent polls on a timer. Waking it costs the job an interrupt, so only a burst does that.
 const WAKE_AT: u64 = 1 << 20;
 const WAKE_BAND: u64 = 16 << 10;
@@ -34,6 +38,7 @@ const WAKE_BAND: u64 = 16 << 10;
 #[repr(u32)]
 pub enum Priority {
     Routine = 28,
+    HugeTensor = 30,
     /// Later events cannot be understood without it.
     Bookkeeping = 31,
 }
@@ -69,6 +74,21 @@ pub fn count_drop(priority: Priority, tid: u32) {
     if let Some(counter) = THREAD_DROPS.get_ptr_mut(drop_slot(tid)) {
         // SAFETY: the pointer is to a map value.
         unsafe { atomic_add(counter, 1) };
+    }
+}
+
+#[inline(always)]
+pub fn tensor_drops_of(pid: u32) -> u64 {
+    TENSOR_DROPS.get(drop_slot(pid)).copied().unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn count_tensor_drop(priority: Priority, pid: u32) {
+    let is_huge = priority == Priority::HugeTensor;
+    let one = TensorDrops { lesser: (!is_huge).into(), huge: is_huge.into() };
+    if let Some(counter) = TENSOR_DROPS.get_ptr_mut(drop_slot(pid)) {
+        // SAFETY: the pointer is to a map value.
+        unsafe { atomic_add(counter, bytemuck::must_cast(one)) };
     }
 }
 
@@ -115,11 +135,14 @@ pub fn send(event: &impl Pod) {
     }
 }
 
+/// Returns false if it was dropped.
 #[inline(always)]
-pub fn send_bytes(priority: Priority, tid: u32, bytes: &[u8]) {
-    if flags(priority).and_then(|flags| EVENTS.output::<[u8]>(bytes, flags).ok()).is_none() {
+pub fn send_bytes(priority: Priority, tid: u32, bytes: &[u8]) -> bool {
+    let sent = flags(priority).and_then(|flags| EVENTS.output::<[u8]>(bytes, flags).ok());
+    if sent.is_none() {
         count_drop(priority, tid);
     }
+    sent.is_some()
 }
 
 /// Sends an event that is written straight into the ring. `fill` must set all of it.

@@ -11,7 +11,7 @@ use aya_ebpf::{
 use gpuprof_common::{
     events::{Call, Registers, Return, flag, kind},
     python::Memory,
-    specs::{LARGE_TENSOR, capture_flag::AT_RETURN, spec_flag},
+    specs::{HUGE_TENSOR, LARGE_TENSOR, capture_flag::AT_RETURN, spec_flag},
     thinning::{BlockPosition, LARGE_COPY, ThreadSampling, call_phase},
 };
 
@@ -94,7 +94,11 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
             priority = Priority::Bookkeeping;
         }
         if flags & spec_flag::HAS_TENSOR_SIZE != 0 {
-            match saved.get(ARGUMENTS[1]) as i64 {
+            let size = saved.get(ARGUMENTS[1]) as i64;
+            if size.unsigned_abs() >= HUGE_TENSOR {
+                priority = Priority::HugeTensor;
+            }
+            match size {
                 ..=0 => flags |= spec_flag::SKIPS_STACKS,
                 1..LARGE_TENSOR => flags |= spec_flag::SKIPS_NATIVE_STACK,
                 _ => {}
@@ -104,7 +108,12 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
         arguments::capture_at_entry(ids, sp, spec, |position| saved.argument(position));
     }
 
-    let mut event = PendingEvent::new(kind::CALL, thread, started, block_position)?;
+    let Some(mut event) = PendingEvent::new(kind::CALL, thread, started, block_position) else {
+        if flags & spec_flag::HAS_TENSOR_SIZE != 0 {
+            ring::count_tensor_drop(priority, ids.pid);
+        }
+        return None;
+    };
     let stack_event = event.stack_event();
     let bp = saved.get(BP);
     let link = LINK.map_or(0, |link| saved.get(link));
@@ -124,7 +133,10 @@ fn handle_call(saved: ProbeRegisters) -> Option<()> {
         *argument = saved.get(register);
     }
     if flags & spec_flag::IS_HOOK != 0 {
-        event.send::<Call>(priority);
+        event.scratch.event.arguments[Call::TENSOR_DROPS] = ring::tensor_drops_of(ids.pid);
+        if !event.send::<Call>(priority) && flags & spec_flag::HAS_TENSOR_SIZE != 0 {
+            ring::count_tensor_drop(priority, ids.pid);
+        }
         return None;
     }
     match event.scratch.snapshot.find(sp, 32) {

@@ -1,6 +1,6 @@
 //! Which stacks made the tensors in each process's GPU memory.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use rustc_hash::FxHashMap;
 
@@ -102,7 +102,9 @@ impl DeviceTensors {
             self.reserved = Levels::default();
         }
         self.is_peak_stale = is_early && totals.lowest_allocated != totals.peak_allocated;
-        if totals.peak_allocated > self.peak_allocated || self.peak_allocated == 0 {
+        // Of equal peaks the one with the most lines is shown, and not the step that the attach cut.
+        let known = (self.peak_allocated, Reverse(self.unattributed_at_peak()));
+        if (totals.peak_allocated, Reverse(rest)) > known || self.peak_allocated == 0 {
             self.peak_allocated = totals.peak_allocated;
             self.peak_number += 1;
         }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{cuda::paragraph, labels};
 use crate::{
     analysis::{self, MemoryBalance, Place, ProcessGpuUsage, Profile, TensorRow},
-    recording::DataKind,
+    recording::{DataKind, LossCause},
     units::bytes,
 };
 
@@ -57,9 +57,11 @@ pub fn summary(profile: &Profile) -> Vec<String> {
 }
 
 pub fn tensor_summary(profile: &Profile, rows: &[TensorRow]) -> Vec<String> {
+    let has_lost_events = profile.losses.contains_key(&LossCause::RingFull);
+    let caveat = if has_lost_events { ", or more while events were lost" } else { "" };
     let mut text = Vec::from_iter(rows.iter().take(MAX_USAGES).map(|row| {
         format!(
-            "Tensors of pid {} on cuda:{}: {} allocated and {} reserved at most.",
+            "Tensors of pid {} on cuda:{}: {} allocated and {} reserved at most{caveat}.",
             row.process.pid,
             row.ordinal,
             bytes(row.peak_allocated),

@@ -142,7 +142,7 @@ fn thinning(cost: &Cost) -> Option<String> {
 pub fn costly_tensors(cost: &Cost) -> Option<String> {
     (cost.tensor_share > cost.budget?).then(|| {
         format!(
-            "following every tensor took ~{} of a thread's time, on top of the budget. That slows a job whose GPU waits for it; --no-tensors leaves them out.",
+            "following every tensor took ~{} of a CPU from the job, on top of the budget. That slows a job whose GPU waits for it; --no-tensors leaves them out.",
             fine_percent(cost.tensor_share)
         )
     })

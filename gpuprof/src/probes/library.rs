@@ -14,7 +14,6 @@ use rustc_hash::FxHashMap;
 use super::{
     function::{Export, Function},
     probe_site,
-    role::Hook,
 };
 use crate::{
     access::{self, JobFile},
@@ -59,10 +58,6 @@ impl Library {
     /// Whether it has only hooks. A build may lack any of those, and its first calls do not matter.
     pub fn is_framework(&self) -> bool {
         self.functions.iter().all(|function| function.role.hook().is_some())
-    }
-
-    pub fn has_tensors(&self) -> bool {
-        self.functions.iter().any(|function| function.role.hook() == Some(Hook::Tensor))
     }
 
     /// `None` for a symbol that has no row, or that is older than its rows.

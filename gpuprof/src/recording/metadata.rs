@@ -153,7 +153,7 @@ pub struct Cost {
     /// An estimate of the launches that were made between windows.
     #[prost(uint64, tag = "5")]
     pub unprobed_launches: u64,
-    /// As `thread_share`, for following tensors alone. The budget does not limit it.
+    /// The largest share of a CPU that following tensors took in any process. The budget does not limit it.
     #[prost(float, tag = "6")]
     pub tensor_share: f32,
 }

@@ -239,7 +239,7 @@ fn shows_the_step_time_and_the_tensors_of_pytorch() {
     });
     let keeps = frame_at("train", "pytorch/stepping.py", "keeps").replace("pytorch/", "");
     assert_says(row(&screen, &keeps), &["192 MiB"]);
-    assert_says(&screen, &["ioctls  tensors", "at peak", "[made before the attach"]);
+    assert_says(&screen, &["ioctls  tensors", "at peak", "[made before the recording"]);
     tmux.press(&["q"]);
     assert_says(&tmux.wait_for("status=0"), &["Step: ", " steps, p99 "]);
 

@@ -34,6 +34,16 @@ impl Stage {
     }
 
     fn attach_late_with(&mut self, case: &str, flags: &[&str]) -> Run {
+        self.attach_late_and(case, flags, |_, _| {})
+    }
+
+    /// `act` gets the job and the recorder, once the case has been let go on.
+    fn attach_late_and(
+        &mut self,
+        case: &str,
+        flags: &[&str],
+        act: impl FnOnce(&mut Running, &Running),
+    ) -> Run {
         let start = || self.scene.start(&self.python, &[self.workload]);
         let server = self.server.get_or_insert_with(start);
         server.send(format!("{case}\n").as_bytes());
@@ -43,6 +53,7 @@ impl Stage {
             Running::start(self.scene.gpuprof(&["record", "-p", &child]).args(flags));
         recorder.wait_for_stderr(UNDER_WAY);
         server.go();
+        act(server, &recorder);
         server.wait_for_stdout("ended");
         self.read(case, true, recorder.succeed())
     }

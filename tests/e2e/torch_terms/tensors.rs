@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use nix::sys::signal::Signal;
+
 use super::*;
 
 const JOB: &str = "pytorch/tensors.py";
@@ -107,6 +109,7 @@ fn a_hot_loop_hides_no_large_or_long_lived_tensor_and_its_cost_is_told() {
     share_cpus(Load::Timed);
     let mut stage = need!(Stage::new(JOB));
     let run = stage.attach_late("hot_loop");
+    assert_says(&run.text, &["Lost: nothing"]);
     assert_totals(&run);
     let view = stage.scene.view("tensors");
     let marks = ["kept, small", "kept, large", "in the cached pool", "freed in the loop", "hot"];
@@ -118,7 +121,34 @@ fn a_hot_loop_hides_no_large_or_long_lived_tensor_and_its_cost_is_told() {
 }
 
 #[test]
-#[ignore = "long: a slow leak takes its time"]
+fn huge_tensors_outlast_a_full_ring_buffer_and_no_freed_one_is_shown() {
+    share_cpus(Load::Timed);
+    let mut stage = need!(Stage::new(JOB));
+    let run = stage.attach_late_and("overflow", &[], |job, recorder| {
+        for (words, signal) in [("flood?", Signal::SIGSTOP), ("flooded", Signal::SIGCONT)] {
+            job.wait_for_stdout(words);
+            recorder.signal(signal);
+            job.go();
+        }
+    });
+    assert_says(&run.text, &["came faster than", "or more while events were lost"]);
+    assert_totals(&run);
+    let view = stage.scene.view("tensors");
+    let marks = ["kept through the flood", "freed in the flood"];
+    assert_eq!(marks.map(|mark| bytes_at(&run, &view, mark)), [64.0 * MIB, 0.0], "{view}");
+}
+
+#[test]
+fn of_equal_peaks_the_one_with_its_lines_is_shown() {
+    share_cpus(Load::Busy);
+    let mut stage = need!(Stage::new(JOB));
+    let run = stage.attach_late("equal_steps");
+    let view = stage.scene.view("tensors");
+    assert_eq!(bytes_at(&run, &view, "in every step"), 512.0 * MIB, "{view}");
+}
+
+#[test]
+#[ignore = "long"]
 fn a_leak_in_a_hot_loop_is_found_on_its_line() {
     share_cpus(Load::Timed);
     let mut stage = need!(Stage::new(JOB));
@@ -150,10 +180,11 @@ fn without_ebpf_or_the_caching_allocator_the_view_says_why_it_is_empty() {
 }
 
 #[test]
-fn no_tensors_leaves_them_out_and_keeps_the_steps() {
+fn no_tensors_leaves_them_out_and_keeps_steps_and_refusals() {
     share_cpus(Load::Busy);
     let mut stage = need!(Stage::new(JOB));
     let run = stage.attach_late_with("with_steps", &["--no-tensors"]);
     assert_empty_because(&stage, &run, "--no-tensors");
     assert_eq!(run.list("steps")[0]["count"], 20, "{}", run.text);
+    run.assert_at(&run.finding("out-of-memory")["line"], "refused");
 }

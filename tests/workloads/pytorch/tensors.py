@@ -160,9 +160,11 @@ def expandable_segments():
 
 
 def spin(seconds, operand):
+    """Makes tensors as often as a launch-bound job does."""
     end = time.monotonic() + seconds
     while time.monotonic() < end:
         operand.new_empty(ALIGNMENT)  # hot
+        sum(range(2000))
 
 
 def hot_loop():
@@ -182,6 +184,40 @@ def hot_loop():
     empty(512 * MIB)  # in the cached pool
     spin(0.3, held[0])
     tell_totals()
+    staged.finish()
+
+
+def overflow():
+    """The test stops the recorder for a flood of tensors, which no ring buffer holds."""
+    held = [empty(16 * MIB)]
+    staged.attach_here()
+    held.append(empty(64 * MIB))  # kept through the flood
+    freed = [empty(32 * MIB), empty(2 * MIB)]  # freed in the flood
+    print("flood?", flush=True)
+    staged.read_line()
+    for _ in range(150_000):
+        held[0].new_empty(ALIGNMENT)
+    # This takes the smaller one's place, so the totals do not show that it is gone.
+    del freed
+    held.append(empty(2 * MIB))
+    empty(1024 * MIB)
+    print("flooded", flush=True)
+    staged.read_line()
+    time.sleep(1)
+    held.append(empty(ALIGNMENT))
+    tell_totals()
+    staged.finish()
+
+
+def equal_steps():
+    """It is attached to in the middle of one."""
+    for step in range(4):
+        batch = empty(512 * MIB)  # in every step
+        if step == 0:
+            staged.attach_here()
+        empty(64 * MIB)
+        time.sleep(0.3)
+        del batch
     staged.finish()
 
 
@@ -212,6 +248,8 @@ def with_steps():
         weights.sum().backward()
         optimizer.step()
         time.sleep(0.01)
+    torch.cuda.set_per_process_memory_fraction(0.1)
+    empty(4096 * MIB)  # refused
 
 
 staged.main(globals())

@@ -6,7 +6,7 @@ use crate::{
     analysis::{
         Profile, Share, View,
         gpu_usage::{gpu_usage, untraced_at_peak},
-        prune,
+        prune, unattributed_name,
     },
     recording::{Activity, Frame, Process, Site, Stack, Thread},
 };
@@ -20,7 +20,6 @@ pub const VIEWS: [View; 9] = {
 /// What an entry costs beyond its stack, counted in frames. It bounds a table of shallow stacks.
 const ENTRY_COST: usize = 30;
 const UNTRACED: &str = "unexplained: taken before the attach, or by the driver";
-const UNATTRIBUTED: &str = "made before the attach, or before events were lost";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -106,7 +105,12 @@ impl Totals {
             for (group, at_peak) in tensors.groups() {
                 add(View::Tensors, process, group.stack.clone(), at_peak);
             }
-            add(View::Tensors, process, gap(UNATTRIBUTED), tensors.unattributed_at_peak());
+            add(
+                View::Tensors,
+                process,
+                gap(unattributed_name(profile)),
+                tensors.unattributed_at_peak(),
+            );
         }
     }
 

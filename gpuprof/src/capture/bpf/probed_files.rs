@@ -15,8 +15,8 @@ use crate::{
 };
 
 pub struct ProbedFiles {
-    /// If false, the allocator's hooks get no probes.
-    pub follows_tensors: bool,
+    /// A hook that is to get no probe.
+    pub unwanted: Option<Hook>,
     libraries: &'static [&'static Library],
     inodes: Vec<ProbedInode>,
     /// Each file's index in `inodes`, or why it has none, to be said for each process that maps it.
@@ -45,7 +45,7 @@ impl Default for ProbedFiles {
 impl ProbedFiles {
     /// `libraries` must be those that the eBPF program was started for.
     pub(super) fn new(libraries: &'static [&'static Library]) -> Self {
-        Self { follows_tensors: true, libraries, inodes: Vec::new(), files: FxHashMap::default() }
+        Self { unwanted: None, libraries, inodes: Vec::new(), files: FxHashMap::default() }
     }
 
     /// Probes the copy of each library that the loader would take.
@@ -83,10 +83,6 @@ impl ProbedFiles {
         Ok(index == known)
     }
 
-    pub fn leaves_out(&self, library: &Library) -> bool {
-        !self.follows_tensors && library.has_tensors()
-    }
-
     /// The library that is mapped there, with its position in the list.
     fn library_of(&self, mapping: &Mapping) -> Option<(u32, &'static Library)> {
         let mut libraries = (0..).zip(self.libraries.iter().copied());
@@ -103,10 +99,10 @@ impl ProbedFiles {
         let id = FileId::of(file);
         if !self.files.contains_key(&id) {
             let sites = access::if_answered(|| {
-                if self.leaves_out(library) {
-                    return Ok(FxHashMap::default());
-                }
-                let sites = library.probe_sites(file)?;
+                let mut sites = library.probe_sites(file)?;
+                sites.retain(|_, export| {
+                    export.function.role.hook().is_none_or(|hook| Some(hook) != self.unwanted)
+                });
                 // The kernel would wait for these pages, with no deadline.
                 sites.keys().try_for_each(|&offset| file.fetch(&mut [0], offset).map(drop))?;
                 Ok(sites)

@@ -4,7 +4,7 @@ use gpuprof_common::{events::StackEvent, thinning::LARGE_COPY};
 
 use crate::{
     capture::{bpf::ProbeOverhead, threads::CompletedCall},
-    probes::{Export, Hook, Role},
+    probes::{Export, Role},
     recording::{Activity, MILLISECOND},
 };
 
@@ -58,10 +58,6 @@ impl Class {
             }
             _ => None,
         }
-    }
-
-    pub fn is_tensor(self) -> bool {
-        matches!(self, Self::Hook(export) if export.function.role == Role::Hook(Hook::Tensor))
     }
 
     pub fn is_windowed(self) -> bool {

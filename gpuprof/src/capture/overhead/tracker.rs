@@ -53,10 +53,6 @@ impl ThreadOverhead {
     /// Counts a call or an ioctl that was sent.
     pub fn sent(&mut self, key: u64, class: Class, event: &StackEvent, probes: ProbeOverhead) {
         let charge = EventCost::new(class.price(probes), event);
-        // They are never thinned, and must not take the stacks of calls either.
-        if class.is_tensor() {
-            return self.spent_on_tensors += charge.total();
-        }
         self.spent += charge.total();
         self.budget.iter_mut().for_each(|budget| budget.sent(key, class, charge));
     }
@@ -123,17 +119,12 @@ impl ThreadOverhead {
         self.budget.iter_mut().for_each(ThreadBudget::abandon_open_calls);
         self.count_skipped(u64::MAX, sink);
         self.extrapolate(time, on_cpu, sink);
-        sink.cost = self.raise(sink.cost, time);
+        sink.cost.thread_share = sink.cost.thread_share.max(self.share(time));
     }
 
-    /// Raises the shares to those of its own time up to `now`. A short life counts as a second.
-    fn raise(&self, cost: Cost, now: u64) -> Cost {
-        let life = now.saturating_sub(self.start).max(SECOND.min(now)).max(1) as f32;
-        Cost {
-            thread_share: cost.thread_share.max((self.spent + self.spent_on_tensors) as f32 / life),
-            tensor_share: cost.tensor_share.max(self.spent_on_tensors as f32 / life),
-            ..cost
-        }
+    /// The share of its time up to `now` that gpuprof has taken.
+    fn share(&self, now: u64) -> f32 {
+        share_of_life(self.spent + self.spent_on_tensors, self.start, now)
     }
 
     fn count_skipped(&mut self, now: u64, sink: &mut RecordBuffer) {
@@ -146,11 +137,25 @@ impl ThreadOverhead {
     }
 }
 
+/// What tensors have cost all threads of a process, which mostly take turns.
+struct TensorOverhead {
+    start: u64,
+    spent: u64,
+}
+
+impl TensorOverhead {
+    fn share(&self, now: u64) -> f32 {
+        share_of_life(self.spent, self.start, now)
+    }
+}
+
 pub struct Overhead {
     clock: Clock,
     /// A share of each thread's time. `None` for no limit.
     limit: Option<f64>,
     threads: FxHashMap<Task, ThreadOverhead>,
+    /// By PID.
+    tensors: FxHashMap<u32, TensorOverhead>,
     /// `Some` while launches are probed only in windows.
     pub windows: Option<Windows>,
     next_review: u64,
@@ -166,6 +171,7 @@ impl Overhead {
             clock,
             limit,
             threads,
+            tensors: FxHashMap::default(),
             windows: None,
             next_review: 0,
             next_timing: 0,
@@ -178,6 +184,7 @@ impl Overhead {
     }
 
     pub fn start_thread(&mut self, task: Task, start: u64) {
+        self.tensors.entry(task.pid).or_insert(TensorOverhead { start, spent: 0 });
         let budget = self.limit.map(|_| ThreadBudget::new(start));
         self.threads.insert(
             task,
@@ -194,6 +201,24 @@ impl Overhead {
 
     pub fn remove(&mut self, task: Task) {
         self.threads.remove(&task);
+    }
+
+    pub fn end_process(&mut self, pid: u32, time: u64, sink: &mut RecordBuffer) {
+        let share = self.tensors.remove(&pid).map_or(0.0, |tensors| tensors.share(time));
+        sink.cost.tensor_share = sink.cost.tensor_share.max(share);
+    }
+
+    /// Counts a tensor's event outside the budget, so that it does not take the stacks of calls.
+    pub fn sent_tensor(
+        &mut self,
+        task: Task,
+        class: Class,
+        event: &StackEvent,
+        probes: ProbeOverhead,
+    ) {
+        let cost = EventCost::new(class.price(probes), event).total();
+        self.of(task).spent_on_tensors += cost;
+        self.tensors.entry(task.pid).and_modify(|tensors| tensors.spent += cost);
     }
 
     /// The thread must have been started.
@@ -259,9 +284,17 @@ impl Overhead {
 
     /// What the probes have cost up to `now`. `so_far` is [`RecordBuffer::cost`].
     pub fn cost(&self, now: u64, so_far: Cost) -> Cost {
-        let cost = self.threads.values().fold(so_far, |cost, thread| thread.raise(cost, now));
-        Cost { budget: self.limit.map(|limit| limit as f32), ..cost }
+        let shares = self.threads.values().map(|thread| thread.share(now));
+        let thread_share = shares.fold(so_far.thread_share, f32::max);
+        let shares = self.tensors.values().map(|tensors| tensors.share(now));
+        let tensor_share = shares.fold(so_far.tensor_share, f32::max);
+        Cost { budget: self.limit.map(|limit| limit as f32), thread_share, tensor_share, ..so_far }
     }
+}
+
+/// A short life counts as a second.
+fn share_of_life(spent: u64, start: u64, now: u64) -> f32 {
+    spent as f32 / now.saturating_sub(start).max(SECOND.min(now)).max(1) as f32
 }
 
 fn write_rates(slot: &SamplingSlot, thinning: ThinningPlan, gil: Option<&Range<u64>>) {

@@ -3,6 +3,7 @@
 //! The budget does not thin them. Half of their cost is the probe's trap, which a skipped event pays
 //! too, and nothing tells at its birth whether a small tensor is the one that will leak.
 
+use gpuprof_common::{events::TensorDrops, specs::HUGE_TENSOR};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tracker::HookEvent;
@@ -18,8 +19,10 @@ const NO_HOOKS: &str = "PyTorch's tensors are missing: its cudaMallocAsync alloc
 
 #[derive(Default)]
 pub struct Tensors {
-    /// By PID, and CUDA's number for the GPU.
-    devices: FxHashMap<(u32, u32), TensorBuilder>,
+    /// If so, only the allocator's refusals have a probe.
+    pub are_left_out: bool,
+    /// By PID, and CUDA's number for the GPU. The drops are as of its last event.
+    devices: FxHashMap<(u32, u32), (TensorBuilder, TensorDrops)>,
     /// The PIDs of the processes whose pooled allocations have been looked at.
     with_pools: FxHashSet<u32>,
 }
@@ -29,7 +32,13 @@ impl Tensors {
         let HookEvent { thread, time, hook, ref arguments, sample, .. } = *hooked;
         let Some(ordinal) = arguments.ordinal else { return };
         let device = self.devices.entry((thread.task.pid, ordinal));
-        let builder = device.or_insert_with(|| TensorBuilder::new(thread.process_key, ordinal));
+        let (builder, drops) = device.or_insert_with(|| {
+            (TensorBuilder::new(thread.process_key, ordinal), hooked.tensor_drops)
+        });
+        let before = std::mem::replace(drops, hooked.tensor_drops);
+        if before != *drops {
+            builder.lost_events(if before.huge == drops.huge { HUGE_TENSOR } else { u64::MAX });
+        }
         let size = arguments.bytes.unwrap_or(0) as i64;
         let address = arguments.subject.unwrap_or(0);
         let event = TensorEvent { time, address, bytes: size.unsigned_abs(), pool: arguments.pool };
@@ -39,6 +48,7 @@ impl Tensors {
             activity: Activity::Allocate,
         };
         builder.is_capturing = hooked.is_capturing;
+        builder.has_only_refusals = self.are_left_out;
         match hook {
             Hook::OutOfMemory => builder.refused(event, site()),
             _ if size > 0 => builder.allocated(event, site()),
@@ -54,13 +64,8 @@ impl Tensors {
         }
     }
 
-    pub fn lost_events(&mut self, pid: u32) {
-        let own = self.devices.iter_mut().filter(|((owner, _), _)| *owner == pid);
-        own.for_each(|(_, builder)| builder.lost_events());
-    }
-
     pub fn checkpoint(&mut self, now: u64, sink: &mut RecordBuffer) {
-        for builder in self.devices.values_mut() {
+        for (builder, _) in self.devices.values_mut() {
             builder.advance(now);
             sink.append(&mut builder.records);
         }
@@ -70,7 +75,7 @@ impl Tensors {
     pub fn close(&mut self, pid: Option<u32>, time: u64, sink: &mut RecordBuffer) {
         self.with_pools.remove(&pid.unwrap_or(0));
         let ended = self.devices.extract_if(|(owner, _), _| pid.is_none_or(|pid| pid == *owner));
-        for (_, mut builder) in ended {
+        for (_, (mut builder, _)) in ended {
             builder.settle(time);
             sink.append(&mut builder.records);
         }

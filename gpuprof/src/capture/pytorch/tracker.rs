@@ -1,5 +1,6 @@
 //! Hands each hook's event to the part that needs it, and says which hooks are missing.
 
+use gpuprof_common::events::TensorDrops;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -32,12 +33,12 @@ pub struct HookEvent<'a> {
     pub is_capturing: bool,
     /// When the thread may last have called the driver. `None` if it never has.
     pub last_driver_call: Option<u64>,
+    pub tensor_drops: TensorDrops,
 }
 
 struct TorchThread {
     ranges: OpenRanges,
     marks: ThreadMarks,
-    has_tensors: bool,
 }
 
 #[derive(Default)]
@@ -69,6 +70,9 @@ impl PyTorch {
         match missing[..] {
             // A build for the CPU has no NVTX, and older ones have it in another library.
             [] | [Hook::OpenRange(RangeKind::Nvtx), ..] => {}
+            [Hook::Tensor] if self.tensors.are_left_out => {
+                note_missing(library, "--no-tensors left them out", sink);
+            }
             _ if missing.iter().all(|&hook| hook == end) => sink.note(format!(
                 "PyTorch's ranges are missing from --model: {path} has no symbol for the end of one, \
                  as when it is stripped"
@@ -84,10 +88,7 @@ impl PyTorch {
         let thread = thread_of(&mut self.threads, event.thread);
         let python = event.sample.map(|sample| &sample.python.stack);
         match (event.hook, python) {
-            (Hook::Tensor | Hook::OutOfMemory, _) => {
-                thread.has_tensors = true;
-                self.tensors.hooked(&event, sink);
-            }
+            (Hook::Tensor | Hook::OutOfMemory, _) => self.tensors.hooked(&event, sink),
             // What a pass does inside another is no step.
             (Hook::Backward, Some(stack)) if !event.is_on_autograd_thread => {
                 thread.marks.add(MarkKind::Backward, stack, event.time);
@@ -136,9 +137,6 @@ impl PyTorch {
         let Some(thread) = self.threads.get_mut(&task) else { return };
         thread.ranges = OpenRanges::default();
         thread.marks.add(MarkKind::Lost, (), time);
-        if thread.has_tensors {
-            self.tensors.lost_events(task.pid);
-        }
     }
 
     pub fn checkpoint(&mut self, now: u64, sink: &mut RecordBuffer) {
@@ -172,12 +170,12 @@ fn thread_of(threads: &mut FxHashMap<Task, TorchThread>, thread: ThreadRef) -> &
     threads.entry(thread.task).or_insert_with(|| TorchThread {
         ranges: OpenRanges::default(),
         marks: ThreadMarks::new(thread.key),
-        has_tensors: false,
     })
 }
 
 /// Says that what the hooks of one of PyTorch's libraries would tell is missing.
 pub fn note_missing(library: &Library, why: &str, sink: &mut RecordBuffer) {
-    let topic = if library.has_tensors() { Topic::NoTensors } else { Topic::General };
+    let has_tensors = library.functions.iter().any(|row| row.role.hook() == Some(Hook::Tensor));
+    let topic = if has_tensors { Topic::NoTensors } else { Topic::General };
     sink.note_on(topic, format!("PyTorch's {} are missing: {why}", library.api));
 }

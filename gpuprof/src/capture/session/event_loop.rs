@@ -104,8 +104,10 @@ impl Session {
         let period = if bpf.is_some() { DRAIN_PERIOD } else { Duration::from_nanos(sample_period) };
 
         let has_probes = bpf.is_some();
-        let probes = bpf.map(|bpf| Probes::new(bpf, options.wants_tensors));
-        let mut job = Job::new(probes, masking, budget);
+        let mut job = Job::new(bpf.map(Probes::new), masking, budget);
+        if !options.wants_tensors {
+            job.leave_out_tensors();
+        }
         job.pipeline.symbolizer.kernel = kernel;
         job.sources = wants_source.then(|| Sources::new(masking));
         job.pipeline.sink.push(Record::Segment(Segment {

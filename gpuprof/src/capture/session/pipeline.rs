@@ -171,12 +171,12 @@ impl Pipeline {
         let task = at.thread.task;
         let stack_event = &raw.stack_event;
         let ip = stack_event.registers.ip;
-        self.overhead.of(task).sent(
-            ip,
-            Class::Hook(export),
-            stack_event,
-            at.probes.bpf.probe_overhead,
-        );
+        let class = Class::Hook(export);
+        let probe_overhead = at.probes.bpf.probe_overhead;
+        match hook {
+            Hook::Tensor => self.overhead.sent_tensor(task, class, stack_event, probe_overhead),
+            _ => self.overhead.of(task).sent(ip, class, stack_event, probe_overhead),
+        }
         let pointees = self.driver.take_pointees(task);
         // A pass may make a tensor before it launches anything.
         let state =
@@ -195,6 +195,7 @@ impl Pipeline {
             is_on_autograd_thread: self.backward.is_autograd_thread(task),
             is_capturing: self.driver.is_capturing_in(task.pid),
             last_driver_call: last_driver_call.map(|time| time.max(last_skipped_launch)),
+            tensor_drops: bytemuck::must_cast(raw.arguments[Call::TENSOR_DROPS]),
         };
         self.pytorch.hooked(event, &mut self.sink);
     }
@@ -389,6 +390,7 @@ impl Pipeline {
 
     pub fn end_process(&mut self, pid: u32, time: u64) {
         self.pytorch.end_process(pid, time, &mut self.sink);
+        self.overhead.end_process(pid, time, &mut self.sink);
         self.backward.end_process(pid);
         self.driver.end_process(pid);
     }

@@ -23,10 +23,8 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn new(bpf: Bpf, follows_tensors: bool) -> Self {
-        let mut files = ProbedFiles::default();
-        files.follows_tensors = follows_tensors;
-        Self { bpf, files }
+    pub fn new(bpf: Bpf) -> Self {
+        Self { bpf, files: ProbedFiles::default() }
     }
 
     /// Probes the libraries that the loader would find, so that a new command has no call missed.
@@ -61,9 +59,6 @@ impl Probes {
             let path = &mapping.path;
             let api = library.api;
             match (probed, newly_mapped.iter().find(|(name, _)| *name == library.name)) {
-                _ if self.files.leaves_out(library) => {
-                    pytorch::note_missing(library, "--no-tensors left them out", sink);
-                }
                 (Ok(_), _) if library.is_framework() => {
                     let found = self.files.hooks_in(mapping);
                     pytorch.probed(pid, library, &found, path, sink);

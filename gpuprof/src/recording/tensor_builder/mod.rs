@@ -51,6 +51,8 @@ pub struct TensorBuilder {
     pub records: Vec<Record>,
     /// Whether a graph is being captured. Its tensors have a pool of their own, which must grow.
     pub is_capturing: bool,
+    /// If so, there are no allocations and frees to take, and so no totals to write.
+    pub has_only_refusals: bool,
     process: u32,
     ordinal: u32,
     /// The index of each tensor's group and its size, by its address.
@@ -61,6 +63,8 @@ pub struct TensorBuilder {
     changed: Vec<usize>,
     /// `None` while events may be missing.
     pool: Option<PoolState>,
+    /// The size that they are known to be under.
+    lost_below: Option<u64>,
     /// `None` while all is written.
     period: Option<TensorTotals>,
     period_length: u64,
@@ -105,9 +109,13 @@ impl TensorBuilder {
             what.count += 1;
             return what.time = time;
         }
-        self.prepare(event, allocated);
-        self.set_pool(event.pool);
-        self.settle(time);
+        if self.has_only_refusals {
+            self.write_repeats();
+        } else {
+            self.prepare(event, allocated);
+            self.set_pool(event.pool);
+            self.settle(time);
+        }
         let Self { process, ordinal, .. } = *self;
         let what = TensorFailure { process, ordinal, time, count: 1, bytes, allocated, reserved };
         self.records
@@ -115,9 +123,10 @@ impl TensorBuilder {
         self.failure = Some(WithSite { site, what: TensorFailure { count: 0, ..what } });
     }
 
-    /// Some events after the last may be missing, so any tensor may have been freed.
-    pub fn lost_events(&mut self) {
+    /// Events after the last are missing, so any tensor under `bytes` may have been freed.
+    pub fn lost_events(&mut self, bytes: u64) {
         self.pool = None;
+        self.lost_below = self.lost_below.max(Some(bytes));
     }
 
     /// Writes the periods that are over by `now`.
@@ -157,8 +166,10 @@ impl TensorBuilder {
     }
 
     fn forget_tensors(&mut self) {
-        for (index, _) in std::mem::take(&mut self.live).into_values() {
-            self.set_live(index, 0);
+        let limit = self.lost_below.take().unwrap_or(u64::MAX);
+        let doubtful = self.live.iter().filter(|&(_, &(_, bytes))| bytes < limit);
+        for address in Vec::from_iter(doubtful.map(|(&address, _)| address)) {
+            self.remove(address);
         }
     }
 

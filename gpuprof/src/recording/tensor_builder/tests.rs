@@ -86,6 +86,19 @@ fn after_a_missed_event_no_earlier_tensor_is_shown_as_live() {
 }
 
 #[test]
+fn a_tensor_outlasts_the_loss_of_smaller_ones_events() {
+    let mut builder = TensorBuilder::new(1, 0);
+    builder.allocated(event(0, 10, 100, 100), site(1));
+    builder.allocated(event(1, 20, 200, 300), site(2));
+    // The totals cannot show that the first was replaced by one of its size.
+    builder.lost_events(200);
+    builder.allocated(event(2, 30, 500, 800), site(3));
+    builder.settle(SECOND);
+    let (totals, lines) = periods(&builder.records).pop().unwrap();
+    assert_eq!((totals.peak_allocated, lines), (800, BTreeMap::from([(2, 200), (3, 500)])));
+}
+
+#[test]
 fn a_refusal_follows_the_state_of_its_moment_and_its_repeats_are_counted() {
     let mut builder = TensorBuilder::new(1, 0);
     builder.allocated(event(0, 10, 100, 100), site(1));

@@ -5,14 +5,14 @@ use serde_derive::Serialize;
 use super::rule::{Evidence, Finding, Rule};
 use crate::{
     analysis::{
-        Levels, Period, Profile, StepClock, View,
+        Levels, Period, Profile, StepClock, View, locate_ordinal,
         report::{
             hotspot::Hotspot,
             idle_breakdown::IdleBreakdown,
             kept_tensors::{self, Keeper},
         },
     },
-    recording::{DataKind, Process, SECOND},
+    recording::{DataKind, Device, Process, SECOND},
     units::{bytes, rough_time, seconds, time},
 };
 
@@ -110,15 +110,18 @@ impl Growth<'_> {
     }
 
     fn of_tensors(&self) -> Option<Finding<MemoryGrowth>> {
-        let devices = self.profile.tensors.of_process(self.process.key);
+        let key = self.process.key;
+        let devices = self.profile.tensors.of_process(key);
         let rises = devices.filter_map(|tensors| Some((tensors, self.rise(&tensors.allocated)?)));
         let (tensors, rise) = rises.max_by_key(|&(_, (from, to))| to - from)?;
-        let mut finding = self.finding("The tensors", rise);
+        let location = locate_ordinal(self.profile, key, tensors.last.ordinal);
+        let free = self.free_bytes(location.map(|location| location.device));
+        let in_pool = tensors.peak_reserved.saturating_sub(tensors.peak_allocated);
+        let room = free.map(|free| free.saturating_add(in_pool));
+        let mut finding = self.finding("The tensors", rise, room);
         let Some(kept) = kept_tensors::find(tensors, self.in_levels(), &self.profile.ownership)
         else {
-            return Some(
-                finding.with_evidence(["They were not followed for long enough to name a line."]),
-            );
+            return Some(finding.with_evidence(["The lines that made them were not recorded."]));
         };
         let (graph, sentence, advice) = match kept.keeper {
             Keeper::Graph => (Some(true), Some(THROUGH_A_GRAPH), ADVICE_FOR_A_GRAPH),
@@ -157,7 +160,7 @@ impl Growth<'_> {
         let weight = |origins: &[(_, u64)]| {
             origins.iter().map(|&(_, bytes)| bytes).fold(0, u64::saturating_add)
         };
-        let finding = self.finding(what, rise);
+        let finding = self.finding(what, rise, self.free_bytes(None));
         if weight(&cached) > weight(&own) {
             let why = View::Tensors.why_empty(profile);
             let sentence =
@@ -168,7 +171,20 @@ impl Growth<'_> {
         Some(finding.at(Hotspot::among(stacks, &profile.ownership)))
     }
 
-    fn finding(&self, what: &str, (from, to): (u64, u64)) -> Finding<MemoryGrowth> {
+    /// The least that was free on `device`, or else on any of the process's GPUs.
+    fn free_bytes(&self, device: Option<&Device>) -> Option<u64> {
+        let gpus = self.profile.gpus().filter(|gpu| gpu.is_used_by(self.process.key));
+        let gpus = gpus.filter(|gpu| device.is_none_or(|device| device.index == gpu.device.index));
+        gpus.filter_map(|gpu| gpu.device.memory_bytes?.checked_sub(gpu.peak_used_bytes?)).min()
+    }
+
+    /// `room` is how much further it can rise.
+    fn finding(
+        &self,
+        what: &str,
+        (from, to): (u64, u64),
+        room: Option<u64>,
+    ) -> Finding<MemoryGrowth> {
         let Process { key, pid, end, .. } = *self.process;
         // From the end of the first quarter to the end of the last.
         let duration = self.span.length() / 4 * 3;
@@ -180,12 +196,12 @@ impl Growth<'_> {
             time(duration),
             bytes(rate)
         );
-        let gpus = self.profile.gpus().filter(|gpu| gpu.is_used_by(key));
-        let free =
-            gpus.filter_map(|gpu| gpu.device.memory_bytes?.checked_sub(gpu.peak_used_bytes?));
-        let seconds_until_full = free.min().map(|free| free / rate.max(1));
-        let outlook = seconds_until_full.filter(|_| end.is_none()).map(|seconds| {
-            format!("At that rate the GPU will be full in about {}.", rough_time(seconds))
+        let seconds_until_full = room.map(|room| room / rate.max(1));
+        let has_run_out =
+            self.profile.symptoms.oom_events.all.iter().any(|event| event.process == key);
+        let outlook = seconds_until_full.filter(|_| end.is_none() || !has_run_out).map(|seconds| {
+            let tense = if end.is_none() { "will be" } else { "would have been" };
+            format!("At that rate the GPU {tense} full in about {}.", rough_time(seconds))
         });
         let figures =
             MemoryGrowth { pid, bytes_per_second: rate, autograd_graph: None, seconds_until_full };

@@ -153,7 +153,7 @@ impl Job {
     }
 
     /// Its tensors on `cuda:ordinal` take so many bytes for a tick.
-    pub fn holds_tensors(&mut self, ordinal: u32, tick: u64, bytes: u64) {
+    pub fn holds_tensors(&mut self, ordinal: u32, tick: u64, bytes: u64, reserved: u64) {
         let totals = TensorTotals {
             process: PROCESS,
             ordinal,
@@ -162,6 +162,7 @@ impl Job {
             peak_allocated: bytes,
             lowest_allocated: bytes,
             allocated: bytes,
+            peak_reserved: reserved,
             ..TensorTotals::default()
         };
         self.records.push((tick + TICK, Record::TensorTotals(totals)));

@@ -106,20 +106,22 @@ fn a_sleep_is_not_taken_for_a_wait_for_input() {
 
 #[test]
 fn a_leak_comes_before_lost_time_only_if_it_will_soon_fill_the_gpu() {
-    let leaking = |bytes_per_second: u64| {
+    let leaking = |bytes_per_second: u64, reserved: u64| {
         let mut job = starved(30);
-        job.ticks().for_each(|tick| job.holds_tensors(0, tick, tick * bytes_per_second / 1000));
+        job.ticks()
+            .for_each(|tick| job.holds_tensors(0, tick, tick * bytes_per_second / 1000, reserved));
         kinds(&report([job]))
     };
-    assert_eq!(leaking(1024 * MIB), ["memory-growth", "gpu-starved"]);
-    assert_eq!(leaking(64 * MIB), ["gpu-starved", "memory-growth"]);
+    assert_eq!(leaking(1024 * MIB, 0), ["memory-growth", "gpu-starved"]);
+    assert_eq!(leaking(64 * MIB, 0), ["gpu-starved", "memory-growth"]);
+    assert_eq!(leaking(1024 * MIB, 1 << 43), ["gpu-starved", "memory-growth"]);
 }
 
 #[test]
 fn tensors_on_two_gpus_are_not_put_on_the_one_that_nvml_has_seen() {
     let is_placed = |ordinals: &[u32]| {
         let mut job = Job::lasting(1000).on_gpu(50);
-        ordinals.iter().for_each(|&ordinal| job.holds_tensors(ordinal, 0, MIB));
+        ordinals.iter().for_each(|&ordinal| job.holds_tensors(ordinal, 0, MIB, MIB));
         let profile = job.profile();
         let &(process, ordinal) = profile.tensors.devices.keys().last().unwrap();
         locate_ordinal(&profile, process, ordinal).is_some()

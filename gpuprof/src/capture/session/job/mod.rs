@@ -27,6 +27,7 @@ use crate::{
     },
     clock::{self, Clock},
     native::{Mapping, Task, TurnCounter},
+    probes::Hook,
     recording::{Activity, Record},
     secrets::Masking,
     text,
@@ -57,6 +58,12 @@ impl Job {
             pipeline: Pipeline::new(clock, budget),
             sources: None,
         }
+    }
+
+    /// Call before anything is probed.
+    pub fn leave_out_tensors(&mut self) {
+        self.pipeline.pytorch.tensors.are_left_out = true;
+        self.probes.iter_mut().for_each(|probes| probes.files.unwanted = Some(Hook::Tensor));
     }
 
     /// Takes an event from the eBPF program.
