@@ -49,9 +49,10 @@ fn every_interpreter_is_read_from_its_start_when_launched(python: Python) {
     );
 }
 
+// The recorder has 0.1 s to read the brief thread's name.
 python_matrix!(
     threads_have_the_names_that_threading_gives_them,
-    Load::Light,
+    Load::Timed,
     sample: ["3.6", "3.9", "3.12", "3.13t", "3.15"]
 );
 

@@ -4,6 +4,7 @@ Each repair does what the finding's advice says, and no more.
 """
 
 import multiprocessing
+import os
 import sys
 import threading
 import time
@@ -136,6 +137,8 @@ def synchronize(is_repaired):
 
 
 def small_kernels(is_repaired):
+    # A real launch takes microseconds. With free ones, a fast host keeps the GPU busy.
+    os.environ["SIMULATED_LAUNCH_MICROSECONDS"] = "4"
     state = torch.ones(4096, device="cuda")
 
     def advance():
