@@ -92,7 +92,7 @@ pub fn locate_ordinal(profile: &Profile, process: u32, ordinal: u32) -> Option<L
         }
         // Its launches do not say which of several numbers they were made under.
         _ => locate(profile, process, (0, Some(ordinal))).filter(|location| {
-            !location.is_inferred || profile.tensors.of_process(process).count() <= 1
+            !location.is_inferred || profile.tensors.of_process(process).count() == 1
         }),
     }
 }

@@ -247,7 +247,7 @@ impl Scene {
         self.export(&["--view", view, "--native"])
     }
 
-    fn export(&self, flags: &[&str]) -> Folded {
+    pub fn export(&self, flags: &[&str]) -> Folded {
         let mut export = self.gpuprof(&["export", "out.gpuprof", "--format", "folded"]);
         Folded::parse(&Running::start(export.args(flags)).succeed().stdout)
     }

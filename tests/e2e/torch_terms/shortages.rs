@@ -98,6 +98,15 @@ fn the_allocators_refusals_name_the_largest_holders_and_fragmentation() {
 }
 
 #[test]
+fn without_tensors_a_refusal_still_gets_the_advice_for_its_cause() {
+    share_cpus(Load::Timed);
+    let mut stage = need!(Stage::new(JOB));
+    check_fragmentation(&stage.attach_late_with("pinned_segments", &["--no-tensors"]));
+    let run = stage.attach_late_with("kept_clones", &["--no-tensors"]);
+    assert_says(check_refusal(&run)["advice"].as_str().unwrap(), &["grew steadily"]);
+}
+
+#[test]
 fn the_exit_status_tells_whether_a_refusal_ended_the_job() {
     check_late(&["cleans_up", "caught_at_the_end"]);
 }

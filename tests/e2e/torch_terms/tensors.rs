@@ -124,17 +124,24 @@ fn a_hot_loop_hides_no_large_or_long_lived_tensor_and_its_cost_is_told() {
 fn huge_tensors_outlast_a_full_ring_buffer_and_no_freed_one_is_shown() {
     share_cpus(Load::Timed);
     let mut stage = need!(Stage::new(JOB));
-    let run = stage.attach_late_and("overflow", &[], |job, recorder| {
+    let stop_for_the_flood = |job: &mut Running, recorder: &Running| {
         for (words, signal) in [("flood?", Signal::SIGSTOP), ("flooded", Signal::SIGCONT)] {
             job.wait_for_stdout(words);
             recorder.signal(signal);
             job.go();
         }
-    });
+    };
+    let run = stage.attach_late_and("overflow", &[], stop_for_the_flood);
     assert_says(&run.text, &["came faster than", "or more while events were lost"]);
     assert_totals(&run);
     let view = stage.scene.view("tensors");
     let marks = ["kept through the flood", "freed in the flood"];
+    assert_eq!(marks.map(|mark| bytes_at(&run, &view, mark)), [64.0 * MIB, 0.0], "{view}");
+
+    let run = stage.attach_late_and("overflow_then_rest", &[], stop_for_the_flood);
+    let near_the_end = format!("{:.3}s", number(&run.json["seconds"]) - 0.5);
+    let view = stage.scene.export(&["--view", "tensors", "--from", &near_the_end]);
+    let marks = ["kept while at rest", "freed before the rest"];
     assert_eq!(marks.map(|mark| bytes_at(&run, &view, mark)), [64.0 * MIB, 0.0], "{view}");
 }
 

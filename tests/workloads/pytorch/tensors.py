@@ -187,16 +187,20 @@ def hot_loop():
     staged.finish()
 
 
+def flood(like):
+    """The test stops the recorder for this, and no ring buffer holds it."""
+    print("flood?", flush=True)
+    staged.read_line()
+    for _ in range(150_000):
+        like.new_empty(ALIGNMENT)
+
+
 def overflow():
-    """The test stops the recorder for a flood of tensors, which no ring buffer holds."""
     held = [empty(16 * MIB)]
     staged.attach_here()
     held.append(empty(64 * MIB))  # kept through the flood
     freed = [empty(32 * MIB), empty(2 * MIB)]  # freed in the flood
-    print("flood?", flush=True)
-    staged.read_line()
-    for _ in range(150_000):
-        held[0].new_empty(ALIGNMENT)
+    flood(held[0])
     # This takes the smaller one's place, so the totals do not show that it is gone.
     del freed
     held.append(empty(2 * MIB))
@@ -206,6 +210,19 @@ def overflow():
     time.sleep(1)
     held.append(empty(ALIGNMENT))
     tell_totals()
+    staged.finish()
+
+
+def overflow_then_rest():
+    """No event comes after the last one that was dropped."""
+    staged.attach_here()
+    held = empty(64 * MIB)  # kept while at rest
+    freed = empty(2 * MIB)  # freed before the rest
+    flood(held)
+    del freed
+    print("flooded", flush=True)
+    staged.read_line()
+    time.sleep(3)
     staged.finish()
 
 

@@ -18,6 +18,7 @@ use aya::{
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use gpuprof_common::{
+    events::TensorDrops,
     maps::{Dropped, MAX_PROCESSES, Returns, Settings, Target, drop_slot},
     python::Interpreter,
     specs::{FilePrefix, MAX_LIBRARIES, ProbeSpec, key_of_library, key_of_request},
@@ -84,6 +85,7 @@ pub struct Bpf {
     dropped: PerCpuArray<MapData, u64>,
     dropped_so_far: [u64; Dropped::ALL.len()],
     thread_drops: Array<MapData, u64>,
+    tensor_drops: Array<MapData, u64>,
     logger: EbpfLogger<&'static dyn log::Log>,
 }
 
@@ -161,6 +163,7 @@ impl Bpf {
             dropped: take_map(&mut ebpf, "DROPPED")?,
             dropped_so_far: [0; _],
             thread_drops: take_map(&mut ebpf, "THREAD_DROPS")?,
+            tensor_drops: take_map(&mut ebpf, "TENSOR_DROPS")?,
             logger: EbpfLogger::init(&mut ebpf)?,
             sampling,
             probe_overhead,
@@ -235,6 +238,11 @@ impl Bpf {
     /// How many of the thread's events have been dropped, as its next event would say.
     pub fn drops_of(&self, tid: u32) -> Result<u32, MapError> {
         Ok(self.thread_drops.get(&drop_slot(tid), 0)? as u32)
+    }
+
+    /// Likewise, of the process's tensors.
+    pub fn tensor_drops_of(&self, pid: u32) -> Result<TensorDrops, MapError> {
+        Ok(bytemuck::must_cast(self.tensor_drops.get(&drop_slot(pid), 0)?))
     }
 
     /// Probes functions of our own.

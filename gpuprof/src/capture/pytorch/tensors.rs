@@ -3,6 +3,7 @@
 //! The budget does not thin them. Half of their cost is the probe's trap, which a skipped event pays
 //! too, and nothing tells at its birth whether a small tensor is the one that will leak.
 
+use anyhow::Result;
 use gpuprof_common::{events::TensorDrops, specs::HUGE_TENSOR};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -21,6 +22,8 @@ const NO_HOOKS: &str = "PyTorch's tensors are missing: its cudaMallocAsync alloc
 pub struct Tensors {
     /// If so, only the allocator's refusals have a probe.
     pub are_left_out: bool,
+    /// When events of any kind were last found dropped, until that has been reviewed.
+    pub last_drop: Option<u64>,
     /// By PID, and CUDA's number for the GPU. The drops are as of its last event.
     devices: FxHashMap<(u32, u32), (TensorBuilder, TensorDrops)>,
     /// The PIDs of the processes whose pooled allocations have been looked at.
@@ -35,9 +38,8 @@ impl Tensors {
         let (builder, drops) = device.or_insert_with(|| {
             (TensorBuilder::new(thread.process_key, ordinal), hooked.tensor_drops)
         });
-        let before = std::mem::replace(drops, hooked.tensor_drops);
-        if before != *drops {
-            builder.lost_events(if before.huge == drops.huge { HUGE_TENSOR } else { u64::MAX });
+        if let Some(bytes) = lost_below(std::mem::replace(drops, hooked.tensor_drops), *drops) {
+            builder.lost_events(bytes);
         }
         let size = arguments.bytes.unwrap_or(0) as i64;
         let address = arguments.subject.unwrap_or(0);
@@ -55,6 +57,26 @@ impl Tensors {
             _ => builder.freed(event, hooked.is_on_autograd_thread),
         }
         sink.append(&mut builder.records);
+    }
+
+    /// Forgets what may have been freed unseen where no later event has shown the drops, as in a job
+    /// that then hangs. All events up to `reached` must have been handled.
+    pub fn review_drops(
+        &mut self,
+        reached: u64,
+        drops_of: impl Fn(u32) -> Result<TensorDrops>,
+        sink: &mut RecordBuffer,
+    ) -> Result<()> {
+        if self.last_drop.take_if(|time| *time <= reached).is_none() {
+            return Ok(());
+        }
+        for (&(pid, _), (builder, drops)) in &mut self.devices {
+            if let Some(bytes) = lost_below(*drops, drops_of(pid)?) {
+                builder.lost_last_events(bytes, reached);
+                sink.append(&mut builder.records);
+            }
+        }
+        Ok(())
     }
 
     /// The process has asked one of the driver's pools for memory.
@@ -80,4 +102,9 @@ impl Tensors {
             sink.append(&mut builder.records);
         }
     }
+}
+
+/// If events were dropped between two counts, the size that their tensors are known to be under.
+fn lost_below(before: TensorDrops, after: TensorDrops) -> Option<u64> {
+    (before != after).then_some(if before.huge == after.huge { HUGE_TENSOR } else { u64::MAX })
 }

@@ -129,6 +129,16 @@ impl TensorBuilder {
         self.lost_below = self.lost_below.max(Some(bytes));
     }
 
+    /// The same, where no event may follow to show it. The totals stay as they were last seen.
+    pub fn lost_last_events(&mut self, bytes: u64, time: u64) {
+        self.settle(time);
+        self.lost_below = self.lost_below.max(Some(bytes));
+        self.forget_tensors();
+        self.open(time);
+        self.settle(time);
+        self.lost_events(bytes);
+    }
+
     /// Writes the periods that are over by `now`.
     pub fn advance(&mut self, now: u64) {
         self.write_repeats();

@@ -3,6 +3,8 @@
 //! Memory that is merely cached is no fault. So this takes a tensor that the unused bytes would have
 //! held, and for which the pool had to grow or the allocator failed.
 
+use std::collections::BTreeSet;
+
 use serde_derive::Serialize;
 
 use super::rule::{Finding, Rule};
@@ -40,8 +42,13 @@ impl Rule for Fragmentation {
 
     fn detect(breakdown: &IdleBreakdown<'_>) -> Vec<Finding<Self>> {
         let profile = breakdown.profile;
-        let devices = profile.tensors.devices.iter();
-        devices.filter_map(|(&key, tensors)| finding(profile, key, tensors)).collect()
+        // Refusals are recorded even where tensors are not.
+        let events = profile.symptoms.oom_events.all.iter();
+        let refused = events
+            .filter(|event| profile.is_thread_selected(event.site.thread))
+            .filter_map(|event| Some((event.process, event.refusal.as_ref()?.ordinal)));
+        let devices = BTreeSet::from_iter(profile.tensors.devices.keys().copied().chain(refused));
+        devices.into_iter().filter_map(|device| finding(profile, device)).collect()
     }
 
     fn pid(&self) -> Option<u32> {
@@ -49,13 +56,9 @@ impl Rule for Fragmentation {
     }
 }
 
-fn finding(
-    profile: &Profile,
-    (process, ordinal): (u32, u32),
-    tensors: &DeviceTensors,
-) -> Option<Finding<Fragmentation>> {
-    let (reserved, unused, sentence) =
-        at_failure(profile, process, ordinal).or_else(|| at_peak(tensors))?;
+fn finding(profile: &Profile, (process, ordinal): (u32, u32)) -> Option<Finding<Fragmentation>> {
+    let (reserved, unused, sentence) = at_failure(profile, process, ordinal)
+        .or_else(|| at_peak(profile.tensors.devices.get(&(process, ordinal))?))?;
     let pid = profile.names.processes.get(&process)?.pid;
     let mut origins =
         profile.memory.processes.get(&process).into_iter().flat_map(|memory| memory.origins());

@@ -2,7 +2,10 @@
 
 use serde_derive::Serialize;
 
-use super::rule::{Evidence, Finding, Rule};
+use super::{
+    out_of_memory::ended_process,
+    rule::{Evidence, Finding, Rule},
+};
 use crate::{
     analysis::{
         Levels, Period, Profile, StepClock, View, locate_ordinal,
@@ -171,10 +174,17 @@ impl Growth<'_> {
         Some(finding.at(Hotspot::among(stacks, &profile.ownership)))
     }
 
-    /// The least that was free on `device`, or else on any of the process's GPUs.
+    /// The least that was free on `device`. With none, on the process's only GPU, or on those where
+    /// NVML saw it grow.
     fn free_bytes(&self, device: Option<&Device>) -> Option<u64> {
-        let gpus = self.profile.gpus().filter(|gpu| gpu.is_used_by(self.process.key));
-        let gpus = gpus.filter(|gpu| device.is_none_or(|device| device.index == gpu.device.index));
+        let key = self.process.key;
+        let used = || self.profile.gpus().filter(|gpu| gpu.is_used_by(key));
+        let has_risen =
+            |index| self.rise(self.profile.memory.processes.get(&key)?.used.get(&index)?);
+        let gpus = used().filter(|gpu| match device {
+            Some(device) => device.index == gpu.device.index,
+            None => used().count() == 1 || has_risen(gpu.device.index).is_some(),
+        });
         gpus.filter_map(|gpu| gpu.device.memory_bytes?.checked_sub(gpu.peak_used_bytes?)).min()
     }
 
@@ -197,9 +207,10 @@ impl Growth<'_> {
             bytes(rate)
         );
         let seconds_until_full = room.map(|room| room / rate.max(1));
+        let mut failures = self.profile.symptoms.oom_events.all.iter();
         let has_run_out =
-            self.profile.symptoms.oom_events.all.iter().any(|event| event.process == key);
-        let outlook = seconds_until_full.filter(|_| end.is_none() || !has_run_out).map(|seconds| {
+            failures.any(|event| event.process == key && ended_process(self.profile, event));
+        let outlook = seconds_until_full.filter(|_| !has_run_out).map(|seconds| {
             let tense = if end.is_none() { "will be" } else { "would have been" };
             format!("At that rate the GPU {tense} full in about {}.", rough_time(seconds))
         });

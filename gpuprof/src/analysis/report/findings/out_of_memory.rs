@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        Period, Profile, locate, locate_ordinal,
+        Levels, Period, Profile, locate, locate_ordinal,
         report::{
             hotspot::{Hotspot, group_by_own_line},
             idle_breakdown::IdleBreakdown,
@@ -133,7 +133,7 @@ fn finding(breakdown: &IdleBreakdown<'_>, event: &OomEvent) -> Finding<OutOfMemo
         None => "Out of GPU memory",
     };
     let is_own_limit = refusal.is_some_and(|refusal| is_own_limit(profile, refusal));
-    let advice = match refusal {
+    let advice = match tensors_of(profile, event) {
         _ if is_leak => ADVICE_FOR_A_LEAK.into(),
         _ if is_own_limit => ADVICE_FOR_A_LIMIT.into(),
         Some(_) => {
@@ -159,6 +159,12 @@ fn finding(breakdown: &IdleBreakdown<'_>, event: &OomEvent) -> Finding<OutOfMemo
 
 fn is_own_limit(profile: &Profile, refusal: &Refusal) -> bool {
     !refusal.is_from_driver && profile.can_hold(DataKind::Allocations)
+}
+
+/// The allocator's refusal, with the bytes in tensors over time, if those were followed.
+fn tensors_of<'a>(profile: &'a Profile, event: &'a OomEvent) -> Option<(&'a Refusal, &'a Levels)> {
+    let refusal = event.refusal.as_ref()?;
+    Some((refusal, &profile.tensors.devices.get(&(event.process, refusal.ordinal))?.allocated))
 }
 
 /// The totals, and the lines that held the most.
@@ -239,17 +245,16 @@ fn describe_holders(profile: &Profile, holders: &[(u32, u64)], own_pid: u32) -> 
 /// A sentence, and whether memory rose all through that time, as it does in a leak.
 fn trend(breakdown: &IdleBreakdown<'_>, event: &OomEvent) -> Option<(String, bool)> {
     let profile = breakdown.profile;
-    let (traced, what) = match &event.refusal {
-        Some(refusal) => {
-            (&profile.tensors.devices.get(&(event.process, refusal.ordinal))?.allocated, "tensors")
-        }
+    let tensors = tensors_of(profile, event);
+    let (traced, what) = match tensors {
+        Some((_, allocated)) => (allocated, "tensors"),
         None => (&profile.memory.processes.get(&event.process)?.traced, "driver allocations"),
     };
     let end = event.time.saturating_sub(profile.period().start);
     let start = end.saturating_sub(TREND_WINDOW).max(traced.slices.first()?.time).min(end);
     let from = *traced.during(Period { start, end: start + 1 })?.start();
-    let to = match &event.refusal {
-        Some(refusal) => refusal.pool.allocated,
+    let to = match tensors {
+        Some((refusal, _)) => refusal.pool.allocated,
         None => *traced.during(Period { start: end - (end - start) / 10, end: end + 1 })?.end(),
     };
     let span = time(end - start);

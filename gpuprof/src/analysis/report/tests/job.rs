@@ -88,6 +88,18 @@ impl Job {
         self
     }
 
+    /// The process also has a context on a second GPU, which others have filled.
+    pub fn with_stray_context(mut self) -> Self {
+        let full = Some(1 << 34);
+        let device = Device { index: 1, memory_bytes: full, ..Device::default() };
+        let reading = DeviceReading { device: 1, used_bytes: full, ..DeviceReading::default() };
+        let own = ProcessReading { device: 1, pid: PID, used_bytes: Some(1), ..Default::default() };
+        let records =
+            [Record::Device(device), Record::DeviceReading(reading), Record::ProcessReading(own)];
+        self.records.extend(records.map(|record| (0, record)));
+        self
+    }
+
     pub fn with_source(mut self, number: u32, text: &str) -> Self {
         let source = Source { file: SCRIPT.into(), first_line: number, lines: vec![text.into()] };
         self.records.push((0, Record::Source(source)));

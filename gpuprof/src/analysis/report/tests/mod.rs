@@ -118,6 +118,16 @@ fn a_leak_comes_before_lost_time_only_if_it_will_soon_fill_the_gpu() {
 }
 
 #[test]
+fn a_leak_is_not_made_urgent_by_another_gpu_that_is_full() {
+    let mut job = starved(30).with_stray_context();
+    for tick in job.ticks() {
+        job.holds_tensors(0, tick, tick * 64 * MIB / 1000, 0);
+        job.holds_tensors(1, tick, 0, 0);
+    }
+    assert_eq!(kinds(&report([job]))[..2], ["gpu-starved", "memory-growth"]);
+}
+
+#[test]
 fn tensors_on_two_gpus_are_not_put_on_the_one_that_nvml_has_seen() {
     let is_placed = |ordinals: &[u32]| {
         let mut job = Job::lasting(1000).on_gpu(50);

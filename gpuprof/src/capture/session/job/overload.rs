@@ -34,13 +34,15 @@ impl Job {
     /// to `reached` have been handled.
     pub fn review_drops(&mut self, reached: u64) -> Result<()> {
         let Some(Probes { bpf, .. }) = &mut self.probes else { return Ok(()) };
-        let Pipeline { threads, sink, .. } = &mut self.pipeline;
+        let Pipeline { threads, pytorch, sink, .. } = &mut self.pipeline;
         sink.lose(LossCause::TooManyProcesses, bpf.take_dropped(Dropped::TooManyProcesses)?);
         let dropped = bpf.take_dropped(Dropped::RingFull)?;
         sink.lose(LossCause::RingFull, dropped);
         if dropped > 0 {
             threads.events_were_dropped(self.clock.now());
+            pytorch.tensors.last_drop = Some(self.clock.now());
         }
+        pytorch.tensors.review_drops(reached, |pid| Ok(bpf.tensor_drops_of(pid)?), sink)?;
         let drops_of = |tid| Ok(bpf.drops_of(tid)?);
         for (task, count) in threads.find_silent(reached, || self.clock.now(), drops_of)? {
             self.check_drops(task, count, reached);
