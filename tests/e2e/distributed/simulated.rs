@@ -101,7 +101,8 @@ fn three_ranks_that_spin_are_grouped_and_the_one_that_is_blocked_elsewhere_is_na
     assert_eq!([&hang["rank"], &hang["host"]], [&json!(2), &json!("node2")]);
     assert_eq!(
         [&hang["figures"]["ranks"], &hang["figures"]["odd_ranks"]],
-        [&json!([0, 1, 3]), &json!([2])]
+        [&json!([0, 1, 3]), &json!([2])],
+        "{hang:#}"
     );
     assert_at(&hang["line"], &frame_at("fetch_batch", "team.py", "stuck"));
     assert_eq!(hang["evidence"][1]["stack"][1], frame_at("train", "team.py", "meets"));

@@ -157,9 +157,13 @@ impl<'a> FinalWaits<'a> {
         // A launcher kills the ranks of a job that has timed out, and only then does the recording end.
         let is_alive = end == window.end || process.rank.is_some() && window.end - end < MIN_WAIT;
         let last_moment = self.death_of(process).unwrap_or(end).min(end);
+        // An exit can follow the last wait as closely as a kill does.
+        let has_finished = process.exit_status == Some(0)
+            && process.end.is_some_and(|end| end <= window.end)
+            && interrupted.is_none();
         let wait = self
             .wait_of(key, history, last_moment, interrupted)
-            .filter(|&(_, since)| is_alive || length_from(since) >= MIN_WAIT);
+            .filter(|&(_, since)| !has_finished && (is_alive || length_from(since) >= MIN_WAIT));
         let found = wait.or_else(|| self.work_of(key, history).filter(|_| is_alive));
         let length = found.map_or(window.end - end, |(_, since)| length_from(since));
         let site = found.map(|(site, _)| {

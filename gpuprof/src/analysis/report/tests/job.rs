@@ -111,6 +111,11 @@ impl Job {
         self
     }
 
+    pub fn with_exit_status(mut self, status: u32) -> Self {
+        self.process.exit_status = Some(status);
+        self
+    }
+
     /// The start of each of its ticks.
     pub fn ticks(&self) -> impl Iterator<Item = u64> + use<> {
         (0..self.length).step_by(TICK as usize)

@@ -339,6 +339,18 @@ fn a_long_wait_for_the_gpu_is_a_hang_only_if_no_queue_can_explain_it() {
     assert_eq!(only_figures(&idle, "hang"), figures);
 }
 
+#[test]
+fn a_job_that_succeeds_right_after_a_long_wait_was_not_stuck_in_it() {
+    let ending_with = |status| {
+        let mut job = Job::lasting(4000).on_gpu(100).ending_at(3991).with_exit_status(status);
+        job.launches(10, [0, 50]);
+        job.waits(cuda(&line(8), "cuStreamSynchronize"), Activity::WaitingForGpu, 60, Some(3990));
+        kinds(&report([job]))
+    };
+    assert_eq!(ending_with(libc::SIGKILL as u32), ["long-wait"]);
+    assert!(ending_with(0).is_empty());
+}
+
 fn all_reduce() -> Stack {
     library(&line(11), "torch/distributed/distributed_c10d.py", "all_reduce")
 }
