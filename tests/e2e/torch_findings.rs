@@ -208,7 +208,7 @@ fn assert_helpers_stay_back(scene: &Scene, report: &Report) {
     assert_eq!(wall.weight_where(inherits), 0.0);
 }
 
-const HEALTHY_JOBS: [&str; 4] = ["transformer", "resnet", "graph", "thread"];
+const HEALTHY_JOBS: [&str; 5] = ["transformer", "resnet", "graph", "thread", "bursts"];
 
 #[test]
 fn healthy_jobs_have_no_finding_when_they_are_attached_to_late() {

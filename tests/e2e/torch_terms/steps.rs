@@ -20,9 +20,11 @@ const LOOPS: [(&str, Option<&str>); 9] = [
 ];
 
 /// Each case, and the cause of its slow steps.
-const SLOW: [(&str, &str); 4] = [
+const SLOW: [(&str, &str); 6] = [
     ("checkpoint", "checkpoint"),
     ("evaluation", "evaluation"),
+    ("busy_checkpoint", "checkpoint"),
+    ("busy_evaluation", "evaluation"),
     ("garbage_collection", "garbage-collection"),
     ("recompilation", "recompilation"),
 ];

@@ -1,6 +1,7 @@
 """PyTorch jobs that keep the GPU busy, and have no fault."""
 
 import threading
+import time
 
 import cases
 import torch
@@ -83,6 +84,15 @@ def graph():
         captured.replay()
         if count % 50 == 49:
             torch.cuda.synchronize()
+
+
+def bursts():
+    """Some steps are slow on the host, while the GPU works through its queue."""
+    step = regression()
+    for count in steps():
+        step()
+        if count % 20 == 19:
+            time.sleep(0.08)
 
 
 def thread():

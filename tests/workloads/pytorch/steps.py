@@ -234,6 +234,29 @@ def evaluation():
         evaluate(model, 150)  # evaluation
 
 
+def on_a_busy_gpu(model):
+    """As `now_and_then`, but the GPU has more than PAUSE to do in each step."""
+    for step in train(model, 70):
+        torch.cuda.synchronize()
+        torch.cuda._sleep(60_000_000)
+        if step % 20 == 19:
+            yield
+
+
+def busy_checkpoint():
+    model = network()
+    losses = [0.0] * 1_000_000
+    for _ in on_a_busy_gpu(model):
+        torch.save({"model": model.state_dict(), "losses": losses}, "model.pt")  # busy_checkpoint
+
+
+def busy_evaluation():
+    model, inputs = network(), batch(1 << 19)
+    for _ in on_a_busy_gpu(model):
+        with torch.no_grad():
+            sum(model(inputs).sum() for _ in range(30)).item()  # busy_evaluation
+
+
 def garbage_collection():
     heap = [[] for _ in range(1_000_000)]
     for _ in now_and_then(network()):

@@ -35,6 +35,8 @@ pub struct Outlier {
     pub period: Period,
     /// The time lost: its length beyond the median, less what is not its own doing.
     pub excess: u64,
+    /// The part of that in which the GPU had more to do. The rest is the host's.
+    pub on_gpu: u64,
     /// Whether it does something that the usual step does not.
     pub has_own_work: bool,
     pub cause: Option<Cause>,
@@ -226,6 +228,8 @@ impl<'a> Comparison<'a> {
         };
         let hotspot =
             Hotspot::among(stacks.iter().copied(), &self.profile.ownership).filter(is_under);
-        Some(Outlier { period, excess, has_own_work, cause, hotspot })
+        let waits = sum(&own_waits).saturating_add(sum(&usual_waits));
+        let on_gpu = if has_gpu_work { excess } else { waits.min(excess) };
+        Some(Outlier { period, excess, on_gpu, has_own_work, cause, hotspot })
     }
 }

@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 
 use serde_derive::Serialize;
 
-use super::rule::{Finding, Rule};
+use super::{
+    rule::{Finding, Rule},
+    stall::IDLE_SHARE,
+};
 use crate::{
     analysis::{
-        ProcessSteps, Profile,
+        ProcessSteps,
         report::{
             idle_breakdown::IdleBreakdown,
             slow_steps::{self, Cause, Outlier, Outliers},
@@ -56,7 +59,7 @@ impl Rule for SlowStep {
     fn detect(breakdown: &IdleBreakdown<'_>) -> Vec<Finding<Self>> {
         let profile = breakdown.profile;
         let all = profile.steps.by_process(&profile.names).into_iter();
-        all.flat_map(|steps| findings(profile, steps)).collect()
+        all.flat_map(|steps| findings(breakdown, steps)).collect()
     }
 
     fn pid(&self) -> Option<u32> {
@@ -68,9 +71,9 @@ impl Rule for SlowStep {
     }
 }
 
-fn findings(profile: &Profile, steps: ProcessSteps<'_>) -> Vec<Finding<SlowStep>> {
+fn findings(breakdown: &IdleBreakdown<'_>, steps: ProcessSteps<'_>) -> Vec<Finding<SlowStep>> {
     let mut groups = Vec::<Vec<Outlier>>::new();
-    let Outliers { steps: outliers, scale } = slow_steps::find(profile, steps);
+    let Outliers { steps: outliers, scale } = slow_steps::find(breakdown.profile, steps);
     for outlier in outliers {
         match groups.iter_mut().find(|group| group[0].is_like(&outlier)) {
             Some(group) => group.push(outlier),
@@ -78,7 +81,7 @@ fn findings(profile: &Profile, steps: ProcessSteps<'_>) -> Vec<Finding<SlowStep>
         }
     }
     let mut found =
-        Vec::from_iter(groups.iter().filter_map(|group| finding(profile, steps, group, scale)));
+        Vec::from_iter(groups.iter().filter_map(|group| finding(breakdown, steps, group, scale)));
     found.sort_by_key(|finding| Reverse(finding.stake));
     found.truncate(MAX_FINDINGS);
     found
@@ -86,16 +89,22 @@ fn findings(profile: &Profile, steps: ProcessSteps<'_>) -> Vec<Finding<SlowStep>
 
 /// `group` has the worst first. Each of it stands for `scale` steps.
 fn finding(
-    profile: &Profile,
+    breakdown: &IdleBreakdown<'_>,
     steps: ProcessSteps<'_>,
     group: &[Outlier],
     scale: f64,
 ) -> Option<Finding<SlowStep>> {
-    let clock = steps.clock;
+    let (profile, clock) = (breakdown.profile, steps.clock);
     let worst = &group[0];
-    let stake = group.iter().map(|outlier| outlier.excess).fold(0, u64::saturating_add);
+    let excess = group.iter().map(|outlier| outlier.excess).fold(0, u64::saturating_add);
+    let on_gpu = group.iter().map(|outlier| outlier.on_gpu).fold(0, u64::saturating_add);
+    // A host that is ahead of its GPU can be late for free.
+    let idle = most_idle_time(breakdown, steps).map(|idle| (idle as f64 / scale) as u64);
+    let stake = idle.map_or(excess, |idle| excess.min(on_gpu.saturating_add(idle)));
     let least = if worst.has_own_work { MIN_PERCENT } else { MIN_PERCENT_IF_ALIKE };
-    if ((stake as f64 * scale) as u64) < clock.total_time / 100 * least {
+    if stake < excess / IDLE_SHARE
+        || ((stake as f64 * scale) as u64) < clock.total_time / 100 * least
+    {
         return None;
     }
     let (cause, doing, advice) = describe(worst);
@@ -128,8 +137,22 @@ fn finding(
         steps: group.iter().take(MAX_LISTED).map(step).collect(),
     };
     let no_line = worst.hotspot.is_none().then_some("No one line accounts for the difference.");
-    let finding = Finding::new(figures, title, advice).with_stake(stake).at(worst.hotspot.clone());
+    let finding = Finding::new(figures, title, advice)
+        .with_stake(stake)
+        .estimated_if(stake < excess && breakdown.is_estimated())
+        .at(worst.hotspot.clone());
     Some(finding.with_evidence([when]).with_evidence(no_line))
+}
+
+/// The longest that a process can have left its GPU without work in its steps. `None` if that is
+/// not known, as when the job's processes share a GPU.
+fn most_idle_time(breakdown: &IdleBreakdown<'_>, steps: ProcessSteps<'_>) -> Option<u64> {
+    let IdleBreakdown { profile, gpus, histories, load, idle, .. } = breakdown;
+    let load = load.as_ref().filter(|_| histories.len() <= gpus.len())?;
+    let startup = idle.startup.min(profile.duration().saturating_sub(steps.clock.total_time));
+    let average = profile.duration().saturating_sub(load.busy).saturating_sub(startup);
+    // The other ranks' GPUs spin in a collective meanwhile, so all of it may be this one's.
+    Some(average.saturating_mul(gpus.len() as u64))
 }
 
 /// The cause's name, the end of the title, and the advice.

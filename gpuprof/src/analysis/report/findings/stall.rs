@@ -15,7 +15,7 @@ use crate::{
 
 /// The GPU must have been idle for one part in so many of the longest pause. Otherwise it had
 /// enough work queued to last.
-const IDLE_SHARE: u64 = 4;
+pub(super) const IDLE_SHARE: u64 = 4;
 /// The pauses in the evidence, and in the figures.
 const MAX_DESCRIBED: usize = 3;
 const MAX_LISTED: usize = 30;
