@@ -23,6 +23,8 @@ class Agent:
 
     # How long the job should run before anything is measured.
     settling_seconds = 0.5
+    # How long it needs to watch the job, to have something in its output.
+    least_seconds = 0.0
     # How long after its exit the job may still be slowed.
     lingering_seconds = 0.0
 

@@ -41,7 +41,11 @@ class Sampler(Agent):
 
 def py_spy(setting: Setting, job: Job, *flags: str) -> Sampler:
     options = ["-r", str(RATE), "-f", "raw", "-o", str(OUTPUT), "-p", str(job.pid), *flags]
-    return Sampler(job, [setting.tools / "peers/bin/py-spy", "record", *options], "Sampling")
+    sampler = Sampler(job, [setting.tools / "peers/bin/py-spy", "record", *options], "Sampling")
+    if "--native" in flags:
+        # Among many threads, only about 6 of its samples a second succeed.
+        sampler.least_seconds = 3
+    return sampler
 
 
 def austin(setting: Setting, job: Job) -> Sampler:

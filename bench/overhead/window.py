@@ -36,5 +36,8 @@ def watch(setting: Setting, agent: Agent, seconds: float) -> Window:
         cpu_before = agent.cpu_seconds()
         profiled = job.run(seconds)
         agent_cpu = (agent.cpu_seconds() - cpu_before) / profiled["wall"]
+        truth = total(settling, profiled)
+        if truth["wall"] < agent.least_seconds:
+            truth = total(truth, job.run(agent.least_seconds - truth["wall"]))
     after = job.run(seconds / 5)
-    return Window(total(before, after), profiled, total(settling, profiled), agent_cpu)
+    return Window(total(before, after), profiled, truth, agent_cpu)
