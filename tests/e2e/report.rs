@@ -110,7 +110,7 @@ fn an_estimate_is_marked_and_ranks_no_line() {
 
     let text = scene.run(&["report", &path]).stdout;
     assert!(
-        text.contains("Verdict: Starved by input (estimated)") && text.contains("~2.91 s"),
+        text.contains("Verdict: GPU starved (estimated)") && text.contains("~2.91 s"),
         "{text}"
     );
     assert!(text.contains("gpuprof record --kernel-times -- /usr/bin/python3 train.py"), "{text}");

@@ -69,7 +69,7 @@ fn shows_what_the_job_does_by_view_period_process_and_thread() {
     assert!(row(&recent, "NVML gives no power").contains("GPU 0"), "{recent}");
     assert!(row(&recent, "GPU 0: Simulated GPU").contains("(estimated)"), "{recent}");
     assert!(!recent.contains("GPU 1") && !recent.contains("Lost"), "{recent}");
-    assert!(row(&recent, "Starved by input").contains("(estimated)"), "{recent}");
+    assert!(row(&recent, "GPU starved").contains("(estimated)"), "{recent}");
     assert!(row(&recent, "The GPU waits for the host").contains(&idles), "{recent}");
     // The child's main thread sleeps throughout, and the other sleeper does not hold the job up.
     assert_near("the child", percent(row(&recent, &line("doze", "dozes")), ""), 50.0, 2.0);

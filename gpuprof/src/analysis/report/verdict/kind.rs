@@ -42,7 +42,7 @@ impl VerdictKind {
     fn name_and_title(self) -> (&'static str, &'static str) {
         match self {
             Self::GpuBound => ("gpu-bound", "GPU-bound"),
-            Self::Starved => ("starved", "Starved by input"),
+            Self::Starved => ("starved", "GPU starved"),
             Self::LaunchBound => ("launch-bound", "Launch-bound"),
             Self::SyncStalled => ("sync-stalled", "Stalled by synchronisation"),
             Self::CommunicationBound => ("communication-bound", "Communication-bound"),
