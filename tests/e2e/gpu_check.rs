@@ -50,7 +50,7 @@ impl Check {
         scene.stop_logging();
         let mut copy = scene.command("cp");
         Running::start(copy.arg("-RL").arg(source("tests/gpu_check")).arg("check")).succeed();
-        fs::copy(GPUPROF, scene.path("check/gpuprof")).unwrap();
+        scene.copy_program(GPUPROF, "check/gpuprof");
         scene.set("PATH", format!("{}:/usr/bin:/bin", scene.path("check/stand_ins").display()));
         scene.set("OUT", "results");
         Some(Self { scene, python })

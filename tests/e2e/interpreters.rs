@@ -108,7 +108,7 @@ fn a_renamed_library_that_a_c_program_loads_later_is_found() {
 fn copy_of(scene: &mut Scene, version: &str) -> Option<Python> {
     let original = Python::conda(version)?.program;
     scene.set("PYTHONHOME", original.ancestors().nth(2).unwrap());
-    fs::copy(original, scene.path("python")).unwrap();
+    scene.copy_program(original, "python");
     Some(Python::at(scene.path("python")))
 }
 
@@ -121,7 +121,7 @@ fn an_interpreter_that_was_deleted_or_replaced_is_still_read() {
         let job = scene.start(&python, &["busy.py", "0.3"]);
         fs::remove_file(&python.program).unwrap();
         if is_replaced {
-            fs::copy(need!(Python::conda("3.9")).program, &python.program).unwrap();
+            scene.copy_program(need!(Python::conda("3.9")).program, "python");
         }
         let recorder = scene.attach(&job, &[]);
         job.succeed();
@@ -141,7 +141,7 @@ fn a_version_with_no_table_gets_native_stacks_and_a_reason() {
     let section = file.section_by_index(version.section_index().unwrap()).unwrap();
     let at = section.file_range().unwrap().0 + version.address() - section.address();
     bytes[at as usize + 2] = 99;
-    fs::write(&python.program, bytes).unwrap();
+    scene.write_program("python", bytes);
 
     let summary = scene.record(&python, &["busy.py", "0.3"], &[]).summary;
     assert!(summary.contains("no Python frames: it runs Python 3.99"), "{summary}");

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    os::unix::fs::{MetadataExt, PermissionsExt, chown},
+    os::unix::fs::{MetadataExt, chown},
     process::Command,
     thread::sleep,
     time::{Duration, Instant},
@@ -114,7 +114,7 @@ fn a_killed_recorder_leaves_all_but_its_last_second() {
 fn a_pid_that_cannot_be_recorded_is_refused_before_any_file_is_touched() {
     share_cpus(Load::Light);
     let scene = Scene::new();
-    let mut zombie = spawn(&mut Command::new("true")).unwrap();
+    let mut zombie = Command::new("true").spawn().unwrap();
     let process = procfs::process::Process::new(zombie.id() as i32).unwrap();
     wait_until("its exit", || process.stat().unwrap().state == 'Z');
 
@@ -130,8 +130,7 @@ fn a_command_that_cannot_start_leaves_the_earlier_recordings_alone() {
     let scene = need!(Scene::as_root());
     let files = ["out.gpuprof", "out.gpuprof.old", "out.folded", "out.folded.old"];
     files.iter().for_each(|file| fs::write(scene.path(file), file).unwrap());
-    fs::write(scene.path("script"), "#!/no/such/python\n").unwrap();
-    fs::set_permissions(scene.path("script"), fs::Permissions::from_mode(0o755)).unwrap();
+    scene.write_program("script", "#!/no/such/python\n");
 
     scene.run(&["record", "12345"]).assert_error(&["gpuprof record -p 12345"]);
     scene.run(&["record", "./script"]).assert_error(&["#! line"]);

@@ -1,12 +1,6 @@
 //! The ways to name a job: several PIDs, a cgroup, a container.
 
-use std::{
-    fs,
-    os::unix::fs::{PermissionsExt, symlink},
-    path::PathBuf,
-    thread::sleep,
-    time::Duration,
-};
+use std::{fs, os::unix::fs::symlink, path::PathBuf, thread::sleep, time::Duration};
 
 use crate::support::*;
 
@@ -145,8 +139,7 @@ fn install_engine(scene: &mut Scene, engine: &str, pid: u32) {
             *) echo 'Error: No such container' >&2; exit 1 ;;
         esac"
     );
-    fs::write(scene.path(engine), script).unwrap();
-    fs::set_permissions(scene.path(engine), fs::Permissions::from_mode(0o755)).unwrap();
+    scene.write_program(engine, script);
     scene.set("PATH", scene.path(""));
 }
 
@@ -174,7 +167,7 @@ fn a_container_is_recorded_by_name_with_what_was_execed_into_it() {
 fn a_container_client_gets_a_warning() {
     share_cpus(Load::Light);
     let scene = need!(Scene::as_root());
-    fs::copy("/bin/sh", scene.path("docker")).unwrap();
+    scene.copy_program("/bin/sh", "docker");
     fs::write(scene.path("run"), "echo ready; read line").unwrap();
     let mut client = Running::start(scene.command(scene.path("docker")).arg("run"));
     client.wait_for_stdout("ready");

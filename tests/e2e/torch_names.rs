@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use crate::support::*;
@@ -25,8 +25,8 @@ fn attach(scene: &Scene, python: &Python, arguments: &[&str]) -> (Outcome, Truth
 
 fn demangled(symbol: &str) -> String {
     let mut cxxfilt = Command::new("c++filt");
-    cxxfilt.args(["--no-verbose", "--no-recurse-limit", symbol]).stdout(Stdio::piped());
-    let name = spawn(&mut cxxfilt).unwrap().wait_with_output().unwrap();
+    cxxfilt.args(["--no-verbose", "--no-recurse-limit", symbol]);
+    let name = cxxfilt.output().unwrap();
     without_optional_spaces(String::from_utf8_lossy(&name.stdout).trim())
 }
 

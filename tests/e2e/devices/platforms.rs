@@ -62,7 +62,7 @@ fn each_mig_instance_has_its_own_processes_and_load() {
 fn under_mps_the_clients_are_listed_and_the_servers_load_is_not_anothers() {
     share_cpus(Load::Light);
     let mut scene = need!(Scene::with_gpu());
-    fs::copy("/bin/sh", scene.path("nvidia-cuda-mps-server")).unwrap();
+    scene.copy_program("/bin/sh", "nvidia-cuda-mps-server");
     let server = Running::start(
         scene.command(scene.path("nvidia-cuda-mps-server")).args(["-c", "read line"]),
     );

@@ -1,6 +1,6 @@
 //! The least that does instead of root.
 
-use std::{fs, process::Child};
+use std::fs;
 
 use nix::sys::{
     signal::Signal,
@@ -20,8 +20,7 @@ fn lend(scene: &Scene, capabilities: &str) -> Option<()> {
     let wants_admin = !kernel.contains(" bpf_uprobe_multi_link_release\n")
         || paranoia.trim().parse::<i32>().unwrap() > 2;
     let list = format!("{capabilities}{}=ep", if wants_admin { ",cap_sys_admin" } else { "" });
-    let done = spawn(scene.command("setcap").args([&list, "venv/bin/gpuprof"]))
-        .and_then(Child::wait_with_output);
+    let done = scene.command("setcap").args([&list, "venv/bin/gpuprof"]).output();
     let is_ignored = statvfs(&scene.path("")).unwrap().flags().contains(FsFlags::ST_NOSUID);
     if is_ignored || !done.is_ok_and(|done| done.status.success()) {
         skip("setcap is missing, or the temporary folder takes no capabilities; set TMPDIR");

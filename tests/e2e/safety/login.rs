@@ -25,7 +25,7 @@ pub fn create_user(scene: &Scene, rule: &str) -> Option<()> {
     for folder in ["etc", "venv/bin"] {
         fs::create_dir_all(scene.path(folder)).unwrap();
     }
-    fs::copy(GPUPROF, scene.path("venv/bin/gpuprof")).unwrap();
+    scene.copy_program(GPUPROF, "venv/bin/gpuprof");
     symlink(PYTHON, scene.path("venv/bin/venv-python")).unwrap();
     let mut copy = scene.command("cp");
     copy.arg("-r").args([source("tests/workloads"), source("examples/tiny_cuda.py")]).arg(".");

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{skip, source, spawn, tool};
+use super::{skip, source, tool};
 
 /// Dropping it fails the test if a page logged anything, threw, or asked for any address.
 pub struct Browser {
@@ -28,7 +28,7 @@ impl Browser {
         let mut command = Command::new(tool("node/bin/node")?);
         command.arg(source("tests/browser/driver.cjs")).arg(chromium);
         command.env("NODE_PATH", tool("browser/node_modules")?);
-        let mut driver = spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped())).unwrap();
+        let mut driver = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Some(Self { answers: BufReader::new(driver.stdout.take().unwrap()), driver })
     }
 

@@ -19,7 +19,7 @@ use std::{
     ffi::OsStr,
     fs,
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -30,11 +30,11 @@ pub use contents::Contents;
 pub use folded::{Folded, Row};
 pub use gpuprof_test_tools::{CUPTI, VERSIONS, skip, source, tool, trace};
 pub use placement::Placement;
-pub use process::{Finished, Running, spawn};
+pub use process::{Finished, Running};
 pub use pythons::{Python, all_pythons, other_pythons, some_pythons};
 pub use report::report;
 pub use scheduler::{Load, share_cpus};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 pub use training::{MIB, Training};
 pub use truth::{Counts, Truth, as_logged};
 pub use wire::{decode_by_tags, unpacked_frames, with_clock_ahead};
@@ -188,9 +188,23 @@ impl Scene {
         command
     }
 
+    /// Another process does the writing. A file that this one has open is inherited by the children
+    /// of other tests, and fails to start with `ETXTBSY` until each of them has closed it.
+    pub fn copy_program(&self, from: impl AsRef<Path>, name: &str) {
+        let mut install = Command::new("install");
+        assert!(install.arg(from.as_ref()).arg(self.path(name)).status().unwrap().success());
+    }
+
+    /// See [`Self::copy_program`] for why `fs::write` does not do.
+    pub fn write_program(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let draft = NamedTempFile::new().unwrap();
+        fs::write(&draft, contents).unwrap();
+        self.copy_program(&draft, name);
+    }
+
     /// Copies the binary to `gpuprof`, since the build folder may be closed to other users.
     pub fn copy_gpuprof(&self) {
-        fs::copy(GPUPROF, self.path("gpuprof")).unwrap();
+        self.copy_program(GPUPROF, "gpuprof");
     }
 
     pub fn gpuprof(&self, arguments: &[&str]) -> Command {

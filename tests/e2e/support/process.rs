@@ -1,11 +1,8 @@
 use std::{
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{BufRead, BufReader, Read, Write},
     os::unix::process::CommandExt,
     process::{Child, Command, ExitStatus},
-    sync::{
-        Mutex,
-        mpsc::{Receiver, RecvTimeoutError, channel},
-    },
+    sync::mpsc::{Receiver, RecvTimeoutError, channel},
     time::Duration,
 };
 
@@ -16,14 +13,6 @@ use nix::{
 
 /// Only there to turn a hang into a failure.
 const TIMEOUT: Duration = Duration::from_secs(300);
-
-/// Starts one process at a time. Until its exec, a child holds the files that other tests have
-/// open, and a program that one of them has just written would fail to start with `ETXTBSY`.
-pub fn spawn(command: &mut Command) -> io::Result<Child> {
-    static SPAWNING: Mutex<()> = Mutex::new(());
-    let _alone = SPAWNING.lock().unwrap();
-    command.spawn()
-}
 
 /// A process of the test's. It and its descendants are killed when this is dropped.
 pub struct Running {
@@ -87,7 +76,7 @@ impl Running {
         };
         // SAFETY: `signal` may be called between fork and exec.
         unsafe { command.pre_exec(heed_signals) };
-        let mut child = spawn(command.process_group(0)).unwrap();
+        let mut child = command.process_group(0).spawn().unwrap();
         let stdout = Stream::new(child.stdout.take().unwrap());
         Self { stdout, stderr: Stream::new(child.stderr.take().unwrap()), child }
     }

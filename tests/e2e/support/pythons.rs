@@ -3,11 +3,11 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
     sync::LazyLock,
 };
 
-use super::{Running, Scene, VERSIONS, skip, spawn, tool};
+use super::{Running, Scene, VERSIONS, skip, tool};
 
 /// Older ones lack `Py_BytesMain`, and conda-forge has no library of 3.15.
 const SHARED_VERSIONS: [&str; 9] =
@@ -28,8 +28,8 @@ impl Python {
     pub fn system() -> Self {
         static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
             let mut python = Command::new("python3");
-            python.args(["-c", "import sys; print(sys.executable)"]).stdout(Stdio::piped());
-            let found = spawn(&mut python).unwrap().wait_with_output().unwrap();
+            python.args(["-c", "import sys; print(sys.executable)"]);
+            let found = python.output().unwrap();
             String::from_utf8(found.stdout).unwrap().trim().into()
         });
         Self::at(PROGRAM.clone())

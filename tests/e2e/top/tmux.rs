@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     os::unix::fs::OpenOptionsExt,
-    process::Child,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -14,7 +13,7 @@ use nix::{
 };
 use rustix::termios::{self, Action, LocalModes};
 
-use crate::support::{GPUPROF, Running, Scene, skip, spawn};
+use crate::support::{GPUPROF, Running, Scene, skip};
 
 /// Only there to turn a hang into a failure.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,7 +25,7 @@ pub struct Tmux<'a> {
 
 impl<'a> Tmux<'a> {
     pub fn start(scene: &'a Scene) -> Option<Self> {
-        if spawn(scene.command("tmux").arg("-V")).and_then(Child::wait_with_output).is_err() {
+        if scene.command("tmux").arg("-V").output().is_err() {
             skip("tmux is missing; run `cargo xtask setup`");
             return None;
         }
@@ -121,7 +120,6 @@ impl<'a> Tmux<'a> {
 
 impl Drop for Tmux<'_> {
     fn drop(&mut self) {
-        let _ = spawn(self.scene.command("tmux").args(["-S", "tmux.socket", "kill-server"]))
-            .and_then(Child::wait_with_output);
+        let _ = self.scene.command("tmux").args(["-S", "tmux.socket", "kill-server"]).output();
     }
 }
