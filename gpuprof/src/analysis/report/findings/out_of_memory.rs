@@ -149,8 +149,7 @@ fn finding(breakdown: &IdleBreakdown<'_>, event: &OomEvent) -> Finding<OutOfMemo
         )
         .with_evidence(refusal.into_iter().flat_map(|refusal| describe_tensors(profile, refusal)))
         .with_evidence(
-            profile
-                .can_hold(DataKind::NvmlReadings)
+            (profile.can_hold(DataKind::NvmlReadings) && device.is_some())
                 .then(|| describe_holders(profile, &holders, pid)),
         )
         .with_evidence(trend.map(|(sentence, _)| sentence));

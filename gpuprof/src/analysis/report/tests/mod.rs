@@ -322,6 +322,17 @@ fn a_failed_allocation_is_the_verdict_only_if_no_retry_succeeds() {
 }
 
 #[test]
+fn a_failed_allocation_says_who_held_memory_only_if_its_gpu_is_known() {
+    let cites_nvml = |mut job: Job| {
+        let detail = Detail { bytes: Some(64 * MIB), status: 2, ..Detail::default() };
+        job.calls(cuda(&line(6), "cuMemAlloc"), Activity::Allocate, detail, 1, [1200; 2]);
+        report([job]).findings[0].evidence.iter().any(|evidence| evidence.text.contains("NVML"))
+    };
+    assert!(cites_nvml(Job::lasting(2000).on_gpu(0)));
+    assert!(!cites_nvml(Job::lasting(2000).on_gpu(0).with_stray_context()));
+}
+
+#[test]
 fn a_long_wait_for_the_gpu_is_a_hang_only_if_no_queue_can_explain_it() {
     let waiting = |busy_percent| {
         let mut job = Job::lasting(4000).on_gpu(busy_percent);
@@ -349,6 +360,17 @@ fn a_job_that_succeeds_right_after_a_long_wait_was_not_stuck_in_it() {
     };
     assert_eq!(ending_with(libc::SIGKILL as u32), ["long-wait"]);
     assert!(ending_with(0).is_empty());
+}
+
+#[test]
+fn a_rank_that_succeeds_right_after_a_long_collective_was_not_stuck_in_it() {
+    let is_hung_with = |status| {
+        let mut job = Job::lasting(4000).with_rank(0).ending_at(3991).with_exit_status(status);
+        job.waits(all_reduce(), Activity::WaitingForRanks, 60, Some(3990));
+        report([job]).verdict.kind() == VerdictKind::Hung
+    };
+    assert!(is_hung_with(libc::SIGKILL as u32));
+    assert!(!is_hung_with(0));
 }
 
 fn all_reduce() -> Stack {
