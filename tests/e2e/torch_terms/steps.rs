@@ -128,6 +128,9 @@ fn check_slow_steps(run: &Run, cause: &str) {
         let is_same = |seconds: &f64| (seconds - number(&step["seconds"])).abs() < 0.02 * seconds;
         assert!(lengths[..slow].iter().any(is_same), "{step} is not in {lengths:?}");
     }
+    let excess = |count| lengths[..count].iter().map(|seconds| seconds - usual).sum::<f64>();
+    let stake = number(&finding["seconds_at_stake"]);
+    assert!((0.5 * excess(3)..1.05 * excess(slow)).contains(&stake), "{lengths:?}: {}", run.text);
     let p99 = number(&run.json["steps"][0]["p99_seconds"]);
     assert!((0.98 * lengths[1]..1.02 * lengths[0]).contains(&p99), "{lengths:?}: {}", run.text);
 }
@@ -138,6 +141,31 @@ fn phases_are_those_that_the_job_timed_and_a_checkpoint_is_a_slow_step() {
     let mut stage = need!(Stage::new(JOB));
     check_phases(&stage.attach_late("phases"));
     check_slow_steps(&stage.attach_late("checkpoint"), "checkpoint");
+}
+
+#[test]
+fn a_slow_step_is_reported_only_if_it_delays_the_jobs_work_on_the_gpu() {
+    share_cpus(Load::Timed);
+    let mut stage = need!(Stage::new(JOB));
+    for case in ["free_checkpoint", "free_evaluation"] {
+        let run = stage.attach_late(case);
+        let least = 10.0 * number(&run.truth["median_seconds"]);
+        let slow = step_seconds(&run).into_iter().filter(|seconds| *seconds > least);
+        assert!(slow.count() >= 3, "{}", run.text);
+        run.assert_no(&["slow-step"]);
+    }
+    check_slow_steps(&stage.attach_late("busy_checkpoint"), "checkpoint");
+}
+
+#[test]
+#[ignore = "long: the neighbour slows each step"]
+fn a_neighbour_that_fills_the_gaps_hides_no_slow_step_where_nvml_names_nobody() {
+    share_cpus(Load::Timed);
+    let mut stage = need!(Stage::new(JOB));
+    let _neighbour =
+        stage.scene.start(&Python::system(), &["tenant.py", "LAUNCHES_A_WAIT=10", "0:100:busy"]);
+    stage.scene.set("SIMULATED_NVML_UNSUPPORTED", "nvmlDeviceGetProcessUtilization");
+    stage.attach_late("collection_on_a_busy_gpu").finding("slow-step");
 }
 
 #[test]

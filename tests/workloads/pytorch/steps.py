@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import gc
+import io
 import time
 
 import staged
@@ -257,10 +258,44 @@ def busy_evaluation():
             sum(model(inputs).sum() for _ in range(30)).item()  # busy_evaluation
 
 
+def ahead_of_the_gpu(model):
+    """The host gains on the GPU in each step, so a wait is for many steps' work."""
+    # Once before the attach, so that no step has the cost of a first call, or of a collection.
+    yield
+    gc.disable()
+    for step in train(model):
+        if step % 10 == 9:
+            yield
+        torch.cuda._sleep(200_000_000)
+
+
+def free_checkpoint():
+    model = network()
+    for _ in ahead_of_the_gpu(model):
+        torch.save(model.state_dict(), io.BytesIO())
+
+
+def free_evaluation():
+    model, inputs = network(), batch()
+    for _ in ahead_of_the_gpu(model):
+        with torch.no_grad():
+            sum(model(inputs).sum() for _ in range(10)).item()
+
+
 def garbage_collection():
     heap = [[] for _ in range(1_000_000)]
     for _ in now_and_then(network()):
         gc.collect()  # garbage_collection
+    return heap
+
+
+def collection_on_a_busy_gpu():
+    heap = [[] for _ in range(1_000_000)]
+    for _ in on_a_busy_gpu(network()):
+        torch.cuda.synchronize()
+        end = time.monotonic() + 1.5
+        while time.monotonic() < end:
+            gc.collect()
     return heap
 
 

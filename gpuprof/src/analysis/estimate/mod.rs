@@ -27,6 +27,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use device::Gpu;
 use evidence::{Evidence, FAR, Loads};
+pub use queue::QUEUE_DEPTH;
 use queue::Queue;
 
 use super::{names::Names, period::Period, selection::SelectedKeys, series::Scope};

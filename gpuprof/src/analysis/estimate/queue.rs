@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The driver blocks a launch when about this many are queued, so older ones have run.
-const QUEUE_DEPTH: u64 = 1000;
+pub const QUEUE_DEPTH: u64 = 1000;
 /// A copy or a memset takes at most this many nanoseconds, and one more for each so many bytes.
 const TRANSFER_LATENCY: u64 = 2_000;
 const SLOWEST_OVER_BUS: u64 = 4;

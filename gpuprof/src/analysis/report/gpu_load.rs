@@ -11,6 +11,8 @@ pub struct GpuLoad {
     pub is_estimated: bool,
     /// With the job's work, or with work that may be the job's.
     pub busy: u64,
+    /// The part of `busy` that is put down to a selected process.
+    pub for_job: u64,
     /// With other processes' work.
     pub for_others: u64,
     /// The part of `busy` that was measured in collectives.
@@ -36,6 +38,7 @@ impl GpuLoad {
                 .iter()
                 .any(|gpu| profile.gpu_time(gpu).1 == GpuTimeSource::Estimated),
             busy: mean(&|share| share.is_busy() && *share != Share::Others),
+            for_job: mean(&Share::is_jobs),
             for_others: mean(&|share| *share == Share::Others),
             collectives: mean(&is_in_collective),
             queued: mean(&|share| matches!(share, Share::Queued(_))),

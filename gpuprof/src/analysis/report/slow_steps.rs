@@ -6,7 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::hotspot::Hotspot;
 use crate::{
-    analysis::{LongStep, Period, ProcessSteps, Profile, steps::StepClock},
+    analysis::{
+        LongStep, Period, ProcessSteps, Profile, estimate::QUEUE_DEPTH, period::split,
+        steps::StepClock,
+    },
     frameworks::{
         backward, is_loading,
         steps::{is_checkpointing, is_compiling, runs_model},
@@ -103,6 +106,8 @@ struct Comparison<'a> {
     least_excess: u64,
     usual_steps: u64,
     usual_launches: u64,
+    /// The most work of earlier steps that a step can find queued on the GPU.
+    most_backlog: u64,
     in_slow: FxHashMap<Key<'a>, u64>,
     in_all: FxHashMap<Key<'a>, u64>,
 }
@@ -122,7 +127,8 @@ pub fn least_slow_step(clock: &StepClock) -> Option<u64> {
     (clock.timed >= MIN_STEPS).then_some(least)
 }
 
-pub fn find(profile: &Profile, steps: ProcessSteps<'_>) -> Outliers {
+/// `idle` is the longest that its GPU can have been without its work in those steps.
+pub fn find(profile: &Profile, steps: ProcessSteps<'_>, idle: Option<u64>) -> Outliers {
     let clock = steps.clock;
     let median = clock.median();
     let Some(least) = least_slow_step(clock) else { return Outliers::default() };
@@ -145,15 +151,21 @@ pub fn find(profile: &Profile, steps: ProcessSteps<'_>) -> Outliers {
         let launches = totals.iter().filter(|((_, work), _)| *work == Work::Launches);
         launches.map(|(_, &count)| count).fold(0, u64::saturating_add)
     };
-    let comparison = Comparison {
+    let mut comparison = Comparison {
         profile,
         median,
         least_excess: least - median,
         usual_steps: clock.timed.saturating_sub(slow_steps).max(1),
         usual_launches: launches_in(&in_all).saturating_sub(launches_in(&in_slow)) / clock.timed,
+        most_backlog: 0,
         in_slow,
         in_all,
     };
+    if comparison.may_run_ahead(steps, idle) {
+        let mean = clock.total_time / clock.timed;
+        comparison.most_backlog =
+            mean.saturating_mul(QUEUE_DEPTH) / comparison.usual_launches.max(1);
+    }
     // Slow steps before the first usual one are the warm-up.
     slow.sort_by_key(|long| long.step.number);
     let warm_up =
@@ -165,15 +177,41 @@ pub fn find(profile: &Profile, steps: ProcessSteps<'_>) -> Outliers {
 }
 
 impl<'a> Comparison<'a> {
+    fn in_usual(&self, key: &Key<'a>) -> u64 {
+        let [all, slow] =
+            [&self.in_all, &self.in_slow].map(|totals| *totals.get(key).unwrap_or(&0));
+        all.saturating_sub(slow)
+    }
+
+    /// Whether work may pile up on the GPU: usual steps keep it busy, and do not synchronise.
+    fn may_run_ahead(&self, steps: ProcessSteps<'_>, idle: Option<u64>) -> bool {
+        let mut syncs = FxHashMap::<_, u64>::default();
+        for ((site, _), tally) in &self.profile.by_site {
+            if site.thread == steps.thread && site.activity == Activity::Synchronize {
+                let count = syncs.entry((site.stack.to_plain_line(), Work::GpuWait)).or_default();
+                *count = count.saturating_add(tally.total.count);
+            }
+        }
+        let synchronises = syncs
+            .iter()
+            .any(|(key, &count)| count >= self.usual_steps / 2 && self.in_usual(key) > 0);
+        let on_host = self
+            .in_slow
+            .iter()
+            .filter(|((_, work), _)| !matches!(work, Work::Launches | Work::GpuWait));
+        let idle_in_usual =
+            on_host.fold(idle.unwrap_or(0), |idle, (_, &time)| idle.saturating_sub(time));
+        !synchronises && idle_in_usual < self.median.saturating_mul(self.usual_steps) / 2
+    }
+
     /// `None` if it was slow only for want of a CPU, or because the GPU had to catch up.
     fn explain(&self, long: &'a LongStep) -> Option<Outlier> {
         let period = long.step.period;
         let step = totals(long.sites.iter());
         let extra = |is_wanted: &dyn Fn(Work, bool) -> bool| -> Weighted<'a> {
             let extras = step.iter().filter_map(|(key, &amount)| {
-                let in_slow = self.in_slow[key];
-                let in_usual = self.in_all.get(key).map_or(0, |all| all.saturating_sub(in_slow));
-                let is_own = in_usual <= in_slow / OWN_SHARE;
+                let in_usual = self.in_usual(key);
+                let is_own = in_usual <= self.in_slow[key] / OWN_SHARE;
                 is_wanted(key.1, is_own)
                     .then(|| (key.0, amount.saturating_sub(in_usual / self.usual_steps)))
             });
@@ -183,13 +221,14 @@ impl<'a> Comparison<'a> {
         let own_launches = extra(&|work, is_own| is_own && work == Work::Launches);
         let has_gpu_work = sum(&own_launches) > self.usual_launches / 2;
         // Where the usual step does not wait for its kernels, one that does waits for those too.
-        let (own_waits, backlog): (Weighted<'_>, Weighted<'_>) =
-            extra(&|work, is_own| is_own && work == Work::GpuWait)
-                .into_iter()
-                .partition(|(stack, _)| has_gpu_work || is_checkpointing(stack));
+        let mut new_waits = extra(&|work, is_own| is_own && work == Work::GpuWait);
+        let waited = sum(&new_waits);
+        new_waits.retain(|(stack, _)| has_gpu_work || is_checkpointing(stack));
+        let for_own_work = sum(&new_waits).min(waited.saturating_sub(self.most_backlog));
+        let own_waits = Vec::from_iter(split(for_own_work, new_waits));
         let excess = (period.length() - self.median)
             .saturating_sub(sum(&extra(&|work, _| work == Work::CpuWait)))
-            .saturating_sub(sum(&backlog));
+            .saturating_sub(waited - for_own_work);
         if excess < self.least_excess {
             return None;
         }

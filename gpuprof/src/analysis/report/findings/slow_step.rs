@@ -73,15 +73,17 @@ impl Rule for SlowStep {
 
 fn findings(breakdown: &IdleBreakdown<'_>, steps: ProcessSteps<'_>) -> Vec<Finding<SlowStep>> {
     let mut groups = Vec::<Vec<Outlier>>::new();
-    let Outliers { steps: outliers, scale } = slow_steps::find(breakdown.profile, steps);
+    let idle = most_idle_time(breakdown, steps);
+    let Outliers { steps: outliers, scale } = slow_steps::find(breakdown.profile, steps, idle);
     for outlier in outliers {
         match groups.iter_mut().find(|group| group[0].is_like(&outlier)) {
             Some(group) => group.push(outlier),
             None => groups.push(vec![outlier]),
         }
     }
-    let mut found =
-        Vec::from_iter(groups.iter().filter_map(|group| finding(breakdown, steps, group, scale)));
+    let mut found = Vec::from_iter(
+        groups.iter().filter_map(|group| finding(breakdown, steps, group, scale, idle)),
+    );
     found.sort_by_key(|finding| Reverse(finding.stake));
     found.truncate(MAX_FINDINGS);
     found
@@ -93,13 +95,14 @@ fn finding(
     steps: ProcessSteps<'_>,
     group: &[Outlier],
     scale: f64,
+    idle: Option<u64>,
 ) -> Option<Finding<SlowStep>> {
     let (profile, clock) = (breakdown.profile, steps.clock);
     let worst = &group[0];
     let excess = group.iter().map(|outlier| outlier.excess).fold(0, u64::saturating_add);
     let on_gpu = group.iter().map(|outlier| outlier.on_gpu).fold(0, u64::saturating_add);
     // A host that is ahead of its GPU can be late for free.
-    let idle = most_idle_time(breakdown, steps).map(|idle| (idle as f64 / scale) as u64);
+    let idle = idle.map(|idle| (idle as f64 / scale) as u64);
     let stake = idle.map_or(excess, |idle| excess.min(on_gpu.saturating_add(idle)));
     let least = if worst.has_own_work { MIN_PERCENT } else { MIN_PERCENT_IF_ALIKE };
     if stake < excess / IDLE_SHARE
@@ -144,13 +147,13 @@ fn finding(
     Some(finding.with_evidence([when]).with_evidence(no_line))
 }
 
-/// The longest that a process can have left its GPU without work in its steps. `None` if that is
-/// not known, as when the job's processes share a GPU.
+/// The longest that a process can have left its GPU without its work in its steps. `None` if that
+/// is not known, as when the job's processes share a GPU.
 fn most_idle_time(breakdown: &IdleBreakdown<'_>, steps: ProcessSteps<'_>) -> Option<u64> {
     let IdleBreakdown { profile, gpus, histories, load, idle, .. } = breakdown;
     let load = load.as_ref().filter(|_| histories.len() <= gpus.len())?;
     let startup = idle.startup.min(profile.duration().saturating_sub(steps.clock.total_time));
-    let average = profile.duration().saturating_sub(load.busy).saturating_sub(startup);
+    let average = profile.duration().saturating_sub(load.for_job).saturating_sub(startup);
     // The other ranks' GPUs spin in a collective meanwhile, so all of it may be this one's.
     Some(average.saturating_mul(gpus.len() as u64))
 }
