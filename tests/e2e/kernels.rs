@@ -75,7 +75,7 @@ fn after_a_late_attach_a_kernel_is_named_by_its_call_or_else_by_its_library() {
 
 #[test]
 fn captured_work_does_not_run_and_each_replay_is_one_launch() {
-    share_cpus(Load::Busy);
+    share_cpus(Load::Timed);
     let scene = need!(Scene::with_gpu());
     let summary = scene.record(&Python::system(), &["graphs.py"], &[]).summary;
     let calls = scene.calls();

@@ -13,10 +13,11 @@ fault = sys.argv[1] if rank == 1 else "even"
 torch.cuda.set_device(rank)
 distributed.init_process_group("nccl")
 model = nn.parallel.DistributedDataParallel(nn.Linear(2048, 2048).cuda())
-inputs = torch.randn(16384, 2048, device="cuda")
-for step in range(80):
+# So large that even a slow host leaves the GPU idle for little of each step.
+inputs = torch.randn(49152, 2048, device="cuda")
+for step in range(40):
     if fault == "late":
-        time.sleep(0.02)  # late
+        time.sleep(0.06)  # late
     if fault == "stuck" and step == 3:
         print("ready", flush=True)
         threading.Event().wait(60)  # stuck
