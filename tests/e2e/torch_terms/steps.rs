@@ -140,6 +140,10 @@ fn phases_are_those_that_the_job_timed_and_a_checkpoint_is_a_slow_step() {
     share_cpus(Load::Timed);
     let mut stage = need!(Stage::new(JOB));
     check_phases(&stage.attach_late("phases"));
+    let run = stage.attach_late("wait_in_backward");
+    let [found, truth] =
+        [&run.json["steps"][0]["gpu_wait_seconds"], &run.truth["gpu_wait"]].map(number);
+    assert_near(&run.text, found, truth, 0.1 * truth);
     check_slow_steps(&stage.attach_late("checkpoint"), "checkpoint");
 }
 

@@ -218,6 +218,23 @@ def phases():
     truth["phases"] = {name: sum(each[-timed:]) / timed for name, each in phase_seconds.items()}
 
 
+def wait_in_backward():
+    """A hook runs on autograd's thread, where a launch into a full queue would wait too."""
+    waits = []
+
+    def wait(_gradient):
+        torch.cuda._sleep(40_000_000)
+        start = time.monotonic()
+        torch.cuda.synchronize()
+        waits.append(time.monotonic() - start)
+
+    model = network()
+    model[0].weight.register_hook(wait)
+    list(train(model))
+    waits = waits[WARM_UP:]
+    truth["gpu_wait"] = sum(waits) / len(waits)
+
+
 def now_and_then(model):
     return (step for step in train(model, 70) if step % 20 == 19)
 

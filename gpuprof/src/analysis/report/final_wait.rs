@@ -165,6 +165,7 @@ impl<'a> FinalWaits<'a> {
             .wait_of(key, history, last_moment, interrupted)
             .filter(|&(_, since)| !has_finished && (is_alive || length_from(since) >= MIN_WAIT));
         let found = wait.or_else(|| self.work_of(key, history).filter(|_| is_alive));
+        // A rank that has succeeded keeps its last place, but has spent no time stuck there.
         let found = found.map(|(site, since)| (site, if has_finished { u64::MAX } else { since }));
         let length = found.map_or(window.end - end, |(_, since)| length_from(since));
         let site = found.map(|(site, _)| {

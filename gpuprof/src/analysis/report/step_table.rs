@@ -16,7 +16,7 @@ pub struct StepRow {
     pub mean: u64,
     /// The mean time of a step in each of [`Phase::ALL`], on the thread that makes the steps.
     pub phases: [u64; 6],
-    /// The part of those in which it waited for the GPU.
+    /// The part of those in which it, or its backward pass, waited for the GPU.
     pub gpu_wait: u64,
 }
 
@@ -39,9 +39,18 @@ fn row(profile: &Profile, steps: ProcessSteps<'_>) -> Option<StepRow> {
     }
     let known = phases[..Phase::Other as usize].iter().copied().fold(0, u64::saturating_add);
     let rest = clock.total_time.saturating_sub(known);
-    let unseen = unseen_backward(profile, steps).saturating_sub(phases[Phase::Backward as usize]);
+    // Without Python frames, a trace shows the backward pass only on autograd's threads.
+    let unseen = match profile.origin() {
+        Origin::Trace => autograd_time(profile, steps, Activity::is_state),
+        _ => 0,
+    };
+    let unseen = unseen.saturating_sub(phases[Phase::Backward as usize]);
     phases[Phase::Backward as usize] += unseen.min(rest);
     phases[Phase::Other as usize] = rest.saturating_sub(unseen);
+    // The caller of the backward pass sleeps while autograd's thread waits for the GPU.
+    let in_backward = autograd_time(profile, steps, |activity| activity == Activity::WaitingForGpu);
+    let in_backward = in_backward.min(phases[Phase::Backward as usize]);
+    let gpu_wait = gpu_wait.saturating_add(in_backward).min(clock.total_time);
     Some(StepRow {
         process: profile.names.processes.get(&steps.process)?.clone(),
         source,
@@ -54,17 +63,17 @@ fn row(profile: &Profile, steps: ProcessSteps<'_>) -> Option<StepRow> {
     })
 }
 
-/// Without Python frames, a trace shows the backward pass only on autograd's threads. This is the
-/// time of the busiest, in the timed steps.
-fn unseen_backward(profile: &Profile, steps: ProcessSteps<'_>) -> u64 {
-    let is_autograd = |thread: &&Thread| {
-        profile.origin() == Origin::Trace
-            && thread.process == steps.process
-            && is_autograd_thread(&thread.name)
-    };
+/// The time of the autograd thread that has the most in these states, in the timed steps.
+fn autograd_time(
+    profile: &Profile,
+    steps: ProcessSteps<'_>,
+    is_wanted: fn(Activity) -> bool,
+) -> u64 {
+    let is_autograd =
+        |thread: &&Thread| thread.process == steps.process && is_autograd_thread(&thread.name);
     let times = profile.names.threads.values().filter(is_autograd).map(|thread| {
         let own = profile.by_site.iter().filter(|((site, _), _)| site.thread == thread.key);
-        let states = own.filter(|((site, _), _)| site.activity.is_state());
+        let states = own.filter(|((site, _), _)| is_wanted(site.activity));
         states.map(|(_, tally)| tally.total.duration).fold(0, u64::saturating_add)
     });
     (times.max().unwrap_or(0) / steps.clock.count).saturating_mul(steps.clock.timed)
